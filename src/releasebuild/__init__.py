@@ -1,0 +1,73 @@
+"""make for model and dataset releases.
+
+The public names load on first use, so a data loader that only wants `IndexedTar` never imports the engine.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from releasebuild.api import (
+        Context,
+        InputFile,
+        OptionError,
+        Output,
+        Patterns,
+        Setup,
+        Step,
+        StepError,
+        Task,
+        Writer,
+        blame,
+        format_size,
+        hookimpl,
+    )
+    from releasebuild.engine.build import build
+    from releasebuild.engine.check import check
+    from releasebuild.engine.results import Result, StepResult
+    from releasebuild.formats.tar.indexed import IndexedTar
+    from releasebuild.formats.tar.keep import keep_while_reading
+
+__all__ = [
+    "Context",
+    "IndexedTar",
+    "InputFile",
+    "OptionError",
+    "Output",
+    "Patterns",
+    "Result",
+    "Setup",
+    "Step",
+    "StepError",
+    "StepResult",
+    "Task",
+    "Writer",
+    "blame",
+    "build",
+    "check",
+    "format_size",
+    "hookimpl",
+    "keep_while_reading",
+]
+
+_OUTSIDE_API = {
+    "build": "engine.build",
+    "check": "engine.check",
+    "Result": "engine.results",
+    "StepResult": "engine.results",
+    "IndexedTar": "formats.tar.indexed",
+    "keep_while_reading": "formats.tar.keep",
+}
+
+if not TYPE_CHECKING:  # hidden from type checkers, so that they still flag a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

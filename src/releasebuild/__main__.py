@@ -1,0 +1,3 @@
+from releasebuild.cli.main import console
+
+console()

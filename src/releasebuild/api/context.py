@@ -1,0 +1,67 @@
+"""What a running step, and each task that it maps, can do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from releasebuild.api.errors import FileName
+from releasebuild.api.files import InputFile, Output
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Task(ABC):
+    """What a function given to `Context.map` works with."""
+
+    output: Output
+
+    @abstractmethod
+    def digest(self, file: InputFile) -> str:
+        """The file's SHA-256 in hex, read only if it is not known yet."""
+
+    @abstractmethod
+    def progress(self, advance: int = 0, *, total: int | None = None) -> None:
+        """Add bytes to the step's bar, or set how many there are to do (by default, the size of the inputs).
+
+        Raises when the build is interrupted, so long loops call it often, even with nothing to add.
+        """
+
+    @abstractmethod
+    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None:
+        """Record a warning. It goes into the lock, so it must hold no time, host name or absolute path."""
+
+    @abstractmethod
+    def check(self, condition: object, message: str, *, file: FileName | None = None, hint: str | None = None) -> bool:
+        """Return the condition's truth. If it is false the step goes on, and then fails with the message."""
+
+
+class Context(Task):
+    """What `Step.run` works with."""
+
+    inputs: Sequence[InputFile]
+    """Sorted by name."""
+    options: Mapping[str, Any]
+    """Validated, with defaults filled in. An option that has no default and is not given is absent."""
+    root: Path
+    """The spec's folder."""
+
+    @abstractmethod
+    def info(self, message: str) -> None:
+        """Tell the user something. It is not recorded."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Task, Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+        """Yield `function(task, item)` for each item, in order: in parallel, remembered, and possibly elsewhere.
+
+        `function` is at module level. Items and results are JSON data, and items may hold input files. A success is
+        remembered under the code, the function and the item, with its warnings and files, so the item must hold
+        every file and option that the function depends on.
+        """
+
+    @abstractmethod
+    def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:
+        """Yield `function(value)` for each value, in order, from local threads, with only a few in flight."""

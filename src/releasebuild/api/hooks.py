@@ -1,0 +1,28 @@
+"""The two hooks that a plugin can implement."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from releasebuild.api.step import Step
+
+hookspec = pluggy.HookspecMarker("releasebuild")
+hookimpl = pluggy.HookimplMarker("releasebuild")
+
+
+@hookspec
+def releasebuild_steps() -> list[type[Step]]:  # type: ignore[empty-body]
+    """Return the kinds of step that this plugin supplies."""
+
+
+@hookspec(firstresult=True)
+def releasebuild_executor(name: str) -> Executor | None:
+    """Return where `ctx.map` and input hashing run for `--executor NAME`, or None if the name is not yours.
+
+    Only `submit` and `shutdown` are called. An int attribute `slots` says how many tasks it can run at once.
+    """

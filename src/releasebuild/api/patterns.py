@@ -1,0 +1,96 @@
+"""Patterns over `/`-separated names, as in `.gitignore`."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Glob:
+    """A sequence of path segments with wildcards, where `**` is any number of segments.
+
+    A *state* is the set of segments that may match next, so a folder walk can advance it one name at a time, and no
+    pattern takes more than linear time in the depth.
+    """
+
+    def __init__(self, segments: Sequence[str]) -> None:
+        # A final `**` means everything below the folder, not the folder itself.
+        self.segments = [*segments, "*"] if segments and segments[-1] == "**" else list(segments)
+        self._matchers = [re.compile(fnmatch.translate(segment)).match for segment in self.segments]
+        self.start = self._closure({0})
+
+    def advance(self, state: frozenset[int], name: str) -> frozenset[int]:
+        """The state after one more path segment. It is empty once nothing can match."""
+        return self._closure(
+            {
+                index if self.segments[index] == "**" else index + 1
+                for index in state
+                if index < len(self.segments) and self._matchers[index](name)
+            }
+        )
+
+    def matched(self, state: frozenset[int]) -> bool:
+        return len(self.segments) in state
+
+    def _closure(self, state: set[int]) -> frozenset[int]:
+        for index in list(state):
+            while index < len(self.segments) and self.segments[index] == "**":
+                index += 1
+                state.add(index)
+        return frozenset(state)
+
+
+class _Rule(NamedTuple):
+    glob: Glob
+    negated: bool
+    folders_only: bool
+
+
+class Patterns:
+    """A list of `.gitignore` patterns.
+
+    One without a `/` matches at any depth, one that ends in `/` matches folders only, a matched folder takes in all
+    below it, and `!` takes a match back.
+    """
+
+    def __init__(self, patterns: Iterable[str], *, ignore_case: bool = False) -> None:
+        self._ignore_case = ignore_case
+        self._rules = [_parse(text.lower() if ignore_case else text) for text in patterns if text.strip("/")]
+        self._folders: dict[str, tuple[bool, list[frozenset[int]]]] = {}
+
+    def matches(self, name: str, *, folder: bool = False) -> bool:
+        if not self._rules:
+            return False
+        return self._visit(name.lower() if self._ignore_case else name, folder)[0]
+
+    def _visit(self, name: str, folder: bool) -> tuple[bool, list[frozenset[int]]]:
+        parent, _, base = name.rpartition("/")
+        if parent not in self._folders:
+            known = False, [rule.glob.start for rule in self._rules]
+            for part in parent.split("/") if parent else ():
+                known = self._descend(known, part, folder=True)
+            self._folders[parent] = known
+        return self._descend(self._folders[parent], base, folder)
+
+    def _descend(
+        self, parent: tuple[bool, list[frozenset[int]]], name: str, folder: bool
+    ) -> tuple[bool, list[frozenset[int]]]:
+        matched, states = parent
+        if matched:
+            return parent
+        states = [rule.glob.advance(state, name) for rule, state in zip(self._rules, states, strict=True)]
+        for rule, state in zip(self._rules, states, strict=True):
+            if rule.glob.matched(state) and (folder or not rule.folders_only):
+                matched = not rule.negated
+        return matched, states
+
+
+def _parse(text: str) -> _Rule:
+    negated = text.startswith("!")
+    text = text.removeprefix("!").replace("[^", "[!")
+    text = re.sub(r"\\(.)", lambda match: f"[{match[1]}]" if match[1] in "*?[" else match[1], text)
+    segments = [segment for segment in text.split("/") if segment not in ("", ".")]
+    anchored = "/" in text.rstrip("/")
+    return _Rule(Glob(segments if anchored else ["**", *segments]), negated, text.endswith("/"))

@@ -1,0 +1,57 @@
+"""The class that a plugin subclasses."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from releasebuild.api.context import Context
+
+
+class Setup(ABC):
+    """One use of a step, while the spec loads. No input has been looked at yet."""
+
+    options: Mapping[str, Any]
+    """Validated, with defaults filled in. Options that name files are still strings."""
+    output: str | None
+    """As typed, variables replaced, so a trailing `/` shows."""
+
+    @abstractmethod
+    def track(self, entry: str) -> None:
+        """Rerun the step when this file, folder or glob changes. Its files are not among `ctx.inputs`."""
+
+    @abstractmethod
+    def track_if_file(self, path: str) -> None:
+        """Like `track`, for text that may or may not name a file when the step's turn comes."""
+
+
+class Step(ABC):
+    """A kind of step. The first line of the subclass's docstring describes it to users.
+
+    `options` is a JSON Schema of an object. Three values of `format` have a meaning, at any depth:
+
+    - `"file"`: a path, tracked as an input, which arrives as an `InputFile`;
+    - `"size"`: bytes or a string such as `"5GB"`, which arrives as an int (leave out `type`);
+    - `"pattern"`: a string in which the wildcards that a variable brings are escaped as `[*]`.
+    """
+
+    name: ClassVar[str]
+    """What a spec writes after `uses`."""
+    produces: Literal["file", "folder"] | None = None
+    options: Mapping[str, Any] = {}
+    unique_names: ClassVar[bool] = False
+    """Whether two different inputs with one name are an error."""
+    hidden_files: ClassVar[bool] = False
+    """Whether walks and globs give it dot files too."""
+    needs_inputs: ClassVar[bool] = True
+    """Whether having no input is an error."""
+    revision: ClassVar[int] = 1
+    """For a built-in, raised whenever its outputs or verdicts change. Other plugins are known by their code."""
+
+    def configure(self, setup: Setup) -> None:  # noqa: B027 (optional)
+        """Check options and `output` when the spec loads, raising `OptionError`. May set `self.produces`."""
+
+    @abstractmethod
+    def run(self, ctx: Context) -> None:
+        """Do the work. Raise `StepError`, or fail a `ctx.check`, to fail the step."""

@@ -1,0 +1,20 @@
+"""What a command hands back to `main`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from releasebuild.api.errors import Message
+from releasebuild.engine.results import Status
+
+
+@dataclass(frozen=True)
+class Answer:
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """What `--json` prints beside `status` and `errors`."""
+    lines: Sequence[str] = ()
+    """What stdout gets otherwise. Control characters in them are shown as escapes."""
+    status: Status = "ok"
+    """Decides the exit code."""
+    errors: Sequence[Message] = ()
+    """Shown on stderr."""

@@ -1,0 +1,9 @@
+"""The one error that readers raise for a bad file."""
+
+
+class FormatError(ValueError):
+    """What is wrong with a file's content, and optionally what to do. The caller knows, and adds, the file's name."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint

@@ -1,0 +1,1 @@
+"""From `release.toml` to a validated, frozen `Spec`."""
