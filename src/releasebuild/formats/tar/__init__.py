@@ -1,0 +1,1 @@
+"""Tar archives, and the WebDataset convention on top of them."""
