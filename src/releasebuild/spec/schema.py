@@ -1,0 +1,107 @@
+"""The shape of a spec, as JSON Schema: the parts that loading checks, and the whole that editors complete from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from releasebuild.api.step import Step
+
+RESERVED_KEYS = ("when", "always", "timeout", "outputs")
+
+
+def _text(description: str) -> dict[str, Any]:
+    return {"type": "string", "minLength": 1, "description": description}
+
+
+def _texts(description: str) -> dict[str, Any]:
+    return {"type": ["string", "array"], "minLength": 1, "items": _ITEM, "description": description}
+
+
+def _table(properties: Mapping[str, Any], **more: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": dict(properties), "additionalProperties": False, **more}
+
+
+_ITEM = {"type": "string", "minLength": 1}
+
+STEP_KEYS = {
+    "uses": _text("The kind of step."),
+    "inputs": _texts("Files, folders, globs, and @names of inputs or steps."),
+    "exclude": _texts("Names to leave out of the inputs, as in .gitignore."),
+    "output": _text("The file or folder that the step writes."),
+    "needs": _texts("Steps that must succeed first."),
+    "description": {"type": "string", "description": "What the step is for."},
+}
+
+_INPUT_SET = _table(
+    {
+        "root": _text("The folder that the entries, and the files' names, are relative to."),
+        "include": _texts("Entries that must match."),
+        "optional": _texts("Entries that may match nothing."),
+        "exclude": _texts("Names to leave out, as in .gitignore."),
+        "hidden": {"type": "boolean", "description": "Take dot files and dot folders too."},
+    },
+    type=["string", "array", "object"],
+    minLength=1,
+    items=_ITEM,
+)
+
+
+def outline(step: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The schema of a spec whose steps each follow `step`: by default, any options at all."""
+    step = step or {"type": "object", "properties": STEP_KEYS, "required": ["uses"]}
+    return _table(
+        {
+            "plugins": _texts("Local plugins: Python files or package folders."),
+            "release": _table({"name": _text("Available as ${name}."), "version": _text("Available as ${version}.")}),
+            "vars": {
+                "type": "object",
+                "description": "Text for ${...}, which --set overrides.",
+                "additionalProperties": {"type": ["string", "integer"]},
+            },
+            "inputs": {"type": "object", "description": "Named sets of files.", "additionalProperties": _INPUT_SET},
+            "steps": {"type": "object", "minProperties": 1, "additionalProperties": step},
+        },
+        required=["steps"],
+    )
+
+
+def options_schema(step: Step | type[Step]) -> dict[str, Any]:
+    """A step's options, closed to unknown keys."""
+    return {"properties": {}, "additionalProperties": False, **step.options, "type": "object"}
+
+
+def for_editors(steps: Iterable[type[Step]]) -> dict[str, Any]:
+    """The schema of a spec that may use these steps."""
+    by_name = {step.name: step for step in steps}
+    branches = []
+    for name, step in sorted(by_name.items()):
+        options = _as_typed(options_schema(step))
+        options["properties"] = {**dict.fromkeys(STEP_KEYS, True), **options["properties"]}
+        # With an $id of its own, a `$ref` in the options still starts from them.
+        then = {"$id": f"step-{name}", "description": summary(step), **options}
+        branches.append({"if": {"properties": {"uses": {"const": name}}, "required": ["uses"]}, "then": then})
+    keys = {**STEP_KEYS, "uses": {**STEP_KEYS["uses"], "enum": sorted(by_name)}}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "releasebuild spec",
+        **outline({"type": "object", "properties": keys, "required": ["uses"], "allOf": branches}),
+    }
+
+
+def summary(step: type[Step]) -> str:
+    return (step.__doc__ or "").strip().partition("\n")[0]
+
+
+def _as_typed(schema: Any) -> Any:
+    """An option's schema, widened to what loading accepts: one string for a list, a string or number for a size."""
+    if not isinstance(schema, Mapping):
+        return schema
+    typed = {key: _as_typed(part) if key in ("items", "additionalProperties") else part for key, part in schema.items()}
+    if "properties" in schema:
+        typed["properties"] = {key: _as_typed(part) for key, part in schema["properties"].items()}
+    if schema.get("format") in ("file", "size", "pattern") and typed.pop("format") == "size":
+        typed["type"] = ["number", "string"]
+    if schema.get("type") == "array":
+        typed["type"] = ["array", "string"]
+    return typed

@@ -1,0 +1,140 @@
+"""The spec's text: its TOML, the line of each key, and the mistakes found in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import tomli
+
+from releasebuild.api.errors import InvalidError, Message
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.text import decode_text
+from releasebuild.spec.model import Keys, SpecFile
+
+MAX_SIZE = 10_000_000
+MAX_DEPTH = 50
+
+_TOKEN = r'''(?s)"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|[\[\]{}=\n]'''
+
+
+class Source:
+    """A parsed spec that collects its mistakes, so that they are all reported together."""
+
+    def __init__(self, file: SpecFile) -> None:
+        self.file = file
+        self.faulty_keys: list[Keys] = []
+        self._problems: list[Message] = []
+        self._text = self._read()
+        try:
+            self.document: dict[str, Any] = tomli.loads(self._text)
+        except tomli.TOMLDecodeError as error:
+            hint = "write paths with /, or in 'single quotes'" if "\\" in error.msg or "hex" in error.msg else None
+            message = f"not valid TOML: {error.msg} (column {error.colno})"
+            raise InvalidError(Message(message, file.shown, error.lineno, hint)) from None
+        except RecursionError:
+            raise self._unusable(f"is nested deeper than the limit of {MAX_DEPTH} levels") from None
+        except ValueError as error:  # an integer with more digits than Python converts
+            raise self._unusable(f"not valid TOML: {error}") from None
+        if _deeper_than(self.document, MAX_DEPTH):
+            raise self._unusable(f"is nested deeper than the limit of {MAX_DEPTH} levels")
+
+    @property
+    def schema_file(self) -> str:
+        directive = re.search(r"^#:schema[ \t]+(.*\S)", self._text, re.MULTILINE)
+        return directive[1] if directive else f"{self.file.stem}.schema.json"
+
+    def line(self, keys: Keys) -> int | None:
+        """The line of a key, or else of the nearest table around it."""
+        while keys and keys not in self._lines:
+            keys = keys[:-1]
+        return self._lines.get(keys)
+
+    def problem(self, keys: Keys, message: str, hint: str | None = None) -> None:
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+        self.add(Message(f"{name} {message}", hint=hint), at=keys)
+        self.faulty_keys.append(keys)
+
+    def add(self, *messages: Message, at: Keys = ()) -> None:
+        """Report whole sentences, at these keys unless they name a file of their own."""
+        place: dict[str, Any] = {"file": self.file.shown, "line": self.line(at)}
+        self._problems += [message if message.file else replace(message, **place) for message in messages]
+
+    @property
+    def problem_count(self) -> int:
+        return len(self._problems)
+
+    def raise_problems(self) -> None:
+        if self._problems:
+            raise InvalidError(*sorted(dict.fromkeys(self._problems), key=lambda message: message.line or 0))
+
+    def _read(self) -> str:
+        try:
+            with open(self.file.location, "rb") as file:
+                data = file.read(MAX_SIZE + 1)
+            if len(data) > MAX_SIZE:
+                raise self._unusable(f"is larger than the limit of {MAX_SIZE:,} bytes for a spec")
+            return decode_text(data)
+        except FileNotFoundError:
+            raise self._unusable("no such spec", "write one with `releasebuild init`, or name it with -f") from None
+        except OSError as error:
+            raise self._unusable(f"cannot be read: {error.strerror}") from None
+        except FormatError as error:
+            raise self._unusable(str(error), error.hint) from None
+
+    def _unusable(self, message: str, hint: str | None = None) -> InvalidError:
+        return InvalidError(Message(message, self.file.shown, hint=hint))
+
+    @cached_property
+    def _lines(self) -> dict[Keys, int]:
+        lines: dict[Keys, int] = {}
+        table: Keys = ()
+        for line, head in _statements(self._text):
+            if head.startswith("["):
+                keys = table = _keys_of(head)
+            else:
+                keys = table + _keys_of(f"{head} = 0")
+            for length in range(1, len(keys) + 1):
+                lines.setdefault(keys[:length], line)
+        return lines
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str = "choose from") -> str | None:
+    """The hint for a word that is not among the choices."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]}?"
+    return f"{otherwise}: {', '.join(sorted(by_lower.values()))}" if by_lower else None
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """The line and the text of each table header and each key in valid TOML. tomli reports no positions."""
+    line, start, depth, in_value = 1, 0, 0, False
+    for match in re.finditer(_TOKEN, text):
+        token = match[0]
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if depth == 0 and token == "\n":
+            start, in_value = match.end(), False
+        elif depth == 0 and not in_value and token in ("=", "]"):
+            yield line, text[start : match.end()].strip().removesuffix("=")
+            in_value = True
+        line += token.count("\n")
+
+
+def _keys_of(statement: str) -> Keys:
+    keys: Keys = ()
+    value: object = tomli.loads(statement)
+    while isinstance(value, dict) and value:
+        key, value = value.popitem()
+        keys += (key,)
+    return keys
+
+
+def _deeper_than(value: object, depth: int) -> bool:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth < 0 or any(_deeper_than(child, depth - 1) for child in children)

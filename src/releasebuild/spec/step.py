@@ -1,0 +1,150 @@
+"""From one `[steps.<name>]` table to a `StepSpec`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
+from releasebuild.api.step import Setup, Step
+from releasebuild.spec.entries import EntryReader, path_entry
+from releasebuild.spec.model import Entry, Keys, StepSpec, tidy
+from releasebuild.spec.options import OptionReader
+from releasebuild.spec.quick import as_list
+from releasebuild.spec.registry import Provided, Registry, importing
+from releasebuild.spec.schema import RESERVED_KEYS, STEP_KEYS, options_schema
+from releasebuild.spec.source import Source, suggest
+from releasebuild.spec.validation import validate
+from releasebuild.spec.variables import Variables, escape
+
+
+class _Setup(Setup):
+    def __init__(self, options: Mapping[str, Any], output: str | None) -> None:
+        self.options = options
+        self.output = output
+        self.tracked: list[Entry] = []
+
+    def track(self, entry: str) -> None:
+        self.tracked.append(path_entry(entry, entry))
+
+    def track_if_file(self, path: str) -> None:
+        if path:
+            self.tracked.append(path_entry(path, escape(path), optional=True, file_only=True))
+
+
+@dataclass(frozen=True)
+class StepReader:
+    source: Source
+    variables: Variables
+    entries: EntryReader
+    registry: Registry
+    step_names: Collection[str]
+    plugins_loaded: bool
+    """False after a local plugin has failed, which explains any step that is then unknown."""
+
+    def read(self, name: str, table: Mapping[str, Any]) -> StepSpec | None:
+        """The step, or None if its mistakes leave too little of it."""
+        keys: Keys = ("steps", name)
+        inputs = self.entries.read(table.get("inputs", []), (*keys, "inputs"))
+        needs = self._needs(table.get("needs", []), (*keys, "needs"))
+        output, description = (self._text(table, keys, key) for key in ("output", "description"))
+        provided = self._find(self._text(table, keys, "uses"), (*keys, "uses"))
+        if provided is None:
+            return None
+        if provided.step.needs_inputs and not table.get("inputs"):
+            self.source.problem((*keys, "inputs"), f"is required by {provided.step.name}")
+        inputs = self.entries.excluding(
+            inputs, table.get("exclude", []), (*keys, "exclude"), hidden=provided.step.hidden_files
+        )
+        problems = self.source.problem_count
+        options, file_options = self._options(provided, table, keys)
+        setup = _Setup(options, output)
+        if self.source.problem_count > problems:  # `configure` may rely on valid options
+            if provided.step.produces is not None:
+                self._check_output(provided.step, output, (*keys, "output"))
+            return None
+        step = self._configure(provided, setup, keys)
+        if step is None or not self._check_output(step, output, (*keys, "output")):
+            return None
+        return StepSpec(
+            name=name,
+            step=step,
+            code=provided.code,
+            options=options,
+            entries=tuple(inputs),
+            tracked=tuple(dict.fromkeys([*file_options.values(), *setup.tracked])),
+            file_options=file_options,
+            output=None if output is None else tidy(output),
+            needs=needs,
+            description=description,
+            line=self.source.line(keys),
+        )
+
+    def _text(self, table: Mapping[str, Any], keys: Keys, key: str) -> str | None:
+        return self.variables.expand(table[key], (*keys, key)) if key in table else None
+
+    def _needs(self, typed: str | list[str], keys: Keys) -> tuple[str, ...]:
+        names = [self.variables.expand(text, keys).removeprefix("@") for text in as_list(typed)]
+        for name in names:
+            if name not in self.step_names:
+                self.source.problem(keys, f"names {name}, which is not a step", suggest(name, self.step_names))
+        return tuple(name for name in names if name in self.step_names)
+
+    def _find(self, uses: str | None, keys: Keys) -> Provided | None:
+        if uses is None:
+            return None
+        try:
+            provided = self.registry.find(uses)
+        except InvalidError as error:
+            self.source.add(*error.messages, at=keys)
+            return None
+        if provided is None and self.plugins_loaded:
+            hint = suggest(uses, self.registry.names(), "list its file under `plugins`, install it, or choose from")
+            self.source.problem(keys, f"names {uses}, which no plugin supplies", hint)
+        return provided
+
+    def _options(
+        self, provided: Provided, table: Mapping[str, Any], keys: Keys
+    ) -> tuple[dict[str, Any], dict[Keys, Entry]]:
+        for key in RESERVED_KEYS:
+            if key in table:
+                hint = "did you mean output?" if key == "outputs" else "remove it"
+                self.source.problem((*keys, key), "is reserved, and has no meaning yet", hint)
+        typed = {key: value for key, value in table.items() if key not in STEP_KEYS and key not in RESERVED_KEYS}
+        schema = options_schema(provided.step)
+        reader = OptionReader(self.source, self.variables)
+        options = reader.expand(schema, typed, keys)
+        with importing(provided.code.origin, "has an options schema that cannot be applied"):
+            noun = f"an option of {provided.step.name}"
+            validate(self.source, keys, schema, options, unknown=noun, neighbours=STEP_KEYS)
+        options = dict(sorted(reader.complete(schema, options, keys).items()))
+        return options, {
+            where[len(keys) :]: entry
+            for where, path in reader.files.items()
+            for entry in self.entries.one_file(path, where)
+        }
+
+    def _configure(self, provided: Provided, setup: Setup, keys: Keys) -> Step | None:
+        with importing(provided.code.origin, "fails in configure"):
+            step = provided.step()
+            try:
+                step.configure(setup)
+            except OptionError as error:
+                self.source.problem((*keys, *error.key.split(".")), error.message, error.hint)
+            except ReleaseError as error:
+                self.source.add(*error.messages, at=keys)
+            else:
+                return step
+        return None
+
+    def _check_output(self, step: Step | type[Step], output: str | None, keys: Keys) -> bool:
+        if step.produces is None and output is not None:
+            self.source.problem(keys, f"is not allowed: {step.name} writes nothing", "remove it")
+        elif step.produces is not None and not output:
+            self.source.problem(keys, f"is required: {step.name} writes a {step.produces}")
+        elif step.produces == "file" and output and output.rpartition("/")[2] in ("", ".", ".."):
+            self.source.problem(keys, f"names a folder, but {step.name} writes one file", "add the file's name")
+        else:
+            return True
+        return False

@@ -1,0 +1,96 @@
+"""JSON Schema validation, with the findings put in TOML's words."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from releasebuild.spec import quick
+from releasebuild.spec.model import Keys
+from releasebuild.spec.source import Source, suggest
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+_TYPE_NAMES = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "object": "a table",
+    "string": "a string",
+}
+
+
+def schema_fault(schema: object) -> str | None:
+    """What is wrong with a schema, if anything."""
+    if quick.is_plain(schema):
+        return None
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)  # type: ignore[arg-type]
+    except SchemaError as error:
+        return f"{error.message} (at {'.'.join(map(str, error.absolute_path)) or 'the top'})"
+    return None
+
+
+def validate(
+    source: Source,
+    keys: Keys,
+    schema: Mapping[str, Any],
+    value: object,
+    *,
+    unknown: str = "a known key",
+    neighbours: Iterable[str] = (),
+) -> bool:
+    """Report each way in which the value at these keys breaks the schema, and say whether it is valid.
+
+    `unknown` is what an unknown key of the value is not, and `neighbours` are further spellings to suggest for it.
+    """
+    if quick.is_plain(schema) and quick.accepts(schema, value):
+        return True
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    # An empty registry keeps a `$ref` from being fetched over the network.
+    errors = list(Draft202012Validator(schema, registry=Registry()).iter_errors(value))  # type: ignore[arg-type]
+    for error in errors:
+        where = (*keys, *error.absolute_path)
+        if error.validator == "additionalProperties":
+            top = where == keys
+            _report_unknown(source, where, error, unknown if top else "a known key", neighbours if top else ())
+        else:
+            _report(source, where, error)
+    return not errors
+
+
+def _report_unknown(source: Source, keys: Keys, error: ValidationError, noun: str, neighbours: Iterable[str]) -> None:
+    schema: Any = error.schema
+    table: Any = error.instance
+    known = [*schema.get("properties", ()), *neighbours]
+    for key in table:
+        if key not in known and not any(re.search(pattern, key) for pattern in schema.get("patternProperties", ())):
+            source.problem((*keys, key), f"is not {noun}", suggest(key, known))
+
+
+def _report(source: Source, keys: Keys, error: ValidationError) -> None:
+    expected: Any = error.validator_value
+    value: Any = error.instance
+    shown = json.dumps(value, default=str, ensure_ascii=False)[:80]
+    if error.validator == "required":
+        for key in expected:
+            if key not in value:
+                source.problem((*keys, key), "is required")
+    elif error.validator == "type":
+        wanted = " or ".join(_TYPE_NAMES.get(name, name) for name in quick.as_list(expected) if name != "null")
+        quote = "string" in expected and not isinstance(value, list | dict)
+        source.problem(keys, f"must be {wanted}, not {shown}", "put it in quotes" if quote else None)
+    elif error.validator == "enum":
+        source.problem(keys, f"cannot be {shown}", suggest(str(value), map(str, expected)))
+    elif error.validator in ("minLength", "minItems", "minProperties") and expected == 1:
+        source.problem(keys, "must not be empty")
+    else:
+        source.problem(keys, f"is not valid: {error.message}")
