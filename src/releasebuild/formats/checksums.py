@@ -1,15 +1,17 @@
 """Lists of SHA-256 digests: written as GNU `sha256sum` does, read as any common tool writes them."""
 
+import os
 import re
 from collections.abc import Mapping
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
-from releasebuild.formats.names import inner_name, name_bytes
+from releasebuild.formats.names import inner_name
 from releasebuild.formats.text import decode_text
 
-MAX_LIST_SIZE = 1024**3
-"""Callers read at most one byte more than this, so that a huge file given by mistake is refused, not loaded."""
+USUAL_NAMES = ("sha256sums", "sha256sums.txt", "sha256sum.txt", "checksums.sha256")
+"""What a list that covers its folder is called, in lower case, the most usual first."""
+MAX_SIZE = 1024**3
 
 _GNU_LINE = re.compile(r"(?P<digest>[0-9a-f]{32,128})[ \t][ *]?(?P<name>.+)", re.IGNORECASE | re.ASCII)
 _BSD_LINE = re.compile(
@@ -23,13 +25,19 @@ _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
 
 def render(digests: Mapping[str, str]) -> bytes:
     """One line per name, sorted."""
-    return name_bytes("".join(_render_line(name, digests[name]) for name in sorted(digests)))
+    return "".join(_render_line(name, digests[name]) for name in sorted(digests)).encode("utf-8", "surrogateescape")
+
+
+def load(path: str) -> dict[str, str]:
+    """Like `parse`, and refuses a huge file that is given by mistake without reading it."""
+    if os.path.getsize(path) > MAX_SIZE:
+        raise FormatError(f"is larger than the limit of {MAX_SIZE >> 30} GiB for a checksum list")
+    with open(path, "rb") as file:
+        return parse(file.read())
 
 
 def parse(data: bytes) -> dict[str, str]:
     """The lower-case digest of each name. Raises unless there is an entry and every line is understood."""
-    if len(data) > MAX_LIST_SIZE:
-        raise FormatError(f"is larger than the limit of {MAX_LIST_SIZE} bytes for a checksum list")
     if data:
         refuse_impostor(data[:HEAD_SIZE])
     text = decode_text(data, errors="surrogateescape")

@@ -14,13 +14,19 @@ _PROBE_SIZE = 6
 _PROBE_STRIDE = 65_521  # a prime, so that the probes do not all hit the same column of a table
 
 
+class Chunk(NamedTuple):
+    data: bytes
+    history: bytes
+    """The bytes before it that matches may refer to. Without them, repetitive text starts afresh in every chunk."""
+
+
 class Deflated(NamedTuple):
     data: bytes
     crc: int
     raw_size: int
 
 
-OrderedMap: TypeAlias = Callable[[Callable[[bytes], Deflated], Iterable[bytes]], Iterable[Deflated]]
+OrderedMap: TypeAlias = Callable[[Callable[[Chunk], Deflated], Iterable[Chunk]], Iterable[Deflated]]
 
 
 def gzip(pieces: Iterable[bytes], level: int, ordered_map: OrderedMap = map) -> Iterator[bytes]:
@@ -29,7 +35,7 @@ def gzip(pieces: Iterable[bytes], level: int, ordered_map: OrderedMap = map) -> 
 
     yield _GZIP_HEADER
     crc = size = 0
-    for chunk in ordered_map(partial(_deflate, level=level), in_chunks(pieces)):
+    for chunk in ordered_map(partial(_deflate, level=level), _with_history(in_chunks(pieces))):
         crc = zlib_ng.crc32_combine(crc, chunk.crc, chunk.raw_size)
         size += chunk.raw_size
         yield chunk.data
@@ -61,13 +67,21 @@ def in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(parts)
 
 
-def _deflate(chunk: bytes, level: int) -> Deflated:
+def _with_history(chunks: Iterable[bytes]) -> Iterator[Chunk]:
+    history = b""
+    for data in chunks:
+        yield Chunk(data, history)
+        history = data[-_WINDOW:]
+
+
+def _deflate(chunk: Chunk, level: int) -> Deflated:
     from zlib_ng import zlib_ng
 
-    strategy = zlib_ng.Z_DEFAULT_STRATEGY if _worth_searching(chunk) else zlib_ng.Z_HUFFMAN_ONLY
-    compressor = zlib_ng.compressobj(level, wbits=-zlib_ng.MAX_WBITS, memLevel=9, strategy=strategy)
-    data = compressor.compress(chunk) + compressor.flush(zlib_ng.Z_FULL_FLUSH)
-    return Deflated(data, zlib_ng.crc32(chunk), len(chunk))
+    start = partial(zlib_ng.compressobj, level, wbits=-zlib_ng.MAX_WBITS, memLevel=9)
+    compressor = start(zdict=chunk.history) if _worth_searching(chunk.data) else start(strategy=zlib_ng.Z_HUFFMAN_ONLY)
+    # The flush ends on a byte boundary, so that the next chunk's blocks can follow.
+    data = compressor.compress(chunk.data) + compressor.flush(zlib_ng.Z_SYNC_FLUSH)
+    return Deflated(data, zlib_ng.crc32(chunk.data), len(chunk.data))
 
 
 def _worth_searching(chunk: bytes) -> bool:

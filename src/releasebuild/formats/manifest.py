@@ -49,7 +49,7 @@ def parse(data: bytes) -> list[Entry]:
 
 def refuse_oversize(size: int) -> None:
     if size > MAX_SIZE:
-        raise FormatError(f"is larger than the limit of {MAX_SIZE} bytes for a manifest")
+        raise FormatError(f"is larger than the limit of {MAX_SIZE >> 20} MiB for a manifest")
 
 
 def _parse_entry(number: int, fields: object) -> Entry:

@@ -1,8 +1,13 @@
 """Names of files inside a release: relative, with `/` between folders."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable
 
 from releasebuild.formats.errors import FormatError
+
+# NUL, and the surrogates that stand for no byte of a name on disk.
+_IMPOSSIBLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def inner_name(path: str) -> str:
@@ -12,25 +17,24 @@ def inner_name(path: str) -> str:
         raise FormatError(f"{path!r} is an absolute path, which leads outside the folder")
     if ".." in parts:
         raise FormatError(f"{path!r} climbs outside the folder with '..'")
-    if not parts or "\0" in path:
+    if not parts or _IMPOSSIBLE.search(path):
         raise FormatError(f"{path!r} is not a file name")
     return "/".join(parts)
 
 
-def refuse_clashes(names: Iterable[str]) -> None:
-    """Raise unless files with these names can all exist in one folder."""
-    files: set[str] = set()
+def folders_of(names: Iterable[str]) -> set[str]:
+    """Every folder that these files need, at any depth."""
     folders: set[str] = set()
     for name in names:
-        if name in files:
-            raise FormatError(f"two files would be named {name}")
-        files.add(name)
         while (name := name.rpartition("/")[0]) and name not in folders:
             folders.add(name)
-    if both := files & folders:
+    return folders
+
+
+def refuse_clashes(names: Iterable[str]) -> None:
+    """Raise unless files with these names can all exist in one folder."""
+    counts = Counter(names)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise FormatError(f"two files would be named {repeated[0]}")
+    if both := counts.keys() & folders_of(counts):
         raise FormatError(f"{min(both)} would be both a file and a folder")
-
-
-def name_bytes(name: str) -> bytes:
-    """The bytes that the name has on disk, which need not be UTF-8."""
-    return name.encode("utf-8", "surrogateescape")

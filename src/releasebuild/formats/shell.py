@@ -2,10 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-# A backslash escape and the shell's own ${NAME} are matched only so that they are passed over.
-_TOKEN = re.compile(r"""\\[^']|\$\{\w+\}|['"]|\\'|\{(?P<field>\w+)\}""", re.DOTALL)
+# Backslash escapes and the shell's own ${NAME} are matched only so that they are passed over.
+_TOKEN = re.compile(r"""\\.|\$\{\w+\}|['"]|\{(?P<field>\w+)\}""", re.DOTALL)
 
 
 def fields(template: str) -> list[str]:
@@ -13,23 +13,29 @@ def fields(template: str) -> list[str]:
     return [token["field"] for token in _TOKEN.finditer(template) if token["field"]]
 
 
-def fill(template: str, values: Mapping[str, str]) -> str:
-    """Replace each `{field}` with its value, quoted, also where the template has quotes of its own around it."""
+def fill(template: str, values: Mapping[str, str | Sequence[str]]) -> str:
+    """Replace each known `{field}` with its word or words, quoted, also where the template has quotes around it."""
     open_quote = ""
 
     def replace(token: re.Match[str]) -> str:
         nonlocal open_quote
         text = token[0]
-        if token["field"]:
-            value = values[token["field"]]
-            if value.startswith("-") and template[: token.start()].rstrip("'\"")[-1:].isspace():
-                value = f"./{value}"  # a word that starts with a dash would be taken for an option
-            quoted = shlex.quote(value)
-            return value if quoted == value else open_quote + quoted + open_quote
-        if open_quote and (text == open_quote or (open_quote, text) == ("'", "\\'")):
+        if (value := values.get(token["field"])) is not None:
+            words = [value] if isinstance(value, str) else value
+            if template[: token.start()].rstrip("'\"")[-1:].isspace():
+                words = [as_operand(word) for word in words]
+            quoted = shlex.join(words)
+            return quoted if [quoted] == words else open_quote + quoted + open_quote
+        # Between single quotes, a backslash escapes nothing.
+        if text == open_quote or (open_quote, text) == ("'", "\\'"):
             open_quote = ""
         elif not open_quote and text in ("'", '"'):
             open_quote = text
         return text
 
     return _TOKEN.sub(replace, template)
+
+
+def as_operand(path: str) -> str:
+    """The path, spelled so that no program takes it for an option."""
+    return f"./{path}" if path.startswith("-") else path

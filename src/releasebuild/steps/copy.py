@@ -26,11 +26,13 @@ class Copy(rb.Step):
     }
 
     def configure(self, setup: rb.Setup) -> None:
-        try:
-            for name in setup.options["rename"].values():
+        for name in setup.options["rename"].values():
+            if name.endswith("/"):
+                raise rb.OptionError("rename", f"gives {name}, a folder", hint="give the file's whole new name")
+            try:
                 inner_name(name)
-        except FormatError as error:
-            raise rb.OptionError("rename", f"has a bad new name: {error}") from None
+            except FormatError as error:
+                raise rb.OptionError("rename", f"has a bad new name: {error}") from None
 
     def run(self, ctx: rb.Context) -> None:
         names = _new_names([file.name for file in ctx.inputs], ctx.options["rename"])

@@ -10,7 +10,7 @@ from releasebuild.formats import compress, manifest, shell
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.names import inner_name, refuse_clashes
 from releasebuild.formats.tar import writer as tar
-from releasebuild.posix import cpu_count
+from releasebuild.posix import cpu_count, host_name
 
 
 class Codec(NamedTuple):
@@ -160,10 +160,8 @@ def _compressed(ctx: rb.Context, archive: Iterable[bytes], codec: Codec | None) 
 
 
 def _announce(ctx: rb.Context, sha256: str) -> None:
-    import platform
-
     path = ctx.output.destination
-    values = {"host": platform.node(), "path": str(path), "relpath": os.path.relpath(path, ctx.root), "file": path.name}
+    values = {"host": host_name(), "path": str(path), "relpath": os.path.relpath(path, ctx.root), "file": path.name}
     ctx.info(f"sha256: {sha256}")
     if ctx.options["copy_hint"]:
         ctx.info("copy:   " + shell.fill(ctx.options["copy_hint"], values))

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from releasebuild.formats.names import name_bytes
+from releasebuild.formats.tar.header import BLOCK
 
 MAX_NUMBER = 8**11 - 1
 """The largest size or time that a ustar field holds."""
 
-_BLOCK = 512
-_RECORD = 20 * _BLOCK
+_RECORD = 20 * BLOCK
 _NAME_FIELD = 100
 
 
@@ -30,13 +29,13 @@ def pack(members: Iterable[Member], mtime: int) -> Iterator[bytes]:
         yield from member.content
         yield padding
         offset += len(head) + member.size + len(padding)
-    yield bytes(2 * _BLOCK) + _padding(offset + 2 * _BLOCK, _RECORD)
+    yield bytes(2 * BLOCK) + _padding(offset + 2 * BLOCK, _RECORD)
 
 
 def header(member: Member, mtime: int) -> bytes:
     """All the blocks that come before a member's content."""
-    name, size, records = name_bytes(member.name), member.size, b""
-    if len(name) > _NAME_FIELD or _is_unicode(member.name):
+    name, size, records = member.name.encode("utf-8", "surrogateescape"), member.size, b""
+    if len(name) > _NAME_FIELD or _is_unicode(name):
         records += _pax_record(b"path", name)
     if size > MAX_NUMBER:
         records += _pax_record(b"size", b"%d" % size)
@@ -47,9 +46,9 @@ def header(member: Member, mtime: int) -> bytes:
     return _ustar_block(b"PaxHeader", len(records), 0o644, mtime, b"x") + records + _padding(len(records)) + block
 
 
-def _is_unicode(name: str) -> bool:
+def _is_unicode(name: bytes) -> bool:
     """Whether the name is UTF-8 beyond ASCII. A PAX record declares that encoding, so other bytes do without one."""
-    return not name.isascii() and name.encode("utf-8", "ignore") == name_bytes(name)
+    return not name.isascii() and name.decode(errors="ignore").encode() == name
 
 
 def _ustar_block(name: bytes, size: int, mode: int, mtime: int, kind: bytes) -> bytes:
@@ -62,7 +61,7 @@ def _ustar_block(name: bytes, size: int, mode: int, mtime: int, kind: bytes) -> 
     )
     after = kind + bytes(_NAME_FIELD) + b"ustar\x0000"
     checksum = sum(before) + sum(b" " * 8) + sum(after)
-    return (before + b"%06o\0 " % checksum + after).ljust(_BLOCK, b"\0")
+    return (before + b"%06o\0 " % checksum + after).ljust(BLOCK, b"\0")
 
 
 def _pax_record(key: bytes, value: bytes) -> bytes:
@@ -72,5 +71,5 @@ def _pax_record(key: bytes, value: bytes) -> bytes:
     return b"%d%s" % (length, body)
 
 
-def _padding(size: int, unit: int = _BLOCK) -> bytes:
+def _padding(size: int, unit: int = BLOCK) -> bytes:
     return bytes(-size % unit)

@@ -1,0 +1,83 @@
+"""Running a program so that it can be interrupted, and leaves no process behind."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from releasebuild.posix import kill_group
+
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 0.5
+_TAIL_BYTES = 8192
+_TAIL_LINES = 20
+_PIPE_BYTES = 1024**2
+"""As much as a pipe can hold, so that one read empties it."""
+
+
+class Finished(NamedTuple):
+    code: int
+    """The exit code, or minus the signal that ended it."""
+    last_lines: list[str]
+    """Of its standard output and error together."""
+
+    def describe(self) -> str:
+        if self.code >= 0:
+            return f"exited with code {self.code}"
+        return f"was ended by signal {-self.code} ({signal.strsignal(-self.code)})"
+
+
+def run(arguments: Sequence[str], folder: Path, env: Mapping[str, str], poll: Callable[[], None]) -> Finished:
+    """Run to the end, calling `poll` all along. If that raises, the program and its children are ended first."""
+    with subprocess.Popen(
+        arguments,
+        cwd=folder,
+        env={**os.environ, "PWD": str(folder), **env},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        try:
+            tail = _follow(process, poll)
+        finally:
+            _end_group(process)
+    # A progress bar redraws its line after each carriage return, and only the last drawing was ever seen.
+    lines = [line.rstrip().rpartition("\r")[2] for line in tail.decode(errors="replace").split("\n")]
+    return Finished(process.returncode, [line for line in lines if line][-_TAIL_LINES:])
+
+
+def _follow(process: subprocess.Popen[bytes], poll: Callable[[], None]) -> bytes:
+    """Wait for the process, not for the end of its output, which a child in the background may hold open."""
+    assert process.stdout is not None
+    tail = b""
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ)
+        running = True
+        while running:
+            poll()
+            running = process.poll() is None
+            if selector.select(_POLL_SECONDS if running else 0):
+                data = os.read(process.stdout.fileno(), _PIPE_BYTES)
+                tail = (tail + data)[-_TAIL_BYTES:]
+                if not data:
+                    _wait(process, _POLL_SECONDS)
+    return tail
+
+
+def _end_group(process: subprocess.Popen[bytes]) -> None:
+    """Also after a normal exit: a child that lived on could write to the output after it is hashed."""
+    kill_group(process.pid, signal.SIGTERM)
+    _wait(process, _GRACE_SECONDS)
+    kill_group(process.pid, signal.SIGKILL)
+
+
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
