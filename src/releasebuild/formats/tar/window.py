@@ -16,6 +16,10 @@ CHUNK_SIZE = 1 << 20
 _PAGE_SIZE = 4096
 
 
+def no_progress(advance: int) -> None:
+    pass
+
+
 class Window(ABC):
     data = b""
     start = 0
@@ -60,7 +64,7 @@ class SeekingWindow(Window):
 class StreamingWindow(Window):
     """Only moves forwards."""
 
-    def __init__(self, pieces: Iterator[bytes], progress: Progress) -> None:
+    def __init__(self, pieces: Iterator[bytes], progress: Progress = no_progress) -> None:
         self._pieces = pieces
         self._progress = progress
         self.length = 0

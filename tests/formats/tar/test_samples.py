@@ -1,0 +1,65 @@
+import io
+
+import pytest
+
+from releasebuild.formats.tar.samples import split_name, survey
+from releasebuild.formats.tar.scanner import Scanner
+from support.shards import COMPRESS, make_tar
+
+
+def survey_of(data):
+    return survey(Scanner(io.BytesIO(data)))
+
+
+def files(*names):
+    return make_tar([(name, b"x") for name in names])
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("a.meta.json", ("a", "meta.json")),
+        ("v1.0/a.JPG", ("v1.0/a", "JPG")),
+        ("./a.jpg", ("./a", "jpg")),
+        ("dir/._a.jpg", ("dir/", "_a.jpg")),
+        ("dir/__x__/a.jpg", ("dir/__x__/a", "jpg")),
+        ("./._a.jpg", None),
+        (".DS_Store", None),
+        ("v1.0/README", None),
+        ("__meta__/a.jpg", None),
+    ],
+)
+def test_split_name(name, parts):
+    assert split_name(name) == parts
+
+
+def test_an_extension_twice_in_any_case_is_fatal():
+    (finding,) = survey_of(files("a.jpg", "a.JPG")).findings
+    assert finding.fatal
+    assert finding.message.startswith("member a.JPG at offset 1024 is a duplicate")
+
+
+def test_a_finding_is_told_once_with_a_count():
+    (finding,) = survey_of(files("a.jpg", "README", "LICENSE", "NOTICE")).findings
+    assert finding.message.endswith("has no extension, so the loader skips it (and 2 more like it)")
+
+
+def test_reserved_names_are_skipped_without_a_word():
+    result = survey_of(files("__meta__/info.json", "a.jpg"))
+    assert (result.samples, result.files, result.first_key, result.findings) == (1, 2, "a", [])
+
+
+@pytest.mark.parametrize(("members", "fatal"), [(4, False), (3, True)])
+def test_no_marker_is_truncation_if_the_last_sample_is_short(members, fatal):
+    (finding,) = survey_of(files("a.jpg", "a.cls", "b.jpg", "b.cls")[: members * 1024]).findings
+    assert finding.fatal is fatal
+    assert ("b, lacks cls" in finding.message) is fatal
+
+
+@pytest.mark.parametrize(
+    ("codec", "cut", "lost"), [("bzip2", 1024, True), ("zstd", 1024, False), ("gzip", 4096, False)]
+)
+def test_several_streams_are_fatal_only_if_the_loader_loses_members(codec, cut, lost):
+    data = files("a.jpg", "b.jpg")
+    result = survey_of(COMPRESS[codec](data[:cut]) + COMPRESS[codec](data[cut:]))
+    assert [finding.fatal for finding in result.findings] == ([True] if lost else [])

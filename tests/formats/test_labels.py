@@ -1,0 +1,77 @@
+import contextlib
+import io
+import random
+
+import pytest
+
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.labels import read_info, read_labels
+from support.shards import SEED
+
+LABELS = {"n01": "tench, Tinca tinca", "n02": "café"}
+SPELLINGS = {
+    "tsv": "n01\ttench, Tinca tinca\nn02\tcafé",
+    "tsv from a spreadsheet": 'n01\t"tench, Tinca tinca"\t\nn02\tcafé\t\n\t\t\n',
+    "csv": 'n01,"tench, Tinca tinca"\nn02,café\n',
+    "spaces and blank lines": '\n n01 , "tench, Tinca tinca" \n\n  \nn02, café\n\n',
+    "semicolons": "sep=;\nn01;tench, Tinca tinca\nn02;café\n",
+    "title and header": 'My labels\n# from WordNet, 3.0\n\nID,Name\nn01,"tench, Tinca tinca"\nn02,café\n',
+    "headed columns": "name\tcount\tsynset_id\ntench, Tinca tinca\t3\tn01\ncafé\t4\tn02\n",
+    "empty first column": ";n01;tench, Tinca tinca\n;n02;café\n",
+    "a row twice": "n01\ttench, Tinca tinca\nn02\tcafé\nn02\tcafé\n",
+    "flat json": '{"n01": "tench, Tinca tinca",\n"n02": "café"}',
+    "synsets": '\n{"v": 2, "synsets": {"n01": {"name": "tench, Tinca tinca"}, "n02": {"name": "café"}, "n3": {}}}',
+}
+SAVES = {
+    "utf-8": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVES)
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_labels(spelling, save):
+    assert read_labels(io.BytesIO(SAVES[save](SPELLINGS[spelling]))) == LABELS
+
+
+def test_quotes_inside_a_tsv_name_are_text():
+    assert read_labels(io.BytesIO(b'n1\t"big" cat\nn2\t12" disc')) == {"n1": '"big" cat', "n2": '12" disc'}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"n01 tench\n", "holds no labels"),
+        (b"n01,a\nn02,tench, Tinca tinca\n", "3 columns on line 2"),
+        (b"n01\ta\nn01\tb\n", "gives n01 two names"),
+        (b'n01,"open\n', "not valid CSV on line 1"),
+        (b'{"n01": "a", "n01": "b"}', "twice"),
+        (b'{"n01": ["a"]}', "not a string"),
+        (b'["a", "b"]', "not an object"),
+        (b"{'n01': 'a'}", "not valid JSON"),
+        (b'{"a":' * 100_000, "not valid JSON"),
+        (b"n01\tcaf\xe9\n", "not UTF-8"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_refused_with_its_cause(content, cause):
+    with pytest.raises(FormatError, match=cause):
+        read_labels(io.BytesIO(content))
+
+
+def test_info_holds_only_what_json_can_write():
+    assert read_info(io.BytesIO(b'\xef\xbb\xbf{"a": NaN, "b": [1e999, 0.5]}')) == {"a": None, "b": [None, 0.5]}
+
+
+def test_fuzzed_labels_are_read_or_refused():
+    rng = random.Random(SEED)
+    for _ in range(1500):
+        data = bytearray(rng.choice(list(SPELLINGS.values())).encode())
+        for _ in range(3):
+            data[rng.randrange(len(data))] = rng.choice(b'\t\n\r",;{}[]\0 #a')
+        with contextlib.suppress(FormatError):
+            assert all(isinstance(name, str) and name for name in read_labels(io.BytesIO(data)).values())
