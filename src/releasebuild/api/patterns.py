@@ -60,9 +60,10 @@ class Patterns:
         self._rules = [_parse(text.lower() if ignore_case else text) for text in patterns if text.strip("/")]
         self._folders: dict[str, tuple[bool, list[frozenset[int]]]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
     def matches(self, name: str, *, folder: bool = False) -> bool:
-        if not self._rules:
-            return False
         return self._visit(name.lower() if self._ignore_case else name, folder)[0]
 
     def _visit(self, name: str, folder: bool) -> tuple[bool, list[frozenset[int]]]:

@@ -18,3 +18,5 @@ class Answer:
     """Decides the exit code."""
     errors: Sequence[Message] = ()
     """Shown on stderr."""
+    verbatim: bool = False
+    """The lines are a document in a format of their own, printed as they are, with or without `--json`."""

@@ -109,11 +109,13 @@ def plugin_error(origin: str, message: str, hint: str | None = None) -> InvalidE
 
 
 @contextmanager
-def importing(origin: str, doing: str = "cannot be imported") -> Iterator[None]:
-    """Blame a plugin for whatever its code raises while the spec loads."""
+def importing(
+    origin: str, doing: str = "cannot be imported", passing: type[Exception] = InvalidError
+) -> Iterator[None]:
+    """Blame a plugin for whatever its code raises before any step runs, other than the errors that are `passing`."""
     try:
         yield
-    except InvalidError:
+    except passing:
         raise
     except (Exception, SystemExit) as error:
         import traceback

@@ -56,7 +56,7 @@ def validate(
     from referencing import Registry
 
     # An empty registry keeps a `$ref` from being fetched over the network.
-    errors = list(Draft202012Validator(schema, registry=Registry()).iter_errors(value))  # type: ignore[arg-type]
+    errors = list(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
     for error in errors:
         where = (*keys, *error.absolute_path)
         if error.validator == "additionalProperties":

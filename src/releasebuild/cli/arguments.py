@@ -1,0 +1,98 @@
+"""The command line's grammar. Only the chosen command's module is imported."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import takewhile
+from typing import NoReturn
+
+from releasebuild import __version__
+from releasebuild.api.errors import InvalidError, Message
+
+COMMANDS = ("build", "check", "verify", "diff", "inspect", "init", "steps", "schema", "graph", "clean")
+
+# Options that may come before the command and whose value could be mistaken for it.
+_WITH_VALUE = ("-f", "--file", "-C", "--directory", "--set", "-j", "--jobs", "--executor", "--junit")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidError(Message(message, hint=f"see {self.prog} --help"))
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    command, rest = _split(argv)
+    if command is None and {"-h", "--help"} & set(rest):
+        _overview().parse_args(rest)
+    args = command_parser(command or "build").parse_intermixed_args(rest)
+    args.vars = dict(args.vars)
+    return args
+
+
+def wants_json(argv: Sequence[str]) -> bool:
+    """Known even for a command line that does not parse, whose error is then a JSON document too."""
+    return "--json" in takewhile("--".__ne__, argv)
+
+
+def command_parser(command: str) -> argparse.ArgumentParser:
+    module = import_module(f"releasebuild.cli.commands.{command}")
+    example = "\n".join(f"  {line}" for line in module.EXAMPLE.strip().splitlines())
+    parser = _parser(f"releasebuild {command}", module.__doc__, f"example:\n{example}")
+    module.configure(parser)
+    parser.set_defaults(run=module.run)
+    _add_common(parser)
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _split(argv: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The command, and the other words. Options may stand on either side of it."""
+    for index, word in enumerate(argv):
+        if not word.startswith("-") and not (index and argv[index - 1] in _WITH_VALUE):
+            if word not in COMMANDS:
+                from releasebuild.spec.source import suggest
+
+                hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {word}"
+                raise InvalidError(Message(f"there is no command {word}", hint=hint))
+            return word, [*argv[:index], *argv[index + 1 :]]
+    return None, list(argv)
+
+
+def _overview() -> argparse.ArgumentParser:
+    lines = [f"  {name:9}{(command_parser(name).description or '').splitlines()[0]}" for name in COMMANDS]
+    description = "\n".join(["make for model and dataset releases.", "", "commands (build, if none is given):", *lines])
+    epilog = "example:\n  releasebuild init && releasebuild\n\nEach command has a --help of its own."
+    parser = _parser("releasebuild", description, epilog)
+    parser.usage = "releasebuild [options] [COMMAND] [options]"
+    _add_common(parser)
+    return parser
+
+
+def _parser(program: str, description: str | None, epilog: str) -> argparse.ArgumentParser:
+    formatter = argparse.RawDescriptionHelpFormatter
+    return _Parser(program, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False)
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("options of every command").add_argument
+    add("-f", "--file", dest="spec", default="release.toml", metavar="FILE", help="the spec (default: release.toml)")
+    add("-C", "--directory", action="append", default=[], metavar="DIR", help="change to this folder first")
+    add("--set", dest="vars", action="append", default=[], type=_assignment, metavar="X=Y", help="override a variable")
+    add("--json", action="store_true", help="print one JSON document on stdout, on failure too")
+    add("-q", "--quiet", action="store_true", help="show only warnings and errors")
+    add("-v", "--verbose", action="store_true", help="show every reason and every file")
+    add("--version", action="version", version=f"releasebuild {__version__}")
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form name=value")
+    return name, value

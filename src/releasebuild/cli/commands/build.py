@@ -1,0 +1,39 @@
+"""Build what is out of date: every step, or those named and their predecessors."""
+
+import argparse
+
+from releasebuild.cli import reporters
+from releasebuild.cli.answer import Answer
+from releasebuild.cli.arguments import positive
+from releasebuild.engine.build import build
+
+EXAMPLE = """
+releasebuild --set run=runs/43
+releasebuild build -n -v bundle
+"""
+
+_SWITCHES = {
+    "keep_going": (["-k", "--keep-going"], "after a failure, go on with the steps that do not depend on it"),
+    "dry_run": (["-n", "--dry-run"], "say what would run and why; with -v, on which files"),
+    "always": (["-B", "--always"], "rerun every step, and every item in it"),
+    "force": (["--force"], "replace files that no step wrote, and delete obsolete outputs that were modified"),
+    "rehash": (["--rehash"], "distrust the cached digests, and read every file"),
+    "strict": (["--strict"], "make warnings failures"),
+    "locked": (["--locked"], "never write the lock, commit nothing that differs from it, and exit 3 if anything does"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("steps", nargs="*", metavar="STEP", help="the steps to build (default: all)")
+    parser.add_argument("-j", "--jobs", type=positive, metavar="N", help="how much runs at once (default: the cores)")
+    for name, (flags, description) in _SWITCHES.items():
+        parser.add_argument(*flags, dest=name, action="store_true", help=description)
+    parser.add_argument(
+        "--executor", metavar="NAME", help="where per-file work runs: local, dask, or a Dask scheduler's address"
+    )
+    reporters.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Answer:
+    options = {name: getattr(args, name) for name in (*_SWITCHES, "vars", "jobs", "executor")}
+    return reporters.reported(args, lambda reporter: build(args.spec, args.steps, reporter=reporter, **options))

@@ -1,0 +1,95 @@
+"""Parses the command line, runs the command, and turns its answer or its error into output and an exit code."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NoReturn, TextIO
+
+from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.cli.answer import Answer
+from releasebuild.cli.arguments import parse, wants_json
+from releasebuild.cli.text import message_lines, printable
+from releasebuild.engine.results import Result, message_as_json
+
+EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "out-of-date": 3}
+INTERRUPTED = 130
+
+
+def console() -> NoReturn:
+    """The program: `main`, in a process of its own."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+    # From here on, what a plugin or its child prints goes to stderr, and cannot break a JSON document.
+    with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as stdout:
+        os.dup2(2, 1)
+        code = main(sys.argv[1:], stdout)
+    if code == INTERRUPTED:
+        os._exit(code)  # a normal exit would wait for the threads of a step that never checks for interruption
+    sys.exit(code)
+
+
+def main(argv: Sequence[str], stdout: TextIO | None = None) -> int:
+    stdout = stdout or sys.stdout
+    start = os.getcwd()
+    try:
+        answer = _answer(argv, stdout)
+        code = EXIT_CODES[answer.status]
+    except KeyboardInterrupt:
+        message = Message("interrupted", hint="finished work is kept, and the next build carries on")
+        answer, code = Answer({"steps": {}}, status="failed", errors=[message]), INTERRUPTED
+    finally:
+        os.chdir(start)
+    if wants_json(argv) and not answer.verbatim:
+        document = {"status": answer.status, "errors": list(map(message_as_json, answer.errors)), **answer.fields}
+        _write(stdout, [json.dumps(document)])
+    else:
+        _write(stdout, answer.lines if answer.verbatim else map(printable, answer.lines))
+    _write(sys.stderr, (printable(line) for error in answer.errors for line in message_lines("error", error)))
+    return code
+
+
+def _answer(argv: Sequence[str], stdout: TextIO) -> Answer:
+    try:
+        with contextlib.redirect_stdout(stdout):
+            args = parse(argv)
+    except SystemExit:  # argparse has printed the help or the version
+        return Answer(verbatim=True)
+    except InvalidError as error:
+        return Answer({"steps": {}}, status="invalid", errors=error.messages)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            _enter(args.directory)
+            answer: Answer = args.run(args)
+    except (ReleaseError, OSError) as error:
+        result = Result.of_error(error)
+        return Answer({"steps": {}}, status=result.status, errors=result.errors)
+    return answer
+
+
+def _enter(folders: Iterable[str]) -> None:
+    for folder in folders:
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise InvalidError(Message(f"cannot be entered: {error.strerror}", folder)) from None
+
+
+def _write(stream: TextIO, lines: Iterable[str]) -> None:
+    try:
+        stream.writelines(f"{line}\n" for line in lines)
+        stream.flush()
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _interrupt(*_: object) -> NoReturn:
+    # A second signal must not cut short the clean-up of the first, which takes a moment at most.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt

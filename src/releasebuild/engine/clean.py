@@ -1,0 +1,59 @@
+"""Removes what builds wrote and nobody has modified since."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from releasebuild.engine.executors import open_workers
+from releasebuild.engine.lock import Leftover
+from releasebuild.engine.mutex import only_build
+from releasebuild.engine.order import Graph
+from releasebuild.engine.staging import Staging, discard
+from releasebuild.engine.survey import Survey
+from releasebuild.spec.model import Spec
+
+
+class Cleaned(NamedTuple):
+    removed: list[str]
+    kept: list[str]
+    """Files that were modified after they were built."""
+
+
+def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: bool) -> Cleaned:
+    """The steps' records stay in the lock, so `build --locked` can then prove that the release is reproducible."""
+    graph = Graph.of(spec)
+    graph.select(names)
+    with (
+        only_build(spec.file),
+        closing(open_workers(spec, None, None)) as workers,
+        Survey.open(spec, graph, workers, write_lock=not dry_run, rehash=False) as survey,
+    ):
+        ledger = survey.ledger
+        files = [old for old in ledger.leftovers() if not names or old.step in names]
+        steps = [step for step in spec.steps.values() if not leftovers_only and (not names or step.name in names)]
+        files += [Leftover(*file, s.name, s.output or "") for s in steps for file in ledger.current_files(s)]
+        damage = survey.damage(files, survey.silent_meter())
+        intact = {file.path: file for file in files if file.path not in damage}
+        if not dry_run:
+            for staging in filter(None, (Staging.of(step, spec.file) for step in steps)):
+                discard(staging.location)
+            _remove(list(intact.values()), survey)
+            ledger.release(file.path for file in files)
+            ledger.save_leftovers()
+        return Cleaned(sorted(intact), sorted(path for path, how in damage.items() if how == "changed"))
+
+
+def _remove(files: Sequence[Leftover], survey: Survey) -> None:
+    """The folders that this empties go too."""
+    for file in files:
+        os.unlink(survey.ledger.places.location(file.path))
+        folder = file.path
+        with contextlib.suppress(OSError):
+            while (folder := folder.rpartition("/")[0]) and (
+                folder.startswith(file.output) or not os.path.isabs(folder)
+            ):
+                os.rmdir(survey.ledger.places.location(folder))

@@ -1,0 +1,170 @@
+"""Gives a step's staged files their final names, so that a kill at any point leaves the lock telling the truth."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from releasebuild import posix
+from releasebuild.api.errors import Message, ReleaseError, StepError
+from releasebuild.engine.digests import Files
+from releasebuild.engine.events import Meter
+from releasebuild.engine.failures import ContestedError
+from releasebuild.engine.lock import Record
+from releasebuild.engine.places import PRIVATE_PREFIX
+from releasebuild.engine.results import OutputFile
+from releasebuild.engine.staging import StagedFile, Staging
+from releasebuild.engine.stamps import Stamp, stamp_at
+from releasebuild.engine.survey import Survey
+from releasebuild.spec.model import StepSpec
+
+
+@dataclass(frozen=True)
+class Commit:
+    survey: Survey
+    step: StepSpec
+    staging: Staging
+    input_stamps: Files
+    meter: Meter
+    force: bool
+
+    def apply(self, files: Sequence[StagedFile], record: Record) -> None:
+        ledger = self.survey.ledger
+        with ledger.mutex:
+            self._require_uncontested(record.outputs)
+            old = self._old_files()
+            new_paths = {output.path for output in record.outputs}
+            obsolete = [file for file in old if file.path not in new_paths and ledger.places.exists(file.path)]
+            moving = [file for file in files if not self.staging.is_in_place(file, self._digest)]
+            doomed = {file.path for file in obsolete}
+            if objections := [*self._modified(obsolete), *self._in_the_way(files, moving, doomed)]:
+                raise ReleaseError(*objections)
+            self.meter.advance()  # the last moment at which an interruption leaves the old release as it was
+            ledger.note_written(self.step, record.outputs)
+            if moving or doomed:
+                ledger.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
+                self._move(moving, doomed)
+            ledger.release(doomed)
+            ledger.put(self.step.name, record)
+
+    def _require_uncontested(self, outputs: Iterable[OutputFile]) -> None:
+        ledger = self.survey.ledger
+        owners = ledger.owners()
+        for output in outputs:
+            owner = owners.get(ledger.places.key(output.path))
+            if owner is not None and owner != self.step.name:
+                raise ContestedError(output.path, self.step.name, owner)
+
+    def _old_files(self) -> list[OutputFile]:
+        """What this step wrote earlier under the same `output`, whether the lock has it as current or not."""
+        ledger = self.survey.ledger
+        former = [old for old in ledger.leftovers() if (old.step, old.output) == (self.step.name, self.step.output)]
+        return [*ledger.current_files(self.step), *(OutputFile(old.path, old.size, old.sha256) for old in former)]
+
+    def _modified(self, obsolete: Sequence[OutputFile]) -> list[Message]:
+        damaged = {} if self.force else self.survey.damage(obsolete, self.meter)
+        hint = "delete it or move it away, or pass --force to have it deleted"
+        return [
+            Message("is no longer an output, but was modified after it was built", path, hint=hint)
+            for path in damaged
+            if not self._is_as_last_written(path)
+        ]
+
+    def _in_the_way(self, files: Iterable[StagedFile], moving: Iterable[StagedFile], doomed: set[str]) -> list[Message]:
+        """Existing files that the commit must not replace, or claim."""
+        ledger, spec = self.survey.ledger, self.survey.spec.file
+        sources = {*self.input_stamps.values(), stamp_at(spec.location), stamp_at(spec.lock)} - {None}
+        objections = [
+            Message("is one of the step's sources, which are never replaced", path, hint="choose another output")
+            for path in (*(self.staging.path_of(file.name) for file in files), *doomed)
+            if stamp_at(ledger.places.location(path)) in sources
+        ]
+        mine = {file.path for file in ledger.current_files(self.step)}
+        leftovers = {(ledger.places.key(old.path), old.sha256) for old in ledger.leftovers()}
+        for file in () if objections else moving:
+            path, location = self.staging.path_of(file.name), self.staging.location_of(file.name)
+            if os.path.isdir(location) and not os.path.islink(location):
+                if not any(gone.startswith(f"{path}/") for gone in doomed):
+                    objections.append(Message("is a folder, where the step writes a file", path, hint="move it away"))
+            elif os.path.lexists(location) and path not in mine and not self.force:
+                digest = self._digest_at(path)
+                ours = (ledger.places.key(path), digest) in leftovers or self._is_as_last_written(path)
+                if digest != file.sha256 and not ours:
+                    hint = "move it away, or pass --force to replace it"
+                    objections.append(Message("exists, and no step wrote it", path, hint=hint))
+        return objections
+
+    def _move(self, files: Sequence[StagedFile], doomed: set[str]) -> None:
+        places = self.survey.ledger.places
+        paths = {self.staging.path_of(file.name): file for file in files}
+        # A file that gives way to a folder, or a folder to a file, has to go first.
+        needed = {folder for path in paths for folder in folders_above(path, self.staging.output)}
+        blocking = {
+            path
+            for path in doomed
+            if path in needed or not paths.keys().isdisjoint(folders_above(path, self.staging.output))
+        }
+        self._delete(blocking)
+        for path, file in paths.items():
+            try:
+                os.makedirs(os.path.dirname(places.location(path)), exist_ok=True)
+                _rename(file.location, places.location(path))
+            except OSError as error:
+                raise StepError(f"cannot be written: {error.strerror}", file=path) from None
+        stamps = {path: Stamp.of(os.stat(places.location(path))) for path in paths}
+        self.survey.digests.remember(stamps, {path: file.sha256 for path, file in paths.items()})
+        self._delete(doomed - blocking)
+        for folder in {
+            os.path.dirname(places.location(path)) for path in (*paths, *needed, *doomed, self.staging.output)
+        }:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                posix.sync_folder(folder)
+
+    def _delete(self, paths: Iterable[str]) -> None:
+        places = self.survey.ledger.places
+        for path in sorted(paths):
+            os.unlink(places.location(path))
+            with contextlib.suppress(OSError):
+                for folder in folders_above(path, self.staging.output):
+                    os.rmdir(places.location(folder))
+
+    def _digest(self, path: str, stamp: Stamp) -> str:
+        return self.survey.digests.get(path, stamp, self.meter)
+
+    def _digest_at(self, path: str) -> str | None:
+        location = self.survey.ledger.places.location(path)
+        return self._digest(path, Stamp.of(os.stat(location))) if os.path.isfile(location) else None
+
+    def _is_as_last_written(self, path: str) -> bool:
+        written = self.survey.ledger.last_written(path)
+        return written is not None and written == self._digest_at(path)
+
+
+def folders_above(path: str, top: str) -> list[str]:
+    """The folders between a path and the output that it is in, innermost first."""
+    folders = []
+    while path != top and (path := path.rpartition("/")[0]) not in ("", top):
+        folders.append(path)
+    return folders
+
+
+def _rename(source: str, destination: str) -> None:
+    try:
+        os.replace(source, destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # A folder inside the output is a mount, or a link to another file system.
+        temporary = os.path.join(os.path.dirname(destination), f"{PRIVATE_PREFIX}-move.part")
+        try:
+            shutil.copy2(source, temporary)
+            with open(temporary, "rb") as file:
+                os.fsync(file.fileno())
+            os.replace(temporary, destination)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary)

@@ -1,0 +1,54 @@
+"""Where hashing and `ctx.map` run: on this machine, or on a plugin's executor."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from releasebuild import posix
+from releasebuild.api.errors import InvalidError, Message
+
+if TYPE_CHECKING:
+    from releasebuild.engine.events import Progress
+    from releasebuild.spec.model import Spec
+
+Argument = TypeVar("Argument")
+Value = TypeVar("Value")
+
+
+class Workers(ABC):
+    jobs: int
+    """How much runs at once on this machine: `-j`."""
+    slots: int
+    """How many calls of `run` are worth having under way."""
+
+    @abstractmethod
+    def run(
+        self, function: Callable[[Argument, Progress], Value], argument: Argument, progress: Progress, *, isolate: bool
+    ) -> Value:
+        """Call a module-level function somewhere, and wait for it.
+
+        `progress` is called every so often, and the work is dropped if it raises. `isolate` says that the function
+        holds the GIL, and has enough like it for a process of its own to pay.
+        """
+
+    def await_files(self, locations: Sequence[str], progress: Progress) -> None:  # noqa: B027 (they are there at once)
+        """Return once the files that a worker wrote can be seen here."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop all work, without waiting for it."""
+
+
+def open_workers(spec: Spec, jobs: int | None, executor: str | None) -> Workers:
+    if jobs is not None and jobs < 1:
+        raise InvalidError(Message(f"the number of jobs must be at least 1, not {jobs}"))
+    jobs = jobs or posix.cpu_count()
+    if executor in (None, "local"):
+        from releasebuild.engine.executors.local import LocalWorkers
+
+        return LocalWorkers(jobs)
+    from releasebuild.engine.executors.remote import RemoteWorkers, find_executor
+
+    return RemoteWorkers(find_executor(spec, str(executor)), spec.file, jobs)

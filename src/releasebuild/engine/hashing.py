@@ -1,0 +1,36 @@
+"""SHA-256 of files, in flat memory."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+# Small enough to be hashed from the CPU's cache, large enough that Python's share of the time is slight.
+_CHUNK = 1 << 19
+
+
+def read_chunks(path: str | os.PathLike[str]) -> Iterator[memoryview]:
+    """A file's bytes, each chunk valid until the next. Unlike a memory map, this survives a truncation."""
+    with open(path, "rb", buffering=0) as file:
+        buffer = memoryview(bytearray(min(os.fstat(file.fileno()).st_size + 4096, _CHUNK)))
+        while count := file.readinto(buffer):
+            yield buffer[:count]
+
+
+def hash_file(path: str | os.PathLike[str], progress: Callable[[int], object] | None = None) -> str:
+    digest = hashlib.sha256()
+    for chunk in read_chunks(path):
+        digest.update(chunk)
+        if progress is not None:
+            progress(len(chunk))
+    return digest.hexdigest()
+
+
+def hash_files(locations: Sequence[str], progress: Callable[[int], None]) -> list[str | OSError]:
+    """Each file's digest, or why it has none: one bad file must not fail the others of its batch."""
+    results: list[str | OSError] = []
+    for location in locations:
+        try:
+            results.append(hash_file(location, progress))
+        except OSError as error:
+            results.append(OSError(error.errno, error.strerror, location))
+    return results

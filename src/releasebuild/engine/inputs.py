@@ -1,0 +1,161 @@
+"""From a step's entries to its files, when its turn comes."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from releasebuild.api.errors import Message
+from releasebuild.api.files import InputFile
+from releasebuild.api.patterns import Patterns
+from releasebuild.engine.ledger import Ledger
+from releasebuild.engine.places import Places
+from releasebuild.engine.results import OutputFile
+from releasebuild.engine.selector import Selector, name_of
+from releasebuild.engine.stamps import Stamp
+from releasebuild.engine.walk import fault_of, walk
+from releasebuild.spec.model import Entry, Spec, StepSpec, below
+
+
+@dataclass
+class Inputs:
+    files: list[InputFile] = field(default_factory=list)
+    """Sorted by name."""
+    tracked: dict[Entry, list[InputFile]] = field(default_factory=dict)
+    stamps: dict[str, Stamp] = field(default_factory=dict)
+    """Of all those files, by their path as spelled."""
+    producers: dict[str, str] = field(default_factory=dict)
+    """The step that wrote a file, for those that are not sources."""
+    hidden: list[str] = field(default_factory=list)
+    """The dot files and dot folders that were skipped."""
+    missing: list[Message] = field(default_factory=list)
+    """Entries that match nothing, and files that are not there."""
+    faults: list[Message] = field(default_factory=list)
+
+
+def resolve(step: StepSpec, spec: Spec, ledger: Ledger, ancestors: Collection[str]) -> Inputs:
+    """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
+    finder = _Finder(spec, ledger, ancestors)
+    inputs = finder.inputs
+    inputs.files = _sorted(file for entry in step.entries for file in finder.find(entry))
+    inputs.tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
+    for entry in step.file_options.values():
+        if len(inputs.tracked[entry]) > 1:
+            inputs.faults.append(Message(f"is {len(inputs.tracked[entry])} files, where one is expected", entry.text))
+    if step.step.unique_names:
+        inputs.files = list(_one_per_name(inputs))
+    if step.step.needs_inputs and not (inputs.files or inputs.missing or inputs.faults):
+        inputs.missing.append(Message("has no input: all is excluded, or optional and absent"))
+    return inputs
+
+
+def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFile]]:
+    """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
+    record = ledger.record(entry.step or "")
+    if record is not None and record.output is not None:
+        exclude = Patterns(entry.exclude)
+        for output in record.outputs:
+            inside = output.path if record.output == "." else output.path.removeprefix(record.output).lstrip("/")
+            name = below(name_of(record.output), inside)
+            if not (exclude and exclude.matches(name)):
+                yield name, output
+
+
+class _Finder:
+    def __init__(self, spec: Spec, ledger: Ledger, ancestors: Collection[str]) -> None:
+        self.inputs = Inputs()
+        self._spec = spec
+        self._ledger = ledger
+        self._places: Places = ledger.places
+        self._owners: Mapping[str, str | None] = ledger.owners()
+        self._foreign = {key for key, owner in self._owners.items() if owner not in ancestors}
+        own_files = (spec.file.location, spec.file.lock, spec.schema_file)
+        self._ignored = self._foreign | set(map(self._places.key, own_files))
+
+    def find(self, entry: Entry) -> list[InputFile]:
+        if entry.step is not None:
+            return self._outputs_of(entry, entry.step)
+        selector = Selector.of(entry, self._places.exists)
+        location = self._places.location(selector.base)
+        if os.path.isdir(location) and not entry.file_only:
+            return self._below(entry, selector, location)
+        if selector.glob is not None:
+            self._unmatched(entry, "matches no file")
+        elif entry.file_only and entry.optional and not os.path.isfile(location):
+            pass  # text that might have named a file
+        elif not os.path.lexists(location):
+            self._unmatched(entry, "no such file or folder")
+        elif (key := self._places.key(selector.base)) in self._foreign and (owner := self._owners[key]) is not None:
+            self._unmatched(entry, f"is an output of {owner}, which does not come before this step")
+        elif not selector.excludes_base(folder=False):
+            return self._one(selector.name, selector.base)
+        return []
+
+    def _outputs_of(self, entry: Entry, producer: str) -> list[InputFile]:
+        if self._spec.steps[producer].output is None:
+            self._unmatched(entry, "is a step that writes nothing; to run after it, use `needs`")
+        return [file for name, output in named_outputs(entry, self._ledger) for file in self._one(name, output.path)]
+
+    def _below(self, entry: Entry, selector: Selector, location: str) -> list[InputFile]:
+        listing = walk(location, selector, self._ignored)
+        self.inputs.hidden += (below(selector.base, path) for path in listing.hidden)
+        for path, cause in listing.faults:
+            self._fault(below(selector.base, path), cause)
+        if not (listing.files or listing.excluded or listing.faults):
+            self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
+        name, path, place = (below(folder, "-")[:-1] for folder in (selector.name, selector.base, location))
+        return [
+            self._file(name + relative, path + relative, place + relative, key, found)
+            for relative, key, found in listing.files
+        ]
+
+    def _one(self, name: str, path: str) -> list[InputFile]:
+        location = self._places.location(path)
+        try:
+            found = os.stat(location)
+        except OSError as error:
+            self._fault(path, fault_of(location, error))
+            return []
+        if not stat.S_ISREG(found.st_mode):
+            self._fault(path, fault_of(location, found))
+            return []
+        return [self._file(name, path, location, self._places.key(path), found)]
+
+    def _file(self, name: str, path: str, location: str, key: str, found: os.stat_result) -> InputFile:
+        self.inputs.stamps[path] = Stamp.of(found)
+        if (producer := self._owners.get(key)) is not None:
+            self.inputs.producers[path] = producer
+        return InputFile(name, path, location, found.st_size, bool(found.st_mode & stat.S_IXUSR))
+
+    def _fault(self, path: str, cause: str) -> None:
+        there = os.path.exists(self._places.location(path))
+        (self.inputs.faults if there else self.inputs.missing).append(Message(cause, path))
+
+    def _unmatched(self, entry: Entry, cause: str) -> None:
+        if not entry.optional:
+            hint = "paths use / between folders" if "\\" in entry.text else None
+            self.inputs.missing.append(Message(cause, entry.path, hint=hint))
+
+
+def _sorted(files: Iterable[InputFile]) -> list[InputFile]:
+    unique = {(file.name, file.spelled): file for file in files}
+    return [unique[key] for key in sorted(unique)]
+
+
+def _one_per_name(inputs: Inputs) -> Iterator[InputFile]:
+    first: dict[str, InputFile] = {}
+    for file in inputs.files:
+        other = first.setdefault(file.name, file)
+        if other is file:
+            yield file
+        elif inputs.stamps[other.spelled] != inputs.stamps[file.spelled]:
+            hint = "exclude one, or give them a common `root` under [inputs] so that their names keep their folders"
+            inputs.faults.append(Message(f"and {other.spelled} are both named {file.name}", file.spelled, hint=hint))
+    for name, file in first.items():
+        folder = name
+        while folder := folder.rpartition("/")[0]:
+            if folder in first:
+                cause = f"is named {name}, but {folder} is the name of the file {first[folder].spelled}"
+                inputs.faults.append(Message(cause, file.spelled, hint="exclude one"))

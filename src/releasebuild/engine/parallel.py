@@ -1,0 +1,52 @@
+"""Threads that start on first use."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Pool:
+    """A thread pool that a build with nothing to do neither starts nor imports."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._executor: ThreadPoolExecutor | None = None
+        self._mutex = threading.Lock()
+
+    def submit(self, function: Callable[..., Value], *arguments: Any) -> Future[Value]:
+        with self._mutex:
+            if self._executor is None:
+                from concurrent.futures import ThreadPoolExecutor
+
+                self._executor = ThreadPoolExecutor(self._threads, "releasebuild")
+        return self._executor.submit(function, *arguments)
+
+    def map(
+        self, function: Callable[[Item], Value], items: Iterable[Item], window: int
+    ) -> Generator[Value, None, None]:
+        """Yield the results in order, taking at most `window` items ahead of the consumer."""
+        futures: deque[Future[Value]] = deque()
+        try:
+            for item in items:
+                futures.append(self.submit(function, item))
+                if len(futures) >= window:
+                    yield futures.popleft().result()
+            while futures:
+                yield futures.popleft().result()
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def close(self, *, wait: bool = True) -> None:
+        """Drop what has not started."""
+        if self._executor is not None:
+            self._executor.shutdown(wait=wait, cancel_futures=True)

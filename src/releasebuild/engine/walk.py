@@ -1,0 +1,115 @@
+"""Finds the files below a folder, following links, and skipping what never belongs in a release."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.patterns import Patterns
+from releasebuild.engine.selector import Selector, State
+from releasebuild.spec.model import below
+
+
+class Found(NamedTuple):
+    relative: str
+    key: str
+    stat: os.stat_result
+
+
+@dataclass
+class Listing:
+    """What a walk found. Paths are relative to where it started."""
+
+    files: list[Found] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    faults: list[tuple[str, str]] = field(default_factory=list)
+    """Paths that should be taken but cannot be, each with the cause."""
+    excluded: bool = False
+    """Whether `exclude` removed anything."""
+
+
+class _Folder(NamedTuple):
+    prefix: str
+    state: State
+    keys: tuple[str, ...]
+    """Its own key, after those of the folders through which the walk came."""
+
+
+def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Listing:
+    """List what the selector takes from the folder at its base, except for the files whose keys are `ignored`."""
+    listing = Listing()
+    folders = [_Folder("", selector.start, (os.path.realpath(location).rstrip("/") + "/",))]
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(os.path.join(location, folder.prefix)) as children:
+                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in children))
+        except OSError as error:
+            listing.faults.append((folder.prefix.rstrip("/"), f"cannot be listed: {error.strerror}"))
+    return listing
+
+
+def files_below(folder: str, *, hidden: bool = False) -> list[str]:
+    """The sorted relative paths that a walk finds in a folder."""
+    listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden))
+    if listing.faults:
+        raise ReleaseError(*(Message(cause, below(folder, path)) for path, cause in listing.faults))
+    return sorted(file.relative for file in listing.files)
+
+
+def fault_of(location: str, found: os.stat_result | OSError) -> str:
+    """Why something that is neither a file nor a folder cannot be an input."""
+    if not isinstance(found, OSError):
+        kinds = {stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket", stat.S_IFDIR: "a folder"}
+        return f"is {kinds.get(stat.S_IFMT(found.st_mode), 'a device')}, not a regular file"
+    if found.errno == errno.ELOOP:
+        return "is a cyclic symbolic link"
+    if found.errno == errno.ENOENT and os.path.islink(location):
+        return f"is a dangling symbolic link to {os.readlink(location)}"
+    return f"cannot be read: {found.strerror}"
+
+
+def _visit(
+    child: os.DirEntry[str], parent: _Folder, selector: Selector, ignored: Container[str], listing: Listing
+) -> _Folder | None:
+    """Add one directory entry to the listing, or return it as a folder to walk."""
+    relative, key = parent.prefix + child.name, parent.keys[-1] + child.name
+    try:
+        found: os.stat_result | OSError = child.stat()
+    except OSError as error:
+        found = error
+    # A broken link may have been a folder of matches, so it counts as one.
+    is_folder = isinstance(found, OSError) or stat.S_ISDIR(found.st_mode)
+    state = selector.enter(parent.state, relative, folder=is_folder)
+    target = os.path.realpath(key) if child.is_symlink() else key
+    if key in ignored or target in ignored:
+        return None
+    if isinstance(state, str):
+        listing.excluded |= state == "excluded"
+        if state == "hidden":
+            listing.hidden.append(relative)
+    elif isinstance(found, OSError) or not (is_folder or stat.S_ISREG(found.st_mode)):
+        listing.faults.append((relative, fault_of(child.path, found)))
+    elif not is_folder:
+        if not (child.name.endswith(".lock") and _is_lock(child.path)):
+            listing.files.append(Found(relative, key, found))
+    elif f"{target}/" in parent.keys:
+        listing.faults.append((relative, "is a cyclic symbolic link: it leads to a folder above it"))
+    else:
+        return _Folder(f"{relative}/", state, (*parent.keys, f"{target}/"))
+    return None
+
+
+def _is_lock(location: str) -> bool:
+    """Whether this is a releasebuild lock, of any spec, rather than another tool's."""
+    try:
+        with open(location, "rb") as file:
+            head = file.read(200)
+    except OSError:
+        return False
+    return b'"lock_version"' in head and b'"release"' in head
