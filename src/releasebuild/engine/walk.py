@@ -9,10 +9,8 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.api.patterns import Patterns
 from releasebuild.engine.selector import Selector, State
-from releasebuild.spec.model import below
 
 
 class Found(NamedTuple):
@@ -55,11 +53,9 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
 
 
 def files_below(folder: str, *, hidden: bool = False) -> list[str]:
-    """The sorted relative paths that a walk finds in a folder."""
+    """The sorted relative paths that a walk finds in a folder, with those that it cannot follow or list."""
     listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden))
-    if listing.faults:
-        raise ReleaseError(*(Message(cause, below(folder, path)) for path, cause in listing.faults))
-    return sorted(file.relative for file in listing.files)
+    return sorted([*(file.relative for file in listing.files), *(path or os.curdir for path, _ in listing.faults)])
 
 
 def fault_of(location: str, found: os.stat_result | OSError) -> str:
