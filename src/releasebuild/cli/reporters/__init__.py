@@ -17,13 +17,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--junit", metavar="FILE", help="write a JUnit XML report, with a test case for each step")
 
 
-def reported(args: argparse.Namespace, work: Callable[[Reporter], Result]) -> Answer:
-    """Do the work under the reporters that the flags and the surroundings call for."""
-    reporter = LineReporter(verbosity=args.verbose - args.quiet)
+def console_reporter(args: argparse.Namespace) -> LineReporter:
+    """Live bars on a terminal, and plain lines elsewhere. The caller closes it."""
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not args.quiet:
         from releasebuild.cli.reporters.live import LiveReporter
 
-        reporter = LiveReporter(verbosity=args.verbose)
+        return LiveReporter(verbosity=args.verbose)
+    return LineReporter(verbosity=args.verbose - args.quiet)
+
+
+def reported(args: argparse.Namespace, work: Callable[[Reporter], Result]) -> Answer:
+    """Do the work under the reporters that the flags and the surroundings call for."""
+    reporter = console_reporter(args)
     try:
         result = work(reporter)
     finally:
