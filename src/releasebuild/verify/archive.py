@@ -1,0 +1,94 @@
+"""Verifying an archive against its own manifest, as a stream."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from itertools import chain
+
+from releasebuild.api.errors import Message
+from releasebuild.formats import decompress, manifest
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.names import inner_name
+from releasebuild.formats.tar.header import BLOCK, is_header
+from releasebuild.formats.tar.scanner import Ending, Member, Scanner
+from releasebuild.verify.report import Report, compare
+from releasebuild.verify.threads import Threads
+
+_SUFFIXES = (".tar", *(suffix for codec in decompress.CODECS for suffix in codec.tar_suffixes))
+_WORTH_A_THREAD = 256 * 1024
+
+
+def is_archive(path: str) -> bool:
+    """By content or by name, so that a damaged archive is not taken for a bad checksum list."""
+    with open(path, "rb") as file:
+        head = file.read(BLOCK)
+    return is_header(head) or decompress.detect_codec(head) is not None or path.lower().endswith(_SUFFIXES)
+
+
+def verify_archive(path: str, threads: Threads, *, pinned: bool) -> Report:
+    """`pinned` says that the caller checks the digest of the whole, which vouches for an archive with no manifest."""
+    threads.meter.extend(os.path.getsize(path))
+    with open(path, "rb") as file:
+        scanner = Scanner(file, threads.meter.advance)
+        members = (member for member in scanner if member.kind != "folder")
+        first = next(members, None)
+        try:
+            prefix, entries = _read_manifest(scanner, first)
+        except FormatError:
+            if pinned:
+                return Report(path)
+            raise
+        found = _hash_members(scanner, members, threads)
+    _check_ending(scanner.ending)
+    expected = {prefix + entry.path: (entry.size, entry.sha256) for entry in entries}
+    # A folder can pick up stray files in many innocent ways, but an archive cannot.
+    unlisted = [
+        Message(f"holds {name}, which its manifest does not list", path) for name in found if name not in expected
+    ]
+    return compare(path, expected, found, unlisted)
+
+
+def _read_manifest(scanner: Scanner, first: Member | None) -> tuple[str, list[manifest.Entry]]:
+    """The folder that the manifest's paths start from, and its entries."""
+    folder, slash, base = inner_name(first.name).rpartition("/") if first else ("", "", "")
+    if first is None or base != manifest.NAME:
+        hint = "give the digest that it was published with, as --sha256"
+        raise FormatError(f"does not start with a {manifest.NAME}, so there is nothing to compare with", hint)
+    try:
+        manifest.refuse_oversize(first.size)
+        return folder + slash, manifest.parse(scanner.read(first))
+    except FormatError as error:
+        raise FormatError(f"{first.name}: {error}", error.hint) from None
+
+
+def _hash_members(scanner: Scanner, members: Iterator[Member], threads: Threads) -> dict[str, tuple[int, str] | None]:
+    """Each member's size and digest, or None for a link or anything else that is not a file."""
+    found: dict[str, tuple[int, str] | None] = {}
+    for member in members:
+        name = inner_name(member.name)
+        if name in found:
+            raise FormatError(f"holds {name} twice")
+        found[name] = (member.size, _sha256(scanner.chunks(member), threads)) if member.kind == "file" else None
+    return found
+
+
+def _sha256(chunks: Iterable[bytes], threads: Threads) -> str:
+    """Hashes each chunk while the next is being inflated."""
+    digest = hashlib.sha256()
+    previous: Future[None] | None = None
+    for chunk in chain(chunks, [b""]):
+        if previous:
+            previous.result()
+        if len(chunk) >= _WORTH_A_THREAD:
+            previous = threads.submit(digest.update, chunk)
+        else:
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _check_ending(ending: Ending) -> None:
+    if not ending.marked:
+        raise FormatError("is truncated: it has no end-of-archive marker", "download it again")
+    if ending.trailing_data:
+        raise FormatError("has data after the end of the archive, which its manifest does not cover")

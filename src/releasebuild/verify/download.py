@@ -1,0 +1,42 @@
+"""Telling what kind of thing was downloaded, and verifying it accordingly."""
+
+import os
+import stat
+from dataclasses import replace
+
+from releasebuild.api.errors import Message, ReleaseError, blame
+from releasebuild.engine.events import Reporter
+from releasebuild.engine.hashing import hash_file
+from releasebuild.formats.errors import FormatError
+from releasebuild.verify.archive import is_archive, verify_archive
+from releasebuild.verify.folder import find_listing, verify_listing
+from releasebuild.verify.report import Report
+from releasebuild.verify.threads import Threads
+
+
+def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
+    """Verify a folder, a checksum list or an archive. `sha256` is the digest that the list or the archive must have."""
+    if os.path.isdir(path):
+        path = find_listing(path)
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise ReleaseError(Message("is not a regular file or a folder", path))
+    with Threads(reporter) as threads:
+        if sha256 is None:
+            return _verify_contents(path, threads, pinned=False)
+        threads.meter.extend(os.path.getsize(path))
+        hashing = threads.submit(hash_file, path, threads.meter.advance)
+        report = _verify_contents(path, threads, pinned=True)
+        actual = hashing.result()
+    if actual != sha256:
+        mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", path, hint="download it again")
+        return replace(report, errors=[mismatch, *report.errors])
+    # An archive without a manifest has only its own digest to vouch for it.
+    return Report(path, verified=[path]) if report == Report(path) else report
+
+
+def _verify_contents(path: str, threads: Threads, *, pinned: bool) -> Report:
+    try:
+        with blame(path, FormatError):
+            return verify_archive(path, threads, pinned=pinned) if is_archive(path) else verify_listing(path, threads)
+    except ReleaseError as error:
+        return Report(path, errors=error.messages)
