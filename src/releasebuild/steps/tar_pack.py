@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import releasebuild.api as rb
 from releasebuild.formats import compress, manifest, shell
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.names import inner_name, refuse_clashes
+from releasebuild.formats.names import inner_name
 from releasebuild.formats.tar import writer as tar
 from releasebuild.posix import cpu_count, host_name
 
@@ -68,7 +68,8 @@ class TarPack(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         codec = _codec(ctx.output.destination.name)
-        _check_names(ctx)
+        if ctx.options["manifest"]:
+            _keep_manifest_name_free(ctx.inputs)
         if codec is None:
             ctx.output.reserve(sum(file.size for file in ctx.inputs))
         archive = tar.pack(_members(ctx), _mtime(ctx.options))
@@ -118,15 +119,11 @@ def _mtime(options: Mapping[str, Any]) -> int:
     return seconds
 
 
-def _check_names(ctx: rb.Context) -> None:
-    for file in ctx.inputs if ctx.options["manifest"] else ():
+def _keep_manifest_name_free(files: Iterable[rb.InputFile]) -> None:
+    for file in files:
         if file.name.partition("/")[0] == manifest.NAME:
             hint = "exclude it, pack the folder that holds it, or set manifest = false"
             raise rb.StepError(f"would take the name of the archive's own {manifest.NAME}", file=file, hint=hint)
-    try:
-        refuse_clashes(file.name for file in ctx.inputs)
-    except FormatError as error:
-        raise rb.StepError(str(error), hint="exclude one of them") from None
 
 
 def _members(ctx: rb.Context) -> Iterator[tar.Member]:

@@ -1,0 +1,124 @@
+import json
+import os
+import select
+import signal
+import sys
+
+import pytest
+
+from support.packing import contents_of
+
+
+def spec(project, run, rest=""):
+    project.spec(f'[steps.job]\nuses = "command"\nrun = {json.dumps(run)}\n{rest}\n')
+
+
+def test_writes_a_file_under_its_final_base_name(project):
+    project.write("job.py", "import sys; open(sys.argv[1][6:], 'w').write(repr([sys.argv[1][-8:], *sys.argv[2:]]))")
+    for name in ("-n", "a b;c"):
+        project.write(name, "")
+    spec(
+        project,
+        [sys.executable, "job.py", "--out={output}", "{inputs}", "*"],
+        'inputs = ["-n", "a b;c"]\noutput = "d/out.txt"',
+    )
+    project.build()
+    assert project.read("d/out.txt").decode() == repr(["/out.txt", "./-n", "a b;c", "*"])
+
+
+def test_writes_a_folder_with_added_variables(project):
+    project.write("job.sh", 'mkdir "$OUT/sub"; echo "$WORD" > "$OUT/sub/word"')
+    spec(project, ["sh", "job.sh"], 'env = { OUT = "{output}", WORD = "hello" }\noutput = "dist/"')
+    project.build()
+    assert contents_of(project, "dist") == {"sub/word": b"hello\n"}
+
+
+@pytest.mark.parametrize(
+    "script", ["cat {inputs} > {output}", 'cat {inputs} > "{output}"', "cat {inputs} > '{output}'"]
+)
+def test_paths_in_a_shell_script_stay_text(project, script):
+    project.write("in/`touch oops` a", "1")
+    project.write("in/it's", "2")
+    spec(project, ["sh", "-ec", script], 'inputs = "in"\noutput = "`touch oops` b"')
+    project.build()
+    assert project.read("`touch oops` b") == b"12"
+    assert "oops" not in project.files()
+
+
+@pytest.mark.parametrize("changed", ["job.sh", "job.cfg", "lib/part.sh"])
+def test_the_script_its_file_arguments_and_sources_are_tracked(project, changed):
+    for path in ("job.sh", "job.cfg", "lib/part.sh", "unrelated"):
+        project.write(path, "true")
+    spec(project, ["sh", "job.sh", "--config=job.cfg", "lib", "x" * 5000], 'sources = "lib/*.sh"')
+    project.build()
+    project.write("unrelated", "changed")
+    assert project.build().ran == []
+    project.write(changed, "true # changed")
+    run = project.build()
+    assert run.ran == ["job"]
+    assert changed in run.reasons("job")[0]
+
+
+def test_a_failure_shows_the_last_lines_and_keeps_the_old_output(project):
+    project.write("job.sh", 'echo good > "$1"')
+    spec(project, ["sh", "job.sh", "{output}"], 'output = "out"')
+    project.build()
+    project.write("job.sh", r'echo bad > "$1"; seq 100000; printf "50%%\r100%%\n\377\n"; echo boom >&2; exit 7')
+    [error] = project.build(exit=1).errors
+    assert error.splitlines() == ["sh exited with code 7", *map(str, range(99984, 100001)), "100%", "\ufffd", "boom"]
+    assert project.read("out") == b"good\n"
+
+
+@pytest.mark.parametrize(
+    ("run", "rest", "code", "cause"),
+    [
+        (["sh", "-c", "echo forgot", "{output}"], 'output = "out"', 1, "wrote no output file at {output}\nforgot"),
+        (["true", "{output}"], 'output = "out/"', 1, "wrote no output file"),
+        (["mkdir", "{output}"], 'output = "out"', 1, 'ends in "/" is a folder'),
+        (["sh", "-c", "kill -9 $$$$"], "", 1, "ended by signal 9"),
+        (["no-such-program"], "", 1, "cannot run no-such-program"),
+        ("echo hello", "", 1, "there is no shell"),
+        (["./plain.sh"], "", 1, "make it executable"),
+        (["cat", "{inputs}"], "", 1, "has no inputs"),
+        (["touch", "{output}"], "", 2, "the step has no output"),
+        (["touch", "out"], 'output = "out"', 2, "never mentions {output}"),
+        (["cat", "--files={inputs}"], 'inputs = "plain.sh"', 2, "an argument of its own"),
+        ([""], "", 2, "name of a program"),
+        (["true"], 'env = { "A=B" = "c" }', 2, "cannot set 'A=B'"),
+    ],
+)
+def test_mistakes_name_their_cause(project, run, rest, code, cause):
+    project.write("plain.sh", "true")
+    spec(project, run, rest)
+    done = project.build(exit=code)
+    assert cause in "\n".join([*done.errors, done.stderr])
+    assert not (project.root / "out").exists()
+
+
+@pytest.fixture
+def lifeline(project):
+    """A FIFO that a script's processes hold open, so that it ends when the last of them does."""
+    os.mkfifo(project.root / ".lifeline")
+    with open(os.open(project.root / ".lifeline", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as fifo:
+
+        def read():
+            assert select.select([fifo], [], [], 30)[0]
+            return fifo.read(100)
+
+        yield read
+
+
+def test_a_child_left_in_the_background_is_ended(project, lifeline):
+    spec(project, ["sh", "-c", "exec 3> .lifeline; sleep 100 & echo started"])
+    assert "started" in project.build().stderr
+    assert lifeline() == b""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_ends_even_children_that_ignore_it(project, lifeline, number):
+    spec(project, ["sh", "-c", "trap '' TERM INT; exec 3> .lifeline; sleep 100 & echo up >&3; wait"])
+    with project.spawn("build") as build:
+        assert lifeline() == b"up\n"
+        build.send_signal(number)
+        assert build.wait(30) == 130
+    assert lifeline() == b""
