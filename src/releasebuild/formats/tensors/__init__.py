@@ -1,0 +1,1 @@
+"""Tensors in files, whichever format describes them: where their values lie, and how to read them."""
