@@ -77,7 +77,8 @@ def values_of(path, tensor):
 def use_step(project, uses, inputs="src", **options):
     """Write a spec with the one step `weights`, which writes to `out` unless it is a gate."""
     keys = {"uses": uses, "inputs": inputs, **({} if uses == "model-check" else {"output": "out"}), **options}
-    project.spec("[steps.weights]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items())
+    project.write("release.toml", "[steps.weights]\n" + "".join(lines))
 
 
 def failure(project):
