@@ -11,6 +11,8 @@ from pathlib import Path
 
 import zstandard
 
+from releasebuild.testing import Project
+
 SEED = int(os.environ.get("RELEASEBUILD_TEST_SEED", 0))
 DATA = Path(__file__).parents[1] / "data"
 CASES = json.loads((DATA / "shards/expected.json").read_text())
@@ -21,6 +23,13 @@ COMPRESS = {
     "bzip2": lambda data: bz2.compress(data, 1),
 }
 FORMATS = {"ustar": tarfile.USTAR_FORMAT, "gnu": tarfile.GNU_FORMAT, "pax": tarfile.PAX_FORMAT}
+
+
+class SerialProject(Project):
+    """Builds without worker processes unless `-j` asks for them: starting them costs more than tiny shards do."""
+
+    def build(self, *args, exit=0):
+        return super().build(*(args if "-j" in args else ("-j", "1", *args)), exit=exit)
 
 
 def case_path(name):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 from typing import Literal, NamedTuple
-from zlib import adler32
+
+from zlib_ng.zlib_ng import adler32
 
 BLOCK = 512
 ZERO_BLOCK = bytes(BLOCK)
@@ -82,7 +83,7 @@ def parse_number(field: bytes) -> int:
 def adler_sum_for(checksum_field: bytes) -> int:
     """One plus what the bytes of a header with this field add up to.
 
-    That is the low half of the header's Adler-32, which zlib finds ten times as fast as `sum` does.
+    That is the low half of the header's Adler-32, which zlib-ng finds many times as fast as `sum` does.
     """
     try:
         # The checksum takes its own field as spaces.

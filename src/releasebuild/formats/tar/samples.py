@@ -9,6 +9,8 @@ from releasebuild.formats.decompress import ZSTD
 from releasebuild.formats.tar.findings import Finding, MemberFindings, judge_ending, not_a_file
 from releasebuild.formats.tar.scanner import Member, Scanner
 
+_FILES = ("file", "sparse file")
+
 _SORT = "write each sample's members together, for example with tar --sort=name"
 _NO_LITTER = "on macOS, pack with COPYFILE_DISABLE=1 and --exclude .DS_Store"
 
@@ -23,7 +25,7 @@ _APPLEDOUBLE = Finding("is a macOS AppleDouble file, which the loader takes for 
 def split_name(name: str) -> tuple[str, str] | None:
     """A file's key and its extension, which the loader then lower-cases. None if the loader skips the file."""
     dot = name.find(".", name.rfind("/") + 1)
-    if dot < 1 or _is_reserved(name):
+    if dot < 1 or (name[0] == "_" and _is_reserved(name)):
         return None
     key = name[:dot]
     if key[-1] == "/" or "\n" in key:
@@ -36,10 +38,8 @@ def split_name(name: str) -> tuple[str, str] | None:
 
 def _is_reserved(name: str) -> bool:
     """Whether the first component is like `__x__`, the convention for what is not a sample."""
-    if not name.startswith("__"):
-        return False
     first = name.partition("/")[0]
-    return first.endswith("__") and len(first) >= 4
+    return first.startswith("__") and first.endswith("__", 2)
 
 
 @dataclass(slots=True)
@@ -69,8 +69,8 @@ def survey(scanner: Scanner, readers: Mapping[str, Callable[[Member], None]] | N
     samples, skipped_files, key, extensions = 0, 0, "", set[str]()
     for member in scanner:
         name, kind, size, _, _, _ = member
-        if not (parts := split_name(name)) or not kind.endswith("file"):
-            skipped_files += kind.endswith("file")
+        if not (parts := split_name(name)) or kind not in _FILES:
+            skipped_files += kind in _FILES
             _note_skipped(member, found)
             continue
         extension = parts[1].lower()
@@ -97,7 +97,7 @@ def survey(scanner: Scanner, readers: Mapping[str, Callable[[Member], None]] | N
 def _note_skipped(member: Member, found: MemberFindings) -> None:
     if member.kind == "folder" or _is_reserved(member.name):
         return
-    if not member.kind.endswith("file"):
+    if member.kind not in _FILES:
         found.add(not_a_file(member), member)
     else:
         found.add(_HIDDEN_SKIPPED if member.name.rpartition("/")[2].startswith(".") else _NO_EXTENSION, member)

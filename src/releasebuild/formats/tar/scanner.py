@@ -13,13 +13,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
-from zlib import adler32
+
+from zlib_ng.zlib_ng import adler32
 
 from releasebuild.formats.decompress import Codec, Decompressor, detect_codec
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.tar.entry import FETCH_AGAIN, damaged_header, read_entry, refuse_sparse, truncated_header
-from releasebuild.formats.tar.header import BLOCK, MAGIC, ZERO_BLOCK, Member, adler_sum_for, is_header
+from releasebuild.formats.tar.header import BLOCK, MAGIC, ZERO_BLOCK, Member, adler_sum_for, decode_name, is_header
 from releasebuild.formats.tar.window import (
     CHUNK_SIZE,
     Progress,
@@ -35,6 +36,8 @@ __all__ = ["Ending", "Member", "Scanner", "codec_of"]
 # Name, size digits, size terminator, checksum, type, and the first byte of the prefix.
 _unpack_header = struct.Struct("100s24x11sB12x8sB188xB").unpack_from
 _ORDINARY_TYPE = ord("0")
+_SLASH = ord("/")
+_SPACE = ord(" ")
 
 
 def codec_of(first_block: bytes) -> Codec | None:
@@ -86,29 +89,37 @@ class Scanner:
             self._window = StreamingWindow(read_chunks(file, head, progress), progress)
 
     def __iter__(self) -> Iterator[Member]:
-        # Datasets have billions of members, so an ordinary file's header is read here, without a Python-level call.
+        # Datasets have billions of members, so the commonest header is read here, without a Python-level call. Any
+        # doubt goes to `read_entry`, which alone knows the dialects and finds mistakes.
         window, new = self._window, tuple.__new__
-        data, start, offset = b"", 0, 0
+        data, start, last_start, offset = b"", 0, -1, 0
         member: Member | None = None
         self._check_start()
         while True:
-            if offset + BLOCK > start + len(data):
+            if offset > last_start:
                 if offset + BLOCK > window.start + len(window.data):
                     window.move(offset, BLOCK)
                 data, start = window.data, window.start
-            block = data[offset - start : offset - start + BLOCK]
-            if len(block) < BLOCK or block == ZERO_BLOCK:
-                break
+                last_start = start + len(data) - BLOCK
+                if offset > last_start:
+                    break
+            at = offset - start
+            block = data[at : at + BLOCK]
             name, digits, terminator, checksum, type_, prefix = _unpack_header(block)
+            name = name.partition(b"\0")[0]
             if (
                 type_ == _ORDINARY_TYPE
-                and not (prefix or terminator & ~0x20 or digits.strip(b"01234567"))
+                and not (prefix or terminator & ~_SPACE or digits.strip(b"01234567"))
                 and adler32(block) & 0xFFFF == adler_sum_for(checksum)
-                and (name := name.partition(b"\0")[0].decode("utf-8", "surrogateescape"))[-1:] != "/"
+                and name
+                and name[-1] != _SLASH
             ):
                 size = int(digits, 8)
-                member = new(Member, (name, "file", size, offset, offset + BLOCK, None))
+                text = name.decode() if name.isascii() else decode_name(name)
+                member = new(Member, (text, "file", size, offset, offset + BLOCK, None))
                 offset += (size + 2 * BLOCK - 1) & -BLOCK
+            elif block == ZERO_BLOCK:
+                break
             else:
                 found, offset = read_entry(window.read, offset, member)
                 if found is None:
@@ -120,18 +131,22 @@ class Scanner:
     def chunks(self, member: Member) -> Iterator[bytes]:
         """The bytes of the member that was just yielded, a piece at a time."""
         for done in range(0, member.size, CHUNK_SIZE):
-            yield self._read_part(member, done, min(CHUNK_SIZE, member.size - done))
+            size = min(CHUNK_SIZE, member.size - done)
+            data = self._window.read(member.data_offset + done, size)
+            self._check_read(member, data, size)
+            yield data
 
     def read(self, member: Member) -> bytes:
         """All bytes of the member that was just yielded. The caller has checked that its size is reasonable."""
-        return self._read_part(member, 0, member.size)
+        data = self._window.read(member.data_offset, member.size)
+        if member.kind != "file" or len(data) < member.size:
+            self._check_read(member, data, member.size)
+        return data
 
-    def _read_part(self, member: Member, start: int, size: int) -> bytes:
+    def _check_read(self, member: Member, data: bytes, size: int) -> None:
         refuse_sparse(member)
-        data = self._window.read(member.data_offset + start, size)
         if len(data) < size:
             raise self._truncated_in(member)
-        return data
 
     def _check_start(self) -> None:
         block = self._window.read(0, BLOCK)

@@ -1,0 +1,42 @@
+"""What `inspect` says of a tar shard."""
+
+from __future__ import annotations
+
+from releasebuild.api.errors import Message
+from releasebuild.api.sizes import format_size
+from releasebuild.cli.answer import Answer
+from releasebuild.cli.text import columns, count
+from releasebuild.engine.results import message_as_json
+from releasebuild.formats.tar.findings import judge_name
+from releasebuild.formats.tar.samples import survey
+from releasebuild.formats.tar.scanner import Scanner
+
+
+def describe(path: str) -> Answer:
+    """Its samples and extensions, and what the loader would trip over. Raises `FormatError` if it cannot be read."""
+    with open(path, "rb") as file:
+        scanner = Scanner(file)
+        result = survey(scanner)
+    findings = [*judge_name(path, scanner.codec), *result.findings]
+    errors = [Message(message, path, hint=hint) for message, hint, fatal in findings if fatal]
+    warnings = [Message(message, path, hint=hint) for message, hint, fatal in findings if not fatal]
+    compression = scanner.codec.name if scanner.codec else None
+    extensions = sorted(result.extensions.items())
+
+    fields = {
+        "format": "tar",
+        "compression": compression,
+        "samples": result.samples,
+        "members": result.files,
+        "first_key": result.first_key,
+        "extensions": {name: {"count": total.count, "bytes": total.size} for name, total in extensions},
+        "warnings": [message_as_json(warning) for warning in warnings],
+    }
+    kind = f"tar shard, compressed with {compression}" if compression else "tar shard"
+    lines = [f"{path}: {kind}, {count(result.samples, 'sample')} in {count(result.files, 'member')}"]
+    if extensions:
+        rows = [[name, f"{total.count:,}", format_size(total.size)] for name, total in extensions]
+        lines += [f"  {line}" for line in columns([["extension", "members", "size"], *rows])]
+        lines.append(f"  first sample: {result.first_key}")
+    lines += [f"warning: {warning.message}" for warning in warnings]
+    return Answer(fields, lines, "failed" if errors else "ok", errors)

@@ -1,0 +1,1 @@
+"""What `webdataset-stats` and `tar-index` are made of."""
