@@ -96,6 +96,18 @@ def test_something_else_in_a_files_place_fails_without_blocking(project, downloa
     assert run.json["verified"] == 1
 
 
+def test_a_release_that_is_built_in_place_has_no_extra_files(project):
+    count = len(write_odd_files(project, "."))
+    project.spec('[steps.sums]\nuses = "sha256sums"\ninputs = "."\noutput = "SHA256SUMS"')
+    project.build()
+    assert findings(verify(project, ".", "--strict")) == {"verified": count}
+
+
+def test_blanks_that_an_editor_left_at_line_ends_are_not_part_of_the_names(project, download):
+    project.write("d/SHA256SUMS", project.read("d/SHA256SUMS").replace(b"\n", b" \t\n"))
+    assert findings(verify(project, "d", "--strict")) == {"verified": 2}
+
+
 def test_sha256_pins_the_list(project, download):
     verify(project, "d", "--sha256", sha256(project.read("d/SHA256SUMS")).upper())
     assert "d/SHA256SUMS: has the SHA-256" in verify(project, "d", "--sha256", "0" * 64, exit=1).errors[0]

@@ -29,11 +29,17 @@ def render(digests: Mapping[str, str]) -> bytes:
 
 
 def load(path: str) -> dict[str, str]:
-    """Like `parse`, and refuses a huge file that is given by mistake without reading it."""
+    """Like `parse`, for a list that lies beside its files. A huge file that is given by mistake is refused unread."""
     if os.path.getsize(path) > MAX_SIZE:
         raise FormatError(f"is larger than the limit of {MAX_SIZE >> 30} GiB for a checksum list")
     with open(path, "rb") as file:
-        return parse(file.read())
+        digests = parse(file.read())
+    # Only the folder can tell whether blanks at the end of a line are an editor's, or part of the name.
+    for name in [name for name in digests if name.endswith((" ", "\t"))]:
+        bare = name.rstrip(" \t")
+        if bare not in digests and not os.path.lexists(os.path.join(os.path.dirname(path), name)):
+            digests[bare] = digests.pop(name)
+    return digests
 
 
 def parse(data: bytes) -> dict[str, str]:

@@ -12,6 +12,8 @@ from releasebuild.verify.report import Report, compare
 from releasebuild.verify.threads import Threads
 
 _SIGNATURE_SUFFIXES = (".sig", ".asc", ".gpg", ".minisig")
+_SPEC_FILES = ("release.toml", "release.schema.json")
+"""They lie beside a release that is built in place, and no build lists them."""
 
 
 def find_listing(folder: str) -> str:
@@ -29,7 +31,7 @@ def verify_listing(path: str, threads: Threads) -> Report:
     expected = _load(path)
     # A list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to, nor its signature.
     expected.pop(own_name, None)
-    uncovered = {own_name + suffix for suffix in ("", *_SIGNATURE_SUFFIXES)}
+    uncovered = {own_name, *(own_name + suffix for suffix in _SIGNATURE_SUFFIXES), *_SPEC_FILES}
     found: dict[str, str | None] = dict.fromkeys(set(files_below(folder or os.curdir)) - uncovered - expected.keys())
     errors: list[Message] = []
     for name, outcome in sorted(_hash_all(folder, expected, threads).items()):
