@@ -143,6 +143,14 @@ def test_findings_come_together_every_time_and_never_echo_a_token(project):
         assert TOKEN[3:] not in run.stdout + run.stderr
 
 
+def test_a_finding_in_a_large_file_is_remembered_under_the_right_name(project):
+    files = {"a.txt": "\n" * 100_000, "b.txt": "small", "c.txt": "\n" * 2_000_000 + TOKEN}
+    for _ in range(2):
+        assert check(project, files, exit=1).errors == [
+            "model/c.txt: holds a Hugging Face access token on line 2000001"
+        ]
+
+
 def test_an_empty_file_is_a_warning(project):
     assert check(project, {"notes.txt": ""}, exit=0).warnings == ["model/notes.txt: is empty"]
 

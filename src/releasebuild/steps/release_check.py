@@ -7,6 +7,8 @@ import releasebuild.api as rb
 from releasebuild.steps.audit.finding import Finding
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}}
+_SMALL = 64 * 1024
+"""A file up to this size is inspected sooner than it is handed to a worker and remembered."""
 
 
 class ReleaseCheck(rb.Step):
@@ -60,9 +62,10 @@ def _findings(ctx: rb.Context) -> Iterator[Finding]:
 def _in_contents(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[Finding]:
     from releasebuild.steps.audit.contents import inspect_file
 
-    items = ({"file": file, "forbid_pickles": "forbid" not in ctx.options} for file in files)
-    for findings, file in zip(ctx.map(inspect_file, items), files, strict=True):
-        for fields in findings:
+    items = [{"file": file, "forbid_pickles": "forbid" not in ctx.options} for file in files]
+    mapped = ctx.map(inspect_file, [item for item, file in zip(items, files, strict=True) if file.size > _SMALL])
+    for item, file in zip(items, files, strict=True):
+        for fields in next(mapped) if file.size > _SMALL else inspect_file(ctx, item):
             yield Finding(*fields)._replace(file=file.spelled)
 
 

@@ -44,10 +44,8 @@ def crowded_folders(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
     entries = Counter(map(posixpath.dirname, [*names, *folders_of(names)]))
     for folder, count in sorted(entries.items()):
         if count > MAX_FOLDER_ENTRIES:
-            message = (
-                f"{folder or 'the top folder'} has {count:,} entries; hubs refuse more than {MAX_FOLDER_ENTRIES:,}"
-            )
-            yield Finding(message, hint="use subfolders, or pack the files into shards", fails=False)
+            message = f"{folder or 'the top folder'} has {count:,} entries, more than {MAX_FOLDER_ENTRIES:,}"
+            yield Finding(message, hint="hubs limit a folder's size: use subfolders or shards", fails=False)
 
 
 def _folded(name: str) -> str:
