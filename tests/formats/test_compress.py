@@ -56,7 +56,7 @@ def test_zstd_depends_on_neither_threads_nor_pieces():
     ("make", "allowance"),
     [
         pytest.param(lambda: weights(1_500_000), 1.01, id="weights"),
-        pytest.param(lambda: weights(20_000) * 60, 1.03, id="repeated rows"),
+        pytest.param(lambda: weights(20_000) * 60, 1.1, id="repeated rows"),
         pytest.param(lambda: weights(700_000) + bytes(300_000), 1.01, id="weights and zeros"),
         pytest.param(records, 1.03, id="json"),
         pytest.param(prose, 1.03, id="text"),

@@ -33,6 +33,7 @@ def site(tmp_path_factory):
 def key(project, site, monkeypatch):
     """The private key of a project that is ready to sign, with the plugin installed."""
     monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     project.write("dist/weights.bin", "weights")
     project.spec(SPEC)
@@ -85,6 +86,13 @@ def test_a_new_public_key_needs_its_own_private_key(project, key, monkeypatch):
 def test_a_passphrase_fails_instead_of_prompting(project, key, monkeypatch):
     monkeypatch.setenv("RELEASEBUILD_SIGNING_KEY", str(new_key(project, "locked", "a passphrase")))
     assert "ssh-add" in project.build(exit=1).stderr
+
+
+def test_the_agent_signs_when_no_key_is_given(project, key, monkeypatch):
+    monkeypatch.delenv("RELEASEBUILD_SIGNING_KEY")
+    script = 'ssh-add -q "$0" && rm "$0" && "$1" -m releasebuild'
+    subprocess.run(["ssh-agent", "sh", "-c", script, key, sys.executable], cwd=project.root, check=True)
+    assert passes_readme_verification(project)
 
 
 def test_a_key_inside_the_release_is_refused(project, key, monkeypatch):
