@@ -1,5 +1,8 @@
 """The one error that readers raise for a bad file."""
 
+COPY_AGAIN = "copy or download it again"
+"""The hint for a file that is truncated or corrupt."""
+
 
 class FormatError(ValueError):
     """What is wrong with a file's content, and optionally what to do. The caller knows, and adds, the file's name."""
