@@ -9,6 +9,7 @@ CHUNK_SIZE = 1024**2
 
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # deflate, with no name, time or operating system
 _LAST_DEFLATE_BLOCK = b"\x03\0"
+_ZSTD_JOB_SIZE = 4 * 1024**2  # the library holds several jobs per thread, and its own choice is twice this or more
 _WINDOW = 32 * 1024
 _PROBE_SIZE = 6
 _PROBE_STRIDE = 65_521  # a prime, so that the probes do not all hit the same column of a table
@@ -46,7 +47,10 @@ def zstd(pieces: Iterable[bytes], level: int, threads: int) -> Iterator[bytes]:
     """One zstd frame with a checksum. The library writes the same bytes with any number of threads from 1 up."""
     import zstandard
 
-    compressor = zstandard.ZstdCompressor(level=level, threads=threads, write_checksum=True).compressobj()
+    parameters = zstandard.ZstdCompressionParameters(
+        compression_level=level, threads=threads, job_size=_ZSTD_JOB_SIZE, write_checksum=True
+    )
+    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
     for chunk in in_chunks(pieces):
         yield compressor.compress(chunk)
     yield compressor.flush()
