@@ -36,6 +36,16 @@ def test_every_spelling_gives_the_same_labels(spelling, save):
     assert read_labels(io.BytesIO(SAVES[save](SPELLINGS[spelling]))) == LABELS
 
 
+@pytest.mark.parametrize("delimiter", [b"\t", b","])
+def test_a_quoted_name_may_span_lines(delimiter):
+    content = b'n1|"two\r\nlines"\r\nn2|one'.replace(b"|", delimiter)
+    assert read_labels(io.BytesIO(content)) == {"n1": "two\nlines", "n2": "one"}
+
+
+def test_stray_quotes_do_not_swallow_tsv_rows():
+    assert read_labels(io.BytesIO(b'n1\t"open\nn2\t12"')) == {"n1": '"open', "n2": '12"'}
+
+
 def test_quotes_inside_a_tsv_name_are_text():
     assert read_labels(io.BytesIO(b'n1\t"big" cat\nn2\t12" disc')) == {"n1": '"big" cat', "n2": '12" disc'}
 
@@ -47,7 +57,8 @@ def test_quotes_inside_a_tsv_name_are_text():
         (b"n01 tench\n", "holds no labels"),
         (b"n01,a\nn02,tench, Tinca tinca\n", "3 columns on line 2"),
         (b"n01\ta\nn01\tb\n", "gives n01 two names"),
-        (b'n01,"open\n', "not valid CSV on line 1"),
+        (b'n01,"open', "not valid CSV on line 1"),
+        (b'{"a":' * 100 + b"1" + b"}" * 100, "limit of 64 levels"),
         (b'{"n01": "a", "n01": "b"}', "twice"),
         (b'{"n01": ["a"]}', "not a string"),
         (b'["a", "b"]', "not an object"),

@@ -14,6 +14,7 @@ from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
 from releasebuild.formats.text import decode_text
 
 MAX_SIZE = 64 << 20
+MAX_DEPTH = 64
 
 _SHAPES = 'write {"<id>": "<name>"}, {"synsets": {"<id>": {"name": "<name>"}}}, or two columns of TSV or CSV'
 _DELIMITERS = "\t;,"  # a later one is likelier to be part of a name
@@ -56,7 +57,17 @@ def _parse_object(text: str) -> dict[str, Any]:
         raise FormatError(f"is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise FormatError("is JSON, but not an object")
+    _refuse_deep(value)
     return value
+
+
+def _refuse_deep(document: dict[str, Any]) -> None:
+    level: list[Any] = [document]
+    for _ in range(MAX_DEPTH):
+        children = (child for value in level for child in (value.values() if isinstance(value, dict) else value))
+        level = [child for child in children if isinstance(child, dict | list)]
+    if level:
+        raise FormatError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -99,25 +110,31 @@ def _table_pairs(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """The cells of each line that has any, with its number."""
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if not line.startswith(("#", "sep="))]
+    """The cells of each row that has any, with its line number."""
+    lines = ["" if line.startswith(("#", "sep=")) else line.strip(" ") for line in text.split("\n")]
     # An id holds no separator, so the one that separates is the first on most lines.
-    firsts = [found[0] for _, line in lines if (found := re.search(f"[{_DELIMITERS}]", line))]
-    delimiter = max(_DELIMITERS, key=firsts.count)
-    rows = [(number, _cells(line, delimiter, number)) for number, line in lines]
-    rows = [(number, cells) for number, cells in rows if cells]
+    firsts = [found[0] for line in lines if (found := re.search(f"[{_DELIMITERS}]", line))]
+    split = _split(lines, max(_DELIMITERS, key=firsts.count))
+    rows = [(number, cells) for number, raw in split if (cells := _trimmed(raw))]
     # A spreadsheet's table need not start in the first column.
     margin = min((next(at for at, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
     return [(number, cells[margin:]) for number, cells in rows]
 
 
-def _cells(line: str, delimiter: str, number: int) -> list[str]:
+def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True, strict=True))
+        rows = [(reader.line_num, cells) for cells in reader]
+        if delimiter != "\t" or not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
+            return rows
     except csv.Error as error:
         if delimiter != "\t":
-            raise FormatError(f"is not valid CSV on line {number}: {error}") from None
-        cells = line.split("\t")  # TSV that no spreadsheet wrote has no quoting
+            raise FormatError(f"is not valid CSV on line {reader.line_num}: {error}") from None
+    # TSV that no spreadsheet wrote has no quoting: its quotes do not pair up, or would swallow whole rows.
+    return [(number, line.split("\t")) for number, line in enumerate(lines, 1)]
+
+
+def _trimmed(cells: list[str]) -> list[str]:
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
