@@ -21,8 +21,9 @@ def releasebuild_steps() -> list[type[Step]]:  # type: ignore[empty-body]
 
 
 @hookspec(firstresult=True)
-def releasebuild_executor(name: str) -> Executor | None:
+def releasebuild_executor(name: str, jobs: int) -> Executor | None:
     """Return where `ctx.map` and input hashing run for `--executor NAME`, or None if the name is not yours.
 
-    Only `submit` and `shutdown` are called. An int attribute `slots` says how many tasks it can run at once.
+    `jobs` is the value of `-j`, and a plugin may leave that parameter out. Only `submit` and `shutdown` are called.
+    An int attribute `slots` says how many tasks the executor can run at once, and may change during a build.
     """

@@ -28,6 +28,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         _overview().parse_args(rest)
     args = command_parser(command or "build").parse_intermixed_args(rest)
     args.vars = dict(args.vars)
+    args.spec = "release.toml" if args.file is None else args.file
     return args
 
 
@@ -82,7 +83,7 @@ def _parser(program: str, description: str | None, epilog: str) -> argparse.Argu
 
 def _add_common(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("options of every command").add_argument
-    add("-f", "--file", dest="spec", default="release.toml", metavar="FILE", help="the spec (default: release.toml)")
+    add("-f", "--file", metavar="FILE", help="the spec (default: release.toml)")
     add("-C", "--directory", action="append", default=[], metavar="DIR", help="change to this folder first")
     add("--set", dest="vars", action="append", default=[], type=_assignment, metavar="X=Y", help="override a variable")
     add("--json", action="store_true", help="print one JSON document on stdout, on failure too")

@@ -19,8 +19,8 @@ from releasebuild.spec.model import Spec
 
 class Cleaned(NamedTuple):
     removed: list[str]
-    kept: list[str]
-    """Files that were modified after they were built."""
+    kept: dict[str, str]
+    """Files that a step once wrote but that must stay, each with the reason."""
 
 
 def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: bool) -> Cleaned:
@@ -44,7 +44,7 @@ def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: 
             _remove(list(intact.values()), survey)
             ledger.release(file.path for file in files)
             ledger.save_leftovers()
-        return Cleaned(sorted(intact), sorted(path for path, how in damage.items() if how == "changed"))
+        return Cleaned(sorted(intact), {path: "modified" for path, how in damage.items() if how == "changed"})
 
 
 def _remove(files: Sequence[Leftover], survey: Survey) -> None:

@@ -121,7 +121,7 @@ class Commit:
         for folder in {
             os.path.dirname(places.location(path)) for path in (*paths, *needed, *doomed, self.staging.output)
         }:
-            with contextlib.suppress(FileNotFoundError, PermissionError):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 posix.sync_folder(folder)
 
     def _delete(self, paths: Iterable[str]) -> None:

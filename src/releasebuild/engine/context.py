@@ -46,7 +46,6 @@ class StepContext(Findings, Context):
         self._digests = digests
         self._mapper = mapper
         self._hashing_started = False
-        self._threads = threads
         self._pool = Pool(threads)
         self._maps: list[Iterator[Any]] = []
         self._task_files: list[StagedFile] = []
@@ -77,7 +76,7 @@ class StepContext(Findings, Context):
         return self._maps[-1]
 
     def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:
-        for value in self._pool.map(function, iterable, 2 * self._threads):
+        for value in self._pool.map(function, iterable, lookahead=2):
             self._running.advance()
             yield value
 

@@ -13,7 +13,6 @@ from releasebuild.engine.cache import Cache
 from releasebuild.engine.events import Meter, Stopped
 from releasebuild.engine.executors import Workers
 from releasebuild.engine.hashing import hash_files
-from releasebuild.engine.parallel import Pool
 from releasebuild.engine.stamps import Stamp, settle, stamp_at
 
 _KIND = "digest"
@@ -41,7 +40,7 @@ class Digests:
         self._asked: set[str] = set()
         self._flights: dict[tuple[str, Stamp], _Flight] = {}
         self._mutex = threading.Lock()
-        self._pool = Pool(workers.slots)
+        self._pool = workers.pool()
 
     def known(self, path: str, stamp: Stamp) -> str | None:
         self._asked.add(path)
@@ -123,7 +122,7 @@ class Digests:
         try:
             meter.advance()
             locations = [os.path.join(self._root, path) for path in batch]
-            results = self._workers.run(hash_files, locations, meter.advance, isolate=False)
+            results = self._workers.run(hash_files, locations, meter.advance, reads=batch, isolate=False)
             digests = {}
             for (path, stamp), location, result in zip(batch.items(), locations, results, strict=True):
                 if stamp_at(location) != stamp:

@@ -10,14 +10,18 @@ from releasebuild.engine.lock import Lock, parse_lock
 from releasebuild.spec.model import Spec
 
 
+class UnknownRevisionError(InvalidError):
+    """Git cannot find the revision, or there is no repository or no git."""
+
+
 def lock_at(revision: str, location: str) -> Lock | None:
     """The lock as that revision has it, or None if the revision is from before there was one."""
     folder, name = os.path.split(location)
-    commit = _git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     if commit.returncode:
         cause = commit.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
-        hint = "a shallow clone may lack it: fetch it first"
-        raise InvalidError(Message(f"{revision} is not a git revision here ({cause})", hint=hint))
+        hint = f"git says: {cause}" if commit.returncode != 1 else "a shallow clone may lack it: fetch it first"
+        raise UnknownRevisionError(Message(f"{revision} is not a git revision here", hint=hint))
     commit_id = commit.stdout.decode().strip()
     if not _output(folder, "--literal-pathspecs", "ls-tree", commit_id, "--", name):
         return None
@@ -47,6 +51,6 @@ def _output(folder: str, *arguments: str) -> bytes:
 
 def _git(folder: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     try:
-        return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        return subprocess.run(["git", "-C", folder, *arguments], capture_output=True, stdin=subprocess.DEVNULL)
     except FileNotFoundError:
-        raise InvalidError(Message("git is not installed", hint="a revision's lock is read with git")) from None
+        raise UnknownRevisionError(Message("git is not installed", hint="a revision's lock is read with git")) from None

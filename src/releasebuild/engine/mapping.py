@@ -48,7 +48,7 @@ class Mapper:
         self._memory = memory
         self._workers = workers
         self._recall = recall
-        self._pool = Pool(workers.slots)
+        self._pool = workers.pool()
         self._scribe = Pool(1)
         self.recalled: list[bool] = []
         """For each item so far, whether an earlier result served."""
@@ -61,7 +61,7 @@ class Mapper:
         busy = len(calls) >= self._workers.slots
         own = {path for path, count in holders.items() if count == 1 and busy}
         isolate = len(calls) > 1
-        return self._pool.map(lambda call: self._settle(call, own, isolate), calls, _LOOKAHEAD * self._workers.slots)
+        return self._pool.map(lambda call: self._settle(call, own, isolate), calls, _LOOKAHEAD)
 
     def finish(self) -> None:
         """Wait until every success so far is remembered."""
@@ -128,7 +128,7 @@ class Mapper:
                 staging=self._staging,
                 driver=THIS_PROCESS,
             )
-            outcome = self._workers.run(run_job, job, self._running.advance, isolate=isolate)
+            outcome = self._workers.run(run_job, job, self._running.advance, reads=stamps, isolate=isolate)
             # What was made from a file that moved meanwhile must not be remembered under its digest.
             self._digests.require_unchanged(stamps)
             self._digests.remember(stamps, {path: digest for path, digest in outcome.digests.items() if path in stamps})

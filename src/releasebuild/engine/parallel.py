@@ -31,14 +31,14 @@ class Pool:
         return self._executor.submit(function, *arguments)
 
     def map(
-        self, function: Callable[[Item], Value], items: Iterable[Item], window: int
+        self, function: Callable[[Item], Value], items: Iterable[Item], lookahead: int
     ) -> Generator[Value, None, None]:
-        """Yield the results in order, taking at most `window` items ahead of the consumer."""
+        """Yield the results in order, taking at most `lookahead` items for each thread ahead of the consumer."""
         futures: deque[Future[Value]] = deque()
         try:
             for item in items:
                 futures.append(self.submit(function, item))
-                if len(futures) >= window:
+                while self._is_far_ahead(futures, lookahead):
                     yield futures.popleft().result()
             while futures:
                 yield futures.popleft().result()
@@ -50,3 +50,6 @@ class Pool:
         """Drop what has not started."""
         if self._executor is not None:
             self._executor.shutdown(wait=wait, cancel_futures=True)
+
+    def _is_far_ahead(self, futures: deque[Future[Value]], lookahead: int) -> bool:
+        return len(futures) >= lookahead * self._threads

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
 from releasebuild.formats.strict_json import parse_object
 from releasebuild.formats.tensors.tensor import DTYPE_BITS, MAX_DIMENSIONS, Storage, Tensor, are_counts, is_valid_name
@@ -43,7 +43,8 @@ def read_header(file: BinaryIO) -> Header:
     except UnicodeDecodeError:
         raise FormatError("its header is not UTF-8") from None
     metadata = _parse_metadata(entries.pop(METADATA_KEY, None))
-    tensors = [(name, _parse_entry(name, entry, data_start)) for name, entry in entries.items()]
+    # Each entry is freed as its tensor is made, so that a large header is not held twice.
+    tensors = [(name, _parse_entry(name, entries.pop(name), data_start)) for name in list(entries)]
     tensors.sort(key=lambda pair: (pair[1].storage.offset, pair[1].size))
     _check_coverage(tensors, data_start, file_size)
     return Header(dict(tensors), metadata)
@@ -110,9 +111,7 @@ def _check_coverage(tensors: Iterable[tuple[str, Tensor]], position: int, file_s
 
 
 def _truncated(size: int, expected: int) -> FormatError:
-    return FormatError(
-        f"is truncated: it has {size:,} bytes, and its header needs {expected:,}", "copy or download it again"
-    )
+    return FormatError(f"is truncated: it has {size:,} bytes, and its header needs {expected:,}", COPY_AGAIN)
 
 
 class Entry(NamedTuple):

@@ -32,7 +32,7 @@ class Source:
         try:
             self.document: dict[str, Any] = tomli.loads(self._text)
         except tomli.TOMLDecodeError as error:
-            hint = "write paths with /, or in 'single quotes'" if "\\" in error.msg or "hex" in error.msg else None
+            hint = "write paths with /, or in 'single quotes'" if re.search("escaped|hex", error.msg) else None
             message = f"not valid TOML: {error.msg} (column {error.colno})"
             raise InvalidError(Message(message, file.shown, error.lineno, hint)) from None
         except RecursionError:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from releasebuild import posix
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.engine.parallel import Pool
 
 if TYPE_CHECKING:
     from releasebuild.engine.events import Progress
+    from releasebuild.engine.stamps import Stamp
     from releasebuild.spec.model import Spec
 
 Argument = TypeVar("Argument")
@@ -20,17 +22,31 @@ Value = TypeVar("Value")
 class Workers(ABC):
     jobs: int
     """How much runs at once on this machine: `-j`."""
-    slots: int
-    """How many calls of `run` are worth having under way."""
+
+    @property
+    def slots(self) -> int:
+        """How many calls of `run` can work at once, just now."""
+        return self.jobs
+
+    def pool(self) -> Pool:
+        """Threads from which to call `run`: as many as keep the workers busy."""
+        return Pool(self.slots)
 
     @abstractmethod
     def run(
-        self, function: Callable[[Argument, Progress], Value], argument: Argument, progress: Progress, *, isolate: bool
+        self,
+        function: Callable[[Argument, Progress], Value],
+        argument: Argument,
+        progress: Progress,
+        *,
+        reads: Mapping[str, Stamp],
+        isolate: bool,
     ) -> Value:
         """Call a module-level function somewhere, and wait for it.
 
-        `progress` is called every so often, and the work is dropped if it raises. `isolate` says that the function
-        holds the GIL, and has enough like it for a process of its own to pay.
+        `progress` is called every so often, and the work is dropped if it raises. `reads` has the files that the
+        function reads, by path, which must be the same files wherever it runs. `isolate` says that it holds the GIL,
+        and has enough like it for a process of its own to pay.
         """
 
     def await_files(self, locations: Sequence[str], progress: Progress) -> None:  # noqa: B027 (they are there at once)
@@ -51,4 +67,4 @@ def open_workers(spec: Spec, jobs: int | None, executor: str | None) -> Workers:
         return LocalWorkers(jobs)
     from releasebuild.engine.executors.remote import RemoteWorkers, find_executor
 
-    return RemoteWorkers(find_executor(spec, str(executor)), spec.file, jobs)
+    return RemoteWorkers(find_executor(spec, str(executor), jobs), spec.file, jobs)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from releasebuild.engine.events import Progress
 from releasebuild.engine.executors import Argument, Value, Workers
+from releasebuild.engine.stamps import Stamp
 
 if TYPE_CHECKING:
     from releasebuild.engine.executors.process import WorkerProcess
@@ -15,13 +16,19 @@ if TYPE_CHECKING:
 
 class LocalWorkers(Workers):
     def __init__(self, jobs: int) -> None:
-        self.jobs = self.slots = jobs
+        self.jobs = jobs
         self._free = threading.Semaphore(jobs)
         self._idle: list[WorkerProcess] = []
         self._started: list[WorkerProcess] = []
 
     def run(
-        self, function: Callable[[Argument, Progress], Value], argument: Argument, progress: Progress, *, isolate: bool
+        self,
+        function: Callable[[Argument, Progress], Value],
+        argument: Argument,
+        progress: Progress,
+        *,
+        reads: Mapping[str, Stamp],
+        isolate: bool,
     ) -> Value:
         if not isolate or self.jobs == 1:
             return function(argument, progress)

@@ -4,31 +4,42 @@ from __future__ import annotations
 
 import os
 import pickle
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, wait
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures import TimeoutError as NotYet
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import cast
 
-from releasebuild import __version__, posix
-from releasebuild.api.errors import InvalidError, Message, ReleaseError, StepError
+from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.engine.events import Progress
 from releasebuild.engine.executors import Argument, Value, Workers
+from releasebuild.engine.executors.elastic import ElasticPool
+from releasebuild.engine.executors.errand import SAME_INSTALL, Errand, TrackedFuture, installation, run_errand
+from releasebuild.engine.executors.sightings import Sighting
+from releasebuild.engine.executors.timeouts import FILE_TIMEOUT
 from releasebuild.engine.failures import WorkerLostError
+from releasebuild.engine.parallel import Pool
+from releasebuild.engine.stamps import Stamp
 from releasebuild.spec.model import Spec, SpecFile
-from releasebuild.spec.registry import BUILT_IN, Registry, hooks_of, importing, origin_of
+from releasebuild.spec.registry import BUILT_IN, Registry, hooks_of, importing, origin_of, plugin_error
 
-MAX_IN_FLIGHT = 1024
-APPEAR_SECONDS = 90
-"""How long a network file system may take to show a worker's file here. NFS caches a folder for up to 60."""
+_MOST_IN_FLIGHT = 1024
+# Small tasks spend far longer on the way than at work, so even a small cluster needs this many more under way.
+_TRAVELLING = 32
+_INTERVAL = 0.2
 
 
-def find_executor(spec: Spec, name: str) -> Executor:
+def find_executor(spec: Spec, name: str, jobs: int) -> Executor:
     for origin, plugin in _candidates(spec, name):
         with importing(origin, "fails in releasebuild_executor", passing=ReleaseError):
-            executor = hooks_of(plugin, origin).releasebuild_executor(name=name)
-        if executor is not None:
-            return cast(Executor, executor)
+            executor = hooks_of(plugin, origin).releasebuild_executor(name=name, jobs=jobs)
+        if executor is None:
+            continue
+        if not (hasattr(executor, "submit") and hasattr(executor, "shutdown")):
+            hint = "return a concurrent.futures.Executor, or None for a name that is not the plugin's"
+            raise plugin_error(origin, f"returns {executor!r} from releasebuild_executor", hint)
+        return cast(Executor, executor)
     hint = "use local, dask, or the address of a Dask scheduler such as tcp://host:8786"
     raise InvalidError(Message(f"no plugin offers the executor {name}", hint=hint))
 
@@ -46,58 +57,77 @@ def _candidates(spec: Spec, name: str) -> Iterator[tuple[str, object]]:
 
 class RemoteWorkers(Workers):
     def __init__(self, executor: Executor, spec: SpecFile, jobs: int) -> None:
-        self._executor = executor
-        self._spec = spec
         self.jobs = jobs
-        # Twice what can run, so that no worker idles while its next task travels.
-        self.slots = min(2 * getattr(executor, "slots", jobs), MAX_IN_FLIGHT)
+        self._executor = executor
+        self._root = spec.root
+        self._installation = installation()
+        self._file_timeout = FILE_TIMEOUT.seconds()
+        # The spec stands for the project's folder. It has been read, so editing it meanwhile does no harm.
+        stamp = Stamp.of(os.stat(spec.location))
+        self._spec = Sighting.of(spec.location, stamp, self._file_timeout)._replace(looks=None)
+
+    @property
+    def slots(self) -> int:
+        return getattr(self._executor, "slots", self.jobs)
+
+    def pool(self) -> Pool:
+        # Twice what can run, so that each worker has its next task at hand.
+        return ElasticPool(lambda: min(2 * self.slots + _TRAVELLING, _MOST_IN_FLIGHT))
 
     def run(
-        self, function: Callable[[Argument, Progress], Value], argument: Argument, progress: Progress, *, isolate: bool
+        self,
+        function: Callable[[Argument, Progress], Value],
+        argument: Argument,
+        progress: Progress,
+        *,
+        reads: Mapping[str, Stamp],
+        isolate: bool,
     ) -> Value:
-        future = self._executor.submit(call, __version__, self._spec.location, pickle.dumps((function, argument)))
-        try:
-            while not wait([future], timeout=0.1).done:
-                progress(0)
-        finally:
-            future.cancel()
-        try:
+        files = [Sighting.of(os.path.join(self._root, path), reads[path], self._file_timeout) for path in reads]
+        errand = pickle.dumps(Errand(function, argument, [self._spec, *files]))
+        with _blaming_executor():
+            future = self._executor.submit(run_errand, self._installation, errand)
+        shown = _follow(future, progress)
+        with _blaming_executor():
             value, done = future.result()
-        except ReleaseError:
-            raise
-        except Exception as error:
-            hint = "finished items are kept for the next build"
-            raise WorkerLostError(f"the executor lost a task: {type(error).__name__}: {error}", hint=hint) from None
-        progress(done)
+        progress(done - shown)
         return cast(Value, value)
 
     def await_files(self, locations: Sequence[str], progress: Progress) -> None:
-        deadline = time.monotonic() + APPEAR_SECONDS
         for location in locations:
-            while not os.path.exists(location):
-                if time.monotonic() > deadline:
-                    message = f"was written by a worker, but did not appear here within {APPEAR_SECONDS} seconds"
-                    raise StepError(message, file=location, hint="the output must be on the shared file system")
-                progress(0)
-                time.sleep(0.1)
+            if fault := Sighting(location, self._file_timeout).fault(progress):
+                message = f"a worker wrote {location}, which after {self._file_timeout:g} s is not here: {fault}"
+                hint = f"put the output on the shared file system; if that is slow, raise {FILE_TIMEOUT.variable}"
+                raise WorkerLostError(message, hint=hint)
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)
 
 
-def call(version: str, spec: str, work: bytes) -> tuple[object, int]:
-    """Runs on a worker. Every version keeps this signature, so that a mismatch gets an error rather than a crash."""
-    worker = f"the worker on {posix.host_name()}"
-    if version != __version__:
-        hint = "install the same version on every machine"
-        raise StepError(f"{worker} has releasebuild {__version__}, and this machine has {version}", hint=hint)
-    if not os.path.exists(spec):
-        raise StepError(f"{worker} cannot see {spec}", hint="every machine needs the project at the same path")
-    function, argument = pickle.loads(work)
-    done = 0
+def _follow(future: Future[Value], progress: Progress) -> int:
+    """Wait for a task, and return the progress that was passed on meanwhile. If `progress` raises, cancel it."""
+    shown = 0
+    try:
+        while not future.done():
+            done = future.bytes_done if isinstance(future, TrackedFuture) else 0
+            progress(done - shown)
+            shown = done
+            with suppress(NotYet, CancelledError):
+                future.exception(_INTERVAL)
+    finally:
+        future.cancel()
+    return shown
 
-    def count(advance: int) -> None:
-        nonlocal done
-        done += advance
 
-    return function(argument, count), done
+@contextmanager
+def _blaming_executor() -> Iterator[None]:
+    """A task returns its own errors as a value, so whatever is raised is the fault of where it ran."""
+    try:
+        yield
+    except ReleaseError:
+        raise
+    except ImportError as error:
+        raise WorkerLostError(f"a worker cannot import releasebuild: {error}", hint=SAME_INSTALL) from None
+    except Exception as error:
+        hint = "finished items are kept for the next build"
+        raise WorkerLostError(f"the executor lost a task: {error!r}", hint=hint) from None

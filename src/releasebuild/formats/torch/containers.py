@@ -6,8 +6,8 @@ import io
 from collections.abc import Iterator
 from typing import IO, Any, BinaryIO, NamedTuple
 
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tensors.storage import COPY_AGAIN, read_exactly, read_storage
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
+from releasebuild.formats.tensors.storage import read_exactly, read_storage
 from releasebuild.formats.tensors.tensor import Storage
 from releasebuild.formats.torch.rebuild import CONSTRUCTORS, StorageId, StorageIds
 from releasebuild.formats.torch.unpickle import unpickle

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Mapping
 from typing import IO, Any, NamedTuple
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 
 MAX_INSTRUCTIONS = 10_000_000
 MAX_CONTAINERS = 2_000_000
@@ -63,7 +63,7 @@ def unpickle(stream: IO[bytes], constructors: Mapping[Global, Constructor], load
 
 
 def _corrupt(problem: str) -> FormatError:
-    return FormatError(f"its pickle is corrupt: {problem}", "copy or download it again")
+    return FormatError(f"its pickle is corrupt: {problem}", COPY_AGAIN)
 
 
 def _beyond(limit: int, what: str) -> FormatError:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tensors.storage import COPY_AGAIN, read_exactly
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
+from releasebuild.formats.tensors.storage import read_exactly
 from releasebuild.formats.tensors.tensor import Storage
 
 MAGIC = b"PK\x03\x04"

@@ -1,0 +1,67 @@
+"""The kinds of step that a project can use, and their options as a person reads them."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from releasebuild.api.step import Step
+from releasebuild.spec.load import load_registry
+from releasebuild.spec.registry import Registry
+
+_TYPE_NAMES = {"array": "list", "object": "table"}
+
+
+class Option(NamedTuple):
+    name: str
+    type: str
+    default: str | None
+    """As a spec would spell it."""
+    required: bool
+    description: str
+
+
+def registry_for(args: argparse.Namespace) -> Registry:
+    """With the spec's local plugins. There need be no spec yet, unless one is named."""
+    if args.file is None and not os.path.lexists(args.spec):
+        return Registry()
+    return load_registry(args.spec, args.vars)
+
+
+def options_of(step: type[Step]) -> list[Option]:
+    required = step.options.get("required", ())
+    schemas = {name: _as_table(schema) for name, schema in step.options.get("properties", {}).items()}
+    return [
+        Option(
+            name,
+            _type_of(schema),
+            _spelled(schema["default"]) if "default" in schema else None,
+            name in required,
+            schema.get("description", ""),
+        )
+        for name, schema in schemas.items()
+    ]
+
+
+def _type_of(schema: Mapping[str, Any]) -> str:
+    if "enum" in schema:
+        return " or ".join(map(_spelled, schema["enum"]))
+    if schema.get("format") in ("file", "size", "pattern"):
+        return str(schema["format"])
+    types = schema.get("type", "any")
+    if types == "array" and "items" in schema:
+        items = _as_table(schema["items"])
+        return f"list of {items.get('type', 'value') if 'enum' in items else _type_of(items)}s"
+    return " or ".join(_TYPE_NAMES.get(name, name) for name in ([types] if isinstance(types, str) else types))
+
+
+def _as_table(schema: object) -> Mapping[str, Any]:
+    """`true` is a schema too."""
+    return schema if isinstance(schema, Mapping) else {}
+
+
+def _spelled(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(", ", " = "))

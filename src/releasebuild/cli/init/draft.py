@@ -1,0 +1,82 @@
+"""A spec as it is being written: commented TOML, in which every name stays text."""
+
+from __future__ import annotations
+
+import json
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from releasebuild.api.errors import StepError
+from releasebuild.cli.text import printable, some
+from releasebuild.spec.variables import escape
+
+Value: TypeAlias = "str | bool | Sequence[Value] | Mapping[str, Value]"
+
+_WIDTH = 100
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+
+
+class Template(str):
+    """Text in which `${...}` is meant."""
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.doubts: list[str] = []
+        """What the user should look at, since no rule can settle it."""
+        self._lines: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(f"{line}\n" for line in self._lines)
+
+    def table(self, header: str, comment: str = "", **values: Value) -> None:
+        self._lines.append("")
+        self.comment(comment)
+        self._lines.append(f"[{header}]")
+        self.set(**values)
+
+    def set(self, **values: Value) -> None:
+        self._lines += (f"{key} = {_toml(value)}" for key, value in values.items())
+
+    def offer(self, key: str, value: Value) -> None:
+        """A setting that is commented out."""
+        self._lines.append(f"# {key} = {_toml(value)}")
+
+    def comment(self, text: str) -> None:
+        lines = textwrap.wrap(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
+        self._lines += (f"# {line}" for line in lines)
+
+    def doubt(self, text: str) -> None:
+        self.doubts.append(text)
+        self.comment(f"CHECK: {text}")
+
+
+def entry(path: str) -> str:
+    """The input entry for a path that exists, which is therefore no glob."""
+    return f"./{path}" if path.startswith("@") else path
+
+
+def pattern(name: str) -> str:
+    """The `.gitignore` pattern for just this name. TOML cannot hold a stray byte, so `?` stands for it."""
+    return "/" + _NOT_UTF8.sub("?", escape(name.replace("\\", "\\\\")))
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(some(names, 6))
+
+
+def _toml(value: Value) -> str:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, str):
+        if _NOT_UTF8.search(value):
+            raise StepError("has a name that is not UTF-8, so a spec cannot hold it", file=value, hint="rename it")
+        text = value if isinstance(value, Template) else value.replace("$", "$$")
+        # JSON's escapes are TOML's too, and TOML wants one more.
+        return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    return "[" + ", ".join(map(_toml, value)) + "]"

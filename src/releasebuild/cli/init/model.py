@@ -1,0 +1,85 @@
+"""The spec for a model: weights as safetensors shards, both gates, and checksums."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+
+from releasebuild.api.errors import blame
+from releasebuild.api.patterns import Patterns
+from releasebuild.cli.init import sections
+from releasebuild.cli.init.checkpoints import Candidate
+from releasebuild.cli.init.draft import Draft, entry, listed
+from releasebuild.cli.init.folder import Folder
+from releasebuild.cli.init.state_dict import StateDicts
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.safetensors import read_header
+from releasebuild.steps.weights.naming import parse_name
+from releasebuild.steps.weights.training_state import TRAINING_STATE
+
+_COMPANIONS = (
+    *("config.json", "*_config.json", "eval.json", "metrics.json"),
+    *("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt", "*_tokens*.json"),
+)
+"""What goes with a lone checkpoint, out of a folder that may hold anything."""
+
+
+def is_convertible(candidate: Candidate) -> bool:
+    """Raises if it is damaged, since a spec that released it unconverted would hide that."""
+    candidate.source.require_whole()
+    first = next(iter(candidate.source.shards.values()))
+    if candidate.is_torch:
+        return StateDicts.of(first) is not None
+    with blame(first, FormatError), first.open() as stream:
+        return bool(read_header(stream).tensors)
+
+
+def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
+    output = top.free_path("dist")
+    if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
+        draft.doubt(f"the checkpoint to release is taken to be {chosen.path}, and not {listed(others)}")
+    if chosen.folder is None:
+        released, pickles = None, []
+        beside = top.enter(chosen.source.title.folder).having(_COMPANIONS)
+        draft.table("inputs.model", include=[entry(file.spelled) for file in (chosen.source.file, *beside)])
+    else:
+        released = top.enter(chosen.folder)
+        left_out, pickles = _sort_out(released, chosen, candidates)
+        sections.add_files(draft, "model", released, left_out, output)
+    entries, papers = sections.add_papers(draft, top, released)
+
+    uses = "torch-zip-convert" if chosen.is_torch else "safetensors-reshard"
+    comment = "The weights as safetensors shards, with the files that go with them."
+    draft.table("steps.weights", comment, uses=uses, inputs=["@model", *entries])
+    if chosen.is_torch and (state_dicts := StateDicts.of(next(iter(chosen.source.shards.values())))):
+        state_dicts.add_options(draft, chosen.source.name)
+    draft.set(max_shard_size="5GB", output=f"{output}/model")
+    draft.table("steps.whole", "Fails on a damaged shard, NaN or infinity.", uses="model-check", inputs=["@weights"])
+    sections.add_audit(draft, ["@weights"], papers, pickles=pickles)
+    sections.add_sums(draft, ["@weights"], f"{output}/SHA256SUMS", needs=["whole", "audit"])
+
+
+def _sort_out(released: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> tuple[list[str], list[str]]:
+    """What to exclude from a model's folder, and the pickles that must stay because a loader wants them."""
+    names = {file.spelled: name for name, file in released.files.items()}
+    state = Patterns(TRAINING_STATE)  # the step leaves that out by itself
+    slots: dict[tuple[str, str | None], Candidate] = {}
+    converted: set[str] = set()
+    left_out: set[str] = set()
+    for candidate in (chosen, *candidates):
+        name = names.get(candidate.source.name)
+        if name and candidate.is_torch == chosen.is_torch and not state.matches(name):
+            # A folder has room for one checkpoint of each variant.
+            first = slots.setdefault((posixpath.dirname(name), candidate.source.title.variant), candidate)
+            files = {names[file.spelled] for file in candidate.source.files.values()}
+            (converted if first is candidate else left_out).update(files)
+    pickles = []
+    for name in sections.forbidden(released):
+        parsed = parse_name(name)
+        if name in converted or state.matches(name, folder=name not in released.files):
+            continue
+        if parsed is None or parsed.title.loader_prefix is None:
+            left_out.add(name)
+        elif not any(folder == parsed.title.folder for folder, _ in slots):
+            pickles.append(name)
+    return sorted(left_out - converted), pickles

@@ -1,0 +1,78 @@
+"""Which mapping in a PyTorch file holds the weights to release."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from releasebuild.api.errors import blame
+from releasebuild.api.files import InputFile
+from releasebuild.api.sizes import format_size
+from releasebuild.cli.init.draft import Draft, listed
+from releasebuild.cli.text import count
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.tensors.tensor import Tensor
+from releasebuild.formats.torch.load import read_checkpoint
+from releasebuild.formats.torch.places import Place, find_places, resolve
+from releasebuild.formats.torch.tree import Branch
+
+_NOT_WEIGHTS = re.compile(r"optim|sched|scaler|rng|callbacks|loops|(^|[._])opt($|[._])", re.IGNORECASE)
+_AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
+_WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+_RIVAL_SHARE = 0.1
+"""A mapping much smaller than the largest is a loss or a metric, and not another model."""
+
+
+@dataclass(frozen=True)
+class StateDicts:
+    root: Branch
+    places: Sequence[Place]
+    rivals: Sequence[Place]
+    """The places that may be the model, the likeliest first."""
+
+    @classmethod
+    def of(cls, file: InputFile) -> StateDicts | None:
+        """None if the file is whole, but holds nothing that safetensors can."""
+        with blame(file, FormatError), file.open() as stream:
+            root = read_checkpoint(stream).root
+        if not isinstance(root, Branch):
+            return None
+        places = list(find_places(root))
+        models = [place for place in places if place.named and not _NOT_WEIGHTS.search(place.label)]
+        largest = max((place.size for place in models), default=0)
+        rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
+        rivals.sort(key=lambda place: (bool(_AVERAGED.search(place.label)), -place.size))
+        if not rivals or not all(isinstance(weight, Tensor) for weight in rivals[0].weights):
+            return None
+        return cls(root, places, rivals)
+
+    def add_options(self, draft: Draft, path: str) -> None:
+        chosen, *others = self.rivals
+        if others:
+            sizes = [f"{p.label} ({count(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in self.rivals]
+            draft.doubt(f"{path} holds weights in {len(sizes)} places: {listed(sizes)}. `select` takes the first.")
+        elif len(self.places) > 1:
+            draft.comment(f"Not released: {listed([place.label for place in self.places if place is not chosen])}.")
+        if len(self.places) > 1:
+            draft.set(select=self._selector(chosen))
+        for other in others[:5]:
+            draft.offer("select", self._selector(other))
+        if prefixes := self._wrappers(chosen):
+            draft.comment("Added by DistributedDataParallel or torch.compile, and unknown to the plain model.")
+            draft.set(strip_prefix=prefixes)
+
+    def _selector(self, place: Place) -> str | Sequence[str]:
+        dotted = ".".join(place.keys)
+        return dotted if [keys for keys, _ in resolve(self.root, dotted)] == [place.keys] else place.keys
+
+    def _wrappers(self, place: Place) -> list[str]:
+        """The prefixes that every name has, outermost first."""
+        [(_, mapping)] = resolve(self.root, place.keys)
+        assert isinstance(mapping, Branch)
+        names = [name for name, child in mapping.children.items() if isinstance(child, Tensor)]
+        found: list[str] = []
+        for prefix in _WRAPPER_PREFIXES * 2:
+            if prefix not in found and all(name.startswith("".join(found) + prefix) for name in names):
+                found.append(prefix)
+        return found

@@ -1,0 +1,90 @@
+"""Compares two records, whose paths need not start from the same folder."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from releasebuild.diff.records import Digests, ReleaseRecord
+from releasebuild.engine.fingerprint import table_changes
+from releasebuild.engine.lock import Lock, Record
+
+
+@dataclass(frozen=True)
+class Changes:
+    added: Sequence[str]
+    removed: Sequence[str]
+    changed: Sequence[str]
+    unchanged: int
+    release: Sequence[str] = ()
+    """How name, version and vars differ. Only two locks can tell."""
+    steps: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """How each step's options, code and inputs differ. Only two locks can tell."""
+
+
+def compare(old: ReleaseRecord, new: ReleaseRecord) -> Changes:
+    if isinstance(old, Lock) and isinstance(new, Lock):
+        names = sorted(old.steps.keys() | new.steps.keys())
+        steps = {name: _step_changes(old.steps.get(name), new.steps.get(name)) for name in names}
+        return replace(
+            _file_changes(_outputs(old), _outputs(new)),
+            release=_release_changes(old, new),
+            steps={name: reasons for name, reasons in steps.items() if reasons},
+        )
+    return _file_changes(_as_listed(old, new), _as_listed(new, old))
+
+
+def _file_changes(old: Digests, new: Digests) -> Changes:
+    common = old.keys() & new.keys()
+    changed = sorted(path for path in common if old[path] != new[path])
+    return Changes(sorted(new.keys() - common), sorted(old.keys() - common), changed, len(common) - len(changed))
+
+
+def _release_changes(old: Lock, new: Lock) -> list[str]:
+    if old.release is None or new.release is None:
+        return []
+    was, now = ({"name": release.name, "version": release.version} for release in (old.release, new.release))
+    return [*table_changes("release", was, now), *table_changes("var", old.release.vars, new.release.vars)]
+
+
+def _step_changes(old: Record | None, new: Record | None) -> list[str]:
+    if old is None or new is None:
+        return ["added" if old is None else "removed"]
+    if old.fingerprint is None or new.fingerprint is None:
+        sides = {"old": old, "new": new}
+        return [f"is {side.state} in the {age} release" for age, side in sides.items() if side.fingerprint is None]
+    return new.fingerprint.changes_since(old.fingerprint)
+
+
+def _as_listed(record: ReleaseRecord, other: ReleaseRecord) -> Digests:
+    """A list as it is. For a lock, the one among the lists that it could have that is most like the other."""
+    if not isinstance(record, Lock):
+        return record
+    assert not isinstance(other, Lock)
+    digests = set(other.values())
+
+    def likeness(listing: Digests) -> tuple[int, int]:
+        return len(listing.keys() & other.keys()), len(digests.intersection(listing.values()))
+
+    return max(_listings(record), key=likeness)
+
+
+def _listings(lock: Lock) -> Iterator[Digests]:
+    """What its `sha256sums` steps listed, sources included. Then its outputs, as seen from each of their folders."""
+    for record in lock.steps.values():
+        if record.fingerprint is not None and record.fingerprint.uses == "sha256sums":
+            folder = posixpath.dirname(record.output or "") or "."
+            yield {posixpath.relpath(file.path, folder): file.sha256 or "" for file in record.fingerprint.inputs}
+    yield _outputs(lock)
+    by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for path, digest in _outputs(lock).items():
+        parts = path.split("/")
+        for depth in range(1, len(parts)):
+            by_folder["/".join(parts[:depth])]["/".join(parts[depth:])] = digest
+    yield from by_folder.values()
+
+
+def _outputs(lock: Lock) -> Digests:
+    return {path: output.sha256 for path, output in lock.outputs.items()}

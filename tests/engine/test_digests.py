@@ -1,0 +1,82 @@
+"""No file is read for a digest that is known, and no digest outlives its file."""
+
+import os
+import sys
+from collections import Counter
+
+import pytest
+
+from releasebuild.engine.stamps import Stamp
+from support.toys import replace_in, toy_spec, write_all
+
+_opened = []
+sys.addaudithook(lambda event, args: _opened.append(args[0]) if event == "open" and _opened else None)
+
+
+@pytest.fixture
+def reads(project):
+    """Builds in this process, and counts how often each file in `data` and `dist` is opened."""
+
+    def build(*args, **kwargs):
+        _opened[:] = ["on"]
+        try:
+            project.build("-j1", *args, **kwargs)
+            paths = [os.path.relpath(path, project.root) for path in _opened if isinstance(path, str | os.PathLike)]
+        finally:
+            _opened.clear()
+        return Counter(path for path in paths if path.startswith(("data/", "dist/")) and ".releasebuild" not in path)
+
+    return build
+
+
+SPEC = """
+[steps.copies]
+uses = "copy"
+inputs = "data/*"
+output = "dist/copies"
+[steps.sums]
+uses = "sha256sums"
+inputs = ["data", "dist"]
+output = "SUMS"
+"""
+
+
+def test_each_file_is_read_once_and_outputs_never(project, reads):
+    write_all(project, "data/a", "data/b")
+    project.spec(SPEC)
+    assert {path: count for path, count in reads().items() if path != "dist/copies"} == {"data/a": 1, "data/b": 1}
+    assert reads() == {}
+    (project.root / "data/a").touch()
+    assert reads() == {"data/a": 1}
+    assert reads("--rehash") == dict.fromkeys(["data/a", "data/b", "dist/copies/a", "dist/copies/b"], 1)
+
+
+def test_digests_survive_a_failed_step(project, reads):
+    write_all(project, "data/a")
+    project.write("data/b", "CHECK")
+    toy_spec(project, '[steps.it]\nuses = "shout"\ninputs = "data"\noutput = "out"')
+    reads(exit=1)
+    replace_in(project, "release.toml", "shout", "sha256sums")
+    assert reads() == {}
+
+
+def test_edits_within_one_tick_of_a_coarse_clock_are_seen(project, monkeypatch):
+    def whole_seconds(stat):
+        return Stamp(stat.st_size, int(stat.st_mtime) * 10**9, int(stat.st_ctime) * 10**9, stat.st_ino)
+
+    monkeypatch.setattr(Stamp, "of", whole_seconds)
+    toy_spec(project, '[steps.it]\nuses = "join"\ninputs = "in"\noutput = "out"')
+    project.write("in", "1")
+    project.build()
+    project.write("in", "2")
+    assert project.build().ran == ["it"]
+    project.write("out", "in=3\n")
+    assert project.build().ran == ["it"]
+    assert project.read("out") == b"in=2\n"
+
+
+def test_file_dated_in_the_future_is_hashed_once(project, reads):
+    os.utime(project.write("data/a", "a"), (2**33, 2**33))
+    project.spec(SPEC)
+    reads()
+    assert reads() == {}

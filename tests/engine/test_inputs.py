@@ -1,0 +1,169 @@
+"""Which files an entry gives a step, and what they are called."""
+
+import json
+import os
+
+import pytest
+
+from support.toys import lock, toy_spec, write_all
+
+FILES = ["runs/42/eval.json", "runs/42/model/config.json", "runs/42/model/sub/w.bin", "data/a/0.tar", "data/1.tar"]
+MODEL = ["model/config.json", "model/sub/w.bin"]
+
+
+def declare(project, entries, more="", sets="", uses="gate"):
+    toy_spec(project, f'{sets}\n[steps.it]\nuses = "{uses}"\ninputs = {json.dumps(entries)}\n{more}')
+
+
+def names(project, *args, **kwargs):
+    declare(project, *args, **kwargs)
+    project.build()
+    return [file["name"] for file in lock(project)["steps"]["it"]["inputs"]]
+
+
+def errors(project, *args, **kwargs):
+    declare(project, *args, **kwargs)
+    return project.build(exit=1).errors
+
+
+@pytest.fixture(autouse=True)
+def _files(project):
+    write_all(project, *FILES)
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        ("runs/42/eval.json", ["eval.json"]),
+        ("runs/42/model", MODEL),
+        ("./runs//42/model/", MODEL),
+        ("data/../runs/42/model", MODEL),
+        ("runs/42/model/.", ["config.json", "sub/w.bin"]),
+        ("runs/42/model/*", ["config.json", "sub/w.bin"]),
+        ("runs/42/model/**", ["config.json", "sub/w.bin"]),
+        ("data/**/*.tar", ["1.tar", "a/0.tar"]),
+        ("runs/*/model/*.json", ["42/model/config.json"]),
+        ("data/[0-9].tar", ["1.tar"]),
+        (".", sorted(FILES)),
+    ],
+)
+def test_names_follow_cp(project, entry, expected):
+    assert names(project, entry) == expected
+
+
+def test_absolute_paths_are_recorded_as_typed(project):
+    assert names(project, [f"{project.root}/runs/42/model", f"{project.root}/data/*.tar"]) == ["1.tar", *MODEL]
+    assert lock(project)["steps"]["it"]["inputs"][0]["path"] == f"{project.root}/data/1.tar"
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ('"runs/42/model"', MODEL),
+        ('["data/1.tar", "runs/42/eval.json"]', ["1.tar", "eval.json"]),
+        ('{ root = "runs" }', [path.removeprefix("runs/") for path in FILES[:3]]),
+        ('{ root = "runs", include = "42/model/*.json", optional = ["onnx", "*.txt"] }', ["42/model/config.json"]),
+        ('{ root = "runs/42", include = "model", exclude = "sub/" }', ["model/config.json"]),
+    ],
+)
+def test_named_sets(project, table, expected):
+    assert names(project, "@set", sets=f"[inputs]\nset = {table}") == expected
+
+
+def test_step_outputs_are_named_as_if_the_output_stood_there(project):
+    producer = '[steps.loud]\nuses = "shout"\ninputs = "data/*"\noutput = "dist/loud"'
+    project.write("dist/loud/foreign", "")
+    assert names(project, "@loud", 'exclude = "a"', sets=producer) == ["loud/1.tar"]
+
+
+@pytest.mark.parametrize(
+    ("exclude", "expected"),
+    [
+        (["*.json"], ["42/model/sub/w.bin"]),
+        (["*.json", "!eval.json"], ["42/eval.json", "42/model/sub/w.bin"]),
+        (["42/model"], ["42/eval.json"]),
+        (["/model", "eval.json/"], ["42/eval.json", "42/model/config.json", "42/model/sub/w.bin"]),
+    ],
+)
+def test_exclude_matches_names(project, exclude, expected):
+    assert names(project, "runs/42", f"exclude = {json.dumps(exclude)}") == expected
+
+
+def test_existing_path_is_literal_brackets_and_all(project):
+    write_all(project, "run[1]/a.txt", "run1/b.txt")
+    assert names(project, ["run[1]", "run[1]/*.txt"]) == ["a.txt", "run[1]/a.txt"]
+
+
+def test_variable_is_never_a_wildcard(project):
+    assert errors(project, "data/${x}.tar", sets='[vars]\nx = "*"') == ["data/*.tar: no such file or folder"]
+    write_all(project, "data/[a]-0", "data/a-0")
+    assert names(project, "data/${x}-*", sets='[vars]\nx = "[a]"') == ["[a]-0"]
+
+
+def test_walks_skip_hidden_files_and_say_so(project):
+    write_all(project, "data/.env", "data/.cache/x", "data/__pycache__/m", "data/m.pyc", "data/.git/HEAD")
+    declare(project, "data")
+    assert project.build().json["steps"]["it"]["notes"] == ["skipped hidden data/.cache, data/.env"]
+    visible = ["data/1.tar", "data/a/0.tar"]
+    assert names(project, "data") == visible
+    hidden = '[inputs]\nset = { include = "data", hidden = true }'
+    assert names(project, "@set", sets=hidden) == ["data/.cache/x", "data/.env", *visible]
+    assert names(project, ["data/.e*", "data/m.pyc", "release.toml"]) == [".env", "m.pyc", "release.toml"]
+
+
+def test_walks_skip_what_belongs_to_releasebuild(project):
+    names(project, "data")
+    project.write("data/other.lock", project.read("release.lock"))
+    write_all(project, "release.schema.json", "uv.lock")
+    everything = '[inputs]\nset = { include = ".", hidden = true }'
+    assert names(project, "@set", sets=everything) == [".plugins/toy.py", *sorted(FILES), "uv.lock"]
+
+
+def test_links_are_followed_and_recorded_unresolved(project):
+    (project.root / "snapshot").mkdir()
+    (project.root / "snapshot/config").symlink_to("../runs/42/eval.json")
+    (project.root / "snapshot/more").symlink_to("../data/a")
+    assert names(project, "snapshot") == ["snapshot/config", "snapshot/more/0.tar"]
+    assert b"eval.json" not in project.read("release.lock")
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: path.symlink_to("gone"), "is a dangling symbolic link to gone"),
+        (lambda path: path.symlink_to("odd"), "is a cyclic symbolic link"),
+        (lambda path: path.symlink_to("/dev/null"), "is a device, not a regular file"),
+        (os.mkfifo, "is a FIFO, not a regular file"),
+    ],
+)
+@pytest.mark.parametrize("entry", ["data", "data/*", "data/odd"])
+def test_what_is_not_a_file_is_named(project, make, cause, entry):
+    make(project.root / "data/odd")
+    assert errors(project, entry) == [f"data/odd: {cause}"]
+
+
+def test_link_to_a_folder_above_is_an_error(project):
+    (project.root / "data/a/up").symlink_to("..")
+    assert errors(project, "data") == ["data/a/up: is a cyclic symbolic link: it leads to a folder above it"]
+
+
+def test_entries_that_match_nothing_are_reported_together(project):
+    (project.root / "empty").mkdir()
+    assert errors(project, ["gone.txt", "data/*.zip", "empty", "data"]) == [
+        "gone.txt: no such file or folder",
+        "data/*.zip: matches no file",
+        "empty: matches no file",
+    ]
+
+
+def test_step_with_nothing_to_look_at_fails(project):
+    assert errors(project, "data", 'exclude = "*"') == ["has no input: all is excluded, or optional and absent"]
+
+
+def test_one_name_for_two_files_fails_only_a_step_that_uses_names(project):
+    project.write("other/1.tar", "")
+    entries = ["data/1.tar", "other/1.tar", "data/*.tar"]
+    assert names(project, entries) == ["1.tar", "1.tar"]
+    assert errors(project, entries, 'output = "dist"', uses="shout") == [
+        "other/1.tar: and data/1.tar are both named 1.tar"
+    ]

@@ -1,0 +1,72 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from releasebuild.testing import Project
+from support.toys import SEED, replace_in, toy_spec, write_all
+
+STORED = Path(__file__).parents[1] / "data/compat/lock-v1"
+
+
+@pytest.fixture
+def built(project):
+    write_all(project, "data/a", "data/b")
+    toy_spec(project, '[steps.loud]\nuses = "shout"\ninputs = "data"\noutput = "dist"')
+    project.build("-j1")
+    return project
+
+
+def test_one_file_changed_is_one_line_for_input_and_one_for_output(built):
+    before = built.read("release.lock").splitlines()
+    built.write("data/a", "new")
+    built.build()
+    changed = [new for old, new in zip(before, built.read("release.lock").splitlines(), strict=True) if old != new]
+    assert [json.loads(line.rstrip(b","))["path"] for line in changed] == ["data/a", "dist/data/a"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "advice"),
+    [
+        ('"lock_version": 1', '"lock_version": 2', "upgrade releasebuild"),
+        ('  "steps": {', '<<<<<<< HEAD\n  "steps": {', "take either side"),
+        ('"outputs"', '"outpots"', "restore it from git"),
+    ],
+)
+@pytest.mark.parametrize("command", ["build", "check"])
+def test_unusable_lock_is_exit_2_with_advice_and_is_kept(built, old, new, advice, command):
+    replace_in(built, "release.lock", old, new)
+    before = built.read("release.lock")
+    stderr = built.run(command, exit=2).stderr
+    assert stderr.startswith("error: release.lock")
+    assert advice in stderr
+    assert built.read("release.lock") == before
+
+
+def test_any_value_replaced_gives_a_verdict(built):
+    text, rng = built.read("release.lock"), random.Random(SEED)
+    for _ in range(150):
+        parent = document = json.loads(text)
+        while True:
+            key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+            if not isinstance(parent[key], dict | list) or not parent[key] or rng.random() < 0.15:
+                break
+            parent = parent[key]
+        parent[key] = rng.choice([None, 7, "x", "", "a\0b", "\ud800", [], [1], [{}], {}, {"x": []}])
+        built.write("release.lock", json.dumps(document))
+        run = built.check("--allow-missing", exit=None)
+        assert run.exit_code in (0, 1, 2, 3)
+        assert "Traceback" not in run.stderr
+
+
+def test_stored_lock_of_version_1_opens_whole(tmp_path):
+    """Never regenerate this project: it stands for the locks that users have committed."""
+    project = Project(shutil.copytree(STORED, tmp_path / "stored"))
+    stored = project.read("release.lock")
+    run = project.build()
+    assert (run.ran, run.json["leftovers"]) == ([], ["out/all-1.txt"])
+    assert run.warnings == ["data/b: is doubtful"]
+    assert project.read("release.lock") == stored
+    project.check()

@@ -1,0 +1,48 @@
+"""The shortcut past jsonschema never says yes where jsonschema says no."""
+
+import random
+
+from jsonschema import Draft202012Validator
+
+from releasebuild.spec import quick
+from support.toys import SEED
+
+SCALARS = [None, True, False, 0, 1, -1, 1.0, 2.5, "", "a", "b", "(", "string", "integer", "number", "array", "object"]
+KEYWORDS = [
+    *("type", "enum", "required", "minimum", "maximum", "minItems", "minLength", "minProperties", "pattern"),
+    *("uniqueItems", "description", "default", "const"),
+]
+
+
+def value(rng, depth=2):
+    kind = rng.randrange(4) if depth else 0
+    if kind == 2:
+        return [value(rng, depth - 1) for _ in range(rng.randrange(3))]
+    return (
+        {key: value(rng, depth - 1) for key in rng.sample("abc", rng.randrange(3))}
+        if kind == 3
+        else rng.choice(SCALARS)
+    )
+
+
+def schema(rng, depth=2):
+    if not depth:
+        return rng.choice([True, False, {}, {"type": rng.choice(SCALARS[-5:])}])
+    nested = {
+        "items": schema(rng, depth - 1),
+        "additionalProperties": schema(rng, depth - 1),
+        "properties": {"a": schema(rng, depth - 1)},
+        "anyOf": [schema(rng, depth - 1) for _ in range(rng.randrange(3))],
+    }
+    return {key: nested[key] if key in nested else value(rng, 1) for key in rng.sample([*KEYWORDS, *nested], 2)}
+
+
+def test_agrees_with_jsonschema():
+    rng = random.Random(SEED)
+    verdicts = set()
+    for candidate in filter(quick.is_plain, (schema(rng) for _ in range(3000))):
+        Draft202012Validator.check_schema(candidate)
+        for instance in (value(rng) for _ in range(10)):
+            verdicts.add(accepted := quick.accepts(candidate, instance))
+            assert not accepted or Draft202012Validator(candidate).is_valid(instance), (candidate, instance)
+    assert verdicts == {True, False}

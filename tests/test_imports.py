@@ -1,0 +1,64 @@
+"""The layers import downwards only, and a build with nothing to do imports nothing slow."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import releasebuild
+from support.toys import write_all
+
+PACKAGE = Path(releasebuild.__file__).parent
+
+MAY_IMPORT = {
+    "api": [],
+    "formats": ["posix"],
+    "steps": ["api", "formats", "posix"],
+    "spec": ["api", "formats.errors", "formats.text", "steps"],
+    "engine": ["api", "spec", "posix", "__version__"],
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_layer_imports_only_those_below_it(layer):
+    allowed = tuple(f"releasebuild.{name}." for name in (layer, *MAY_IMPORT[layer]))
+    ours = {
+        (path.name, name)
+        for path in (PACKAGE / layer).rglob("*.py")
+        for name in imports(path)
+        if name.split(".")[0] == "releasebuild"
+    }
+    assert ours
+    assert [(file, name) for file, name in ours if not f"{name}.".startswith(allowed)] == []
+
+
+def test_torch_is_never_imported_and_fcntl_in_one_place():
+    users = {(name.split(".")[0], path.name) for path in PACKAGE.rglob("*.py") for name in imports(path)}
+    assert {pair for pair in users if pair[0] in ("torch", "fcntl")} == {("fcntl", "posix.py")}
+
+
+def test_every_public_name_loads():
+    assert all(callable(getattr(releasebuild, name)) for name in releasebuild.__all__)
+
+
+def test_build_with_nothing_to_do_imports_nothing_slow(project):
+    write_all(project, "data/a")
+    project.spec('[steps.pack]\nuses = "tar-pack"\ninputs = "data"\noutput = "a.tar.zst"\nlevel = 3')
+    project.build()
+    script = "import sys; from releasebuild.cli.main import main; assert main([]) == 0; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], cwd=project.root, capture_output=True, text=True, check=True
+    )
+    slow = {"jsonschema", "numpy", "rich", "zstandard", "zlib_ng", "importlib.metadata", "concurrent.futures"}
+    assert slow.intersection(loaded.stdout.split()) == set()
