@@ -15,7 +15,7 @@ PACKAGE = Path(releasebuild.__file__).parent
 MAY_IMPORT = {
     "api": [],
     "formats": ["posix"],
-    "steps": ["api", "formats", "posix"],
+    "steps": ["api", "formats"],
     "spec": ["api", "formats.errors", "formats.text", "steps"],
     "engine": ["api", "spec", "posix", "__version__"],
 }

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from releasebuild import Patterns
-from support.toys import SEED
+from support.seed import SEED
 
 
 def test_agrees_with_git(tmp_path):

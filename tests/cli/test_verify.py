@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support.packing import SEED, mutations, tool, write_odd_files
+from support.packing import mutations, tool, write_odd_files
+from support.seed import SEED
 
 SUMS = Path(__file__).parent.parent / "data/sums"
 CASES = json.loads((SUMS / "expected.json").read_text())

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from releasebuild.testing import Project
-from support.toys import SEED, replace_in, toy_spec, write_all
+from support.seed import SEED
+from support.toys import replace_in, toy_spec, write_all
 
 STORED = Path(__file__).parents[1] / "data/compat/lock-v1"
 

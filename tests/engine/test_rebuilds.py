@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from releasebuild.testing import Project
-from support.toys import SEED, contents, items_ran, lock, replace_in, toy_spec, write_all
+from support.seed import SEED
+from support.toys import contents, items_ran, lock, replace_in, toy_spec, write_all
 
 ALL = ["loud", "notes", "bundle", "sums"]
 FROM_DATA = ["loud", "bundle", "sums"]

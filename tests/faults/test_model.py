@@ -1,4 +1,4 @@
-"""Random edits and failures. After each build, the outputs equal a build from scratch, and nothing ran without cause."""
+"""Random edits and failures. Each build must equal one from scratch, and run nothing without cause."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import shutil
 import pytest
 
 from releasebuild.testing import Project
-from support.toys import SEED, contents, toy_spec
+from support.seed import SEED
+from support.toys import contents, toy_spec
 
 SOURCES = [f"{folder}/{name}" for folder in ("p", "q") for name in ("a", "b", "c", "d/e")]
 CONTENTS = ["one", "two", "ONE", "three", "", "WARN"]

@@ -16,11 +16,11 @@ if sys.platform == "linux":  # macOS stores only UTF-8 names
 SPEC = """
 [steps.copies]
 uses = "copy"
-inputs = "data/*"
+inputs = "data/."
 output = "dist/files"
 [steps.pack]
 uses = "tar-pack"
-inputs = "dist/files/*"
+inputs = "dist/files/."
 output = "dist/all.tar.gz"
 [steps.sums]
 uses = "sha256sums"

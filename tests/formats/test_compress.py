@@ -8,7 +8,8 @@ import pytest
 
 from releasebuild.formats import compress
 from releasebuild.steps.tar_pack import GZIP
-from support.packing import SEED, tool
+from support.packing import tool
+from support.seed import SEED
 
 rng = random.Random(SEED)
 

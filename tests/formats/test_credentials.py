@@ -4,7 +4,7 @@ import string
 import pytest
 
 from releasebuild.formats.credentials import Credential, find_credentials
-from support.packing import SEED
+from support.seed import SEED
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits):

@@ -6,7 +6,8 @@ import zstandard
 
 from releasebuild.formats.decompress import Decompressor, detect_codec
 from releasebuild.formats.errors import FormatError
-from support.shards import COMPRESS, SEED
+from support.seed import SEED
+from support.shards import COMPRESS
 
 every_codec = pytest.mark.parametrize("codec", COMPRESS)
 TEXT = bytes(random.Random(SEED).choices(b"abcdefgh", k=3000))

@@ -6,7 +6,7 @@ import pytest
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.labels import read_info, read_labels
-from support.shards import SEED
+from support.seed import SEED
 
 LABELS = {"n01": "tench, Tinca tinca", "n02": "café"}
 SPELLINGS = {

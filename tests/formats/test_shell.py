@@ -3,7 +3,8 @@ import random
 import pytest
 
 from releasebuild.formats import shell
-from support.packing import SEED, tool
+from support.packing import tool
+from support.seed import SEED
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tensors import gather
 from releasebuild.formats.tensors.reader import TensorReader
 from releasebuild.formats.tensors.tensor import Layout, Storage, Tensor
-from support.checkpoints import SEED, values_of
+from support.checkpoints import values_of
+from support.seed import SEED
 
 
 def strided(dtype, storage_size, start, layout):

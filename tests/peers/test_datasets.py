@@ -14,7 +14,8 @@ from webdataset.tariterators import base_plus_ext
 
 import releasebuild as rb
 from releasebuild.formats.tar.samples import split_name
-from support.shards import CASES, COMPRESS, FORMATS, SEED, case_path, make_tar, random_members
+from support.seed import SEED
+from support.shards import CASES, COMPRESS, FORMATS, case_path, make_tar, random_members
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 

@@ -9,7 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.checkpoints import SEED, failure, use_step
+from support.checkpoints import failure, use_step
+from support.seed import SEED
 
 ROUNDS = int(os.environ.get("RELEASEBUILD_TEST_ROUNDS", 60))
 INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from support.toys import SEED, lock, toy_spec, write_all
+from support.seed import SEED
+from support.toys import lock, toy_spec, write_all
 
 GOOD = """
 [release]

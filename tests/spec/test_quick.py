@@ -5,7 +5,7 @@ import random
 from jsonschema import Draft202012Validator
 
 from releasebuild.spec import quick
-from support.toys import SEED
+from support.seed import SEED
 
 SCALARS = [None, True, False, 0, 1, -1, 1.0, 2.5, "", "a", "b", "(", "string", "integer", "number", "array", "object"]
 KEYWORDS = [

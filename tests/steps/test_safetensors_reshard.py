@@ -12,7 +12,6 @@ from safetensors import safe_open
 from releasebuild.steps.weights import shards as shard_writer
 from support.checkpoints import (
     LFS_POINTER,
-    SEED,
     Stored,
     f32,
     failure,
@@ -23,6 +22,7 @@ from support.checkpoints import (
     use_step,
     write_sharded,
 )
+from support.seed import SEED
 
 SMALL = safetensors_file(layers(2))
 INDEX = "model.safetensors.index.json"

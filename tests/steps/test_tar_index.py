@@ -7,10 +7,10 @@ import numpy
 import pytest
 
 import releasebuild as rb
+from support.seed import SEED
 from support.shards import (
     CASES,
     COMPRESS,
-    SEED,
     SerialProject,
     assert_verdict,
     case_path,

@@ -8,7 +8,8 @@ import tarfile
 import pytest
 
 from releasebuild.testing import Project
-from support.packing import SEED, contents_of, tool, write_odd_files
+from support.packing import contents_of, tool, write_odd_files
+from support.seed import SEED
 
 
 def spec(project, output="dist/out.tar", options="", inputs="src/*"):

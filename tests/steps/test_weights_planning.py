@@ -3,7 +3,7 @@ import random
 from releasebuild.formats.safetensors import Entry, encode_header
 from releasebuild.formats.tensors.tensor import Storage, Tensor
 from releasebuild.steps.weights.planning import split
-from support.checkpoints import SEED
+from support.seed import SEED
 
 
 def file_size(entries):

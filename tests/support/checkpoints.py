@@ -3,7 +3,6 @@
 import io
 import json
 import math
-import os
 import pickle
 import random
 import zipfile
@@ -15,8 +14,8 @@ import numpy as np
 import safetensors
 
 from releasebuild.formats.tensors.reader import TensorReader
+from support.seed import SEED
 
-SEED = int(os.environ.get("RELEASEBUILD_TEST_SEED", 0))
 CASES = Path(__file__).parents[1] / "data" / "checkpoints"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 

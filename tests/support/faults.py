@@ -16,9 +16,9 @@ UNHARMED = 99
 _SYSTEM_CALLS = (os.fsync, os.replace, os.rename, os.unlink, os.rmdir, os.mkdir, os.utime, os.write)
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    ["pytest", *(f"releasebuild.{name}" for name in ("cli.commands.build", "engine.execution", "engine.commit"))]
-)
+# Importing under the profile hook would take most of each trial's time.
+_PRELOADED = "cli.commands.build engine.execution engine.commit engine.executors.local steps.weights.release"
+_processes.set_forkserver_preload(["pytest", *(f"releasebuild.{name}" for name in _PRELOADED.split())])
 
 
 def build_with_fault(root, nth, fault, log):

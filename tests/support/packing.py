@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 
-SEED = int(os.environ.get("RELEASEBUILD_TEST_SEED", 0))
+from support.seed import SEED
 
 ODD_NAMES = [
     "two  spaces ",

@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import lzma
-import os
 import tarfile
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import zstandard
 
 from releasebuild.testing import Project
 
-SEED = int(os.environ.get("RELEASEBUILD_TEST_SEED", 0))
 DATA = Path(__file__).parents[1] / "data"
 CASES = json.loads((DATA / "shards/expected.json").read_text())
 COMPRESS = {

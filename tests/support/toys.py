@@ -6,7 +6,6 @@ import textwrap
 import time
 from pathlib import Path
 
-SEED = int(os.environ.get("RELEASEBUILD_TEST_SEED", 0))
 TOY_STEPS = Path(__file__).with_name("toy_steps.py")
 
 

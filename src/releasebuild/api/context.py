@@ -5,10 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from releasebuild.api.errors import FileName
 from releasebuild.api.files import InputFile, Output
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -48,6 +51,8 @@ class Context(Task):
     """Validated, with defaults filled in. An option that has no default and is not given is absent."""
     root: Path
     """The spec's folder."""
+    jobs: int
+    """How many cores the build may use on this machine, for a library that has threads of its own."""
 
     @abstractmethod
     def info(self, message: str) -> None:
@@ -65,3 +70,10 @@ class Context(Task):
     @abstractmethod
     def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:
         """Yield `function(value)` for each value, in order, from local threads, with only a few in flight."""
+
+    @abstractmethod
+    def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
+        """Run a program in the spec's folder, with these variables added. Raises OSError if it cannot start.
+
+        An interruption ends it and all that it started. `stdout` has the last lines of its output and errors together.
+        """

@@ -29,6 +29,11 @@ class Message:
             file = file.spelled if isinstance(file, InputFile) else os.fspath(file)
         return cls(message, file, hint=hint)
 
+    def lines(self) -> list[str]:
+        """With the hint. A line break in the file's name starts no line."""
+        first, *rest = self.message.split("\n")
+        return [str(Message(first, self.file, self.line)), *rest, *(self.hint.split("\n") if self.hint else ())]
+
     def __str__(self) -> str:
         if self.file is None:
             return self.message

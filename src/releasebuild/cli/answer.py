@@ -17,6 +17,7 @@ class Answer:
     status: Status = "ok"
     """Decides the exit code."""
     errors: Sequence[Message] = ()
-    """Shown on stderr."""
+    warnings: Sequence[Message] | None = None
+    """Both are shown on stderr. `--json` has `warnings` only for the commands that can have any."""
     verbatim: bool = False
     """The lines are a document in a format of their own, printed as they are, with or without `--json`."""

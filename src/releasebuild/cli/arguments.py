@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from releasebuild import __version__
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.wording import suggest
 
 COMMANDS = ("build", "check", "verify", "diff", "inspect", "init", "steps", "schema", "graph", "clean")
 
@@ -58,8 +59,6 @@ def _split(argv: Sequence[str]) -> tuple[str | None, list[str]]:
     for index, word in enumerate(argv):
         if not word.startswith("-") and not (index and argv[index - 1] in _WITH_VALUE):
             if word not in COMMANDS:
-                from releasebuild.spec.source import suggest
-
                 hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {word}"
                 raise InvalidError(Message(f"there is no command {word}", hint=hint))
             return word, [*argv[:index], *argv[index + 1 :]]

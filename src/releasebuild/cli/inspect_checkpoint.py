@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from releasebuild.api import format_size
+from releasebuild.api.sizes import format_size
+from releasebuild.api.wording import counted
 from releasebuild.cli.answer import Answer
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.safetensors import looks_like_safetensors, read_header
@@ -92,7 +93,7 @@ def _summary(node: Node) -> str:
     if isinstance(node, Plain):
         return f"({node.kind})"
     count, size, dtypes = _totals(node).values()
-    return f"{count:,} tensor{'s' * (count != 1)}, {format_size(size)}, {' '.join(dtypes)}".removesuffix(", ")
+    return f"{counted(count, 'tensor')}, {format_size(size)}, {' '.join(dtypes)}".removesuffix(", ")
 
 
 def _rows(branch: Branch, depth: int) -> Iterator[tuple[str, str]]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from releasebuild.api.errors import Message
 from releasebuild.api.sizes import format_size
+from releasebuild.api.wording import columns, counted
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.text import columns, count
-from releasebuild.engine.results import message_as_json
 from releasebuild.formats.tar.findings import judge_name
 from releasebuild.formats.tar.samples import survey
 from releasebuild.formats.tar.scanner import Scanner
@@ -30,13 +29,11 @@ def describe(path: str) -> Answer:
         "members": result.files,
         "first_key": result.first_key,
         "extensions": {name: {"count": total.count, "bytes": total.size} for name, total in extensions},
-        "warnings": [message_as_json(warning) for warning in warnings],
     }
     kind = f"tar shard, compressed with {compression}" if compression else "tar shard"
-    lines = [f"{path}: {kind}, {count(result.samples, 'sample')} in {count(result.files, 'member')}"]
+    lines = [f"{path}: {kind}, {counted(result.samples, 'sample')} in {counted(result.files, 'member')}"]
     if extensions:
         rows = [[name, f"{total.count:,}", format_size(total.size)] for name, total in extensions]
         lines += [f"  {line}" for line in columns([["extension", "members", "size"], *rows])]
         lines.append(f"  first sample: {result.first_key}")
-    lines += [f"warning: {warning.message}" for warning in warnings]
-    return Answer(fields, lines, "failed" if errors else "ok", errors)
+    return Answer(fields, lines, "failed" if errors else "ok", errors, warnings)

@@ -47,10 +47,13 @@ def main(argv: Sequence[str], stdout: TextIO | None = None) -> int:
         os.chdir(start)
     if wants_json(argv) and not answer.verbatim:
         document = {"status": answer.status, "errors": list(map(message_as_json, answer.errors)), **answer.fields}
+        if answer.warnings is not None:
+            document["warnings"] = list(map(message_as_json, answer.warnings))
         _write(stdout, [json.dumps(document)])
     else:
         _write(stdout, answer.lines if answer.verbatim else map(printable, answer.lines))
-    _write(sys.stderr, (printable(line) for error in answer.errors for line in message_lines("error", error)))
+    for label, messages in (("warning", answer.warnings or ()), ("error", answer.errors)):
+        _write(sys.stderr, (printable(line) for message in messages for line in message_lines(label, message)))
     return code
 
 

@@ -1,18 +1,21 @@
-"""Text for people: messages as lines, tables, and nothing that a terminal would obey."""
+"""Text for people: messages as lines, and nothing that a terminal or a CI runner would obey."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from releasebuild.api.errors import Message
 
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+# GitHub's runner takes a line that starts with `::`, or holds `##[`, for a command.
+_RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|##\[")
 
 
 def printable(text: str) -> str:
     """One line, with control characters and the stray bytes of a name that is not UTF-8 shown as escapes."""
-    return _UNPRINTABLE.sub(_escape, text)
+    text = _UNPRINTABLE.sub(_escape, text)
+    return _RUNNER_COMMAND.sub(lambda match: f"{match[0][:-1]}\\x{ord(match[0][-1]):02x}", text)
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -25,21 +28,6 @@ def message_lines(label: str, message: Message, step: str | None = None) -> Iter
     """`error: step: file: what is wrong`, then the rest indented, so that no text can pose as a line of ours."""
     if message.traceback:
         yield from message.traceback.rstrip("\n").split("\n")
-    first, *rest = message.message.split("\n")
-    place = [part for part in (label, step) if part]
-    yield ": ".join([*place, str(Message(first, message.file, message.line))])
-    for line in (*rest, *(message.hint.split("\n") if message.hint else ())):
-        yield f"  {line}"
-
-
-def some(items: Sequence[str], most: int) -> list[str]:
-    return list(items) if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1} more"]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    first, *rest = message.lines()
+    yield ": ".join(filter(None, (label, step, first)))
+    yield from (f"  {line}" for line in rest)

@@ -37,14 +37,23 @@ def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: 
         steps = [step for step in spec.steps.values() if not leftovers_only and (not names or step.name in names)]
         files += [Leftover(*file, s.name, s.output or "") for s in steps for file in ledger.current_files(s)]
         damage = survey.damage(files, survey.silent_meter())
-        intact = {file.path: file for file in files if file.path not in damage}
+        sources = _sources(survey)
+        kept = {path: "it was modified after it was built" for path, how in damage.items() if how == "changed"}
+        kept |= {file.path: "a step reads it" for file in files if ledger.places.key(file.path) in sources}
+        intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
             for staging in filter(None, (Staging.of(step, spec.file) for step in steps)):
                 discard(staging.location)
             _remove(list(intact.values()), survey)
-            ledger.release(file.path for file in files)
+            ledger.release(file.path for file in files if file.path not in kept)
             ledger.save_leftovers()
-        return Cleaned(sorted(intact), {path: "modified" for path, how in damage.items() if how == "changed"})
+        return Cleaned(sorted(intact), kept)
+
+
+def _sources(survey: Survey) -> set[str]:
+    """The keys of the inputs that no step writes. A leftover is one of them once the spec names it."""
+    found = map(survey.inputs, survey.spec.steps.values())
+    return {survey.ledger.places.key(path) for inputs in found for path in inputs.stamps.keys() - inputs.producers}
 
 
 def _remove(files: Sequence[Leftover], survey: Survey) -> None:
@@ -53,7 +62,5 @@ def _remove(files: Sequence[Leftover], survey: Survey) -> None:
         os.unlink(survey.ledger.places.location(file.path))
         folder = file.path
         with contextlib.suppress(OSError):
-            while (folder := folder.rpartition("/")[0]) and (
-                folder.startswith(file.output) or not os.path.isabs(folder)
-            ):
+            while (folder := os.path.dirname(folder)) and (folder.startswith(file.output) or not os.path.isabs(folder)):
                 os.rmdir(survey.ledger.places.location(folder))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
@@ -22,6 +22,9 @@ from releasebuild.engine.task import Findings, Outcome
 from releasebuild.engine.turn import Turn
 from releasebuild.spec.model import StepSpec
 
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
 
 class StepContext(Findings, Context):
     output: StagedOutput
@@ -34,19 +37,20 @@ class StepContext(Findings, Context):
         output: StagedOutput,
         digests: Digests,
         mapper: Mapper,
-        threads: int,
+        jobs: int,
     ) -> None:
         super().__init__(root)
         self.root = Path(root)
         self.inputs = list(inputs.files)
         self.options = _with_files(turn.step, inputs)
         self.output = output
+        self.jobs = jobs
         self._running, self._hashing, self._note = turn.running, turn.hashing, turn.note
         self._stamps = inputs.stamps
         self._digests = digests
         self._mapper = mapper
         self._hashing_started = False
-        self._pool = Pool(threads)
+        self._pool = Pool(jobs)
         self._maps: list[Iterator[Any]] = []
         self._task_files: list[StagedFile] = []
         self._task_error: ReleaseError | None = None
@@ -79,6 +83,11 @@ class StepContext(Findings, Context):
         for value in self._pool.map(function, iterable, lookahead=2):
             self._running.advance()
             yield value
+
+    def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
+        from releasebuild.engine import child_process
+
+        return child_process.run(arguments, self.root, env or {}, self.progress)
 
     def finish(self) -> list[StagedFile]:
         """Every file that the step and its tasks wrote."""

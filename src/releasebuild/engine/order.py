@@ -9,10 +9,10 @@ from itertools import pairwise
 from typing import Literal
 
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.wording import suggest
 from releasebuild.engine.places import Places
 from releasebuild.engine.selector import Selector
 from releasebuild.spec.model import Entry, Spec, StepSpec
-from releasebuild.spec.source import suggest
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from releasebuild.api.errors import ReleaseError
+from releasebuild.api.wording import listing
 from releasebuild.engine.events import Reporter
 from releasebuild.engine.executors import Workers
 from releasebuild.engine.failures import ContestedError, WorkerLostError, explain
@@ -98,7 +99,7 @@ class Runner:
 
         step, staging, survey = turn.step, turn.staging, self.survey
         if inputs.hidden:
-            turn.note(f"skipped hidden {_some(sorted(set(inputs.hidden)))}")
+            turn.note(f"skipped hidden {listing(sorted(set(inputs.hidden)))}")
         if staging is not None:
             survey.cache.put(_STAGING, {staging.location: ""})
         files = execute(turn, inputs, survey, self.workers, recall=not self.always)
@@ -138,7 +139,3 @@ def _differences(locked: Record, built: Record) -> list[str]:
     paths = sorted(path for path in was.keys() | now.keys() if was.get(path) != now.get(path))
     reasons = [f"output {path} differs from the lock" for path in paths]
     return reasons + (["warnings differ from the lock"] if locked.warnings != built.warnings else [])
-
-
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:10]) + (f" and {len(paths) - 10} more" if len(paths) > 10 else "")

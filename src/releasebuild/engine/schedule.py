@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from releasebuild.engine.order import Graph
@@ -43,7 +44,7 @@ class Schedule:
     def run(self, stop: threading.Event) -> dict[str, StepResult]:
         try:
             while self._start_ready():
-                name, ending = self._ended.get()
+                name, ending = self._next_ending()
                 del self._threads[name]
                 if isinstance(ending, BaseException):
                     raise ending
@@ -60,6 +61,12 @@ class Schedule:
                     thread.join(max(deadline - time.monotonic(), 0))
             raise
         return {name: self._results[name] for name in self._names}
+
+    def _next_ending(self) -> tuple[str, StepResult | Postponed | BaseException]:
+        # A signal that lands on another thread does not wake this one, which alone can act on it.
+        while True:
+            with suppress(queue.Empty):
+                return self._ended.get(timeout=0.1)
 
     def _start_ready(self) -> bool:
         """Start or skip each step whose turn has come, and say whether any is running."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 
 MAX_DICTIONARY_SIZE = 128 << 20
 """How much history a zstd or xz stream may ask its reader to hold. `zstd --long` and `xz -9` stay within it."""
@@ -134,9 +134,7 @@ class Decompressor:
         while not state.eof:
             self._unread = self._unread or memoryview(next(self._chunks, b""))
             if not self._unread:
-                raise FormatError(
-                    f"is truncated: its {self.codec.name} stream ends early", "download or write it again"
-                )
+                raise FormatError(f"is truncated: its {self.codec.name} stream ends early", COPY_AGAIN)
             data = bytes(self._unread[:bite])
             try:
                 for piece in filter(None, inflate(state, data)):
@@ -154,4 +152,4 @@ class Decompressor:
                 "compress it again with a smaller window",
             )
         cause = str(error).rpartition(": ")[2].lower().replace("incorrect data check", "CRC mismatch")
-        return FormatError(f"has a corrupt {name} stream: {cause}", "download or write it again")
+        return FormatError(f"has a corrupt {name} stream: {cause}", COPY_AGAIN)

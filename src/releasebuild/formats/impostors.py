@@ -1,6 +1,6 @@
 """Files that stand where real data should be: what a failed download or checkout leaves behind."""
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 
 HEAD_SIZE = 256
 """How many of a file's first bytes are enough to tell."""
@@ -13,8 +13,8 @@ def is_lfs_pointer(head: bytes) -> bool:
 def refuse_impostor(head: bytes) -> None:
     """Raise if a binary file that starts with these bytes is empty, a Git LFS pointer or a web page."""
     if not head:
-        raise FormatError("is empty (0 bytes)", "download or write it again")
+        raise FormatError("is empty (0 bytes)", COPY_AGAIN)
     if is_lfs_pointer(head):
         raise FormatError("is a Git LFS pointer, not the file itself", "fetch it with: git lfs pull")
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
-        raise FormatError("is an HTML or XML page, probably the error page of a download", "download it again")
+        raise FormatError("is an HTML or XML page, probably the error page of a download", COPY_AGAIN)

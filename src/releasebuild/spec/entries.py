@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from releasebuild.api.wording import suggest
 from releasebuild.spec.model import Entry, Keys, tidy
 from releasebuild.spec.quick import as_list
-from releasebuild.spec.source import MAX_DEPTH, Source, suggest
+from releasebuild.spec.source import MAX_DEPTH, Source
 from releasebuild.spec.variables import Variables, escape
 
 

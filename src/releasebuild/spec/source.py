@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -100,16 +100,6 @@ class Source:
             for length in range(1, len(keys) + 1):
                 lines.setdefault(keys[:length], line)
         return lines
-
-
-def suggest(word: str, choices: Iterable[str], otherwise: str = "choose from") -> str | None:
-    """The hint for a word that is not among the choices."""
-    from difflib import get_close_matches
-
-    by_lower = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(word.lower(), by_lower, n=1):
-        return f"did you mean {by_lower[close[0]]}?"
-    return f"{otherwise}: {', '.join(sorted(by_lower.values()))}" if by_lower else None
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:

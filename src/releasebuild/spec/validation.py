@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from releasebuild.api.wording import suggest
 from releasebuild.spec import quick
 from releasebuild.spec.model import Keys
-from releasebuild.spec.source import Source, suggest
+from releasebuild.spec.source import Source
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 
 from releasebuild.api.errors import Message
+from releasebuild.api.wording import suggest
 from releasebuild.spec.model import Keys, Release
-from releasebuild.spec.source import Source, suggest
+from releasebuild.spec.source import Source
 
 MAX_LENGTH = 100_000
 MAX_CHAIN = 50

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,24 +59,22 @@ class Command(rb.Step):
                 setup.track_if_file(path)
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps import child_process
-
         staged = ctx.output.path() if self.produces else None
         arguments = _expand(ctx.options["run"], ctx.inputs, str(staged))
         env = {key: value.replace(OUTPUT, str(staged)) for key, value in ctx.options["env"].items()}
         program = arguments[0]
         try:
-            finished = child_process.run(arguments, ctx.root, env, ctx.progress)
+            finished = ctx.execute(arguments, env)
         except OSError as error:
             raise rb.StepError(f"cannot run {program}: {error.strerror}", hint=_remedy(error, program)) from None
-        shown = "".join(f"\n{line}" for line in finished.last_lines)
-        if finished.code:
-            raise rb.StepError(f"{program} {finished.describe()}{shown}")
+        shown = f"\n{finished.stdout}".rstrip()
+        if finished.returncode:
+            raise rb.StepError(f"{program} {_ending(finished.returncode)}{shown}")
         if staged and not self._was_written(staged):
             hint = 'an output that ends in "/" is a folder, and any other is a file'
             raise rb.StepError(f"{program} succeeded, but wrote no output file at {OUTPUT}{shown}", hint=hint)
-        for line in finished.last_lines:
-            ctx.info(line)
+        if finished.stdout:
+            ctx.info(finished.stdout)
 
     def _was_written(self, staged: Path) -> bool:
         return any(path.is_file() for path in (staged.rglob("*") if self.produces == "folder" else [staged]))
@@ -128,6 +127,10 @@ def _expand(run: Sequence[str], inputs: Sequence[rb.InputFile], output: str) -> 
         else:
             arguments.append(argument.replace(OUTPUT, output))
     return arguments
+
+
+def _ending(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
 
 def _remedy(error: OSError, program: str) -> str | None:

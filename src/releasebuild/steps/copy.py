@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing, suggest
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.names import inner_name, refuse_clashes
 
@@ -44,12 +45,8 @@ class Copy(rb.Step):
 
 def _new_names(names: Sequence[str], rename: Mapping[str, str]) -> dict[str, str]:
     if unknown := sorted(rename.keys() - set(names)):
-        from difflib import get_close_matches
-
-        nearest = get_close_matches(unknown[0], names, n=1, cutoff=0)[0]
-        raise rb.StepError(
-            f"rename lists {', '.join(unknown)}, but no input is named so", hint=f"did you mean {nearest}?"
-        )
+        hint = suggest(unknown[0], names, "the inputs are named")
+        raise rb.StepError(f"rename lists {listing(unknown)}, but no input is named so", hint=hint)
     new_names = {name: inner_name(rename[name]) if name in rename else name for name in names}
     try:
         refuse_clashes(new_names.values())

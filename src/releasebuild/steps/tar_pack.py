@@ -10,7 +10,6 @@ from releasebuild.formats import compress, manifest, shell
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.names import inner_name
 from releasebuild.formats.tar import writer as tar
-from releasebuild.posix import cpu_count, host_name
 
 
 class Codec(NamedTuple):
@@ -152,13 +151,15 @@ def _compressed(ctx: rb.Context, archive: Iterable[bytes], codec: Codec | None) 
     if codec is GZIP:
         return compress.gzip(archive, level, ctx.stream)
     if codec is ZSTD:
-        return compress.zstd(archive, level, cpu_count())
+        return compress.zstd(archive, level, ctx.jobs)
     return compress.in_chunks(archive)
 
 
 def _announce(ctx: rb.Context, sha256: str) -> None:
+    from platform import node
+
     path = ctx.output.destination
-    values = {"host": host_name(), "path": str(path), "relpath": os.path.relpath(path, ctx.root), "file": path.name}
+    values = {"host": node(), "path": str(path), "relpath": os.path.relpath(path, ctx.root), "file": path.name}
     ctx.info(f"sha256: {sha256}")
     if ctx.options["copy_hint"]:
         ctx.info("copy:   " + shell.fill(ctx.options["copy_hint"], values))

@@ -26,7 +26,7 @@ def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
         threads.meter.extend(os.path.getsize(path))
         hashing = threads.submit(hash_file, path, threads.meter.advance)
         report = _verify_contents(path, threads, pinned=True)
-        actual = hashing.result()
+        actual = threads.result(hashing)
     if actual != sha256:
         mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", path, hint="download it again")
         return replace(report, errors=[mismatch, *report.errors])

@@ -74,5 +74,5 @@ def _hash_all(folder: str, names: Iterable[str], threads: Threads) -> dict[str, 
             [outcomes[name]] = hash_files([os.path.join(folder, name)], threads.meter.advance)
 
     for worker in [threads.submit(work) for _ in range(threads.cores)]:
-        worker.result()
+        threads.result(worker)
     return outcomes

@@ -1,10 +1,11 @@
 """Threads for hashing, which report their progress and stop soon after the main one is interrupted."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Literal
 
 from releasebuild.engine.events import Meter, Reporter
+from releasebuild.engine.parallel import Value
 from releasebuild.posix import cpu_count
 
 
@@ -14,6 +15,12 @@ class Threads(ThreadPoolExecutor):
         self._abandoned = threading.Event()
         self.meter = Meter(reporter, "verify", "hashing", [self._abandoned])
         super().__init__(self.cores + 1)  # one more, for the digest of the list or archive itself
+
+    def result(self, future: Future[Value]) -> Value:
+        """Wait in short spells: a signal that lands on another thread does not wake this one."""
+        while not wait([future], timeout=0.1).done:
+            pass
+        return future.result()
 
     def __exit__(self, *_: object) -> Literal[False]:
         self._abandoned.set()

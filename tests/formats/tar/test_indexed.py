@@ -16,7 +16,8 @@ import pytest
 import releasebuild as rb
 from releasebuild.formats.tar.native import NativeIndex, Stamp
 from releasebuild.formats.tar.scanner import Scanner
-from support.shards import COMPRESS, DATA, SEED, case_path, make_tar
+from support.seed import SEED
+from support.shards import COMPRESS, DATA, case_path, make_tar
 
 MEMBERS = [("a.txt", b"first"), ("n" * 150 + ".txt", b"long"), ("caf\udce9.bin", bytes(700)), ("empty.txt", b"")]
 

@@ -11,7 +11,8 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.findings import judge_ending
 from releasebuild.formats.tar.samples import survey
 from releasebuild.formats.tar.scanner import Scanner
-from support.shards import CASES, COMPRESS, SEED, case_path, edit_header, make_tar, random_members
+from support.seed import SEED
+from support.shards import CASES, COMPRESS, case_path, edit_header, make_tar, random_members
 
 TWO_FILES = make_tar([("a.txt", b"first"), ("b.txt", b"second")])
 READABLE = [name for name, case in CASES.items() if "members" in case]

@@ -2,8 +2,8 @@
 
 import argparse
 
+from releasebuild.api.wording import counted
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.text import count
 from releasebuild.engine.clean import clean
 from releasebuild.spec.load import load_spec
 
@@ -23,5 +23,5 @@ def run(args: argparse.Namespace) -> Answer:
     lines = [f"{verb} {path}" for path in cleaned.removed if args.dry_run or args.verbose]
     lines += [f"kept {path}: {why}" for path, why in cleaned.kept.items()]
     if not args.quiet:
-        lines.append(f"{verb} {count(len(cleaned.removed), 'file')}")
+        lines.append(f"{verb} {counted(len(cleaned.removed), 'file')}")
     return Answer({"removed": cleaned.removed, "kept": list(cleaned.kept)}, lines)

@@ -6,8 +6,8 @@ It exits 0 whether or not they differ.
 import argparse
 import sys
 
+from releasebuild.api.wording import counted, some
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.text import count, some
 from releasebuild.diff.changes import compare
 from releasebuild.diff.records import read_file, read_record
 from releasebuild.spec.model import SpecFile
@@ -32,5 +32,5 @@ def run(args: argparse.Namespace) -> Answer:
     for step, reasons in changes.steps.items():
         lines += [f"step {step}: {reason}" for reason in some(reasons, sys.maxsize if args.verbose else 10)]
     tally = [f"{len(paths):,} {kind}" for kind, paths in files.items() if paths]
-    lines.append(", ".join([*tally, f"{count(changes.unchanged, 'file')} unchanged"]))
+    lines.append(", ".join([*tally, f"{counted(changes.unchanged, 'file')} unchanged"]))
     return Answer(vars(changes), lines)

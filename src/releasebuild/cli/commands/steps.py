@@ -7,12 +7,11 @@ import inspect
 from typing import Any
 
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.wording import columns, suggest
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.catalogue import Option, options_of, registry_for
-from releasebuild.cli.text import columns
 from releasebuild.spec.registry import Provided, Registry
 from releasebuild.spec.schema import options_schema, summary
-from releasebuild.spec.source import suggest
 
 EXAMPLE = "releasebuild steps tar-pack"
 

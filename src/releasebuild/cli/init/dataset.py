@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
+from releasebuild.api.wording import listing
 from releasebuild.cli.init import sections
-from releasebuild.cli.init.draft import Draft, listed
+from releasebuild.cli.init.draft import Draft
 from releasebuild.cli.init.folder import Folder
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.samples import survey
@@ -60,7 +61,7 @@ def _add_splits(draft: Draft, names: Sequence[str]) -> None:
     if len(matches) == len(names) and len(splits) == len({match[0] for match in matches}):
         draft.set(splits=splits)
     elif matches or 0 < len(loose) < len(names):
-        draft.doubt(f"the splits cannot be told from where the shards lie ({listed(names)}), so all count as one")
+        draft.doubt(f"the splits cannot be told from where the shards lie ({listing(names)}), so all count as one")
         draft.set(splits={"all": "*"})
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from releasebuild.api.errors import StepError
-from releasebuild.cli.text import printable, some
+from releasebuild.cli.text import printable
 from releasebuild.spec.variables import escape
 
 Value: TypeAlias = "str | bool | Sequence[Value] | Mapping[str, Value]"
@@ -62,10 +62,6 @@ def entry(path: str) -> str:
 def pattern(name: str) -> str:
     """The `.gitignore` pattern for just this name. TOML cannot hold a stray byte, so `?` stands for it."""
     return "/" + _NOT_UTF8.sub("?", escape(name.replace("\\", "\\\\")))
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(some(names, 6))
 
 
 def _toml(value: Value) -> str:

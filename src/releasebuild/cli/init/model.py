@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from releasebuild.api.errors import blame
 from releasebuild.api.patterns import Patterns
+from releasebuild.api.wording import listing
 from releasebuild.cli.init import sections
 from releasebuild.cli.init.checkpoints import Candidate
-from releasebuild.cli.init.draft import Draft, entry, listed
+from releasebuild.cli.init.draft import Draft, entry
 from releasebuild.cli.init.folder import Folder
 from releasebuild.cli.init.state_dict import StateDicts
 from releasebuild.formats.errors import FormatError
@@ -37,9 +38,10 @@ def is_convertible(candidate: Candidate) -> bool:
 def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
     output = top.free_path("dist")
     if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
-        draft.doubt(f"the checkpoint to release is taken to be {chosen.path}, and not {listed(others)}")
+        draft.doubt(f"the checkpoint to release is taken to be {chosen.path}, and not {listing(others)}")
+    pickles: list[str] = []
     if chosen.folder is None:
-        released, pickles = None, []
+        released = None
         beside = top.enter(chosen.source.title.folder).having(_COMPANIONS)
         draft.table("inputs.model", include=[entry(file.spelled) for file in (chosen.source.file, *beside)])
     else:

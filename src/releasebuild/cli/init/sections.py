@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
-from releasebuild.cli.init.draft import Draft, listed, pattern
+from releasebuild.api.wording import listing
+from releasebuild.cli.init.draft import Draft, pattern
 from releasebuild.cli.init.folder import Folder
 from releasebuild.steps.audit import policy
 from releasebuild.steps.weights.training_state import TRAINING_STATE
@@ -34,7 +35,7 @@ def add_files(draft: Draft, name: str, folder: Folder, left_out: Sequence[str], 
     draft.table(f"inputs.{name}", root=folder.path or ".")
     left_out = sorted({*left_out, *folder.unfit})
     if left_out:
-        draft.doubt(f"left out of the release: {listed(left_out)}")
+        draft.doubt(f"left out of the release: {listing(left_out)}")
     exclude(draft, [output, *left_out] if output and not folder.path else left_out)
 
 
@@ -61,7 +62,12 @@ def add_papers(draft: Draft, top: Folder, released: Folder | None) -> tuple[list
 
 
 def add_audit(
-    draft: Draft, inputs: Sequence[str], papers: Sequence[InputFile], *, pickles: Sequence[str] = (), at_top: bool = False
+    draft: Draft,
+    inputs: Sequence[str],
+    papers: Sequence[InputFile],
+    *,
+    pickles: Sequence[str] = (),
+    at_top: bool = False,
 ) -> None:
     """The `release-check` gate, relaxed only as far as the first build needs, and never silently."""
     comment = "Fails on secrets, pickles, Git LFS pointers, missing shards and the like."
@@ -75,7 +81,7 @@ def add_audit(
         draft.doubt(f"{what}. Add what is missing, then delete the `require` line so that the gate insists.")
         draft.set(require=[pattern(file.name) for file in papers if file.size])
     if pickles:
-        draft.doubt(f"released unconverted, though loading a pickle can run code: {listed(pickles)}")
+        draft.doubt(f"released unconverted, though loading a pickle can run code: {listing(pickles)}")
         draft.set(allow=[pattern(name) for name in pickles])
 
 

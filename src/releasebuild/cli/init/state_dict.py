@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
 from releasebuild.api.sizes import format_size
-from releasebuild.cli.init.draft import Draft, listed
-from releasebuild.cli.text import count
+from releasebuild.api.wording import counted, listing
+from releasebuild.cli.init.draft import Draft
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tensors.tensor import Tensor
 from releasebuild.formats.torch.load import read_checkpoint
@@ -50,10 +50,10 @@ class StateDicts:
     def add_options(self, draft: Draft, path: str) -> None:
         chosen, *others = self.rivals
         if others:
-            sizes = [f"{p.label} ({count(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in self.rivals]
-            draft.doubt(f"{path} holds weights in {len(sizes)} places: {listed(sizes)}. `select` takes the first.")
+            sizes = [f"{p.label} ({counted(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in self.rivals]
+            draft.doubt(f"{path} holds weights in {len(sizes)} places: {listing(sizes)}. `select` takes the first.")
         elif len(self.places) > 1:
-            draft.comment(f"Not released: {listed([place.label for place in self.places if place is not chosen])}.")
+            draft.comment(f"Not released: {listing([place.label for place in self.places if place is not chosen])}.")
         if len(self.places) > 1:
             draft.set(select=self._selector(chosen))
         for other in others[:5]:

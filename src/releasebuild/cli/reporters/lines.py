@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from releasebuild.api.sizes import format_size
-from releasebuild.cli.text import count, message_lines, printable, some
+from releasebuild.api.wording import counted, some
+from releasebuild.cli.text import message_lines, printable
 from releasebuild.engine.events import Reporter
 from releasebuild.engine.results import Result, StepResult
 
@@ -48,7 +49,7 @@ class LineReporter(Reporter):
             self._say([f"left over from earlier releases: {', '.join(some(result.leftovers, self._most))}"])
             self._say(["  remove them with: releasebuild clean --leftovers"])
         if result.unseen:
-            self._say([f"unseen: {count(len(result.unseen), 'absent file')}, taken at the locked digests"])
+            self._say([f"unseen: {counted(len(result.unseen), 'absent file')}, taken at the locked digests"])
             self._say(f"  {path}" for path in some(result.unseen, self._most))
         if result.steps:
             tally = Counter(step.status.replace("-", " ") for step in result.steps.values())
@@ -90,5 +91,5 @@ class LineReporter(Reporter):
 def _written(result: StepResult) -> str:
     if not result.outputs:
         return ""
-    what = result.outputs[0].path if len(result.outputs) == 1 else count(len(result.outputs), "file")
+    what = result.outputs[0].path if len(result.outputs) == 1 else counted(len(result.outputs), "file")
     return f": {what}, {format_size(sum(output.size for output in result.outputs))}"

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import releasebuild
-from releasebuild import posix
+from releasebuild import __version__, posix
 from releasebuild.engine.events import Progress
 from releasebuild.engine.executors.sightings import Sighting
 from releasebuild.engine.failures import WorkerLostError
@@ -40,7 +39,7 @@ class Errand:
 def installation() -> str:
     """The version alone does not tell two commits apart. Cached, since a process keeps the code that it imported."""
     digest = Code.installed("releasebuild", "releasebuild").identity.removeprefix("sha256:")
-    return f"releasebuild {releasebuild.__version__} (code {digest[:12]})"
+    return f"releasebuild {__version__} (code {digest[:12]})"
 
 
 def run_errand(wanted: str, pickled_errand: bytes) -> tuple[object, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.tar import header
 from releasebuild.formats.tar.header import BLOCK, Extension, Member, padded
 
@@ -12,7 +12,6 @@ MAX_NAME_SIZE = 64 << 10
 MAX_PAX_SIZE = 1 << 20
 MAX_RECORDS_PER_MEMBER = 16
 
-FETCH_AGAIN = "download or write it again"
 
 Read = Callable[[int, int], bytes]
 """From an offset and a size to those bytes of an archive, or as many of them as there are."""
@@ -48,11 +47,11 @@ def read_entry(read: Read, first: int, previous: Member | None = None) -> tuple[
 
 def damaged_header(offset: int, previous: Member | None, cause: str) -> FormatError:
     after = f", after member {previous.name}" if previous else ""
-    return FormatError(f"has a damaged header at offset {offset}{after}: {cause}", FETCH_AGAIN)
+    return FormatError(f"has a damaged header at offset {offset}{after}: {cause}", COPY_AGAIN)
 
 
 def truncated_header(offset: int) -> FormatError:
-    return FormatError(f"is truncated: it ends inside the header at offset {offset}", FETCH_AGAIN)
+    return FormatError(f"is truncated: it ends inside the header at offset {offset}", COPY_AGAIN)
 
 
 def refuse_sparse(member: Member) -> None:

@@ -17,9 +17,9 @@ from typing import BinaryIO, NamedTuple
 from zlib_ng.zlib_ng import adler32
 
 from releasebuild.formats.decompress import Codec, Decompressor, detect_codec
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import refuse_impostor
-from releasebuild.formats.tar.entry import FETCH_AGAIN, damaged_header, read_entry, refuse_sparse, truncated_header
+from releasebuild.formats.tar.entry import damaged_header, read_entry, refuse_sparse, truncated_header
 from releasebuild.formats.tar.header import BLOCK, MAGIC, ZERO_BLOCK, Member, adler_sum_for, decode_name, is_header
 from releasebuild.formats.tar.window import (
     CHUNK_SIZE,
@@ -169,7 +169,7 @@ class Scanner:
         ending = Ending(offset, self._window.length, trailing_data, hidden_header)
         if source := self._decompressor:
             if source.trailing_data and not ending.marked:
-                raise FormatError(f"has a corrupt {source.codec.name} stream at offset {offset}", FETCH_AGAIN)
+                raise FormatError(f"has a corrupt {source.codec.name} stream at offset {offset}", COPY_AGAIN)
             if source.first_stream_size is not None and source.first_stream_size < offset:
                 ending = ending._replace(first_stream_end=source.first_stream_size)
             ending = ending._replace(trailing_data=trailing_data or source.trailing_data)
@@ -187,4 +187,4 @@ class Scanner:
         return found_data, found_header
 
     def _truncated_in(self, member: Member) -> FormatError:
-        return FormatError(f"is truncated: it ends inside {member}, after {self._window.length} bytes", FETCH_AGAIN)
+        return FormatError(f"is truncated: it ends inside {member}, after {self._window.length} bytes", COPY_AGAIN)

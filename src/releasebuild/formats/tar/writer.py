@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from releasebuild.formats.tar.header import BLOCK
-
+BLOCK = 512
 MAX_NUMBER = 8**11 - 1
 """The largest size or time that a ustar field holds."""
 
@@ -52,13 +51,8 @@ def _is_unicode(name: bytes) -> bool:
 
 
 def _ustar_block(name: bytes, size: int, mode: int, mtime: int, kind: bytes) -> bytes:
-    before = name[:_NAME_FIELD].ljust(_NAME_FIELD, b"\0") + b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (
-        mode,
-        0,
-        0,
-        size,
-        mtime,
-    )
+    numbers = b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, size, mtime)
+    before = name[:_NAME_FIELD].ljust(_NAME_FIELD, b"\0") + numbers
     after = kind + bytes(_NAME_FIELD) + b"ustar\x0000"
     checksum = sum(before) + sum(b" " * 8) + sum(after)
     return (before + b"%06o\0 " % checksum + after).ljust(BLOCK, b"\0")

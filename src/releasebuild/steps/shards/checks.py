@@ -7,14 +7,16 @@ from heapq import nsmallest
 from itertools import combinations
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted, listing
 from releasebuild.steps.shards.splits import Split
-from releasebuild.steps.shards.wording import EXAMPLES, counted, some
+
+EXAMPLES = 5
 
 
 def check_counts(ctx: rb.Context, splits: Sequence[Split], expected: Mapping[str, Mapping[str, int]]) -> None:
     by_name = {split.name: split for split in splits}
     for name, counts in expected.items():
-        if not ctx.check(name in by_name, f"expected a split named {name}, but the splits are {some(by_name)}"):
+        if not ctx.check(name in by_name, f"expected a split named {name}, but the splits are {listing(by_name)}"):
             continue
         split = by_name[name]
         for what, count in counts.items():
@@ -28,7 +30,7 @@ def check_metadata(ctx: rb.Context, splits: Sequence[Split], extensions: Sequenc
     if not ctx.check(
         present.intersection(extensions),
         f"no sample has a {' or '.join(extensions)} member to take metadata from",
-        hint=f"set metadata to one of: {some(sorted(present))}",
+        hint=f"set metadata to one of: {listing(sorted(present))}",
     ):
         return False
     found = {"category": any(split.categories for split in splits), "object": any(split.objects for split in splits)}
@@ -46,7 +48,7 @@ def check_objects_disjoint(ctx: rb.Context, splits: Sequence[Split], *, required
     for first, second in combinations(splits, 2):
         if shared := first.objects & second.objects:
             examples = (f"{category}/{id_}" if category else id_ for category, id_ in nsmallest(EXAMPLES, shared))
-            message = _leak(first, second, f"{counted(len(shared), 'object')}: {some(examples, len(shared))}")
+            message = _leak(first, second, f"{counted(len(shared), 'object')}: {listing(examples, total=len(shared))}")
             if required:
                 ctx.check(False, message)
             else:
@@ -60,7 +62,7 @@ def check_contents_disjoint(ctx: rb.Context, splits: Sequence[Split], extensions
         ctx.check(
             extension in present,
             f"no sample has a {extension} member, so disjoint_content cannot be checked",
-            hint=f"the extensions are {some(sorted(present))}",
+            hint=f"the extensions are {listing(sorted(present))}",
         )
     for first, second in combinations(splits, 2):
         if shared := [digest for digest in second.contents if digest in first.contents]:

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted, listing
 from releasebuild.formats.tar import detic, wids
 from releasebuild.steps.shards.index_one import TARLOG_FOLDER, Request, Summary, class_of, index_shard
 from releasebuild.steps.shards.inputs import Shard, common_folder, find_shards, load_labels, path_below
-from releasebuild.steps.shards.wording import counted, some
 
 
 def write_indexes(ctx: rb.Context) -> None:
@@ -27,7 +27,7 @@ def write_indexes(ctx: rb.Context) -> None:
     if len(summaries) < len(shards):
         return  # each bad shard has failed the step
     if members and not any(summary["files"] for summary in summaries.values()):
-        raise rb.StepError(f"members matches no file in any shard: {some(members)}", hint="letter case matters")
+        raise rb.StepError(f"members matches no file in any shard: {listing(members)}", hint="letter case matters")
 
     rebased = _rebased(shards, ctx.options["base"]) if "base" in ctx.options else {}
     if "wids" in formats:
@@ -81,7 +81,7 @@ def _write_classes(
         raise rb.StepError(f"no class has more than min_count = {minimum} members")
     stems = sorted(kept)
     if names and (unnamed := [stem for stem in stems if stem not in names]):
-        raise rb.StepError(f"has no name for {some(unnamed)}", file=ctx.options["class_names"])
+        raise rb.StepError(f"has no name for {listing(unnamed)}", file=ctx.options["class_names"])
     logs = ctx.options.get("tarlog_base", os.path.relpath(ctx.output.destination / TARLOG_FOLDER, ctx.root))
     arrays = {
         "tar_files.npy": [rebased.get(kept[stem], kept[stem].file.spelled) for stem in stems],
@@ -94,4 +94,4 @@ def _write_classes(
     samples = sum(summaries[shard]["files"] for shard in kept.values())
     ctx.info(f"{counted(len(kept), 'class')} and {counted(samples, 'sample')}")
     if dropped := [stem for shard in summaries if (stem := class_of(shard.place)) not in kept]:
-        ctx.info(f"left out, with no more than {counted(minimum, 'member')}: {some(dropped)}")
+        ctx.info(f"left out, with no more than {counted(minimum, 'member')}: {listing(dropped)}")

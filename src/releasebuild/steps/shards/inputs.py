@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.labels import read_labels
 from releasebuild.formats.tar.suffixes import tar_suffix
-from releasebuild.steps.shards.wording import some
 
 
 class Shard(NamedTuple):
@@ -24,12 +24,12 @@ def find_shards(ctx: rb.Context, *, used: Iterable[rb.InputFile] = ()) -> list[S
     files = list({os.path.normpath(file.location): file for file in ctx.inputs if tar_suffix(file.name)}.values())
     if not files:
         raise rb.StepError(
-            f"no shard among the inputs: {some(file.spelled for file in ctx.inputs)}",
+            f"no shard among the inputs: {listing(file.spelled for file in ctx.inputs)}",
             hint="a shard's name ends in .tar, .tar.gz, .tgz, .tar.zst, .tar.xz or .tar.bz2",
         )
     known = set(used)
     if others := [file.spelled for file in ctx.inputs if not tar_suffix(file.name) and file not in known]:
-        ctx.info(f"not shards, so left out: {some(others)}")
+        ctx.info(f"not shards, so left out: {listing(others)}")
     top = _top_folder(files, os.path.normpath(ctx.output.destination))
     return sorted((Shard(file, path_below(top, file)) for file in files), key=lambda shard: shard.place)
 

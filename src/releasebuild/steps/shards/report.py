@@ -9,8 +9,8 @@ from itertools import combinations
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.api.wording import columns, counted
 from releasebuild.steps.shards.splits import Object, Split
-from releasebuild.steps.shards.wording import align, counted
 
 _TABLE_ROWS = 10
 
@@ -65,7 +65,7 @@ class Report:
         totals += [counted(len(split.objects), "object")] if self.objects else []
         lines = [f"{split.name}: {', '.join(totals)}, {rb.format_size(split.size)}"]
         rows = self._category_rows(split) if split.categories else _extension_rows(split)
-        lines += [f"  {line}" for line in align(rows[: _TABLE_ROWS + 1], text_columns=2 if split.categories else 1)]
+        lines += [f"  {line}" for line in columns(rows[: _TABLE_ROWS + 1], numbers_from=2 if split.categories else 1)]
         if (more := len(rows) - 1 - _TABLE_ROWS) > 0:
             lines.append(f"  and {more:,} more")
         return "\n".join(lines)

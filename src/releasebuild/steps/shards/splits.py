@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.steps.shards.inputs import Shard
 from releasebuild.steps.shards.measure import Measurement
-from releasebuild.steps.shards.wording import some
 
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "test")
 
@@ -62,7 +62,7 @@ def _by_folder(shards: Sequence[Shard]) -> dict[str, list[rb.InputFile]]:
         return {folder if folder.lower() in _USUAL_SPLITS else "all": loose}
     if loose:
         raise rb.StepError(
-            f"shards in no split, beside the folders of the splits: {some(file.spelled for file in loose)}",
+            f"shards in no split, beside the folders of the splits: {listing(file.spelled for file in loose)}",
             hint="move them into a split's folder, exclude them, or set splits",
         )
     files = defaultdict(list)
@@ -88,6 +88,6 @@ def _by_pattern(shards: Sequence[Shard], patterns: Mapping[str, Sequence[str]]) 
         "shards in more than one split": ambiguous,
         "empty splits, whose pattern matches no shard": [name for name in files if not files[name]],
     }
-    if message := "; ".join(f"{what}: {some(which)}" for what, which in problems.items() if which):
+    if message := "; ".join(f"{what}: {listing(which)}" for what, which in problems.items() if which):
         raise rb.StepError(message, hint="each shard must match exactly one pattern in splits")
     return files

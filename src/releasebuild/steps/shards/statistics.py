@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.steps.shards import checks
 from releasebuild.steps.shards.dataset_info import DatasetInfo, info_files
 from releasebuild.steps.shards.inputs import find_shards, load_labels
 from releasebuild.steps.shards.measure import Request, measure_shard
 from releasebuild.steps.shards.report import Report
 from releasebuild.steps.shards.splits import Split, assign_splits
-from releasebuild.steps.shards.wording import some
 
 
 def write_statistics(ctx: rb.Context) -> None:
@@ -72,7 +72,7 @@ def _note_unlabelled(ctx: rb.Context, splits: Sequence[Split], labels: Mapping[s
     categories = {category for split in splits for category in split.categories}
     unlabelled = sorted(categories - labels.keys())
     if len(unlabelled) == len(categories):
-        message = f"names none of the categories {some(unlabelled)}; its ids are {some(labels)}"
+        message = f"names none of the categories {listing(unlabelled)}; its ids are {listing(labels)}"
         ctx.warn(message, file=ctx.options["labels"])
     elif unlabelled:
-        ctx.info(f'categories without a label, named "?": {some(unlabelled)}')
+        ctx.info(f'categories without a label, named "?": {listing(unlabelled)}')

@@ -6,15 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 import releasebuild.api as rb
-from releasebuild.formats import checksums
+from releasebuild.api.wording import counted
+from releasebuild.formats import checksums, markdown
 from releasebuild.steps.weights.planning import Plan
-from releasebuild.steps.weights.wording import counted
 
 CARD_NAME = "README.md"
-
-# An underscore inside a word is no emphasis, and is common enough in names to be worth leaving readable.
-_MARKUP = re.compile(r"[\\`*\[\]#|~$!]|(?<![^\W_])_|_(?![^\W_])")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def render_card(kind: str, base_model: str | None, plans: Sequence[Plan], digests: Mapping[str, str]) -> bytes:
@@ -26,9 +22,9 @@ def render_card(kind: str, base_model: str | None, plans: Sequence[Plan], digest
         "- safetensors",
         "---",
         "",
-        f"# {_markdown_text(kind)}",
+        f"# {markdown.escape(kind)}",
         "",
-        *([f"Derived from {_markdown_text(base_model)}.", ""] if base_model else []),
+        *([f"Derived from {markdown.escape(base_model)}.", ""] if base_model else []),
         "## Weights",
         "",
         *map(_summary, plans),
@@ -52,14 +48,9 @@ def _summary(plan: Plan) -> str:
     dtypes = ", ".join(sorted({weight.tensor.dtype for weight in checkpoint.weights.values()}))
     return (
         f"- {counted(len(checkpoint.weights), 'tensor')} ({dtypes}; {rb.format_size(checkpoint.size)}) "
-        f"in {counted(len(plan.shards), 'shard')}: {_markdown_text(entry)}, "
-        f"described in {_markdown_text(title.path(title.manifest_name))}"
+        f"in {counted(len(plan.shards), 'shard')}: {markdown.escape(entry)}, "
+        f"described in {markdown.escape(title.path(title.manifest_name))}"
     )
-
-
-def _markdown_text(text: str) -> str:
-    one_line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return _MARKUP.sub(r"\\\g<0>", one_line).translate(_ENTITIES)
 
 
 def _yaml_text(text: str) -> str:

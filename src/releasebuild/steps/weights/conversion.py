@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.safetensors import METADATA_KEY
 from releasebuild.formats.tensors.tensor import Tensor, is_valid_name
@@ -17,7 +18,6 @@ from releasebuild.steps.weights.checkpoint import Checkpoint, Weight, check_inde
 from releasebuild.steps.weights.discovery import Source
 from releasebuild.steps.weights.selection import cannot_hold, read_state_dict
 from releasebuild.steps.weights.tensor_patterns import TensorPatterns
-from releasebuild.steps.weights.wording import listing
 
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 """What DistributedDataParallel and torch.compile put before every name."""

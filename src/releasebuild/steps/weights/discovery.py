@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.torch.load import HEAD_SIZE, looks_like_torch
 from releasebuild.formats.weight_index import WeightIndex, read_index
 from releasebuild.steps.weights.naming import SAFETENSORS, TORCH_SUFFIXES, Title, WeightsName, parse_name
-from releasebuild.steps.weights.wording import listing
 
 Files: TypeAlias = Mapping[str, rb.InputFile]
 """Inputs by their paths from one folder."""

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted, listing, suggest
 from releasebuild.formats.numbering import find_gaps
 from releasebuild.formats.safetensors import Header
 from releasebuild.steps.weights import finite_scan
 from releasebuild.steps.weights.checkpoint import header_of, join_shards
 from releasebuild.steps.weights.discovery import Source, find_safetensors
 from releasebuild.steps.weights.tensor_patterns import TensorPatterns
-from releasebuild.steps.weights.wording import counted, listing, suggestion
 
 Headers = Mapping[rb.InputFile, Header]
 
@@ -81,7 +81,7 @@ def _check_required(ctx: rb.Context, sources: Sequence[Source], headers: Headers
         required.matches(name)
     for pattern in required.unused:
         where = listing([source.file.spelled for source in sources])
-        ctx.check(False, f"the required tensor {pattern!r} is missing from {where}", hint=suggestion(pattern, names))
+        ctx.check(False, f"the required tensor {pattern!r} is missing from {where}", hint=suggest(pattern, names, None))
 
 
 def _check_dtypes(ctx: rb.Context, headers: Headers) -> None:

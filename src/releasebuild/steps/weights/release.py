@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.names import refuse_clashes
 from releasebuild.steps.weights.card import CARD_NAME, render_card
@@ -17,7 +18,6 @@ from releasebuild.steps.weights.planning import Plan, plan_shards
 from releasebuild.steps.weights.shards import WrittenShard, shard_items, write_shard
 from releasebuild.steps.weights.sidecars import choose_sidecars, without_training_state
 from releasebuild.steps.weights.sources import output_titles, pick_sources
-from releasebuild.steps.weights.wording import counted
 
 
 class SourceFormat(NamedTuple):

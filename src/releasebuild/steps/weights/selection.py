@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted, suggest
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tensors.tensor import Tensor
 from releasebuild.formats.torch.load import read_checkpoint
 from releasebuild.formats.torch.places import Place, find_places, resolve, select_line
 from releasebuild.formats.torch.rebuild import Unsupported
 from releasebuild.formats.torch.tree import Branch, Keys, Leaf, Node, Plain
-from releasebuild.steps.weights.wording import counted, suggestion
 
 _MOST_PLACES_SHOWN = 20
 
@@ -75,7 +75,7 @@ def _selected(root: Branch, select: str | Sequence[str]) -> tuple[Keys, Branch]:
         raise FormatError(f"has {len(found)} places that {label!r} may mean", f"give the keys as a list: {lines}")
     if not found:
         places = list(find_places(root))
-        hint = suggestion(label, (place.label for place in places)) or _choose_one(root, places)
+        hint = suggest(label, (place.label for place in places), None) or _choose_one(root, places)
         raise FormatError(f"has no key {label!r} to select; its tensors are in{_table(places)}", hint)
     keys, node = found[0]
     return keys, _require_container(node, f"the selected key {label!r} holds")

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.steps.weights.discovery import Files, Source
 from releasebuild.steps.weights.naming import MANIFEST_STEM, Title, parse_name
 from releasebuild.steps.weights.training_state import TRAINING_STATE
-from releasebuild.steps.weights.wording import listing
 
 _MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)?\.json")
 

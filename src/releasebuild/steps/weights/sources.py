@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.steps.weights.discovery import Source
 from releasebuild.steps.weights.naming import Title
-from releasebuild.steps.weights.wording import listing
 
 
 def pick_sources(ctx: rb.Context, sources: Sequence[Source]) -> list[Source]:

@@ -9,7 +9,6 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from releasebuild.posix import kill_group
 
@@ -21,19 +20,9 @@ _PIPE_BYTES = 1024**2
 """As much as a pipe can hold, so that one read empties it."""
 
 
-class Finished(NamedTuple):
-    code: int
-    """The exit code, or minus the signal that ended it."""
-    last_lines: list[str]
-    """Of its standard output and error together."""
-
-    def describe(self) -> str:
-        if self.code >= 0:
-            return f"exited with code {self.code}"
-        return f"was ended by signal {-self.code} ({signal.strsignal(-self.code)})"
-
-
-def run(arguments: Sequence[str], folder: Path, env: Mapping[str, str], poll: Callable[[], None]) -> Finished:
+def run(
+    arguments: Sequence[str], folder: Path, env: Mapping[str, str], poll: Callable[[], None]
+) -> subprocess.CompletedProcess[str]:
     """Run to the end, calling `poll` all along. If that raises, the program and its children are ended first."""
     with subprocess.Popen(
         arguments,
@@ -50,7 +39,7 @@ def run(arguments: Sequence[str], folder: Path, env: Mapping[str, str], poll: Ca
             _end_group(process)
     # A progress bar redraws its line after each carriage return, and only the last drawing was ever seen.
     lines = [line.rstrip().rpartition("\r")[2] for line in tail.decode(errors="replace").split("\n")]
-    return Finished(process.returncode, [line for line in lines if line][-_TAIL_LINES:])
+    return subprocess.CompletedProcess(arguments, process.returncode, "\n".join([*filter(None, lines)][-_TAIL_LINES:]))
 
 
 def _follow(process: subprocess.Popen[bytes], poll: Callable[[], None]) -> bytes:

@@ -1,0 +1,41 @@
+"""Run the benchmark, and exit with 1 if a target that must be reached is missed."""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import jobs
+from growth import growth
+
+JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
+BY_NAME = {job.__name__: job for job in (*JOBS, growth)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"among {', '.join(BY_NAME)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each side, of which the median counts")
+    parser.add_argument("--folder", default=".", help="where the data goes; it should be on a real disk")
+    args = parser.parse_args()
+    if unknown := set(args.jobs) - BY_NAME.keys():
+        parser.error(f"there is no job {min(unknown)}")
+    if missing := [program for program in ("tar", "pigz", "gzip", "openssl") if not shutil.which(program)]:
+        parser.error(f"install {' and '.join(missing)} first")
+
+    print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
+    missed = False
+    for name in args.jobs or BY_NAME:
+        print(f"\n[{name}]")
+        with tempfile.TemporaryDirectory(prefix=".bench-", dir=args.folder) as folder:
+            for finding in BY_NAME[name](Path(folder).resolve(), args.rounds):
+                print(finding, flush=True)
+                missed |= finding.holds is False
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
