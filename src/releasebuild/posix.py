@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+from collections.abc import Iterator
 
 
 def cpu_count() -> int:
@@ -40,6 +41,17 @@ def is_alive(pid: int) -> bool:
 
 def host_name() -> str:
     return os.uname().nodename
+
+
+@contextlib.contextmanager
+def scan_folder(path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """`os.scandir` by descriptor, so that `stat` on an entry does not resolve its whole path again."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(fd) as entries:
+            yield entries
+    finally:
+        os.close(fd)
 
 
 def sync_folder(path: str) -> None:

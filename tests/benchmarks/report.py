@@ -23,7 +23,8 @@ class Race:
         ratio = self.peer / self.ours
         line = (
             f"{self.title}: {ratio:.2f}x as fast\n"
-            f"  ours {self.ours:.3f} s in {self.our_memory:.0f} MiB, the peer {self.peer:.3f} s in {self.peer_memory:.0f} MiB"
+            f"  ours {self.ours:.3f} s in {self.our_memory:.0f} MiB, "
+            f"the peer {self.peer:.3f} s in {self.peer_memory:.0f} MiB"
         )
         for name, target in (("must reach", self.must), ("aim", self.aim)):
             if target:

@@ -1,6 +1,7 @@
 """Run the benchmark, and exit with 1 if a target that must be reached is missed."""
 
 import argparse
+import compileall
 import os
 import platform
 import shutil
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import jobs
 from growth import growth
+
+import releasebuild
 
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
 BY_NAME = {job.__name__: job for job in (*JOBS, growth)}
@@ -26,6 +29,8 @@ def main():
     if missing := [program for program in ("tar", "pigz", "gzip", "openssl") if not shutil.which(program)]:
         parser.error(f"install {' and '.join(missing)} first")
 
+    # pip has compiled the peers, and would have compiled us but for the editable install.
+    compileall.compile_dir(Path(releasebuild.__file__).parent, quiet=1)
     print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
     missed = False
     for name in args.jobs or BY_NAME:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -22,6 +23,8 @@ INTERRUPTED = 130
 
 def console() -> NoReturn:
     """The program: `main`, in a process of its own."""
+    # A build makes several objects for each file, and hardly any cycles. By default it would search them all, often.
+    gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
@@ -31,6 +34,7 @@ def console() -> NoReturn:
         code = main(sys.argv[1:], stdout)
     if code == INTERRUPTED:
         os._exit(code)  # a normal exit would wait for the threads of a step that never checks for interruption
+    gc.freeze()  # nor need they be searched on the way out
     sys.exit(code)
 
 

@@ -6,6 +6,8 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import attrgetter
 
 from releasebuild.api.errors import Message
 from releasebuild.api.files import InputFile
@@ -39,7 +41,7 @@ def resolve(step: StepSpec, spec: Spec, ledger: Ledger, ancestors: Collection[st
     """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
     finder = _Finder(spec, ledger, ancestors)
     inputs = finder.inputs
-    inputs.files = _sorted(file for entry in step.entries for file in finder.find(entry))
+    inputs.files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
     inputs.tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
     for entry in step.file_options.values():
         if len(inputs.tracked[entry]) > 1:
@@ -140,8 +142,11 @@ class _Finder:
 
 
 def _sorted(files: Iterable[InputFile]) -> list[InputFile]:
-    unique = {(file.name, file.spelled): file for file in files}
-    return [unique[key] for key in sorted(unique)]
+    """Each file once, though several entries may match it under one name."""
+    by_name = sorted(files, key=attrgetter("name"))
+    if len({file.name for file in by_name}) == len(by_name):
+        return by_name
+    return sorted({(file.name, file.spelled): file for file in by_name}.values(), key=attrgetter("name", "spelled"))
 
 
 def _one_per_name(inputs: Inputs) -> Iterator[InputFile]:
@@ -153,9 +158,9 @@ def _one_per_name(inputs: Inputs) -> Iterator[InputFile]:
         elif inputs.stamps[other.spelled] != inputs.stamps[file.spelled]:
             hint = "exclude one, or give them a common `root` under [inputs] so that their names keep their folders"
             inputs.faults.append(Message(f"and {other.spelled} are both named {file.name}", file.spelled, hint=hint))
-    for name, file in first.items():
-        folder = name
-        while folder := folder.rpartition("/")[0]:
+    for folder, file in {name.rpartition("/")[0]: file for name, file in first.items()}.items():
+        while folder:
             if folder in first:
-                cause = f"is named {name}, but {folder} is the name of the file {first[folder].spelled}"
+                cause = f"is named {file.name}, but {folder} is the name of the file {first[folder].spelled}"
                 inputs.faults.append(Message(cause, file.spelled, hint="exclude one"))
+            folder = folder.rpartition("/")[0]

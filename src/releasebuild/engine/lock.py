@@ -62,8 +62,8 @@ class Record:
                 "code": _encode(self.fingerprint.code),
                 "options": _table({key: _encode(value) for key, value in self.fingerprint.options.items()}, 3),
                 "entries": _lines(self.entries, 3),
-                "inputs": _lines((_set_fields(record._asdict()) for record in self.fingerprint.inputs), 3),
-                "tracked": _lines((_set_fields(record._asdict()) for record in self.fingerprint.tracked), 3),
+                "inputs": _block("[]", list(map(_input_line, self.fingerprint.inputs)), 3),
+                "tracked": _block("[]", list(map(_input_line, self.fingerprint.tracked)), 3),
                 "warnings": _lines((_set_fields(vars(warning)) for warning in self.warnings), 3),
             }
         return _table(dict(sorted(fields.items())), 2)
@@ -165,13 +165,23 @@ def _output(item: Mapping[str, Any]) -> OutputFile:
 
 
 def _input(item: Mapping[str, Any]) -> InputRecord:
-    return InputRecord(_expect(str, item["name"]), *_output(item), item.get("executable", False), item.get("step"))
+    name, path, size, sha256 = item["name"], item["path"], item["size"], item["sha256"]
+    if not (type(name) is type(path) is type(sha256) is str and type(size) is int) or "\0" in path:
+        raise TypeError(f"{item} does not describe an input")
+    return InputRecord._make((name, path, size, sha256, item.get("executable", False), item.get("step")))
 
 
 def _expect(kind: type[Kind], value: object) -> Kind:
     if not isinstance(value, kind):
         raise TypeError(f"{value!r} is not of type {kind.__name__}")
     return value
+
+
+def _input_line(record: InputRecord) -> str:
+    """Spelled out, because the general encoder takes five times as long over each of 100,000 files."""
+    name, path, size, sha256, executable, step = record
+    more = ', "executable": true' * executable + (f', "step": {_encode(step)}' if step else "")
+    return f'{{"name": {_encode(name)}, "path": {_encode(path)}, "size": {size}, "sha256": "{sha256}"{more}}}'
 
 
 def _set_fields(fields: Mapping[str, Any]) -> dict[str, Any]:

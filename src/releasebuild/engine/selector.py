@@ -14,6 +14,8 @@ from releasebuild.spec.model import Entry, below, tidy
 State = frozenset[int] | None
 """How far a path has got through the glob. None once it has matched, when all below it is selected."""
 
+COMPILED = (".pyc", ".pyo")
+
 Refusal = Literal["unmatched", "litter", "excluded", "hidden"]
 
 
@@ -56,7 +58,7 @@ class Selector:
                 state = None
             elif not (state and folder):
                 return "unmatched"
-        if part in (".git", "__pycache__") or part.startswith(PRIVATE_PREFIX) or part.endswith((".pyc", ".pyo")):
+        if part in (".git", "__pycache__") or part.startswith(PRIVATE_PREFIX) or part.endswith(COMPILED):
             return "litter"
         if self.exclude and self.exclude.matches(below(self.name, relative), folder=folder):
             return "excluded"

@@ -56,10 +56,9 @@ class Survey:
 
         def records(files: Iterable[InputFile]) -> list[InputRecord]:
             known, stamps, producer = self.digests.known, inputs.stamps, inputs.producers.get
+            make = InputRecord._make
             return [
-                InputRecord(
-                    f.name, f.spelled, f.size, known(f.spelled, stamps[f.spelled]), f.executable, producer(f.spelled)
-                )
+                make((f.name, (path := f.spelled), f.size, known(path, stamps[path]), f.executable, producer(path)))
                 for f in files
             ]
 
@@ -84,7 +83,8 @@ class Survey:
             doubtful = {new.path: inputs.stamps[new.path] for new in unhashed if sizes.get(new.path) == new.size}
             self.digests.get_all(doubtful, meter)
             fingerprint = self.fingerprint(step, inputs)
-        return fingerprint, changes_since(record, fingerprint)
+            changes = changes_since(record, fingerprint)
+        return fingerprint, changes
 
     def damage(self, files: Sequence[OutputFile] | Sequence[Leftover], meter: Meter) -> dict[str, str]:
         """By path, `is missing` or `changed` for each file that has none of the digests recorded for it."""

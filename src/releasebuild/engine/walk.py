@@ -5,25 +5,23 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from releasebuild import posix
 from releasebuild.api.patterns import Patterns
-from releasebuild.engine.selector import Selector, State
+from releasebuild.engine.selector import COMPILED, Selector, State
 
-
-class Found(NamedTuple):
-    relative: str
-    key: str
-    stat: os.stat_result
+_NOTABLE = (*COMPILED, ".lock")
 
 
 @dataclass
 class Listing:
     """What a walk found. Paths are relative to where it started."""
 
-    files: list[Found] = field(default_factory=list)
+    files: list[tuple[str, str, os.stat_result]] = field(default_factory=list)
+    """Each with its key and its status."""
     hidden: list[str] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
     """Paths that should be taken but cannot be, each with the cause."""
@@ -45,8 +43,9 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
     while folders:
         folder = folders.pop()
         try:
-            with os.scandir(os.path.join(location, folder.prefix)) as children:
-                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in children))
+            with posix.scan_folder(os.path.join(location, folder.prefix)) as children:
+                others = _take_ordinary(children, folder, selector, ignored, listing)
+                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in others))
         except OSError as error:
             listing.faults.append((folder.prefix.rstrip("/"), f"cannot be listed: {error.strerror}"))
     return listing
@@ -55,7 +54,7 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
 def files_below(folder: str, *, hidden: bool = False) -> list[str]:
     """The sorted relative paths that a walk finds in a folder, with those that it cannot follow or list."""
     listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden))
-    return sorted([*(file.relative for file in listing.files), *(path or os.curdir for path, _ in listing.faults)])
+    return sorted([*(path for path, _, _ in listing.files), *(path or os.curdir for path, _ in listing.faults)])
 
 
 def fault_of(location: str, found: os.stat_result | OSError) -> str:
@@ -68,6 +67,27 @@ def fault_of(location: str, found: os.stat_result | OSError) -> str:
     if found.errno == errno.ENOENT and os.path.islink(location):
         return f"is a dangling symbolic link to {os.readlink(location)}"
     return f"cannot be read: {found.strerror}"
+
+
+def _take_ordinary(
+    children: Iterable[os.DirEntry[str]], parent: _Folder, selector: Selector, ignored: Container[str], listing: Listing
+) -> Iterable[os.DirEntry[str]]:
+    """List the files to which no rule applies, as most of a large release are, and return the other entries."""
+    if parent.state is not None or selector.exclude:
+        return children
+    others = []
+    prefix, folder_key = parent.prefix, parent.keys[-1]
+    for child in children:
+        name = child.name
+        key = folder_key + name
+        if name[0] in "._" or name.endswith(_NOTABLE) or key in ignored or not child.is_file(follow_symlinks=False):
+            others.append(child)
+            continue
+        try:
+            listing.files.append((prefix + name, key, child.stat()))
+        except OSError:
+            others.append(child)
+    return others
 
 
 def _visit(
@@ -90,10 +110,10 @@ def _visit(
         if state == "hidden":
             listing.hidden.append(relative)
     elif isinstance(found, OSError) or not (is_folder or stat.S_ISREG(found.st_mode)):
-        listing.faults.append((relative, fault_of(child.path, found)))
+        listing.faults.append((relative, fault_of(key, found)))
     elif not is_folder:
-        if not (child.name.endswith(".lock") and _is_lock(child.path)):
-            listing.files.append(Found(relative, key, found))
+        if not (child.name.endswith(".lock") and _is_lock(key)):
+            listing.files.append((relative, key, found))
     elif f"{target}/" in parent.keys:
         listing.faults.append((relative, "is a cyclic symbolic link: it leads to a folder above it"))
     else:
