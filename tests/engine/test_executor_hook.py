@@ -1,0 +1,34 @@
+from support.toys import TOY_STEPS, write_all
+
+PLUGIN = """
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+import releasebuild as rb
+
+class Counting(ThreadPoolExecutor):
+    slots = 1
+    futures, most = [], 0
+
+    def submit(self, function, *arguments):
+        self.futures.append(super().submit(function, *arguments))
+        self.most = max(self.most, sum(not future.done() for future in self.futures))
+        return self.futures[-1]
+
+    def shutdown(self, wait):
+        Path(__file__).with_name("counts").write_text(f"{len(self.futures)} {self.most}")
+
+@rb.hookimpl
+def releasebuild_executor(name):
+    return Counting(1) if name == "counting" else None
+"""
+
+
+def test_a_plugins_executor_gets_every_item_and_only_a_few_at_once(project):
+    write_all(project, *(f"data/{number}" for number in range(200)))
+    project.write("toy.py", TOY_STEPS.read_bytes())
+    project.write("counting.py", PLUGIN)
+    project.spec('plugins = ["toy.py", "counting.py"]\n[steps.loud]\nuses = "shout"\ninputs = "data"\noutput = "out"')
+    project.build("--executor", "counting")
+    submitted, most_at_once = map(int, project.read("counts").split())
+    assert (submitted, len(project.files("out"))) == (200, 200)
+    assert most_at_once <= 34
