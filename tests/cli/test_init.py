@@ -45,6 +45,15 @@ def test_a_checkpoint_with_model_and_ema_weights_says_what_it_chose(project):
     assert b'# select = "ema"' in project.read("release.toml")
 
 
+def test_the_readme_beside_a_checkpoint_goes_with_it(project):
+    papers(project)
+    project.write("run/last.pt", torch_zip({"w": view()}))
+    project.write("run/README.md", "# The model\n")
+    assert init_and_build(project, "model")[0] == []
+    assert project.read("dist/model/README.md") == b"# The model\n"
+    assert "LICENSE" in project.files("dist/model")
+
+
 def test_a_trainer_folder_releases_the_final_model(project):
     papers(project)
     for folder, count in (("out", 3), ("out/checkpoint-500", 2)):

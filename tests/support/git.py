@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-_ENV = {
+ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     **{f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")},
@@ -12,7 +12,7 @@ _ENV = {
 
 
 def git(folder, *arguments):
-    done = subprocess.run(["git", "-C", folder, *arguments], env={**os.environ, **_ENV}, capture_output=True, text=True)
+    done = subprocess.run(["git", "-C", folder, *arguments], env={**os.environ, **ENV}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

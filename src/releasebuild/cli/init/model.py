@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
+from itertools import chain
 
 from releasebuild.api.errors import blame
 from releasebuild.api.patterns import Patterns
@@ -41,8 +42,9 @@ def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence
         draft.doubt(f"the checkpoint to release is taken to be {chosen.path}, and not {listing(others)}")
     pickles: list[str] = []
     if chosen.folder is None:
-        released = None
-        beside = top.enter(chosen.source.title.folder).having(_COMPANIONS)
+        home = top.enter(chosen.source.title.folder)
+        released = home if home.path else None
+        beside = home.having(chain(_COMPANIONS, *(sections.PAPERS.values() if released else ())))
         draft.table("inputs.model", include=[entry(file.spelled) for file in (chosen.source.file, *beside)])
     else:
         released = top.enter(chosen.folder)
