@@ -3,6 +3,8 @@ import pytest
 from support.git import commit
 from support.toys import replace_in, write_all
 
+pytestmark = pytest.mark.needs("git")
+
 SPEC = """
     [release]
     version = "1"

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support.packing import mutations, tool, write_odd_files
+from support.fuzz import mutations
+from support.packing import tool, write_odd_files
 from support.seed import SEED
 
 SUMS = Path(__file__).parent.parent / "data/sums"
@@ -132,7 +133,9 @@ def test_what_cannot_be_verified_fails(project, path, content, cause):
     assert cause in verify(project, path, exit=1).errors[0]
 
 
-@pytest.mark.parametrize("output", ["out.tar", "out.tar.gz", "out.tar.zst"])
+@pytest.mark.parametrize(
+    "output", ["out.tar", "out.tar.gz", pytest.param("out.tar.zst", marks=pytest.mark.needs("zstd"))]
+)
 def test_a_packed_archive_passes_whole_and_unpacked(project, output):
     count = len(write_odd_files(project, "src")) + 1
     project.write("src/large", random.Random(SEED).randbytes(2_400_000))

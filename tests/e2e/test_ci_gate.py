@@ -12,6 +12,8 @@ from support.checkpoints import layers, safetensors_file
 from support.git import commit, git
 from support.toys import replace_in
 
+pytestmark = pytest.mark.needs("git")
+
 GATE = Path(__file__).parents[2] / "plugins/eval_gate.py"
 SPEC = """
     plugins = "eval_gate.py"

@@ -57,6 +57,7 @@ def test_readme(reader, tmp_path):
     reader.follow("README.md", appending_toml=True)
 
 
+@pytest.mark.needs("git")
 def test_a_model_and_then_ci(reader):
     reader.follow("docs/tutorial-model.md", appending_toml=True)
     reader.follow("docs/ci.md")

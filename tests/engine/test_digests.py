@@ -10,7 +10,12 @@ from releasebuild.engine.stamps import Stamp
 from support.toys import replace_in, toy_spec, write_all
 
 _opened = []
-sys.addaudithook(lambda event, args: _opened.append(args[0]) if event == "open" and _opened else None)
+
+
+@sys.addaudithook
+def _record(event, args):
+    if _opened and event == "open" and not args[2] & os.O_DIRECTORY:
+        _opened.append(args[0])
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import pytest
 
 from releasebuild.formats import checksums
 from releasebuild.formats.errors import FormatError
-from support.packing import ODD_NAMES, mutations, tool, write_odd_files
+from support.fuzz import mutations
+from support.packing import ODD_NAMES, tool, write_odd_files
 from support.seed import SEED
 
 A, B = "ab" * 32, "cd" * 32

@@ -46,6 +46,7 @@ def test_gzip_depends_on_neither_threads_nor_pieces():
         assert b"".join(compress.gzip(cut(data, 70_001), 6, pool.map)) == b"".join(compress.gzip([data], 6))
 
 
+@pytest.mark.needs("zstd")
 def test_zstd_depends_on_neither_threads_nor_pieces():
     data = weights(1_000_000) * 6  # several of the library's jobs at this level
     packed = b"".join(compress.zstd([data], 1, threads=1))

@@ -5,7 +5,7 @@ import pytest
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.json_syntax import TooLargeError, check_document, check_lines
-from support.packing import mutations
+from support.fuzz import mutations
 
 
 def accepts(read, argument):

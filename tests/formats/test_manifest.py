@@ -5,7 +5,8 @@ import pytest
 
 from releasebuild.formats import manifest
 from releasebuild.formats.errors import FormatError
-from support.packing import ODD_NAMES, mutations
+from support.fuzz import mutations
+from support.packing import ODD_NAMES
 
 ENTRIES = [manifest.Entry(name, size, "ab" * 32) for size, name in enumerate(ODD_NAMES)]
 ENTRY = ENTRIES[0]._asdict()

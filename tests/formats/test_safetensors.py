@@ -7,7 +7,8 @@ import safetensors
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.safetensors import Entry, data_order, encode_header, read_header
 from releasebuild.formats.tensors.tensor import DTYPE_BITS
-from support.checkpoints import LFS_POINTER, Stored, f32, mutations, safetensors_file, with_header
+from support.checkpoints import LFS_POINTER, Stored, f32, safetensors_file, with_header
+from support.fuzz import mutations
 from support.seed import SEED
 
 GOOD = safetensors_file({"a": f32(2, 3), "empty": f32(0), "é": Stored("U8", [3], b"abc")}, {"format": "pt"})

@@ -16,7 +16,6 @@ from support.checkpoints import (
     call,
     f32,
     instance,
-    mutations,
     named,
     pickled,
     storage,
@@ -25,6 +24,7 @@ from support.checkpoints import (
     values_of,
     view,
 )
+from support.fuzz import mutations
 
 
 @pytest.fixture

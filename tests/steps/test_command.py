@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.packing import contents_of
+from support.toys import contents
 
 
 def spec(project, run, rest=""):
@@ -30,7 +30,7 @@ def test_writes_a_folder_with_added_variables(project):
     project.write("job.sh", 'mkdir "$OUT/sub"; echo "$WORD" > "$OUT/sub/word"')
     spec(project, ["sh", "job.sh"], 'env = { OUT = "{output}", WORD = "hello" }\noutput = "dist/"')
     project.build()
-    assert contents_of(project, "dist") == {"sub/word": b"hello\n"}
+    assert contents(project, "dist") == {"sub/word": b"hello\n"}
 
 
 @pytest.mark.parametrize(

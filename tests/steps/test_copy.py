@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from support.packing import contents_of, write_odd_files
+from support.packing import write_odd_files
+from support.toys import contents
 
 
 def spec(project, options=""):
@@ -10,10 +11,10 @@ def spec(project, options=""):
 
 
 def test_copies_odd_names(project):
-    contents = write_odd_files(project, "src")
+    written = write_odd_files(project, "src")
     spec(project)
     project.build("-j", "1")
-    assert contents_of(project, "dist") == contents
+    assert contents(project, "dist") == written
 
 
 def test_renames_and_swaps(project):
@@ -21,7 +22,7 @@ def test_renames_and_swaps(project):
         project.write(f"src/{name}", name)
     spec(project, 'rename = { a = "b", b = "a", c = "./docs/c.txt" }')
     project.build()
-    assert contents_of(project, "dist") == {"a": b"b", "b": b"a", "docs/c.txt": b"c"}
+    assert contents(project, "dist") == {"a": b"b", "b": b"a", "docs/c.txt": b"c"}
 
 
 def test_follows_a_change_of_the_executable_bit(project):

@@ -8,8 +8,9 @@ import tarfile
 import pytest
 
 from releasebuild.testing import Project
-from support.packing import contents_of, tool, write_odd_files
+from support.packing import tool, write_odd_files
 from support.seed import SEED
+from support.toys import contents
 
 
 def spec(project, output="dist/out.tar", options="", inputs="src/*"):
@@ -26,18 +27,20 @@ def printed(run):
     return {label: text.strip() for label, text in pairs}
 
 
-@pytest.mark.parametrize("suffix", [".tar", ".tar.gz", ".TGZ", ".tar.zst"])
+@pytest.mark.parametrize(
+    "suffix", [".tar", ".tar.gz", ".TGZ", pytest.param(".tar.zst", marks=pytest.mark.needs("zstd"))]
+)
 def test_gnu_tar_unpacks_odd_names_and_the_manifest_lists_them(project, suffix):
-    contents = write_odd_files(project, "src")
+    written = write_odd_files(project, "src")
     spec(project, f"out{suffix}", 'prefix = "top/"')
     project.build()
     tool("tar", "-xf", f"out{suffix}", cwd=project.root)
-    unpacked = contents_of(project, "top")
+    unpacked = contents(project, "top")
     assert json.loads(unpacked.pop("manifest.json"))["files"] == [
         {"path": name, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-        for name, content in sorted(contents.items())
+        for name, content in sorted(written.items())
     ]
-    assert unpacked == contents
+    assert unpacked == written
 
 
 def test_members_say_nothing_about_the_machine(project):

@@ -4,7 +4,6 @@ import io
 import json
 import math
 import pickle
-import random
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +13,6 @@ import numpy as np
 import safetensors
 
 from releasebuild.formats.tensors.reader import TensorReader
-from support.seed import SEED
 
 CASES = Path(__file__).parents[1] / "data" / "checkpoints"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -89,20 +87,6 @@ def failure(project):
 
 def notes(run):
     return "\n".join(run.json["steps"]["weights"]["notes"])
-
-
-def mutations(data, count):
-    """Copies of a file with a few bytes changed, removed, repeated or cut off."""
-    rng = random.Random(f"{SEED}-{len(data)}")
-    for _ in range(count):
-        changed = bytearray(data)
-        for _ in range(rng.choice([1, 1, 2, 5])):
-            at, other = rng.randrange(len(changed) + 1), rng.randrange(len(data))
-            length = rng.choice([1, 1, 1, 2, 4, 8, 40] * 3 + [len(data)])
-            size = min(length, 8)
-            choices = [b"", rng.randbytes(size), b"\xff" * size, bytes(size), data[other : other + length]]
-            changed[at : at + rng.choice([0, length, length, length])] = rng.choice(choices)
-        yield bytes(changed)
 
 
 class Raw(bytes):

@@ -1,11 +1,8 @@
 """What the tests of copies, checksum lists and archives share."""
 
 import os
-import random
 import subprocess
 import sys
-
-from support.seed import SEED
 
 ODD_NAMES = [
     "two  spaces ",
@@ -32,23 +29,8 @@ def write_odd_files(project, folder):
     return contents
 
 
-def contents_of(project, folder):
-    return {name: project.read(f"{folder}/{name}") for name in project.files(folder)}
-
-
 def tool(*command, **options):
     """Run a real program, which must succeed without a complaint, and return what it prints."""
     done = subprocess.run(command, capture_output=True, **options)
     assert (done.returncode, done.stderr) == (0, b"")
     return done.stdout
-
-
-def mutations(data, count):
-    """Copies of the data, each with a few bytes changed, added or removed."""
-    rng = random.Random(SEED)
-    for _ in range(count):
-        changed = bytearray(data)
-        for _ in range(rng.randint(1, 3)):
-            at = rng.randrange(len(changed))
-            changed[at : at + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
-        yield bytes(changed)

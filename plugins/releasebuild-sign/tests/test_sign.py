@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.needs("ssh-keygen", "ssh-agent")
+
 PACKAGE = Path(__file__).parent.parent
 SPEC = """
     [steps.sums]

@@ -1,0 +1,63 @@
+"""The jobs and the hook of the CI page, against the real actionlint and pre-commit."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support.git import ENV, commit
+from support.toys import replace_in, write_all
+
+ROOT = Path(__file__).parents[2]
+GITHUB, GITLAB, PRE_COMMIT = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+
+pytestmark = pytest.mark.needs("git")
+
+
+@pytest.fixture
+def released(project):
+    write_all(project, "data/a")
+    project.spec('[steps.pack]\nuses = "tar-pack"\ninputs = "data"\noutput = "dist/a.tar.gz"\nlevel = 1')
+    project.build()
+    commit(project.root, "release.toml", "release.lock")
+    for folder in ("data", "dist"):
+        shutil.rmtree(project.root / folder)
+    return project
+
+
+def passes_until_the_spec_changes(project, command, **variables):
+    env = {**os.environ, **ENV, **variables, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    replace_in(project, "release.toml", "level = 1", "level = 2")
+    done = subprocess.run(command, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "option level changed from 1 to 2" in done.stdout + done.stderr
+
+
+@pytest.mark.needs("actionlint")
+def test_the_github_job(released):
+    done = subprocess.run(["actionlint", "-"], input=GITHUB, cwd=released.root, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+    passes_until_the_spec_changes(released, yaml.safe_load(GITHUB)["jobs"]["check"]["steps"][-1]["run"], BASE="main")
+
+
+def test_the_gitlab_job(released):
+    job = yaml.safe_load(GITLAB)["release-check"]
+    passes_until_the_spec_changes(released, job["script"][-1], CI_MERGE_REQUEST_DIFF_BASE_SHA="main")
+    assert b"<failure" in released.read(job["artifacts"]["reports"]["junit"])
+
+
+def test_the_pre_commit_hook(released, tmp_path):
+    copy = tmp_path / "releasebuild"
+    shutil.copytree(ROOT / "src", copy / "src")
+    for name in ("pyproject.toml", "README.md", ".gitignore", ".pre-commit-hooks.yaml"):
+        shutil.copy(ROOT / name, copy)
+    commit(copy, ".", tag="TAG")
+    released.write(".pre-commit-config.yaml", PRE_COMMIT.replace("https://HOST/releasebuild", str(copy)))
+    passes_until_the_spec_changes(released, "pre-commit run --all-files", PRE_COMMIT_HOME=str(tmp_path / "hooks"))
