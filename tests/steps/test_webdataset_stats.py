@@ -273,6 +273,15 @@ def test_bad_side_files_are_named(dataset):
     dataset.write("labels.tsv", "n01\tchair\nn01\ttable\n")
     spec(dataset, LABELLED + 'labels = "labels.tsv"')
     assert error(dataset).startswith("labels.tsv: gives n01 two names")
+
+
+def test_a_label_may_spell_its_id_in_another_case(dataset):
+    dataset.write("shards/train/2.tar", labelled_shard("a/1", "A/1", prefix="c"))
+    dataset.write("labels.tsv", "N01\tchair\na\tsmall a\n")
+    spec(dataset, LABELLED + 'labels = "labels.tsv"')
+    dataset.build()
+    named = stats(dataset)["splits"]["train"]["samples_per_category"]
+    assert {id_: each["name"] for id_, each in named.items()} == {"A": "?", "a": "small a", "n01": "chair", "n02": "?"}
     dataset.write("labels.tsv", "chair\tn01\n")
     assert "names none of the categories" in dataset.build().warnings[0]
     dataset.write("shards/val/dataset_info.json", "{")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from itertools import takewhile
 from typing import NoReturn
@@ -76,7 +77,8 @@ def _overview() -> argparse.ArgumentParser:
 
 
 def _parser(program: str, description: str | None, epilog: str) -> argparse.ArgumentParser:
-    formatter = argparse.RawDescriptionHelpFormatter
+    # Without a width, argparse imports shutil to ask for the terminal's, whether or not it prints anything.
+    formatter = partial(argparse.RawDescriptionHelpFormatter, width=100)
     return _Parser(program, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False)
 
 

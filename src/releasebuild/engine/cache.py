@@ -42,7 +42,8 @@ class Cache:
         return self._select("kind = ? AND key = ?", _encode(kind), _encode(key)).get(key)
 
     def all(self, kind: str) -> dict[str, str]:
-        return self._select("kind = ?", _encode(kind))
+        """The oldest first."""
+        return self._select("kind = ? ORDER BY rowid", _encode(kind))
 
     def put(self, kind: str, values: Mapping[str, str]) -> None:
         rows = [(_encode(key), _encode(value)) for key, value in values.items()]

@@ -53,7 +53,7 @@ def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: 
 def _sources(survey: Survey) -> set[str]:
     """The keys of the inputs that no step writes. A leftover is one of them once the spec names it."""
     found = map(survey.inputs, survey.spec.steps.values())
-    return {survey.ledger.places.key(path) for inputs in found for path in inputs.stamps.keys() - inputs.producers}
+    return {survey.ledger.places.key(file.path) for inputs in found for file in inputs if file.producer is None}
 
 
 def _remove(files: Sequence[Leftover], survey: Survey) -> None:

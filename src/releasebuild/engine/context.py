@@ -13,10 +13,11 @@ from releasebuild.api.errors import ReleaseError
 from releasebuild.api.files import InputFile
 from releasebuild.engine.digests import Digests
 from releasebuild.engine.failures import MisuseError
-from releasebuild.engine.inputs import Inputs
+from releasebuild.engine.inputs import Found, Inputs
 from releasebuild.engine.mapping import Mapper
 from releasebuild.engine.output import StagedOutput
 from releasebuild.engine.parallel import Pool
+from releasebuild.engine.places import Places
 from releasebuild.engine.staging import StagedFile
 from releasebuild.engine.task import Findings, Outcome
 from releasebuild.engine.turn import Turn
@@ -41,8 +42,9 @@ class StepContext(Findings, Context):
     ) -> None:
         super().__init__(root)
         self.root = Path(root)
-        self.inputs = list(inputs.files)
-        self.options = _with_files(turn.step, inputs)
+        places = Places(root)
+        self.inputs = [_input_file(found, places) for found in inputs.files]
+        self.options = _with_files(turn.step, inputs, places)
         self.output = output
         self.jobs = jobs
         self._running, self._hashing, self._note = turn.running, turn.hashing, turn.note
@@ -54,7 +56,7 @@ class StepContext(Findings, Context):
         self._maps: list[Iterator[Any]] = []
         self._task_files: list[StagedFile] = []
         self._task_error: ReleaseError | None = None
-        turn.running.total = sum(file.size for file in inputs.files)
+        turn.running.total = sum(file.size for file in self.inputs)
 
     def digest(self, file: InputFile) -> str:
         if not isinstance(file, InputFile) or file.spelled not in self._stamps:
@@ -115,11 +117,15 @@ class StepContext(Findings, Context):
             yield json.loads(outcome.value)
 
 
-def _with_files(step: StepSpec, inputs: Inputs) -> dict[str, Any]:
+def _input_file(found: Found, places: Places) -> InputFile:
+    return InputFile(found.name, found.path, places.location(found.path), found.stamp.size, found.executable)
+
+
+def _with_files(step: StepSpec, inputs: Inputs, places: Places) -> dict[str, Any]:
     options = copy.deepcopy(dict(step.options))
     for (*above, key), entry in step.file_options.items():
         table: Any = options
         for name in above:
             table = table[name]
-        [table[key]] = inputs.tracked[entry]
+        [table[key]] = (_input_file(found, places) for found in inputs.tracked[entry])
     return options

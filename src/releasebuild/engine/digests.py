@@ -1,4 +1,4 @@
-"""The digests of a build: remembered while a file's stamp holds, and computed once however many steps ask."""
+"""The digests of a build, computed once however many steps ask."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 
 from releasebuild.api.errors import StepError
 from releasebuild.engine.cache import Cache
+from releasebuild.engine.digest_table import DigestTable
 from releasebuild.engine.events import Meter, Stopped
 from releasebuild.engine.executors import Workers
-from releasebuild.engine.hashing import hash_files
 from releasebuild.engine.stamps import Stamp, settle, stamp_at
 
-_KIND = "digest"
 _BATCH_FILES = 256
 _BATCH_BYTES = 8_000_000
 
@@ -31,21 +30,14 @@ class _Flight:
     errors: dict[str, Exception] = field(default_factory=dict)
 
 
-class Digests:
+class Digests(DigestTable):
     def __init__(self, root: str, cache: Cache, workers: Workers, *, rehash: bool = False) -> None:
+        super().__init__(cache, distrust=rehash)
         self._root = root
-        self._cache = cache
         self._workers = workers
-        self._rows = {} if rehash else cache.all(_KIND)
-        self._asked: set[str] = set()
         self._flights: dict[tuple[str, Stamp], _Flight] = {}
         self._mutex = threading.Lock()
         self._pool = workers.pool()
-
-    def known(self, path: str, stamp: Stamp) -> str | None:
-        self._asked.add(path)
-        row = self._rows.get(path, "")
-        return row[-64:] if row[:-64] == _prefix(stamp) else None
 
     def unknown(self, files: Files) -> dict[str, Stamp]:
         return {path: stamp for path, stamp in files.items() if self.known(path, stamp) is None}
@@ -86,20 +78,10 @@ class Digests:
         finally:
             self._land(claimed, flight)
 
-    def remember(self, files: Files, digests: Mapping[str, str]) -> None:
-        rows = {path: _prefix(files[path]) + digest for path, digest in digests.items()}
-        self._asked.update(rows)
-        self._rows.update(rows)
-        self._cache.put(_KIND, rows)
-
     def require_unchanged(self, files: Files) -> None:
         for path, stamp in files.items():
             if stamp_at(os.path.join(self._root, path)) != stamp:
                 raise _changed(path)
-
-    def forget_unused(self) -> None:
-        """After a whole build, drop the rows of files that it never met."""
-        self._cache.delete(_KIND, self._rows.keys() - self._asked)
 
     def close(self) -> None:
         self._pool.close(wait=False)
@@ -119,6 +101,8 @@ class Digests:
         flight.landed.set()
 
     def _hash(self, batch: Files, flight: _Flight, meter: Meter) -> None:
+        from releasebuild.engine.hashing import hash_files
+
         try:
             meter.advance()
             locations = [os.path.join(self._root, path) for path in batch]
@@ -138,10 +122,6 @@ class Digests:
             flight.errors.update(dict.fromkeys(batch, error))
         finally:
             self._land(batch, flight)
-
-
-def _prefix(stamp: Stamp) -> str:
-    return "%d %d %d %d " % stamp  # noqa: UP031 (three times as fast, once for each file of a build)
 
 
 def _changed(path: str) -> StepError:

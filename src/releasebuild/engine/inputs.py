@@ -6,35 +6,52 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from operator import attrgetter
+from typing import NamedTuple
 
 from releasebuild.api.errors import Message
-from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.engine.ledger import Ledger
 from releasebuild.engine.places import Places
 from releasebuild.engine.results import OutputFile
 from releasebuild.engine.selector import Selector, name_of
-from releasebuild.engine.stamps import Stamp
+from releasebuild.engine.stamps import Stamp, is_executable
 from releasebuild.engine.walk import fault_of, walk
 from releasebuild.spec.model import Entry, Spec, StepSpec, below
 
 
+class Found(NamedTuple):
+    """An input, as it was when the step's turn came."""
+
+    name: str
+    path: str
+    """As spelled."""
+    stamp: Stamp
+    executable: bool
+    producer: str | None
+    """The step that wrote it, unless it is a source."""
+
+
 @dataclass
 class Inputs:
-    files: list[InputFile] = field(default_factory=list)
+    files: list[Found] = field(default_factory=list)
     """Sorted by name."""
-    tracked: dict[Entry, list[InputFile]] = field(default_factory=dict)
-    stamps: dict[str, Stamp] = field(default_factory=dict)
-    """Of all those files, by their path as spelled."""
-    producers: dict[str, str] = field(default_factory=dict)
-    """The step that wrote a file, for those that are not sources."""
+    tracked: dict[Entry, list[Found]] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)
     """The dot files and dot folders that were skipped."""
     missing: list[Message] = field(default_factory=list)
     """Entries that match nothing, and files that are not there."""
     faults: list[Message] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Found]:
+        return chain(self.files, *self.tracked.values())
+
+    @cached_property
+    def stamps(self) -> dict[str, Stamp]:
+        """Of all the files, by path."""
+        return {file.path: file.stamp for file in self}
 
 
 def resolve(step: StepSpec, spec: Spec, ledger: Ledger, ancestors: Collection[str]) -> Inputs:
@@ -76,7 +93,7 @@ class _Finder:
         own_files = (spec.file.location, spec.file.lock, spec.schema_file)
         self._ignored = self._foreign | set(map(self._places.key, own_files))
 
-    def find(self, entry: Entry) -> list[InputFile]:
+    def find(self, entry: Entry) -> list[Found]:
         if entry.step is not None:
             return self._outputs_of(entry, entry.step)
         selector = Selector.of(entry, self._places.exists)
@@ -95,25 +112,26 @@ class _Finder:
             return self._one(selector.name, selector.base)
         return []
 
-    def _outputs_of(self, entry: Entry, producer: str) -> list[InputFile]:
+    def _outputs_of(self, entry: Entry, producer: str) -> list[Found]:
         if self._spec.steps[producer].output is None:
             self._unmatched(entry, "is a step that writes nothing; to run after it, use `needs`")
         return [file for name, output in named_outputs(entry, self._ledger) for file in self._one(name, output.path)]
 
-    def _below(self, entry: Entry, selector: Selector, location: str) -> list[InputFile]:
+    def _below(self, entry: Entry, selector: Selector, location: str) -> list[Found]:
         listing = walk(location, selector, self._ignored)
         self.inputs.hidden += (below(selector.base, path) for path in listing.hidden)
         for path, cause in listing.faults:
             self._fault(below(selector.base, path), cause)
         if not (listing.files or listing.excluded or listing.faults):
             self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
-        name, path, place = (below(folder, "-")[:-1] for folder in (selector.name, selector.base, location))
+        name, path = (below(folder, "-")[:-1] for folder in (selector.name, selector.base))
+        make, owner = Found._make, self._owners.get
         return [
-            self._file(name + relative, path + relative, place + relative, key, found)
-            for relative, key, found in listing.files
+            make((name + relative, path + relative, stamp, executable, owner(key)))
+            for relative, key, stamp, executable in listing.files
         ]
 
-    def _one(self, name: str, path: str) -> list[InputFile]:
+    def _one(self, name: str, path: str) -> list[Found]:
         location = self._places.location(path)
         try:
             found = os.stat(location)
@@ -123,13 +141,7 @@ class _Finder:
         if not stat.S_ISREG(found.st_mode):
             self._fault(path, fault_of(location, found))
             return []
-        return [self._file(name, path, location, self._places.key(path), found)]
-
-    def _file(self, name: str, path: str, location: str, key: str, found: os.stat_result) -> InputFile:
-        self.inputs.stamps[path] = Stamp.of(found)
-        if (producer := self._owners.get(key)) is not None:
-            self.inputs.producers[path] = producer
-        return InputFile(name, path, location, found.st_size, bool(found.st_mode & stat.S_IXUSR))
+        return [Found(name, path, Stamp.of(found), is_executable(found), self._owners.get(self._places.key(path)))]
 
     def _fault(self, path: str, cause: str) -> None:
         there = os.path.exists(self._places.location(path))
@@ -141,26 +153,26 @@ class _Finder:
             self.inputs.missing.append(Message(cause, entry.path, hint=hint))
 
 
-def _sorted(files: Iterable[InputFile]) -> list[InputFile]:
+def _sorted(files: Iterable[Found]) -> list[Found]:
     """Each file once, though several entries may match it under one name."""
     by_name = sorted(files, key=attrgetter("name"))
     if len({file.name for file in by_name}) == len(by_name):
         return by_name
-    return sorted({(file.name, file.spelled): file for file in by_name}.values(), key=attrgetter("name", "spelled"))
+    return sorted({(file.name, file.path): file for file in by_name}.values())
 
 
-def _one_per_name(inputs: Inputs) -> Iterator[InputFile]:
-    first: dict[str, InputFile] = {}
+def _one_per_name(inputs: Inputs) -> Iterator[Found]:
+    first: dict[str, Found] = {}
     for file in inputs.files:
         other = first.setdefault(file.name, file)
         if other is file:
             yield file
-        elif inputs.stamps[other.spelled] != inputs.stamps[file.spelled]:
+        elif other.stamp != file.stamp:
             hint = "exclude one, or give them a common `root` under [inputs] so that their names keep their folders"
-            inputs.faults.append(Message(f"and {other.spelled} are both named {file.name}", file.spelled, hint=hint))
+            inputs.faults.append(Message(f"and {other.path} are both named {file.name}", file.path, hint=hint))
     for folder, file in {name.rpartition("/")[0]: file for name, file in first.items()}.items():
         while folder:
             if folder in first:
-                cause = f"is named {file.name}, but {folder} is the name of the file {first[folder].spelled}"
-                inputs.faults.append(Message(cause, file.spelled, hint="exclude one"))
+                cause = f"is named {file.name}, but {folder} is the name of the file {first[folder].path}"
+                inputs.faults.append(Message(cause, file.path, hint="exclude one"))
             folder = folder.rpartition("/")[0]

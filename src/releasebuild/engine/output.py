@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from releasebuild.engine.failures import MisuseError
 from releasebuild.engine.hashing import hash_file, read_chunks
 from releasebuild.engine.places import PRIVATE_PREFIX
 from releasebuild.engine.staging import StagedFile, Staging
-from releasebuild.engine.stamps import backdate
+from releasebuild.engine.stamps import backdate, is_executable
 from releasebuild.spec.model import tidy
 
 if TYPE_CHECKING:
@@ -202,7 +201,7 @@ class StagedOutput(Output):
         if not os.path.isfile(location):
             raise MisuseError(f"wrote {shown} as something other than a file", hint="a folder output ends in /")
         found = os.stat(location)
-        executable = bool(found.st_mode & stat.S_IXUSR)
+        executable = is_executable(found)
         if os.path.islink(location) or found.st_nlink > 1:
             self._copy(location, name or None, executable, lambda _: None)
             return None

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from releasebuild.engine.places import PRIVATE_PREFIX, Places
-from releasebuild.engine.stamps import Stamp
+from releasebuild.engine.stamps import Stamp, is_executable
 from releasebuild.spec.model import SpecFile, StepSpec, below
 
 
@@ -62,7 +61,7 @@ class Staging:
             return False
         return (
             stat.S_ISREG(found.st_mode)
-            and (found.st_size, bool(found.st_mode & stat.S_IXUSR)) == (file.size, file.executable)
+            and (found.st_size, is_executable(found)) == (file.size, file.executable)
             and digest(self.path_of(file.name), Stamp.of(found)) == file.sha256
         )
 
@@ -83,6 +82,8 @@ class Staging:
 
 def discard(location: str, created: Iterable[str] = ()) -> None:
     """Remove a staging folder, and those of the folders created for it that are then empty."""
+    import shutil
+
     shutil.rmtree(location, ignore_errors=True)
     for folder in created:
         with contextlib.suppress(OSError):

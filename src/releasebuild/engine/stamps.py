@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable
+from stat import S_IXUSR
 from typing import NamedTuple
 
 _SECOND = 1_000_000_000
@@ -29,6 +30,10 @@ class Stamp(NamedTuple):
     @property
     def tick(self) -> int:
         return _FINE_TICK if self.ctime % _SECOND else _COARSE_TICK
+
+
+def is_executable(stat: os.stat_result) -> bool:
+    return stat.st_mode & S_IXUSR != 0
 
 
 def stamp_at(location: str) -> Stamp | None:

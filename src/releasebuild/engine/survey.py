@@ -9,13 +9,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from releasebuild.api.files import InputFile
 from releasebuild.engine.cache import Cache
 from releasebuild.engine.digests import Digests
 from releasebuild.engine.events import Meter, Reporter
 from releasebuild.engine.executors import Workers
 from releasebuild.engine.fingerprint import Fingerprint, InputRecord
-from releasebuild.engine.inputs import Inputs, resolve
+from releasebuild.engine.inputs import Found, Inputs, resolve
 from releasebuild.engine.ledger import Ledger
 from releasebuild.engine.lock import Leftover, Record
 from releasebuild.engine.order import Graph
@@ -54,12 +53,11 @@ class Survey:
     def fingerprint(self, step: StepSpec, inputs: Inputs) -> Fingerprint:
         """With the digests that are known so far."""
 
-        def records(files: Iterable[InputFile]) -> list[InputRecord]:
-            known, stamps, producer = self.digests.known, inputs.stamps, inputs.producers.get
-            make = InputRecord._make
+        def records(files: Iterable[Found]) -> list[InputRecord]:
+            make, known = InputRecord._make, self.digests.known
             return [
-                make((f.name, (path := f.spelled), f.size, known(path, stamps[path]), f.executable, producer(path)))
-                for f in files
+                make((name, path, stamp.size, known(path, stamp), executable, producer))
+                for name, path, stamp, executable, producer in files
             ]
 
         tracked = sorted(set(records(file for files in inputs.tracked.values() for file in files)))

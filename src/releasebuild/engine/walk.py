@@ -12,6 +12,7 @@ from typing import NamedTuple
 from releasebuild import posix
 from releasebuild.api.patterns import Patterns
 from releasebuild.engine.selector import COMPILED, Selector, State
+from releasebuild.engine.stamps import Stamp, is_executable
 
 _NOTABLE = (*COMPILED, ".lock")
 
@@ -20,8 +21,8 @@ _NOTABLE = (*COMPILED, ".lock")
 class Listing:
     """What a walk found. Paths are relative to where it started."""
 
-    files: list[tuple[str, str, os.stat_result]] = field(default_factory=list)
-    """Each with its key and its status."""
+    files: list[tuple[str, str, Stamp, bool]] = field(default_factory=list)
+    """Each with its key, its stamp, and whether it is executable."""
     hidden: list[str] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
     """Paths that should be taken but cannot be, each with the cause."""
@@ -54,7 +55,7 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
 def files_below(folder: str, *, hidden: bool = False) -> list[str]:
     """The sorted relative paths that a walk finds in a folder, with those that it cannot follow or list."""
     listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden))
-    return sorted([*(path for path, _, _ in listing.files), *(path or os.curdir for path, _ in listing.faults)])
+    return sorted([*(path for path, *_ in listing.files), *(path or os.curdir for path, _ in listing.faults)])
 
 
 def fault_of(location: str, found: os.stat_result | OSError) -> str:
@@ -84,9 +85,11 @@ def _take_ordinary(
             others.append(child)
             continue
         try:
-            listing.files.append((prefix + name, key, child.stat()))
+            found = child.stat()
         except OSError:
             others.append(child)
+        else:
+            listing.files.append((prefix + name, key, Stamp.of(found), is_executable(found)))
     return others
 
 
@@ -113,7 +116,7 @@ def _visit(
         listing.faults.append((relative, fault_of(key, found)))
     elif not is_folder:
         if not (child.name.endswith(".lock") and _is_lock(key)):
-            listing.files.append((relative, key, found))
+            listing.files.append((relative, key, Stamp.of(found), is_executable(found)))
     elif f"{target}/" in parent.keys:
         listing.faults.append((relative, "is a cyclic symbolic link: it leads to a folder above it"))
     else:

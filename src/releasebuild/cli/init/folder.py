@@ -37,8 +37,8 @@ class Folder:
         lock = read_lock(spec.lock)
         built = {*lock.outputs, *(leftover.path for leftover in lock.leftovers)}
         files = {
-            path: InputFile(path, path, os.path.join(spec.root, path), found.st_size, executable=False)
-            for path, _, found in sorted(listing.files)
+            path: InputFile(path, path, os.path.join(spec.root, path), stamp.size, executable)
+            for path, _, stamp, executable in sorted(listing.files)
             if path not in built
         }
         return cls(spec.root, "", files, tuple(sorted([*environments, *(path for path, _ in listing.faults)])))

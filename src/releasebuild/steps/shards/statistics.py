@@ -32,7 +32,7 @@ def write_statistics(ctx: rb.Context) -> None:
         checks.check_contents_disjoint(ctx, splits, content)
     info.check_counts(f"n_{options['unit']}")
     if labels:
-        _note_unlabelled(ctx, splits, labels)
+        labels = _labels_in_use(ctx, splits, labels)
 
     report = Report(options["unit"], labels, categories="category" in options, objects="object" in options)
     for split in splits:
@@ -68,11 +68,15 @@ def _normalised(extensions: Sequence[str]) -> list[str]:
     return sorted({extension.lstrip("*.").lower() for extension in extensions})
 
 
-def _note_unlabelled(ctx: rb.Context, splits: Sequence[Split], labels: Mapping[str, str]) -> None:
+def _labels_in_use(ctx: rb.Context, splits: Sequence[Split], labels: Mapping[str, str]) -> dict[str, str]:
+    """By category. An id that is no category's may stand for one in another letter case."""
     categories = {category for split in splits for category in split.categories}
-    unlabelled = sorted(categories - labels.keys())
+    spare = {id_.casefold(): name for id_, name in labels.items() if id_ not in categories}
+    names = {category: labels.get(category, spare.get(category.casefold())) for category in categories}
+    unlabelled = sorted(category for category, name in names.items() if name is None)
     if len(unlabelled) == len(categories):
         message = f"names none of the categories {listing(unlabelled)}; its ids are {listing(labels)}"
         ctx.warn(message, file=ctx.options["labels"])
     elif unlabelled:
         ctx.info(f'categories without a label, named "?": {listing(unlabelled)}')
+    return {category: name for category, name in names.items() if name is not None}
