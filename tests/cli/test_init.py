@@ -31,7 +31,7 @@ def test_a_hub_model(project):
     assert doubts == []
     assert {"model-check", "release-check"} <= {step["uses"] for step in steps.values()}
     assert project.files("dist/model") == [
-        *("LICENSE", "README.md", "config.json", "model.safetensors", "reshard_manifest.json")
+        *("LICENSE", "README.md", "SHA256SUMS", "config.json", "model.safetensors", "reshard_manifest.json")
     ]
 
 
@@ -52,6 +52,33 @@ def test_the_readme_beside_a_checkpoint_goes_with_it(project):
     assert init_and_build(project, "model")[0] == []
     assert project.read("dist/model/README.md") == b"# The model\n"
     assert "LICENSE" in project.files("dist/model")
+
+
+def test_its_gates_see_a_stray_file_in_the_folder_to_upload(project):
+    papers(project)
+    project.write("last.pt", torch_zip({"w": view()}))
+    init_and_build(project, "model")
+    project.write("dist/model/.env", "SECRET=1")
+    assert "dist/model/.env" in project.build(exit=1).errors[0]
+
+
+def test_what_goes_with_a_model_and_is_no_part_of_one_is_named(project):
+    papers(project)
+    for name in ("config.json", "tokenizer.json", "data/private.csv", "train.py", "SHA256SUMS"):
+        project.write(name, "{}")
+    project.write("model.safetensors", safetensors_file(layers(2)))
+    assert init_and_build(project, "model")[0] == [
+        "left out of the release: SHA256SUMS",
+        "released with the model, unless you exclude them: data/private.csv, train.py",
+    ]
+
+
+def test_averaged_weights_under_a_prefix_are_named(project):
+    papers(project)
+    project.write("last.ckpt", torch_zip({"state_dict": {"model.w": view("0"), "model_ema.w": view("1")}}))
+    assert init_and_build(project, "model")[0] == [
+        "last.ckpt holds averaged weights too, under model_ema. All are released."
+    ]
 
 
 def test_a_trainer_folder_releases_the_final_model(project):
@@ -84,6 +111,7 @@ def test_shards(project, names):
     assert doubts == []
     assert b'"val": {' in project.read(steps["stats"]["output"])
     project.run("verify", steps["sums"]["output"], "--strict")
+    assert b"  LICENSE\n" in project.read(steps["sums"]["output"])
 
 
 def test_other_files_with_awkward_names(project):

@@ -49,6 +49,6 @@ def test_init_build_and_check(project, tmp_path, source):
     assert (site / "releasebuild/py.typed").exists()
 
     shutil.copytree(CHECKOUT / "specs/demo/run", project.root, dirs_exist_ok=True)
-    for command in (["init"], [], ["check"], ["verify", "dist"]):
+    for command in (["init"], [], ["check"], ["verify", "dist/model"]):
         run(venv / "bin/releasebuild", *command, cwd=project.root, env=env)
     assert "model.safetensors" in project.files("dist/model")

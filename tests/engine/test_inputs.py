@@ -167,3 +167,10 @@ def test_one_name_for_two_files_fails_only_a_step_that_uses_names(project):
     assert errors(project, entries, 'output = "dist"', uses="shout") == [
         "other/1.tar: and data/1.tar are both named 1.tar"
     ]
+
+
+def test_an_exclude_that_spells_a_path_is_pointed_out(project):
+    assert names(project, ["runs/42/model"], 'exclude = "runs/42/model/sub"') == MODEL
+    assert "w.bin is not excluded: `exclude` matches names, and its name is model/sub/w.bin" in project.run().stderr
+    assert names(project, ["runs/42/model"], 'exclude = "model/sub"') == MODEL[:1]
+    assert "not excluded" not in project.run().stderr

@@ -122,3 +122,23 @@ def test_an_interruption_ends_even_children_that_ignore_it(project, lifeline, nu
         build.send_signal(number)
         assert build.wait(30) == 130
     assert lifeline() == b""
+
+
+def test_a_file_written_beside_a_file_output_is_not_lost_silently(project):
+    spec(project, ["sh", "-c", "echo graph > {output}; echo weights > {output}.data"], 'output = "dist/m.onnx"')
+    assert project.build(exit=1).errors == ["dist/m.onnx: is one file, but m.onnx.data came with it"]
+
+
+def test_a_script_inside_a_shell_script_is_tracked_and_its_log_is_not(project):
+    project.write("tools/job.sh", "echo 1")
+    spec(project, ["sh", "-c", "sh tools/job.sh|tee -a log.txt > {output}"], 'output = "out"')
+    assert (project.build().ran, project.build().ran) == (["job"], [])
+    project.write("tools/job.sh", "echo 2")
+    assert project.build().reasons("job") == ["input tools/job.sh changed"]
+
+
+def test_a_misspelt_placeholder_and_a_tilde_are_refused(project):
+    spec(project, ["cat", "{input}"])
+    assert "did you mean {inputs}?" in project.run(exit=2).stderr
+    spec(project, ["touch", "{output}"], 'output = "~/out"')
+    assert "output starts with ~, which is not expanded" in project.run(exit=2).stderr

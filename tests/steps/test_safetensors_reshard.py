@@ -255,3 +255,12 @@ def test_read_back_finds_a_shard_that_the_disk_changed(project, monkeypatch):
     project.write("src/model.safetensors", SMALL)
     assert "'layer.1.weight' reads back differently" in failure(reshard(project))
     assert project.files("out") == []
+
+
+@pytest.mark.parametrize(("size", "rival"), [("1kB", "model.safetensors"), ("1GB", "model.safetensors.index.json")])
+def test_a_stray_file_that_a_loader_would_prefer_is_refused(project, size, rival):
+    project.write("src/model.safetensors", safetensors_file(layers(4)))
+    project.write(f"out/{rival}", b"from an export by hand")
+    use_step(project, "safetensors-reshard", max_shard_size=size)
+    assert failure(project).startswith(f"out/{rival}: is not from this step, and a loader would take it")
+    assert project.files("out") == [rival]

@@ -123,6 +123,7 @@ MODULE = instance("app.Net", {"_parameters": {"w": view()}, "_modules": {}})
         ({"w": view()}, {"drop": "x*"}, "drop has 'x*', which matches no tensor"),
         ({"w": view()}, {"drop": "*"}, "no tensors are left"),
         ({"w": view()}, {"strip_prefix": "x."}, "strip_prefix has 'x.', which matches no tensor"),
+        ({"model.w": view()}, {"strip_prefix": "model"}, "turns 'model.w' into '.w'"),
         ({"w": view(), "x.w": view()}, {"strip_prefix": "x."}, "'w' and 'x.w' collide"),
         ({"a.b": view(), "a": {"b": view()}}, {"select": ""}, "both be named 'a.b'"),
         ({"__metadata__": view()}, {}, "'__metadata__', which safetensors cannot hold"),

@@ -59,6 +59,10 @@ class Context(Task):
         """Tell the user something. It is not recorded."""
 
     @abstractmethod
+    def is_foreign(self, name: str) -> bool:
+        """Whether the output folder holds a file of this name that this step did not write, and so will not remove."""
+
+    @abstractmethod
     def map(self, function: Callable[[Task, Item], Value], items: Iterable[Item]) -> Iterator[Value]:
         """Yield `function(task, item)` for each item, in order: in parallel, remembered, and possibly elsewhere.
 

@@ -61,6 +61,8 @@ def _split(argv: Sequence[str]) -> tuple[str | None, list[str]]:
         if not word.startswith("-") and not (index and argv[index - 1] in _WITH_VALUE):
             if word not in COMMANDS:
                 hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {word}"
+                if word.endswith(".toml"):
+                    hint = f"to use that spec: releasebuild -f {word}"
                 raise InvalidError(Message(f"there is no command {word}", hint=hint))
             return word, [*argv[:index], *argv[index + 1 :]]
     return None, list(argv)

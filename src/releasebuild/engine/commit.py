@@ -36,7 +36,7 @@ class Commit:
         ledger = self.survey.ledger
         with ledger.mutex:
             self._require_uncontested(record.outputs)
-            old = self._old_files()
+            old = ledger.written_files(self.step)
             new_paths = {output.path for output in record.outputs}
             obsolete = [file for file in old if file.path not in new_paths and ledger.places.exists(file.path)]
             moving = [file for file in files if not self.staging.is_in_place(file, self._digest)]
@@ -58,12 +58,6 @@ class Commit:
             owner = owners.get(ledger.places.key(output.path))
             if owner is not None and owner != self.step.name:
                 raise ContestedError(output.path, self.step.name, owner)
-
-    def _old_files(self) -> list[OutputFile]:
-        """What this step wrote earlier under the same `output`, whether the lock has it as current or not."""
-        ledger = self.survey.ledger
-        former = [old for old in ledger.leftovers() if (old.step, old.output) == (self.step.name, self.step.output)]
-        return [*ledger.current_files(self.step), *(OutputFile(old.path, old.size, old.sha256) for old in former)]
 
     def _modified(self, obsolete: Sequence[OutputFile]) -> list[Message]:
         damaged = {} if self.force else self.survey.damage(obsolete, self.meter)

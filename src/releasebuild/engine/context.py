@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
 from releasebuild.api.files import InputFile
-from releasebuild.engine.digests import Digests
 from releasebuild.engine.failures import MisuseError
 from releasebuild.engine.inputs import Found, Inputs
 from releasebuild.engine.mapping import Mapper
@@ -19,9 +19,10 @@ from releasebuild.engine.output import StagedOutput
 from releasebuild.engine.parallel import Pool
 from releasebuild.engine.places import Places
 from releasebuild.engine.staging import StagedFile
+from releasebuild.engine.survey import Survey
 from releasebuild.engine.task import Findings, Outcome
 from releasebuild.engine.turn import Turn
-from releasebuild.spec.model import StepSpec
+from releasebuild.spec.model import StepSpec, below
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -33,23 +34,22 @@ class StepContext(Findings, Context):
     def __init__(
         self,
         turn: Turn,
-        root: str,
+        survey: Survey,
         inputs: Inputs,
         output: StagedOutput,
-        digests: Digests,
         mapper: Mapper,
         jobs: int,
     ) -> None:
-        super().__init__(root)
-        self.root = Path(root)
-        places = Places(root)
+        places = survey.ledger.places
+        super().__init__(places.root)
+        self.root = Path(places.root)
         self.inputs = [_input_file(found, places) for found in inputs.files]
         self.options = _with_files(turn.step, inputs, places)
         self.output = output
         self.jobs = jobs
         self._running, self._hashing, self._note = turn.running, turn.hashing, turn.note
         self._stamps = inputs.stamps
-        self._digests = digests
+        self._digests, self._ledger, self._step = survey.digests, survey.ledger, turn.step
         self._mapper = mapper
         self._hashing_started = False
         self._pool = Pool(jobs)
@@ -76,6 +76,12 @@ class StepContext(Findings, Context):
 
     def info(self, message: str) -> None:
         self._note(str(message))
+
+    def is_foreign(self, name: str) -> bool:
+        if not os.path.lexists(self.output.destination / name):
+            return False
+        path = below(self._step.output or "", name)
+        return all(file.path != path for file in self._ledger.written_files(self._step))
 
     def map(self, function: Callable[[Task, Item], Value], items: Iterable[Item]) -> Iterator[Value]:
         self._maps.append(self._absorb(self._mapper.map(function, items)))

@@ -30,7 +30,7 @@ def execute(turn: Turn, inputs: Inputs, survey: Survey, workers: Workers, *, rec
     root = survey.spec.file.root
     mapper = Mapper(turn, root, inputs.stamps, digests, memory, workers, recall=recall)
     output = StagedOutput(staging, turn.running.advance, memory.reusable_size)
-    with closing(StepContext(turn, root, inputs, output, digests, mapper, workers.jobs)) as ctx:
+    with closing(StepContext(turn, survey, inputs, output, mapper, workers.jobs)) as ctx:
         try:
             step.step.run(ctx)
             files = ctx.finish()

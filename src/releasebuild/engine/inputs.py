@@ -70,6 +70,15 @@ def resolve(step: StepSpec, spec: Spec, ledger: Ledger, ancestors: Collection[st
     return inputs
 
 
+def not_excluded(step: StepSpec, inputs: Inputs) -> list[Found]:
+    """The inputs that `exclude` seems to mean, but spells by their paths where it takes names."""
+    with_folder = {pattern for entry in step.entries for pattern in entry.exclude if "/" in pattern.strip("/")}
+    patterns = Patterns(pattern for pattern in with_folder if not pattern.startswith(("!", "**")))
+    if not patterns:
+        return []
+    return [file for file in inputs.files if patterns.matches(file.path) and not patterns.matches(file.name)]
+
+
 def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFile]]:
     """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
     record = ledger.record(entry.step or "")
@@ -149,8 +158,14 @@ class _Finder:
 
     def _unmatched(self, entry: Entry, cause: str) -> None:
         if not entry.optional:
-            hint = "paths use / between folders" if "\\" in entry.text else None
-            self.inputs.missing.append(Message(cause, entry.path, hint=hint))
+            self.inputs.missing.append(Message(cause, entry.path, hint=self._hint_for(entry.text)))
+
+    def _hint_for(self, text: str) -> str | None:
+        if text in self._spec.steps:
+            return f"for what the step {text} writes, use @{text}"
+        if text.startswith("~/"):
+            return "~ is not expanded: write the whole path"
+        return "paths use / between folders" if "\\" in text else None
 
 
 def _sorted(files: Iterable[Found]) -> list[Found]:

@@ -52,6 +52,11 @@ class Ledger:
         record = self.record(step.name)
         return record.outputs if record is not None and record.output == step.output else ()
 
+    def written_files(self, step: StepSpec) -> list[OutputFile]:
+        """All that the step wrote under its present `output`, whether the lock has it as current or not."""
+        former = [old for old in self.leftovers() if (old.step, old.output) == (step.name, step.output)]
+        return [*self.current_files(step), *(OutputFile(old.path, old.size, old.sha256) for old in former)]
+
     def leftovers(self) -> list[Leftover]:
         """What earlier versions and removed steps wrote, and is still on disk."""
         with self.mutex:

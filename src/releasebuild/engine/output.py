@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile, Output, Writer
 from releasebuild.api.sizes import format_size
+from releasebuild.api.wording import listing
 from releasebuild.engine.events import Progress
 from releasebuild.engine.failures import MisuseError
 from releasebuild.engine.hashing import hash_file, read_chunks
@@ -187,6 +188,7 @@ class StagedOutput(Output):
         if self._tree is None or not os.path.lexists(self._tree):
             return
         if not self._staging.is_folder:
+            _refuse_neighbours(self._tree, self._staging.output)
             yield "", self._tree
             return
         for folder, folders, names in os.walk(self._tree):
@@ -208,6 +210,14 @@ class StagedOutput(Output):
         with _writing(shown), open(location, "rb") as file:
             os.fsync(file.fileno())
         return StagedFile(name, location, found.st_size, hash_file(location, lambda _: self._progress(0)), executable)
+
+
+def _refuse_neighbours(location: str, shown: str) -> None:
+    """They would be lost with the staging folder, though the file may need them, as an ONNX model does its data."""
+    folder, own = os.path.split(location)
+    if others := sorted(name for name in os.listdir(folder) if name != own and not name.startswith(".")):
+        hint = "to keep them, make the output a folder; otherwise write them elsewhere, or delete them"
+        raise StepError(f"is one file, but {listing(others)} came with it", file=shown, hint=hint)
 
 
 def written_twice(staging: Staging, name: str) -> MisuseError:

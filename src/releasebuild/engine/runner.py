@@ -13,7 +13,7 @@ from releasebuild.engine.events import Reporter
 from releasebuild.engine.executors import Workers
 from releasebuild.engine.failures import ContestedError, WorkerLostError, explain
 from releasebuild.engine.fingerprint import Fingerprint
-from releasebuild.engine.inputs import Inputs
+from releasebuild.engine.inputs import Inputs, not_excluded
 from releasebuild.engine.lock import Record, temporary_lock
 from releasebuild.engine.results import OutputFile, StepResult, StepStatus
 from releasebuild.engine.schedule import Postponed
@@ -70,6 +70,8 @@ class Runner:
         inputs = survey.inputs(step)
         if inputs.missing or inputs.faults:
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
+        for file in not_excluded(step, inputs)[:1]:
+            turn.note(f"{file.path} is not excluded: `exclude` matches names, and its name is {file.name}")
         fingerprint, turn.reasons = survey.compare(step, inputs, turn.hashing, thorough=self.locked)
         if self.locked and (differences := turn.reasons + entry_changes(old, step)):
             turn.reasons = differences

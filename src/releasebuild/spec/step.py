@@ -144,6 +144,8 @@ class StepReader:
             self.source.problem(keys, f"is not allowed: {step.name} writes nothing", "remove it")
         elif step.produces is not None and not output:
             self.source.problem(keys, f"is required: {step.name} writes a {step.produces}")
+        elif output and output.startswith("~/"):
+            self.source.problem(keys, "starts with ~, which is not expanded", "write the whole path")
         elif step.produces == "file" and output and output.rpartition("/")[2] in ("", ".", ".."):
             self.source.problem(keys, f"names a folder, but {step.name} writes one file", "add the file's name")
         else:

@@ -35,7 +35,8 @@ class Variables:
                 source.problem(("vars", name), "is reserved", f"set {name} under [release]")
         for name in overrides:
             if name not in self._typed:
-                hint = suggest(name, self._typed) or "declare it under [vars]"
+                table = "release" if name in _RELEASE_KEYS else "vars"
+                hint = suggest(name, self._typed, None) or f"declare it under [{table}]"
                 source.add(Message(f"--set {name}: the spec has no such variable", hint=hint))
 
     def release(self) -> Release:

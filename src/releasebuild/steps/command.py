@@ -15,6 +15,8 @@ INPUTS = "{inputs}"
 OUTPUT = "{output}"
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
+_PROGRAM = re.compile(r"(?<![\w./{}-])[\w./-]+\.(?:py|sh|bash|pl|rb|js|jl|R|awk|jq)(?![\w./-])")
+
 
 class Command(rb.Step):
     """Run a program that writes a file or a folder, or that only has to succeed."""
@@ -57,6 +59,8 @@ class Command(rb.Step):
             path = argument.partition("=")[2] if argument.startswith("-") else argument
             if path and INPUTS not in path and OUTPUT not in path:
                 setup.track_if_file(path)
+        for path in _programs_in_script(run):
+            setup.track_if_file(path)
 
     def run(self, ctx: rb.Context) -> None:
         staged = ctx.output.path() if self.produces else None
@@ -97,6 +101,9 @@ def _check_placeholders(run: Sequence[str], env: Mapping[str, str], output: str 
     if output is not None and not uses_output:
         hint = f"make the program write to {OUTPUT}, a staged path that becomes {output} once it has succeeded"
         raise rb.OptionError("run", f"never mentions {OUTPUT}", hint=hint)
+    for typo, meant in (("{input}", INPUTS), ("{outputs}", OUTPUT)):
+        if typo in run:
+            raise rb.OptionError("run", f"has {typo}, which is no placeholder", hint=f"did you mean {meant}?")
     script = _script_position(run)
     if any(INPUTS in argument and argument != INPUTS and at != script for at, argument in enumerate(run)):
         hint = f'write it like ["python", "script.py", "--files", "{INPUTS}"]'
@@ -111,6 +118,12 @@ def _script_position(run: Sequence[str]) -> int | None:
             return at + 1
         in_shell = in_shell or os.path.basename(argument) in SHELLS
     return None
+
+
+def _programs_in_script(run: Sequence[str]) -> list[str]:
+    """The words of `sh -c SCRIPT` that are named like scripts. Any other may be a file that the script writes."""
+    position = _script_position(run) or len(run)
+    return [word for script in run[position : position + 1] for word in _PROGRAM.findall(script)]
 
 
 def _expand(run: Sequence[str], inputs: Sequence[rb.InputFile], output: str) -> list[str]:

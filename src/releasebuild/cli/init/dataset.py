@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
@@ -39,7 +40,10 @@ def add_dataset(draft: Draft, top: Folder, shards: Sequence[InputFile]) -> None:
     draft.table("inputs.shards", root=released.path or ".", include=[f"**/*{suffix}" for suffix in suffixes])
     sections.exclude(draft, released.unfit)
     sections.add_files(draft, "dataset", released, sections.forbidden(released))
-    entries, papers = sections.add_papers(draft, top, released)
+    papers = released.having(chain(*sections.PAPERS.values()))
+    if outside := sections.papers_to_bring(top, released):
+        comment = "Into the folder that is released."
+        draft.table("steps.papers", comment, uses="copy", inputs=[file.name for file in outside], output=released.path)
 
     comment = "Counts the samples, and fails on a damaged shard. It can check for leaks between splits too."
     draft.table("steps.stats", comment, uses="webdataset-stats", inputs=["@shards"])
@@ -49,7 +53,7 @@ def add_dataset(draft: Draft, top: Folder, shards: Sequence[InputFile]) -> None:
         comment = "Random access to each shard, with releasebuild.IndexedTar."
         draft.table("steps.index", comment, uses="tar-index", inputs=["@shards"], needs=["stats"])
         draft.set(output=released.path or ".")
-    sections.add_audit(draft, ["@dataset", *entries], papers, at_top=not released.path)
+    sections.add_audit(draft, ["@dataset"], [*papers, *outside], at_top=not released.path)
     sections.add_sums(draft, ["@dataset"], released.free_path("SHA256SUMS"), needs=["audit"])
 
 

@@ -11,7 +11,7 @@ from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.cli.init import sections
 from releasebuild.cli.init.checkpoints import Candidate
-from releasebuild.cli.init.draft import Draft, entry
+from releasebuild.cli.init.draft import Draft, entry, pattern
 from releasebuild.cli.init.folder import Folder
 from releasebuild.cli.init.state_dict import StateDicts
 from releasebuild.formats.errors import FormatError
@@ -24,6 +24,8 @@ _COMPANIONS = (
     *("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt", "*_tokens*.json"),
 )
 """What goes with a lone checkpoint, out of a folder that may hold anything."""
+
+_USUAL = (*_COMPANIONS, "modules.json", "model_index.json", "*.md", "*.model", "*.jinja", "modeling_*.py", "NOTICE*")
 
 
 def is_convertible(candidate: Candidate) -> bool:
@@ -38,8 +40,10 @@ def is_convertible(candidate: Candidate) -> bool:
 
 def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
     output = top.free_path("dist")
+    model = f"{output}/model"
     if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
-        draft.doubt(f"the checkpoint to release is taken to be {chosen.path}, and not {listing(others)}")
+        taken = chosen.source.name if chosen.path == "." else chosen.path
+        draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}")
     pickles: list[str] = []
     if chosen.folder is None:
         home = top.enter(chosen.source.title.folder)
@@ -50,6 +54,8 @@ def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence
         released = top.enter(chosen.folder)
         left_out, pickles = _sort_out(released, chosen, candidates)
         sections.add_files(draft, "model", released, left_out, output)
+        if unusual := _unusual(released, left_out):
+            draft.doubt(f"released with the model, unless you exclude them: {listing(unusual)}")
     entries, papers = sections.add_papers(draft, top, released)
 
     uses = "torch-zip-convert" if chosen.is_torch else "safetensors-reshard"
@@ -57,19 +63,26 @@ def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence
     draft.table("steps.weights", comment, uses=uses, inputs=["@model", *entries])
     if chosen.is_torch and (state_dicts := StateDicts.of(next(iter(chosen.source.shards.values())))):
         state_dicts.add_options(draft, chosen.source.name)
-    draft.set(max_shard_size="5GB", output=f"{output}/model")
-    draft.table("steps.whole", "Fails on a damaged shard, NaN or infinity.", uses="model-check", inputs=["@weights"])
-    sections.add_audit(draft, ["@weights"], papers, pickles=pickles)
-    sections.add_sums(draft, ["@weights"], f"{output}/SHA256SUMS", needs=["whole", "audit"])
+    draft.set(max_shard_size="5GB", output=model)
+    # The folder and not `@weights`, because a stray file in it would be uploaded too.
+    draft.table("steps.whole", "Fails on a damaged shard, NaN or infinity.", uses="model-check", inputs=[model])
+    sections.add_audit(draft, [model], papers, pickles=pickles)
+    sections.add_sums(draft, [model], f"{model}/SHA256SUMS", needs=["whole", "audit"])
+
+
+def _unusual(released: Folder, left_out: Sequence[str]) -> list[str]:
+    """The files in a model's folder that no loader reads, such as data, logs and training code."""
+    expected = Patterns(chain(_USUAL, *sections.PAPERS.values(), map(pattern, left_out)), ignore_case=True)
+    return [name for name in released.files if not (expected.matches(name) or parse_name(name))]
 
 
 def _sort_out(released: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> tuple[list[str], list[str]]:
     """What to exclude from a model's folder, and the pickles that must stay because a loader wants them."""
     names = {file.spelled: name for name, file in released.files.items()}
-    state = Patterns(TRAINING_STATE)  # the step leaves that out by itself
+    state = Patterns(TRAINING_STATE)
     slots: dict[tuple[str, str | None], Candidate] = {}
     converted: set[str] = set()
-    left_out: set[str] = set()
+    left_out = released.files.keys() & {"SHA256SUMS"}  # of the files as they are now
     for candidate in (chosen, *candidates):
         name = names.get(candidate.source.name)
         if name and candidate.is_torch == chosen.is_torch and not state.matches(name):
@@ -80,9 +93,9 @@ def _sort_out(released: Folder, chosen: Candidate, candidates: Sequence[Candidat
     pickles = []
     for name in sections.forbidden(released):
         parsed = parse_name(name)
-        if name in converted or state.matches(name, folder=name not in released.files):
+        if name in converted:
             continue
-        if parsed is None or parsed.title.loader_prefix is None:
+        if parsed is None or parsed.title.loader_prefix is None or state.matches(name):
             left_out.add(name)
         elif not any(folder == parsed.title.folder for folder, _ in slots):
             pickles.append(name)

@@ -61,6 +61,11 @@ def add_papers(draft: Draft, top: Folder, released: Folder | None) -> tuple[list
     return ["@papers"] if wanted else [], found
 
 
+def papers_to_bring(top: Folder, released: Folder) -> list[InputFile]:
+    """The README and the licence in the spec's folder, where the released one has none."""
+    return [file for patterns in PAPERS.values() if not released.having(patterns) for file in top.having(patterns)]
+
+
 def add_audit(
     draft: Draft,
     inputs: Sequence[str],

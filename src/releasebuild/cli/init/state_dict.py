@@ -58,7 +58,12 @@ class StateDicts:
             draft.set(select=self._selector(chosen))
         for other in others[:5]:
             draft.offer("select", self._selector(other))
-        if prefixes := self._wrappers(chosen):
+        names = self._names(chosen)
+        heads = sorted({name.partition(".")[0] for name in names})
+        if (averaged := list(filter(_AVERAGED.search, heads))) and averaged != heads:
+            draft.doubt(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
+            draft.offer("drop", [f"{head}.*" for head in averaged])
+        if prefixes := _wrappers(names):
             draft.comment("Added by DistributedDataParallel or torch.compile, and unknown to the plain model.")
             draft.set(strip_prefix=prefixes)
 
@@ -66,13 +71,16 @@ class StateDicts:
         dotted = ".".join(place.keys)
         return dotted if [keys for keys, _ in resolve(self.root, dotted)] == [place.keys] else place.keys
 
-    def _wrappers(self, place: Place) -> list[str]:
-        """The prefixes that every name has, outermost first."""
+    def _names(self, place: Place) -> list[str]:
         [(_, mapping)] = resolve(self.root, place.keys)
         assert isinstance(mapping, Branch)
-        names = [name for name, child in mapping.children.items() if isinstance(child, Tensor)]
-        found: list[str] = []
-        for prefix in _WRAPPER_PREFIXES * 2:
-            if prefix not in found and all(name.startswith("".join(found) + prefix) for name in names):
-                found.append(prefix)
-        return found
+        return [name for name, child in mapping.children.items() if isinstance(child, Tensor)]
+
+
+def _wrappers(names: Sequence[str]) -> list[str]:
+    """The prefixes that every name has, outermost first."""
+    found: list[str] = []
+    for prefix in _WRAPPER_PREFIXES * 2:
+        if prefix not in found and all(name.startswith("".join(found) + prefix) for name in names):
+            found.append(prefix)
+    return found

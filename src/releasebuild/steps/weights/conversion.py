@@ -70,6 +70,8 @@ def _load(ctx: rb.Context, source: Source, drop: TensorPatterns, prefixes: _Pref
                     dropped.append(saved)
                 elif saved_names.setdefault(name, saved) != saved:
                     raise FormatError(f"strip_prefix makes {saved_names[name]!r} and {saved!r} collide as {name!r}")
+                elif name[:1] in ("", ".") and name != saved:
+                    raise FormatError(f"strip_prefix turns {saved!r} into {name!r}", "end the prefix with its dot")
                 else:
                     weights[name] = Weight(file, _require_writable(name, value))
     if not weights:

@@ -55,9 +55,23 @@ def _prepare_output(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> 
         refuse_clashes([*sidecars, *(path for plan in plans for path in plan.paths)])
     except FormatError as error:
         raise rb.StepError(str(error), hint="leave that input out with exclude, or set another prefix") from None
+    for plan in plans:
+        _refuse_rival(ctx, plan)
     sidecar_size = sum(file.size for file in sidecars.values())
     ctx.output.reserve(sidecar_size + sum(shard.size for plan in plans for shard in plan.shards))
     ctx.progress(total=sidecar_size + sum(plan.checkpoint.size for plan in plans))
+
+
+def _refuse_rival(ctx: rb.Context, plan: Plan) -> None:
+    """Given a single file and an index of one name, each loader reads one of them and ignores the other."""
+    title = plan.title
+    rival = title.path(title.shard_names(1, numbered=False)[0] if plan.indexed else title.index_name)
+    if ctx.is_foreign(rival):
+        raise rb.StepError(
+            "is not from this step, and a loader would take it for the new weights",
+            file=ctx.output.destination / rival,
+            hint="delete it or move it away",
+        )
 
 
 def _write_shards(ctx: rb.Context, plans: Sequence[Plan]) -> list[list[WrittenShard]]:
