@@ -85,3 +85,25 @@ def test_file_dated_in_the_future_is_hashed_once(project, reads):
     project.spec(SPEC)
     reads()
     assert reads() == {}
+
+
+def test_what_rehash_finds_under_an_unchanged_stamp_is_not_forgotten(project, monkeypatch):
+    monkeypatch.setattr(Stamp, "of", classmethod(lambda cls, stat: cls(stat.st_size, 1, 1, stat.st_ino)))
+    project.write("a", "1")
+    project.spec('[steps.sums]\nuses = "sha256sums"\ninputs = "a"\noutput = "SUMS"')
+    project.build()
+    project.write("a", "2")
+    assert project.build().ran == []
+    project.check("--rehash", exit=3)
+    assert project.build().reasons("sums") == ["input a changed"]
+
+
+def test_a_step_that_rests_keeps_its_digests_while_another_runs(project, reads):
+    write_all(project, "data/a", "other")
+    step = '[steps.{0}]\nuses = "sha256sums"\ninputs = "{0}"\noutput = "{0}.sums"\n'
+    project.spec(step.format("data") + step.format("other"))
+    project.build()
+    project.write("other", "edited")
+    assert project.build().ran == ["other"]
+    project.write("data/b", "new")
+    assert reads() == {"data/b": 1}

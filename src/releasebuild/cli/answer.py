@@ -1,16 +1,14 @@
 """What a command hands back to `main`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.results import Status
 
 
-@dataclass(frozen=True)
-class Answer:
-    fields: Mapping[str, Any] = field(default_factory=dict)
+class Answer(NamedTuple):
+    fields: Mapping[str, Any] = {}
     """What `--json` prints beside `status` and `errors`."""
     lines: Sequence[str] = ()
     """What stdout gets otherwise. Control characters in them are shown as escapes."""

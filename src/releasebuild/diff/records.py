@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError, blame
 from releasebuild.engine.history import UnknownRevisionError, lock_at
-from releasebuild.engine.lock import Lock, parse_lock
+from releasebuild.engine.lock import Lock
+from releasebuild.engine.lock_reader import parse_lock
 from releasebuild.formats import checksums
 from releasebuild.formats.errors import FormatError
 from releasebuild.spec.model import SpecFile

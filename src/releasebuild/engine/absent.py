@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.fingerprint import Fingerprint, InputRecord
@@ -29,7 +28,7 @@ class Absentees:
         inputs = {record for entry in step.entries for record in self._matches(step, entry, tracked=False)}
         tracked = {record for entry in step.tracked for record in self._matches(step, entry, tracked=True)}
         self.unseen.update(record.path for record in inputs | tracked)
-        return replace(found, inputs=[*found.inputs, *inputs], tracked=[*found.tracked, *tracked])
+        return found._replace(inputs=[*found.inputs, *inputs], tracked=[*found.tracked, *tracked])
 
     def disagreements(self, step: StepSpec) -> Iterator[str]:
         """Absent sources that this step and an earlier one have locked at different digests."""

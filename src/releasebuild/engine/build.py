@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from contextlib import closing
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.engine.check import lock_errors, preview
 from releasebuild.engine.events import Reporter
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.mutex import only_build
@@ -53,6 +52,8 @@ def build(
             write_lock = not (locked or dry_run)
             survey = stack.enter_context(Survey.open(spec, graph, workers, write_lock=write_lock, rehash=rehash))
             if dry_run:
+                from releasebuild.engine.check import preview
+
                 return preview(survey, names, reporter, always=always)
             runner = Runner(survey, workers, reporter, always=always, force=force, strict=strict, locked=locked)
             runner.sweep()
@@ -69,9 +70,10 @@ def _conclude(survey: Survey, results: Mapping[str, StepResult], *, locked: bool
         survey.ledger.save()
     except OSError as error:
         return Result("failed", messages_of(error), results, leftovers)
+    survey.settled.save()
     if "failed" in statuses:
         return Result("failed", (), results, leftovers)
-    errors = lock_errors(survey) if locked else ()
+    errors = survey.ledger.header_errors() if locked else ()
     if errors or "out-of-date" in statuses:
         return Result("out-of-date", errors, results, leftovers)
     if len(results) == len(survey.spec.steps):

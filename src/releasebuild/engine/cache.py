@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-_FILE = "cache-1.sqlite"
+_FILE = "cache-1.sqlite"  # a change to the form of any value needs a new number
 _SETUP = """
     PRAGMA synchronous = OFF;
     PRAGMA journal_mode = TRUNCATE;

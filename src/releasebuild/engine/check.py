@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.errors import ReleaseError
 from releasebuild.engine.absent import Absentees
 from releasebuild.engine.events import Reporter
 from releasebuild.engine.executors import open_workers
@@ -38,7 +38,7 @@ def check(
             closing(open_workers(spec, jobs, None)) as workers,
             Survey.open(spec, graph, workers, write_lock=False, rehash=rehash) as survey,
         ):
-            errors = lock_errors(survey)
+            errors = survey.ledger.header_errors()
             if against is not None:
                 from releasebuild.engine.history import unversioned_changes
 
@@ -68,12 +68,6 @@ def preview(survey: Survey, names: Sequence[str], reporter: Reporter, *, always:
         results[name] = _verdict(turn, survey, inputs, strict=False)
     leftovers = tuple(leftover.path for leftover in survey.ledger.leftovers())
     return Result("failed" if _worst(results, "ok") == "failed" else "ok", (), results, leftovers)
-
-
-def lock_errors(survey: Survey) -> tuple[Message, ...]:
-    name = os.path.basename(survey.spec.file.lock)
-    hint = "run releasebuild, and commit the lock"
-    return tuple(Message(change, name, hint=hint) for change in survey.ledger.header_changes())
 
 
 def _check_step(

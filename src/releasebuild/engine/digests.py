@@ -13,6 +13,7 @@ from releasebuild.engine.cache import Cache
 from releasebuild.engine.digest_table import DigestTable
 from releasebuild.engine.events import Meter, Stopped
 from releasebuild.engine.executors import Workers
+from releasebuild.engine.hashing import hash_files
 from releasebuild.engine.stamps import Stamp, settle, stamp_at
 
 _BATCH_FILES = 256
@@ -101,8 +102,6 @@ class Digests(DigestTable):
         flight.landed.set()
 
     def _hash(self, batch: Files, flight: _Flight, meter: Meter) -> None:
-        from releasebuild.engine.hashing import hash_files
-
         try:
             meter.advance()
             locations = [os.path.join(self._root, path) for path in batch]

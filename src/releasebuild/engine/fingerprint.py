@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
@@ -19,8 +18,7 @@ class InputRecord(NamedTuple):
     """The step that wrote it. A change here alone reruns nothing."""
 
 
-@dataclass(frozen=True)
-class Fingerprint:
+class Fingerprint(NamedTuple):
     uses: str
     code: str
     options: Mapping[str, Any]

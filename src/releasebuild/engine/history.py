@@ -6,7 +6,8 @@ import os
 import subprocess
 
 from releasebuild.api.errors import InvalidError, Message
-from releasebuild.engine.lock import Lock, parse_lock
+from releasebuild.engine.lock import Lock
+from releasebuild.engine.lock_reader import parse_lock
 from releasebuild.spec.model import Spec
 
 

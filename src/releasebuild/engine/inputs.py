@@ -134,9 +134,9 @@ class _Finder:
         if not (listing.files or listing.excluded or listing.faults):
             self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
         name, path = (below(folder, "-")[:-1] for folder in (selector.name, selector.base))
-        make, owner = Found._make, self._owners.get
+        make, owner = tuple.__new__, self._owners.get  # twice as fast as the constructor
         return [
-            make((name + relative, path + relative, stamp, executable, owner(key)))
+            make(Found, (name + relative, path + relative, stamp, executable, owner(key)))
             for relative, key, stamp, executable in listing.files
         ]
 

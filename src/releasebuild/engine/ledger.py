@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from hashlib import sha256
 
+from releasebuild.api.errors import Message
 from releasebuild.engine.cache import Cache
 from releasebuild.engine.fingerprint import table_changes
-from releasebuild.engine.lock import Leftover, Lock, Record, read_lock, write_lock
+from releasebuild.engine.lock import Leftover, Lock, Record, write_lock
+from releasebuild.engine.lock_reader import lock_bytes, parse_lock
 from releasebuild.engine.places import Places
 from releasebuild.engine.results import OutputFile
 from releasebuild.spec.model import Spec, StepSpec
@@ -18,11 +21,16 @@ _WRITTEN = "written"
 
 
 class Ledger:
-    def __init__(self, spec: Spec, cache: Cache, *, writable: bool) -> None:
+    def __init__(self, spec: Spec, cache: Cache, *, writable: bool, valid_digest: str | None) -> None:
+        """`valid_digest` is that of a lock which an earlier build read or wrote whole."""
         self.places = Places(spec.file.root)
         self.mutex = threading.RLock()
         """Held across a commit, so that two steps cannot both claim a file."""
-        self.stored = read_lock(spec.file.lock)
+        self.stored, self.stored_digest = Lock(), ""
+        if (data := lock_bytes(spec.file.lock)) is not None:
+            self.stored_digest = sha256(data).hexdigest()
+            name = os.path.basename(spec.file.lock)
+            self.stored = parse_lock(data, name, known_valid=self.stored_digest == valid_digest)
         self._spec = spec
         self._cache = cache
         self._writable = writable
@@ -95,7 +103,7 @@ class Ledger:
     def save_leftovers(self) -> None:
         """Drop the leftovers that are gone from the lock, and leave the rest of it as the last build wrote it."""
         remaining = list(set(self.stored.leftovers).intersection(self._former))
-        self._store(replace(self.stored, leftovers=self._on_disk(remaining)))
+        self._store(self.stored._replace(leftovers=self._on_disk(remaining)))
 
     def note_written(self, step: StepSpec, files: Iterable[OutputFile]) -> None:
         """Remember these outside the lock too, which git may swap for one that does not know them."""
@@ -118,8 +126,12 @@ class Ledger:
             self._former += leftovers
             self._owners = None
 
-    def header_changes(self) -> list[str]:
+    def header_errors(self) -> tuple[Message, ...]:
         """How the stored lock differs from the spec, other than in the steps that both have."""
+        name, hint = os.path.basename(self._spec.file.lock), "run releasebuild, and commit the lock"
+        return tuple(Message(change, name, hint=hint) for change in self._header_changes())
+
+    def _header_changes(self) -> list[str]:
         old, new = self.stored.release, self._spec.release
         if old is None:
             return ["does not exist"]
@@ -132,7 +144,7 @@ class Ledger:
 
     def _store(self, lock: Lock) -> None:
         if self._writable and lock != self.stored:
-            write_lock(self._spec.file.lock, lock)
+            self.stored_digest = sha256(write_lock(self._spec.file.lock, lock)).hexdigest()
             self.stored = lock
 
     def _live_owners(self) -> dict[str, str]:

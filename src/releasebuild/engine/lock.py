@@ -1,26 +1,23 @@
-"""`release.lock`: the committed record of a release, as values and as text."""
+"""`release.lock`: the committed record of a release, and how it is written."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from releasebuild import posix
-from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.errors import Message
 from releasebuild.engine.fingerprint import Fingerprint, InputRecord
 from releasebuild.engine.places import PRIVATE_PREFIX
 from releasebuild.engine.results import OutputFile
 from releasebuild.spec.model import Release
 
 LOCK_VERSION = 1
-
-Kind = TypeVar("Kind")
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -69,12 +66,11 @@ class Record:
         return _table(dict(sorted(fields.items())), 2)
 
 
-@dataclass(frozen=True)
-class Lock:
+class Lock(NamedTuple):
     release: Release | None = None
     """None where there is no lock yet."""
-    steps: Mapping[str, Record] = field(default_factory=dict)
-    leftovers: list[Leftover] = field(default_factory=list)
+    steps: Mapping[str, Record] = {}
+    leftovers: Sequence[Leftover] = ()
 
     @property
     def outputs(self) -> dict[str, OutputFile]:
@@ -82,52 +78,21 @@ class Lock:
         return {output.path: output for record in self.steps.values() for output in record.outputs}
 
 
-def read_lock(location: str) -> Lock:
-    try:
-        with open(location, "rb") as file:
-            return parse_lock(file.read(), os.path.basename(location))
-    except FileNotFoundError:
-        return Lock()
-
-
-def parse_lock(data: bytes, shown: str) -> Lock:
-    try:
-        document = json.loads(data)
-        if (version := _expect(int, document["lock_version"])) > LOCK_VERSION:
-            message = f"has lock_version {version}, and this releasebuild reads up to {LOCK_VERSION}"
-            raise InvalidError(Message(message, shown, hint="upgrade releasebuild"))
-        release = document["release"]
-        return Lock(
-            Release(release["name"], release["version"], _expect(dict, release["vars"])),
-            {name: _record(record) for name, record in document["steps"].items()},
-            [
-                Leftover(*_output(item), _expect(str, item["step"]), _expect(str, item["output"]))
-                for item in document["leftovers"]
-            ],
-        )
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        if marker := re.search(rb"^(<{7}|={7}|>{7})", data, re.MULTILINE):
-            hint = f"take either side (git checkout --theirs {shown}), then build, which brings it up to date"
-            line = data.count(b"\n", 0, marker.start()) + 1
-            raise InvalidError(Message("has merge conflict markers", shown, line, hint)) from None
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        hint = "restore it from git, or delete it and build again"
-        raise InvalidError(Message(f"is not a valid lock: {cause}", shown, hint=hint)) from None
-
-
-def write_lock(location: str, lock: Lock) -> None:
-    """Replace the file in one step, durably. The caller holds the build's mutex."""
+def write_lock(location: str, lock: Lock) -> bytes:
+    """Replace the file in one step, durably, and return its bytes. The caller holds the build's mutex."""
+    release = lock.release or Release(None, None, {})
     fields = {
         "lock_version": _encode(LOCK_VERSION),
-        "release": _table({key: _encode(value) for key, value in vars(lock.release).items()}, 1),
+        "release": _table({key: _encode(value) for key, value in release._asdict().items()}, 1),
         "steps": _table({name: record.text for name, record in sorted(lock.steps.items())}, 1),
         "leftovers": _lines((leftover._asdict() for leftover in lock.leftovers), 1),
     }
+    # The stray bytes of a name that is not UTF-8 become \udcXX, which is also JSON's escape for them.
+    data = f"{_table(fields, 0)}\n".encode("utf-8", "backslashreplace")
     temporary = temporary_lock(location)
     try:
         with open(temporary, "wb") as file:
-            # The stray bytes of a name that is not UTF-8 become \udcXX, which is also JSON's escape for them.
-            file.write(f"{_table(fields, 0)}\n".encode("utf-8", "backslashreplace"))
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, location)
@@ -136,45 +101,12 @@ def write_lock(location: str, lock: Lock) -> None:
             os.unlink(temporary)
         raise OSError(error.errno, f"cannot be written: {error.strerror}", os.path.basename(location)) from None
     posix.sync_folder(os.path.dirname(location))
+    return data
 
 
 def temporary_lock(location: str) -> str:
     folder, name = os.path.split(location)
     return os.path.join(folder, f"{PRIVATE_PREFIX}-{name}.part")
-
-
-def _record(record: Mapping[str, Any]) -> Record:
-    output = None if record["output"] is None else _expect(str, record["output"])
-    outputs = [_output(item) for item in record["outputs"]]
-    if record["state"] != "built":
-        return Record("pending" if record["state"] == "pending" else "failed", output, outputs)
-    inputs, tracked = ([_input(item) for item in record[key]] for key in ("inputs", "tracked"))
-    fingerprint = Fingerprint(record["uses"], record["code"], _expect(dict, record["options"]), output, inputs, tracked)
-    entries = [_expect(dict, entry) for entry in record["entries"]]
-    warnings = [
-        Message(_expect(str, item["message"]), item.get("file"), hint=item.get("hint")) for item in record["warnings"]
-    ]
-    return Record("built", output, outputs, fingerprint, entries, warnings)
-
-
-def _output(item: Mapping[str, Any]) -> OutputFile:
-    path, size, sha256 = item["path"], item["size"], item["sha256"]
-    if not (type(path) is type(sha256) is str and type(size) is int) or "\0" in path:
-        raise TypeError(f"{item} does not describe a file")
-    return OutputFile(path, size, sha256)
-
-
-def _input(item: Mapping[str, Any]) -> InputRecord:
-    name, path, size, sha256 = item["name"], item["path"], item["size"], item["sha256"]
-    if not (type(name) is type(path) is type(sha256) is str and type(size) is int) or "\0" in path:
-        raise TypeError(f"{item} does not describe an input")
-    return InputRecord._make((name, path, size, sha256, item.get("executable", False), item.get("step")))
-
-
-def _expect(kind: type[Kind], value: object) -> Kind:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r} is not of type {kind.__name__}")
-    return value
 
 
 def _input_line(record: InputRecord) -> str:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.wording import suggest
@@ -15,14 +14,12 @@ from releasebuild.engine.selector import Selector
 from releasebuild.spec.model import Entry, Spec, StepSpec
 
 
-@dataclass(frozen=True)
-class Edge:
+class Edge(NamedTuple):
     kind: Literal["firm", "overlap"]
     why: str
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(NamedTuple):
     before: Mapping[str, Mapping[str, Edge]]
     """For each step, those that it waits for. In dependency order, and otherwise in the spec's."""
 

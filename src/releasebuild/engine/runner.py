@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from releasebuild.api.errors import ReleaseError
 from releasebuild.api.wording import listing
@@ -20,12 +21,12 @@ from releasebuild.engine.schedule import Postponed
 from releasebuild.engine.staging import Staging, discard
 from releasebuild.engine.survey import Survey, changes_since, entries_of, entry_changes
 from releasebuild.engine.turn import Turn
+from releasebuild.spec.model import StepSpec
 
 _STAGING = "staging"
 
 
-@dataclass(frozen=True)
-class Runner:
+class Runner(NamedTuple):
     survey: Survey
     workers: Workers
     reporter: Reporter
@@ -72,6 +73,8 @@ class Runner:
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
         for file in not_excluded(step, inputs)[:1]:
             turn.note(f"{file.path} is not excluded: `exclude` matches names, and its name is {file.name}")
+        if old is not None and not self.always and survey.settled.holds(step, inputs, old):
+            return self._keep(turn, old)
         fingerprint, turn.reasons = survey.compare(step, inputs, turn.hashing, thorough=self.locked)
         if self.locked and (differences := turn.reasons + entry_changes(old, step)):
             turn.reasons = differences
@@ -79,19 +82,24 @@ class Runner:
         if old is not None and not turn.reasons:
             turn.reasons = [f"output {path} {how}" for path, how in survey.damage(old.outputs, turn.hashing).items()]
             if not turn.reasons and not self.always:
-                return self._keep(turn, old, fingerprint)
+                return self._keep(turn, self._refreshed(step, inputs, old, fingerprint))
         turn.reasons = turn.reasons or ["-B reruns every step"]
         self.reporter.started(step.name, turn.reasons)
         return self._rebuild(turn, old, inputs)
 
-    def _keep(self, turn: Turn, record: Record, fingerprint: Fingerprint) -> StepStatus:
+    def _refreshed(self, step: StepSpec, inputs: Inputs, old: Record, fingerprint: Fingerprint) -> Record:
+        """The record, with the changes that rerun nothing."""
+        record = replace(old, fingerprint=fingerprint, entries=entries_of(step))
+        if record != old:
+            self.survey.ledger.put(step.name, record)
+        self.survey.settled.note(step, inputs, record)
+        return record
+
+    def _keep(self, turn: Turn, record: Record) -> StepStatus:
         turn.warnings = list(record.warnings)
         if self.strict and turn.warnings:
             turn.fail_on_warnings()
             return "failed"
-        current = replace(record, fingerprint=fingerprint, entries=entries_of(turn.step))
-        if current != record:
-            self.survey.ledger.put(turn.step.name, current)
         return "up-to-date"
 
     def _rebuild(self, turn: Turn, old: Record | None, inputs: Inputs) -> StepStatus:
@@ -119,6 +127,7 @@ class Runner:
             survey.ledger.put(step.name, record)
         else:
             Commit(survey, step, staging, inputs.stamps, turn.hashing, self.force).apply(files, record)
+        survey.settled.note(step, inputs, record)
         return "built"
 
     def _fail(self, turn: Turn, error: BaseException) -> StepResult:

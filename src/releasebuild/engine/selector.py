@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from releasebuild.api.patterns import Glob, Patterns
 from releasebuild.engine.places import PRIVATE_PREFIX
@@ -19,8 +18,7 @@ COMPILED = (".pyc", ".pyo")
 Refusal = Literal["unmatched", "litter", "excluded", "hidden"]
 
 
-@dataclass(frozen=True)
-class Selector:
+class Selector(NamedTuple):
     base: str
     """The path up to the first wildcard."""
     name: str

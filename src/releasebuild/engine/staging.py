@@ -6,7 +6,6 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from releasebuild.engine.places import PRIVATE_PREFIX, Places
@@ -24,8 +23,7 @@ class StagedFile(NamedTuple):
     executable: bool
 
 
-@dataclass(frozen=True)
-class Staging:
+class Staging(NamedTuple):
     """It lies in the folder where the files land, since a rename cannot leave a file system.
 
     Its name depends only on the spec and the step, so the next build finds it after a kill, with or without a cache.

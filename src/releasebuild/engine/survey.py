@@ -6,8 +6,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from releasebuild.engine.cache import Cache
 from releasebuild.engine.digests import Digests
@@ -19,19 +18,20 @@ from releasebuild.engine.ledger import Ledger
 from releasebuild.engine.lock import Leftover, Record
 from releasebuild.engine.order import Graph
 from releasebuild.engine.results import OutputFile
+from releasebuild.engine.settled import Saved, Settled
 from releasebuild.engine.stamps import stamp_at
 from releasebuild.spec.model import Spec, StepSpec
 
 _UNFINISHED = {"pending": "its last build was interrupted while committing", "failed": "its last build failed"}
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     spec: Spec
     graph: Graph
     cache: Cache
     ledger: Ledger
     digests: Digests
+    settled: Settled
     stop: threading.Event
     """Set when the build is over or interrupted."""
 
@@ -40,9 +40,12 @@ class Survey:
     def open(cls, spec: Spec, graph: Graph, workers: Workers, *, write_lock: bool, rehash: bool) -> Iterator[Survey]:
         with ExitStack() as stack:
             cache = stack.enter_context(closing(Cache(spec.file.state)))
-            ledger = Ledger(spec, cache, writable=write_lock)
+            if rehash:  # it may find other bytes under the same stamps, which later builds must not overlook
+                Saved().store(cache)
+            saved = Saved.load(cache)
+            ledger = Ledger(spec, cache, writable=write_lock, valid_digest=saved.lock_digest)
             digests = stack.enter_context(closing(Digests(spec.file.root, cache, workers, rehash=rehash)))
-            survey = cls(spec, graph, cache, ledger, digests, threading.Event())
+            survey = cls(spec, graph, cache, ledger, digests, Settled(cache, ledger, digests, saved), threading.Event())
             stack.callback(survey.stop.set)
             survey._adopt_unrecorded()
             yield survey
@@ -54,9 +57,8 @@ class Survey:
         """With the digests that are known so far."""
 
         def records(files: Iterable[Found]) -> list[InputRecord]:
-            make, known = InputRecord._make, self.digests.known
             return [
-                make((name, path, stamp.size, known(path, stamp), executable, producer))
+                InputRecord(name, path, stamp.size, self.digests.known(path, stamp), executable, producer)
                 for name, path, stamp, executable, producer in files
             ]
 

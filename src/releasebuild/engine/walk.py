@@ -6,7 +6,6 @@ import errno
 import os
 import stat
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from releasebuild import posix
@@ -17,17 +16,17 @@ from releasebuild.engine.stamps import Stamp, is_executable
 _NOTABLE = (*COMPILED, ".lock")
 
 
-@dataclass
 class Listing:
     """What a walk found. Paths are relative to where it started."""
 
-    files: list[tuple[str, str, Stamp, bool]] = field(default_factory=list)
-    """Each with its key, its stamp, and whether it is executable."""
-    hidden: list[str] = field(default_factory=list)
-    faults: list[tuple[str, str]] = field(default_factory=list)
-    """Paths that should be taken but cannot be, each with the cause."""
-    excluded: bool = False
-    """Whether `exclude` removed anything."""
+    def __init__(self) -> None:
+        self.files: list[tuple[str, str, Stamp, bool]] = []
+        """Each with its key, its stamp, and whether it is executable."""
+        self.hidden: list[str] = []
+        self.faults: list[tuple[str, str]] = []
+        """Paths that should be taken but cannot be, each with the cause."""
+        self.excluded = False
+        """Whether `exclude` removed anything."""
 
 
 class _Folder(NamedTuple):
@@ -77,7 +76,7 @@ def _take_ordinary(
     if parent.state is not None or selector.exclude:
         return children
     others = []
-    prefix, folder_key = parent.prefix, parent.keys[-1]
+    prefix, folder_key, take, make = parent.prefix, parent.keys[-1], listing.files.append, tuple.__new__
     for child in children:
         name = child.name
         key = folder_key + name
@@ -89,7 +88,9 @@ def _take_ordinary(
         except OSError:
             others.append(child)
         else:
-            listing.files.append((prefix + name, key, Stamp.of(found), is_executable(found)))
+            # `Stamp.of` and `is_executable`, spelled out: the two calls would be a fifth of the walk.
+            stamp = make(Stamp, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
+            take((prefix + name, key, stamp, found.st_mode & stat.S_IXUSR != 0))
     return others
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from releasebuild.formats.errors import FormatError
 
 # NUL, and the surrogates that stand for no byte of a name on disk.
-_IMPOSSIBLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
+_IMPOSSIBLE = r"[\0\ud800-\udc7f\udd00-\udfff]"
 
 
 def inner_name(path: str) -> str:
@@ -17,7 +17,7 @@ def inner_name(path: str) -> str:
         raise FormatError(f"{path!r} is an absolute path, which leads outside the folder")
     if ".." in parts:
         raise FormatError(f"{path!r} climbs outside the folder with '..'")
-    if not parts or _IMPOSSIBLE.search(path):
+    if not parts or re.search(_IMPOSSIBLE, path):
         raise FormatError(f"{path!r} is not a file name")
     return "/".join(parts)
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
+from typing import NamedTuple
 
 _PRIVATE = "_releasebuild_plugin_"
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(NamedTuple):
     origin: str
     """How messages name it."""
     module: str
@@ -28,7 +28,7 @@ class Code:
     def local(cls, origin: str, path: str) -> Code:
         """A file or package folder. Its private module name changes with its content, so no stale copy is reused."""
         identity = _digest(path)
-        name = _sha256([os.fsencode(path), identity.encode()])[:16]
+        name = hashlib.sha256(os.fsencode(path) + identity.encode()).hexdigest()[:16]
         return cls(origin, _PRIVATE + name, identity, path)
 
     @classmethod
@@ -57,23 +57,12 @@ def _package_of(module: ModuleType) -> str:
 
 
 def _digest(path: str) -> str:
-    return f"sha256:{_sha256(_contents(path))}"
-
-
-def _contents(path: str) -> Iterator[bytes]:
+    digest = hashlib.sha256()
     for name, location in sorted(_package_files(path)) if os.path.isdir(path) else [("", path)]:
         with open(location, "rb") as file:
             content = file.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-        yield b"%s\0%d\0%s" % (os.fsencode(name), len(content), content)
-
-
-def _sha256(parts: Iterable[bytes]) -> str:
-    from hashlib import sha256  # OpenSSL is slow to load, and a spec with only built-in steps may not need it
-
-    digest = sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()
+        digest.update(b"%s\0%d\0%s" % (os.fsencode(name), len(content), content))
+    return f"sha256:{digest.hexdigest()}"
 
 
 def _package_files(package: str) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 from releasebuild.api.wording import suggest
@@ -47,12 +46,12 @@ class EntryReader:
         entries = self._reference(text, keys) if text.startswith("@") else [path_entry(text, escape(text))]
         if len(entries) > 1:
             self._source.problem(keys, f"must name one file, and {text} has {len(entries)} entries")
-        return [replace(entry, file_only=True, optional=False) for entry in entries[:1]]
+        return [entry._replace(file_only=True, optional=False) for entry in entries[:1]]
 
     def excluding(self, entries: list[Entry], typed: str | list[str], keys: Keys, *, hidden: bool) -> list[Entry]:
         patterns = tuple(self._variables.expand(text, keys, pattern=True) for text in as_list(typed))
         return [
-            replace(entry, exclude=entry.exclude + patterns, hidden=entry.hidden or hidden)
+            entry._replace(exclude=entry.exclude + patterns, hidden=entry.hidden or hidden)
             for entry in dict.fromkeys(entries)
         ]
 
@@ -63,7 +62,7 @@ class EntryReader:
         elif name in self._steps:
             return [Entry(text, text, step=name, optional=optional)]
         elif name in self._typed_sets:
-            return [replace(entry, optional=entry.optional or optional) for entry in self._named_set(name, keys)]
+            return [entry._replace(optional=entry.optional or optional) for entry in self._named_set(name, keys)]
         else:
             hint = suggest(text, (f"@{known}" for known in (*self._typed_sets, *self._steps)))
             self._source.problem(keys, f"names {text}, which is neither an input nor a step", hint)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from releasebuild.api.step import Step
 from releasebuild.spec.code import Code
@@ -27,8 +26,7 @@ def below(folder: str, name: str) -> str:
     return name if folder in ("", ".") else f"{folder.rstrip('/')}/{name}"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One path, glob or `@step` among a step's inputs."""
 
     text: str
@@ -53,8 +51,7 @@ class Entry:
         return {"entry": self.pattern, **{key: value for key, value in details.items() if value}}
 
 
-@dataclass(frozen=True)
-class StepSpec:
+class StepSpec(NamedTuple):
     name: str
     step: Step
     code: Code
@@ -71,15 +68,13 @@ class StepSpec:
     line: int | None
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(NamedTuple):
     name: str | None
     version: str | None
     vars: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class SpecFile:
+class SpecFile(NamedTuple):
     """Where a spec is, and the paths that follow from that."""
 
     shown: str
@@ -108,8 +103,7 @@ class SpecFile:
         return os.path.join(self.root, ".releasebuild", self.stem)
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(NamedTuple):
     file: SpecFile
     schema_file: str
     """The editor's schema for this spec, which walks skip."""

@@ -8,9 +8,8 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
 
@@ -31,8 +30,7 @@ BUILT_IN = "built-in"
 _HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
 
 
-@dataclass(frozen=True)
-class Provided:
+class Provided(NamedTuple):
     """A kind of step, and the code that it comes from."""
 
     step: type[Step]
@@ -67,7 +65,7 @@ class Registry:
         if name in builtin.NAMES:
             code = Code(BUILT_IN, f"{builtin.__name__}.{name.replace('-', '_')}", "")
             [step] = [provided.step for provided in _steps_of(code.load(), code) if provided.step.name == name]
-            claims.append(Provided(step, replace(code, identity=f"revision:{step.revision}")))
+            claims.append(Provided(step, code._replace(identity=f"revision:{step.revision}")))
         points = self.entry_points(name) if not claims or _may_be_installed(name) else []
         origins = [claim.code.origin for claim in claims] + [origin_of(point) for point in points]
         if len(origins) > 1:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
 from releasebuild.api.step import Setup, Step
@@ -34,8 +33,7 @@ class _Setup(Setup):
             self.tracked.append(path_entry(path, escape(path), optional=True, file_only=True))
 
 
-@dataclass(frozen=True)
-class StepReader:
+class StepReader(NamedTuple):
     source: Source
     variables: Variables
     entries: EntryReader

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> Answer:
         name: {
             "uses": spec.steps[name].step.name,
             "output": spec.steps[name].output,
-            "after": {other: vars(edge) for other, edge in before.items()},
+            "after": {other: edge._asdict() for other, edge in before.items()},
         }
         for name, before in graph.before.items()
     }

@@ -11,7 +11,7 @@ from itertools import chain, count
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.cli.init.draft import pattern
-from releasebuild.engine.lock import read_lock
+from releasebuild.engine.lock_reader import read_lock
 from releasebuild.engine.selector import Selector
 from releasebuild.engine.walk import walk
 from releasebuild.spec.model import SpecFile, below
