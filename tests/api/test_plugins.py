@@ -135,6 +135,7 @@ def test_package_plugin_with_relative_imports(project):
         ({"more": "options = {'a': {'type': 'string'}}"}, "has no `properties`", "JSON Schema"),
         ({"more": "options = {'properties': {'a': {'type': str}}}"}, "schema is not JSON", "JSON Schema"),
         ({"more": "options = {'properties': {'needs': {}}}"}, "an option needs", "rename the option"),
+        ({"run": "yield ctx.check(False, 'bad')"}, "would do nothing when called", "without `yield`"),
         ({"more": "name = None"}, "with no name", "name = "),
         ({"more": "produces = 'dir'"}, "produces 'dir'", '"folder"'),
         ({"more": "def configure(self, setup): 1 / 0"}, "fails in configure: ZeroDivisionError", "fix the plugin"),

@@ -188,3 +188,13 @@ def test_a_damaged_archive_passes_only_with_its_content_intact(project):
         run = verify(project, "a.tgz", exit=None)
         assert "Traceback" not in run.stderr
         assert run.exit_code == 1 or gzip.decompress(data) == archive(A)
+
+
+def test_an_unpacked_archive_is_held_to_its_manifest_though_it_has_a_shorter_list(project):
+    members = {"a": b"a", "b": b"b", "SHA256SUMS": f"{sha256(b'a')}  a\n".encode()}
+    files = [{"path": name, "size": len(data), "sha256": sha256(data)} for name, data in members.items()]
+    for name, data in {**members, "manifest.json": json.dumps({"files": files})}.items():
+        project.write(f"top/{name}", data)
+    verify(project, "top", "--strict")
+    project.write("top/b", "damaged")
+    assert verify(project, "top", exit=1).json["changed"] == ["b"]

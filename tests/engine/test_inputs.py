@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -174,3 +175,39 @@ def test_an_exclude_that_spells_a_path_is_pointed_out(project):
     assert "w.bin is not excluded: `exclude` matches names, and its name is model/sub/w.bin" in project.run().stderr
     assert names(project, ["runs/42/model"], 'exclude = "model/sub"') == MODEL[:1]
     assert "not excluded" not in project.run().stderr
+
+
+@pytest.mark.parametrize(("link", "target"), [("pub/latest", "../dist/all"), ("pub/folder", "../dist")])
+def test_a_link_to_another_steps_output_is_not_left_out_silently(project, link, target):
+    write_all(project, "pub/readme")
+    writer = '[steps.all]\nuses = "join"\ninputs = "data"\noutput = "dist/all"'
+    toy_spec(project, writer)
+    project.build()
+    (project.root / link).symlink_to(target)
+    [error] = errors(project, ["pub"], sets=writer)
+    assert error.endswith("leads to an output of all, which may run later")
+    assert len(names(project, ["pub"], 'needs = "all"', sets=writer)) == 2
+
+
+def test_a_glob_that_ends_in_a_slash_takes_only_folders(project):
+    assert names(project, ["data/*/"]) == ["a/0.tar"]
+    assert names(project, ["data/**/"]) == ["1.tar", "a/0.tar"]
+
+
+@pytest.mark.parametrize("keys", ['inputs = "${run}/a"\noutput = "o"', 'inputs = "a"\noutput = "${run}/a"'])
+def test_an_empty_variable_does_not_make_a_path_absolute(project, keys):
+    toy_spec(project, f'[vars]\nrun = "runs"\n[steps.it]\nuses = "join"\n{keys}')
+    assert (
+        "becomes the absolute path /a, because ${run} is empty" in project.run("graph", "--set", "run=", exit=2).stderr
+    )
+    project.run("graph", "--set", f"run={project.root}/runs")
+
+
+def test_a_dangling_link_passes_as_absent_only_if_it_is_locked(project):
+    names(project, ["data"])
+    shutil.rmtree(project.root / "data/a")
+    (project.root / "data/a").symlink_to("elsewhere")
+    assert project.check("--allow-missing").json["unseen"] == ["data/a/0.tar"]
+    (project.root / "data/new").symlink_to("nowhere")
+    [reason] = project.check("--allow-missing", exit=3).reasons("it")
+    assert reason == "input data/new: is a dangling symbolic link to nowhere"

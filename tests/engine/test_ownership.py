@@ -123,8 +123,8 @@ def test_what_this_checkout_wrote_survives_git_swapping_the_lock(project):
     project.build()
     project.write("release.lock", old_lock)
     (project.root / "data/z").unlink()
-    assert project.build().json["leftovers"] == ["dist/z"]
-    assert b"dist/z" not in project.read("SUMS")
+    assert project.build().reasons("loud") == ["output dist/z is obsolete"]
+    assert (project.files("dist"), project.read("release.lock")) == (["a", "b"], old_lock)
     (project.root / "release.lock").unlink()
     project.write("data/a", "new")
     project.build()
@@ -137,3 +137,21 @@ def test_failed_first_build_leaves_nothing(project):
     project.build(exit=1)
     assert not (project.root / "dist").exists()
     assert not (project.root / "release.lock").exists()
+
+
+def test_an_output_changes_from_folder_to_file_and_back(project):
+    project.spec('[steps.job]\nuses = "command"\nrun = ["cp", "data/a", "{output}"]\noutput = "dist/x/"')
+    project.build()
+    replace_in(project, "release.toml", "x/", "x")
+    assert project.build().reasons("job") == ["output dist/x is now a file"]
+    assert project.files("dist") == ["x"]
+    replace_in(project, "release.toml", "/x", "/x/")
+    assert project.build(exit=1).errors == ["dist/x: is a file, where the step writes a folder"]
+    project.run("clean", "job")
+    project.build()
+    assert project.files("dist") == ["x/a"]
+
+
+def test_no_output_takes_the_place_of_a_lock_that_is_yet_to_be_written(project):
+    project.spec('[steps.it]\nuses = "copy"\ninputs = "data/a"\nrename = { a = "release.lock" }\noutput = "."')
+    assert project.build(exit=1).errors[0].startswith("release.lock: is one of the step's sources")

@@ -44,8 +44,16 @@ class Absentees:
         return {path: how for path, how in damage.items() if path not in self.unseen}
 
     def unexplained(self, step: StepSpec, missing: Sequence[Message]) -> Sequence[Message]:
-        """Entries that match nothing here are in order as long as they are the ones that were locked."""
-        return missing if entry_changes(self._ledger.record(step.name), step) else ()
+        """Entries that match nothing here are in order as long as they are the ones that were locked.
+
+        A dangling link is in order if it stands for a locked file or folder, as in git-annex.
+        """
+        if entry_changes(self._ledger.record(step.name), step):
+            return missing
+        links = [each for each in missing if each.file and os.path.islink(self._places.location(each.file))]
+        locked = [record.path for tracked in (False, True) for record in self._locked(step, tracked=tracked)]
+        known = {path.rsplit("/", up)[0] for path in (locked if links else ()) for up in range(path.count("/") + 1)}
+        return [link for link in links if link.file not in known]
 
     def _matches(self, step: StepSpec, entry: Entry, *, tracked: bool) -> Iterator[InputRecord]:
         locked = self._locked(step, tracked=tracked)

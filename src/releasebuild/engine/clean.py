@@ -16,6 +16,8 @@ from releasebuild.engine.staging import Staging, discard
 from releasebuild.engine.survey import Survey
 from releasebuild.spec.model import Spec
 
+_STAYS_OUT = "it was modified after it was built. Walks and globs skip it: name it among the inputs to release it"
+
 
 class Cleaned(NamedTuple):
     removed: list[str]
@@ -39,6 +41,7 @@ def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: 
         damage = survey.damage(files, survey.silent_meter())
         sources = _sources(survey)
         kept = {path: "it was modified after it was built" for path, how in damage.items() if how == "changed"}
+        kept |= {old.path: _STAYS_OUT for old in ledger.leftovers() if old.path in kept}
         kept |= {file.path: "a step reads it" for file in files if ledger.places.key(file.path) in sources}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:

@@ -38,7 +38,8 @@ class Commit:
             self._require_uncontested(record.outputs)
             old = ledger.written_files(self.step)
             new_paths = {output.path for output in record.outputs}
-            obsolete = [file for file in old if file.path not in new_paths and ledger.places.exists(file.path)]
+            gone = [file for file in old if file.path not in new_paths]
+            obsolete = [file for file in gone if ledger.places.exists(file.path) and not self._is_folder(file.path)]
             moving = [file for file in files if not self.staging.is_in_place(file, self._digest)]
             doomed = {file.path for file in obsolete}
             if objections := [*self._modified(obsolete), *self._in_the_way(files, moving, doomed)]:
@@ -75,13 +76,13 @@ class Commit:
         objections = [
             Message("is one of the step's sources, which are never replaced", path, hint="choose another output")
             for path in (*(self.staging.path_of(file.name) for file in files), *doomed)
-            if stamp_at(ledger.places.location(path)) in sources
+            if stamp_at(ledger.places.location(path)) in sources or ledger.places.key(path) == spec.lock
         ]
         mine = {file.path for file in ledger.current_files(self.step)}
         leftovers = {(ledger.places.key(old.path), old.sha256) for old in ledger.leftovers()}
         for file in () if objections else moving:
             path, location = self.staging.path_of(file.name), self.staging.location_of(file.name)
-            if os.path.isdir(location) and not os.path.islink(location):
+            if self._is_folder(path):
                 if not any(gone.startswith(f"{path}/") for gone in doomed):
                     objections.append(Message("is a folder, where the step writes a file", path, hint="move it away"))
             elif os.path.lexists(location) and path not in mine and not self.force:
@@ -96,12 +97,8 @@ class Commit:
         places = self.survey.ledger.places
         paths = {self.staging.path_of(file.name): file for file in files}
         # A file that gives way to a folder, or a folder to a file, has to go first.
-        needed = {folder for path in paths for folder in folders_above(path, self.staging.output)}
-        blocking = {
-            path
-            for path in doomed
-            if path in needed or not paths.keys().isdisjoint(folders_above(path, self.staging.output))
-        }
+        needed = {folder for path in paths for folder in self._folders_above(path)}
+        blocking = {path for path in doomed if path in needed or not paths.keys().isdisjoint(self._folders_above(path))}
         self._delete(blocking)
         for path, file in paths.items():
             try:
@@ -123,8 +120,20 @@ class Commit:
         for path in sorted(paths):
             os.unlink(places.location(path))
             with contextlib.suppress(OSError):
-                for folder in folders_above(path, self.staging.output):
+                for folder in self._folders_above(path):
                     os.rmdir(places.location(folder))
+
+    def _is_folder(self, path: str) -> bool:
+        location = self.survey.ledger.places.location(path)
+        return os.path.isdir(location) and not os.path.islink(location)
+
+    def _folders_above(self, path: str) -> list[str]:
+        """Those inside the output, innermost first. A file output may itself have been a folder."""
+        top = self.staging.output if self.staging.is_folder else self.staging.output.rpartition("/")[0]
+        folders = []
+        while path != top and (path := path.rpartition("/")[0]) not in ("", top):
+            folders.append(path)
+        return folders
 
     def _digest(self, path: str, stamp: Stamp) -> str:
         return self.survey.digests.get(path, stamp, self.meter)
@@ -136,14 +145,6 @@ class Commit:
     def _is_as_last_written(self, path: str) -> bool:
         written = self.survey.ledger.last_written(path)
         return written is not None and written == self._digest_at(path)
-
-
-def folders_above(path: str, top: str) -> list[str]:
-    """The folders between a path and the output that it is in, innermost first."""
-    folders = []
-    while path != top and (path := path.rpartition("/")[0]) not in ("", top):
-        folders.append(path)
-    return folders
 
 
 def _rename(source: str, destination: str) -> None:

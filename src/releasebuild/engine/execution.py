@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 
-from releasebuild.api.errors import ReleaseError
+from releasebuild.api.errors import ReleaseError, StepError
 from releasebuild.engine.context import StepContext
 from releasebuild.engine.executors import Workers
 from releasebuild.engine.failures import MisuseError
@@ -24,6 +24,9 @@ def execute(turn: Turn, inputs: Inputs, survey: Survey, workers: Workers, *, rec
     """Run the step, and return its files once they are known to come from the inputs as they were found."""
     step, staging, digests = turn.step, turn.staging, survey.digests
     memory = ItemMemory(step.name, survey.cache, digests, inputs.stamps, staging, turn.hashing)
+    if staging is not None and staging.is_folder and os.path.isfile(staging.destination):
+        hint = f"move it away, or if the step wrote it: releasebuild clean {step.name}"
+        raise StepError("is a file, where the step writes a folder", file=staging.output, hint=hint)
     if staging is not None and os.path.isdir(staging.location):
         staging.sweep(keep=memory.staged_locations())
     settle(digests.unknown(inputs.stamps).values(), turn.hashing.advance)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from releasebuild.api.errors import Message
 from releasebuild.api.patterns import Patterns
 from releasebuild.engine.ledger import Ledger
+from releasebuild.engine.order import Graph
 from releasebuild.engine.places import Places
 from releasebuild.engine.results import OutputFile
 from releasebuild.engine.selector import Selector, name_of
@@ -54,9 +55,9 @@ class Inputs:
         return {file.path: file.stamp for file in self}
 
 
-def resolve(step: StepSpec, spec: Spec, ledger: Ledger, ancestors: Collection[str]) -> Inputs:
+def resolve(step: StepSpec, spec: Spec, ledger: Ledger, graph: Graph) -> Inputs:
     """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
-    finder = _Finder(spec, ledger, ancestors)
+    finder = _Finder(step.name, spec, ledger, graph)
     inputs = finder.inputs
     inputs.files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
     inputs.tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
@@ -92,8 +93,10 @@ def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFil
 
 
 class _Finder:
-    def __init__(self, spec: Spec, ledger: Ledger, ancestors: Collection[str]) -> None:
+    def __init__(self, step: str, spec: Spec, ledger: Ledger, graph: Graph) -> None:
         self.inputs = Inputs()
+        self._step, self._graph = step, graph
+        ancestors = graph.ancestors(step)
         self._spec = spec
         self._ledger = ledger
         self._places: Places = ledger.places
@@ -131,6 +134,8 @@ class _Finder:
         self.inputs.hidden += (below(selector.base, path) for path in listing.hidden)
         for path, cause in listing.faults:
             self._fault(below(selector.base, path), cause)
+        for path, key in listing.ignored:
+            self._require_later(below(selector.base, path), self._owners.get(key))
         if not (listing.files or listing.excluded or listing.faults):
             self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
         name, path = (below(folder, "-")[:-1] for folder in (selector.name, selector.base))
@@ -139,6 +144,12 @@ class _Finder:
             make(Found, (name + relative, path + relative, stamp, executable, owner(key)))
             for relative, key, stamp, executable in listing.files
         ]
+
+    def _require_later(self, path: str, owner: str | None) -> None:
+        """The order is worked out from the spec alone, which does not show where a link leads."""
+        if owner is not None and owner != self._step and self._step not in self._graph.ancestors(owner):
+            hint = f'add needs = "{owner}", or exclude it'
+            self.inputs.faults.append(Message(f"leads to an output of {owner}, which may run later", path, hint=hint))
 
     def _one(self, name: str, path: str) -> list[Found]:
         location = self._places.location(path)

@@ -60,10 +60,13 @@ class Ledger:
         record = self.record(step.name)
         return record.outputs if record is not None and record.output == step.output else ()
 
-    def written_files(self, step: StepSpec) -> list[OutputFile]:
-        """All that the step wrote under its present `output`, whether the lock has it as current or not."""
+    def former_files(self, step: StepSpec) -> list[OutputFile]:
+        """Others that it wrote there, under a lock that git has since swapped or before `output` changed and back."""
         former = [old for old in self.leftovers() if (old.step, old.output) == (step.name, step.output)]
-        return [*self.current_files(step), *(OutputFile(old.path, old.size, old.sha256) for old in former)]
+        return [OutputFile(old.path, old.size, old.sha256) for old in former]
+
+    def written_files(self, step: StepSpec) -> list[OutputFile]:
+        return [*self.current_files(step), *self.former_files(step)]
 
     def leftovers(self) -> list[Leftover]:
         """What earlier versions and removed steps wrote, and is still on disk."""

@@ -73,14 +73,16 @@ class Runner(NamedTuple):
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
         for file in not_excluded(step, inputs)[:1]:
             turn.note(f"{file.path} is not excluded: `exclude` matches names, and its name is {file.name}")
-        if old is not None and not self.always and survey.settled.holds(step, inputs, old):
+        obsolete = {file.path: "is obsolete" for file in survey.ledger.former_files(step)}
+        if old is not None and not (self.always or obsolete) and survey.settled.holds(step, inputs, old):
             return self._keep(turn, old)
         fingerprint, turn.reasons = survey.compare(step, inputs, turn.hashing, thorough=self.locked)
         if self.locked and (differences := turn.reasons + entry_changes(old, step)):
             turn.reasons = differences
             return "out-of-date"
         if old is not None and not turn.reasons:
-            turn.reasons = [f"output {path} {how}" for path, how in survey.damage(old.outputs, turn.hashing).items()]
+            damage = {**survey.damage(old.outputs, turn.hashing), **obsolete}
+            turn.reasons = [f"output {path} {how}" for path, how in damage.items()]
             if not turn.reasons and not self.always:
                 return self._keep(turn, self._refreshed(step, inputs, old, fingerprint))
         turn.reasons = turn.reasons or ["-B reruns every step"]

@@ -70,7 +70,8 @@ class Settled:
 
 def _look(step: StepSpec, inputs: Inputs, outputs: Iterable[Stamp | None]) -> str:
     entries = [entry.as_json() for entry in (*step.entries, *step.tracked)]
-    declared = json.dumps([step.step.name, step.code.identity, step.options, step.output, entries, list(outputs)])
+    kind = step.step.name, step.code.identity, step.step.produces
+    declared = json.dumps([kind, step.options, step.output, entries, list(outputs)])
     files = [_columns(files) for files in (inputs.files, *inputs.tracked.values())]
     # Of the ways to serialise 100,000 files it is by far the fastest, and its version 2 gives equal values equal bytes.
     return sha256(marshal.dumps([declared, files], 2)).hexdigest()

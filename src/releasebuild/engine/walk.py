@@ -23,6 +23,8 @@ class Listing:
         self.files: list[tuple[str, str, Stamp, bool]] = []
         """Each with its key, its stamp, and whether it is executable."""
         self.hidden: list[str] = []
+        self.ignored: list[tuple[str, str]] = []
+        """Files that would have been taken, each with the key by which it is ignored."""
         self.faults: list[tuple[str, str]] = []
         """Paths that should be taken but cannot be, each with the cause."""
         self.excluded = False
@@ -108,8 +110,9 @@ def _visit(
     state = selector.enter(parent.state, relative, folder=is_folder)
     target = os.path.realpath(key) if child.is_symlink() else key
     if key in ignored or target in ignored:
-        return None
-    if isinstance(state, str):
+        if not isinstance(state, str):
+            listing.ignored.append((relative, key if key in ignored else target))
+    elif isinstance(state, str):
         listing.excluded |= state == "excluded"
         if state == "hidden":
             listing.hidden.append(relative)

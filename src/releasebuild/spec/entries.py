@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from releasebuild.spec.variables import Variables, escape
 def path_entry(text: str, pattern: str, **details: Any) -> Entry:
     # As for `cp -r`, a final `/.` means the folder's contents, so tidying keeps it.
     end = "/." if text.rstrip("/").endswith("/.") and tidy(text) not in (".", "/") else ""
+    # As in a shell, `*/` means only the folders.
+    end = "/**" if re.search(r"(?<!\*)\*[^/*\]]*/+$", pattern) else end
     return Entry(tidy(text) + end, tidy(pattern) + end, **details)
 
 
@@ -32,7 +35,7 @@ class EntryReader:
     def read(self, typed: str | list[str], keys: Keys, **details: Any) -> list[Entry]:
         entries = []
         for text in as_list(typed):
-            expanded = self._variables.expand(text, keys)
+            expanded = self._variables.expand_path(text, keys)
             if text.startswith("@"):
                 entries += self._reference(expanded, keys, **details)
             elif expanded:
@@ -82,7 +85,7 @@ class EntryReader:
     def _read_set(self, typed: Any, keys: Keys) -> list[Entry]:
         if not isinstance(typed, dict):
             return list(dict.fromkeys(self.read(typed, keys)))
-        root = tidy(self._variables.expand(typed["root"], (*keys, "root"))) if "root" in typed else None
+        root = tidy(self._variables.expand_path(typed["root"], (*keys, "root"))) if "root" in typed else None
         everything = ["."] if root is not None and "optional" not in typed else []
         entries = self.read(typed.get("include", everything), (*keys, "include"), root=root)
         entries += self.read(typed.get("optional", []), (*keys, "optional"), root=root, optional=True)

@@ -28,6 +28,7 @@ GROUP = "releasebuild"
 BUILT_IN = "built-in"
 
 _HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
+_LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 class Provided(NamedTuple):
@@ -157,6 +158,8 @@ def _fault_of(step: type[Step]) -> tuple[str, str] | None:
         return "with no name", 'add `name = "my-step"` to the class'
     if inspect.isabstract(step):
         return "with no run method", "add `def run(self, ctx)` to the class"
+    if any(is_lazy(step.run) for is_lazy in _LAZY_KINDS):
+        return "whose run method would do nothing when called", "write it without `yield` and `async`"
     if step.produces not in ("file", "folder", None):
         return f"that produces {step.produces!r}", 'set `produces` to "file", "folder" or None'
     hint = 'write `options` as a JSON Schema: {"properties": {"metric": {"type": "string"}}}'

@@ -47,7 +47,8 @@ class StepReader(NamedTuple):
         keys: Keys = ("steps", name)
         inputs = self.entries.read(table.get("inputs", []), (*keys, "inputs"))
         needs = self._needs(table.get("needs", []), (*keys, "needs"))
-        output, description = (self._text(table, keys, key) for key in ("output", "description"))
+        output = self.variables.expand_path(table["output"], (*keys, "output")) if "output" in table else None
+        description = self._text(table, keys, "description")
         provided = self._find(self._text(table, keys, "uses"), (*keys, "uses"))
         if provided is None:
             return None

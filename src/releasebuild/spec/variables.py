@@ -65,6 +65,14 @@ class Variables:
             self._source.problem(keys, "holds a NUL character")
         return _REFERENCE.sub(replace, text.replace("\0", ""))
 
+    def expand_path(self, text: str, keys: Keys) -> str:
+        """An empty variable, as an unset one in CI gives, must not turn `${run}/*` into all of the machine."""
+        if (first := _REFERENCE.match(text)) and first[2] and not self._value(first[1], keys):
+            if (path := self.expand(text, keys)).startswith("/"):
+                self._source.problem(keys, f"becomes the absolute path {path}, because {first[0]} is empty")
+            return path
+        return self.expand(text, keys)
+
     def _value(self, name: str, asked_at: Keys) -> str:
         if name in self._values:
             return self._values[name]

@@ -3,11 +3,13 @@
 import os
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.hashing import hash_files
 from releasebuild.engine.walk import files_below
 from releasebuild.formats import checksums, manifest
+from releasebuild.formats.errors import FormatError
 from releasebuild.verify.report import Report, compare
 from releasebuild.verify.threads import Threads
 
@@ -32,7 +34,14 @@ def verify_listing(path: str, threads: Threads) -> Report:
     # A list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to, nor its signature.
     expected.pop(own_name, None)
     uncovered = {own_name, *(own_name + suffix for suffix in _SIGNATURE_SUFFIXES), *_SPEC_FILES}
-    found: dict[str, str | None] = dict.fromkeys(set(files_below(folder or os.curdir)) - uncovered - expected.keys())
+    unlisted = set(files_below(folder or os.curdir)) - uncovered - expected.keys()
+    if manifest.NAME in unlisted:  # an unpacked archive may hold a list that covers only some of its files
+        with suppress(FormatError, OSError):
+            more = _load(os.path.join(folder, manifest.NAME))
+            if own_name in more:
+                expected = {**more, **expected}
+                unlisted -= {manifest.NAME, *more}
+    found: dict[str, str | None] = dict.fromkeys(unlisted)
     errors: list[Message] = []
     for name, outcome in sorted(_hash_all(folder, expected, threads).items()):
         if not isinstance(outcome, OSError):
