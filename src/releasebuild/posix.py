@@ -54,6 +54,16 @@ def scan_folder(path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
         os.close(fd)
 
 
+def start_writeback(fd: int, offset: int, size: int) -> None:
+    """Have the disk start on bytes that were just written, so that the sync at the end has little to wait for.
+
+    On Linux this advice starts the writing, and drops only pages that are on disk already.
+    """
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(fd, offset, size, os.POSIX_FADV_DONTNEED)
+
+
 def sync_folder(path: str) -> None:
     """Make the renames and deletions in a folder durable, where the file system offers that."""
     fd = os.open(path, os.O_RDONLY)

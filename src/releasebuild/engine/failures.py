@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from releasebuild.api.errors import Message, ReleaseError, StepError
 from releasebuild.engine.results import messages_of
-from releasebuild.spec.code import Code
-from releasebuild.spec.registry import BUILT_IN
+from releasebuild.spec.code import BUILT_IN, Code
 
 
 class MisuseError(StepError):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from releasebuild import posix
 from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile, Output, Writer
 from releasebuild.api.sizes import format_size
@@ -24,6 +25,8 @@ from releasebuild.spec.model import tidy
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+_WRITEBACK_SIZE = 8 << 20
 
 
 @contextmanager
@@ -41,6 +44,7 @@ class _Writer(Writer):
         self.size = 0
         self.executable = executable
         self._shown = shown
+        self._handed_over = 0
         self._progress = progress
         self._digest = hashlib.sha256()
         mode = 0o777 if executable else 0o666
@@ -58,6 +62,9 @@ class _Writer(Writer):
             count = self._file.write(data)
         self._digest.update(data)
         self.size += count
+        if (waiting := self.size - self._handed_over) >= _WRITEBACK_SIZE:
+            posix.start_writeback(self._file.fileno(), self._handed_over, waiting)
+            self._handed_over = self.size
         return count
 
     def close(self) -> None:

@@ -14,6 +14,9 @@ from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
+BUILT_IN = "built-in"
+"""The origin of the steps that come with releasebuild."""
+
 _PRIVATE = "_releasebuild_plugin_"
 
 

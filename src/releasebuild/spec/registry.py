@@ -17,7 +17,7 @@ from releasebuild import steps as builtin
 from releasebuild.api import hooks
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.step import Step
-from releasebuild.spec.code import Code
+from releasebuild.spec.code import BUILT_IN, Code
 from releasebuild.spec.schema import RESERVED_KEYS, STEP_KEYS
 from releasebuild.spec.validation import schema_fault
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "releasebuild"
-BUILT_IN = "built-in"
 
 _HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
 _LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)

@@ -21,8 +21,9 @@ from releasebuild.engine.executors.timeouts import FILE_TIMEOUT
 from releasebuild.engine.failures import WorkerLostError
 from releasebuild.engine.parallel import Pool
 from releasebuild.engine.stamps import Stamp
+from releasebuild.spec.code import BUILT_IN
 from releasebuild.spec.model import Spec, SpecFile
-from releasebuild.spec.registry import BUILT_IN, Registry, hooks_of, importing, origin_of, plugin_error
+from releasebuild.spec.registry import Registry, hooks_of, importing, origin_of, plugin_error
 
 _MOST_IN_FLIGHT = 1024
 # Small tasks spend far longer on the way than at work, so even a small cluster needs this many more under way.
