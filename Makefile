@@ -26,8 +26,9 @@ SEEDS ?= 1 2 3 4 5
 soak: $(VENV)/.test
 	for seed in $(SEEDS); do RELEASEBUILD_TEST_SEED=$$seed $(VENV)/bin/pytest -n auto || exit; done
 
+# Some of it: make bench JOBS="pack dataset"
 bench: $(PEERS)/.peers
-	$(PEERS)/bin/python tests/benchmarks/run.py
+	PYTHONPATH=tests $(PEERS)/bin/python tests/benchmarks/run.py $(JOBS)
 
 docs: $(VENV)/.runtime
 	$(VENV)/bin/python docs/generate.py
@@ -39,6 +40,7 @@ $(VENV)/pyvenv.cfg $(PEERS)/pyvenv.cfg:
 
 $(VENV)/.runtime: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(VENV)/bin/pip install --quiet --editable .
+	$(VENV)/bin/python -m compileall -q src
 	touch $@
 
 $(VENV)/.test: $(VENV)/.runtime

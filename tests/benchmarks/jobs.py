@@ -70,6 +70,14 @@ def convert(folder, rounds):
     )
 
 
+def transposed(folder, rounds):
+    (folder / "source").mkdir()
+    torch.save({name: tensor.t() for name, tensor in data.weights(GB, tensors=1).items()}, folder / "source/model.pth")
+    build = ours(folder, {"weights": {"uses": "torch-zip-convert", "inputs": "source", "output": "out"}})
+    [seconds], memory = in_turns([build], 1), build.peak_memory()
+    yield Remark(f"one transposed tensor of 1 GB: {seconds:.1f} s in {memory:.0f} MiB, of 150", holds=memory <= 150)
+
+
 def reshard_large(folder, rounds):
     """Eight components that are links to one file, so that source and result together stay under 5 GB."""
     paths = [folder / f"source/{number}/model.safetensors" for number in range(8)]

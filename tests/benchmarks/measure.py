@@ -37,7 +37,7 @@ class Command:
     def run(self):
         """The seconds that it takes. Its files stay until `clean`."""
         began, process = self.start()
-        self._require_success(process.wait())
+        self.require_success(process.wait())
         return time.perf_counter() - began
 
     def peak_memory(self):
@@ -48,11 +48,11 @@ class Command:
                 top = psutil.Process(process.pid)
                 peak = max(peak, sum(each.memory_info().rss for each in (top, *top.children(recursive=True))))
             time.sleep(0.005)
-        self._require_success(process.returncode)
+        self.require_success(process.returncode)
         self.clean()
         return peak / MIB
 
-    def _require_success(self, code):
+    def require_success(self, code):
         if code:
             sys.exit(f"{self.arguments} exited with {code}")
 
