@@ -50,9 +50,7 @@ def weights_job(folder, rounds, title, uses, path, save):
         f"this machine: SHA-256 on every core {size / hashing:.2f} GB/s, a synced copy {size / copying:.2f} GB/s"
     )
     # Each byte is in three digests: of its source file, its tensor and its shard.
-    yield Remark(
-        f"three hashes and one synced copy take {3 * hashing + copying:.2f} s: {share(3 * hashing + copying, result)}"
-    )
+    yield Remark(f"three hashes are {share(3 * hashing, result)}, and a synced copy {share(copying, result)}")
 
 
 def share(limit, result):
@@ -110,9 +108,7 @@ def pack(folder, rounds):
     yield Remark(f"the archive is {ratio:.3f} of the size of pigz's", holds=ratio <= 1.01)
     build.clean()
     hashing, copying = machine_limits(folder, "source/model.safetensors", rounds)
-    yield Remark(
-        f"two hashes and one synced copy take {2 * hashing + copying:.2f} s: {share(2 * hashing + copying, result)}"
-    )
+    yield Remark(f"two hashes are {share(2 * hashing, result)}, and a synced copy {share(copying, result)}")
 
 
 def pack_text(folder, rounds):
