@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import releasebuild
+from releasebuild.engine.events import Reporter
 from releasebuild.testing import Project
 from support.cluster import Cluster
 from support.toys import contents, items_ran, toy_spec, until, visible, write_all
@@ -77,6 +78,17 @@ def test_workers_build_the_bytes_and_the_lock_of_a_local_build(project, cluster,
     assert visible(contents(project, ".")) == visible(contents(local, "."))
     assert sum(cluster.tasks_run().values()) >= sum(before.values()) + 4
     assert project.build().ran == local.build("--executor", cluster.address).ran == []
+
+
+def test_progress_adds_up_as_it_does_locally(project, cluster):
+    class Totals(Reporter):
+        def progress(self, step, activity, done, total):
+            totals[step, activity] = done, total
+
+    dataset(project)
+    totals = {}
+    releasebuild.build(project.root / "release.toml", ["stats"], executor=cluster.address, reporter=Totals())
+    assert totals["stats", "running"][0] == sum(path.stat().st_size for path in project.root.glob("shards/*/*.tar"))
 
 
 def test_the_driver_opens_no_shard(project, cluster):
