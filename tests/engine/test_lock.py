@@ -7,7 +7,7 @@ import pytest
 
 from releasebuild.testing import Project
 from support.seed import SEED
-from support.toys import replace_in, toy_spec, write_all
+from support.toys import lock, replace_in, toy_spec, write_all
 
 STORED = Path(__file__).parents[1] / "data/compat/lock-v1"
 
@@ -44,6 +44,14 @@ def test_unusable_lock_is_exit_2_with_advice_and_is_kept(built, old, new, advice
     assert stderr.startswith("error: release.lock")
     assert advice in stderr
     assert built.read("release.lock") == before
+
+
+@pytest.mark.parametrize("files", ["inputs", "outputs"])
+def test_a_path_that_no_file_can_have_makes_the_lock_invalid(built, files):
+    document = lock(built)
+    next(iter(document["steps"].values()))[files][0]["path"] = "\ud800"
+    built.write("release.lock", json.dumps(document))
+    assert built.check("--allow-missing", exit=2).errors[0].startswith("release.lock: is not a valid lock")
 
 
 def test_any_value_replaced_gives_a_verdict(built):

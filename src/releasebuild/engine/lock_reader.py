@@ -78,16 +78,21 @@ def _record(record: Mapping[str, Any], unread: Sequence[_UnreadInputs]) -> Recor
 
 def _output(item: Mapping[str, Any]) -> OutputFile:
     path, size, sha256 = item["path"], item["size"], item["sha256"]
-    if not (type(path) is type(sha256) is str and type(size) is int) or "\0" in path:
+    if not (type(path) is type(sha256) is str and type(size) is int) or not _is_path(path):
         raise TypeError(f"{item} does not describe a file")
     return OutputFile(path, size, sha256)
 
 
 def _input(item: Mapping[str, Any]) -> InputRecord:
     name, path, size, sha256 = item["name"], item["path"], item["size"], item["sha256"]
-    if not (type(name) is type(path) is type(sha256) is str and type(size) is int) or "\0" in path:
+    if not (type(name) is type(path) is type(sha256) is str and type(size) is int) or not _is_path(path):
         raise TypeError(f"{item} does not describe an input")
     return InputRecord._make((name, path, size, sha256, item.get("executable", False), item.get("step")))
+
+
+def _is_path(text: str) -> bool:
+    """Raises a ValueError for a surrogate that stands for no byte."""
+    return "\0" not in text and (text.isascii() or bool(os.fsencode(text)))
 
 
 def _expect(kind: type[Kind], value: object) -> Kind:
