@@ -155,3 +155,11 @@ def test_an_output_changes_from_folder_to_file_and_back(project):
 def test_no_output_takes_the_place_of_a_lock_that_is_yet_to_be_written(project):
     project.spec('[steps.it]\nuses = "copy"\ninputs = "data/a"\nrename = { a = "release.lock" }\noutput = "."')
     assert project.build(exit=1).errors[0].startswith("release.lock: is one of the step's sources")
+
+
+@pytest.mark.parametrize("flag", ["--rehash", "--allow-missing"])
+def test_check_sees_an_output_change_from_file_to_folder(project, flag):
+    project.spec('[steps.job]\nuses = "command"\nrun = ["cp", "data/a", "{output}"]\noutput = "dist/x"')
+    project.build()
+    replace_in(project, "release.toml", "/x", "/x/")
+    assert project.check(flag, exit=3).reasons("job") == ["output dist/x is now a folder"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class InputRecord(NamedTuple):
@@ -23,6 +23,7 @@ class Fingerprint(NamedTuple):
     code: str
     options: Mapping[str, Any]
     output: str | None
+    produces: Literal["file", "folder"] | None
     inputs: Sequence[InputRecord]
     tracked: Sequence[InputRecord]
 
@@ -36,6 +37,8 @@ class Fingerprint(NamedTuple):
         reasons += table_changes("option", old.options, self.options)
         if self.output != old.output:
             reasons.append(f"output changed from {old.output} to {self.output}")
+        elif self.produces != old.produces:  # for `command`, a slash at the end is all the difference
+            reasons.append(f"output {self.output} is now a {self.produces}")
         return [*reasons, *_input_changes(old.inputs, self.inputs), *_input_changes(old.tracked, self.tracked)]
 
 

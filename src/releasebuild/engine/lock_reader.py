@@ -8,7 +8,7 @@ import re
 from collections import UserList
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.engine.fingerprint import Fingerprint, InputRecord
@@ -68,12 +68,19 @@ def _record(record: Mapping[str, Any], unread: Sequence[_UnreadInputs]) -> Recor
         return Record("pending" if record["state"] == "pending" else "failed", output, outputs)
     listed, tracked = record["inputs"], list(map(_input, record["tracked"]))
     inputs: Sequence[InputRecord] = unread[listed] if unread and type(listed) is int else list(map(_input, listed))
-    fingerprint = Fingerprint(record["uses"], record["code"], _expect(dict, record["options"]), output, inputs, tracked)
+    options, produces = _expect(dict, record["options"]), _produced(output, outputs)
+    fingerprint = Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked)
     entries = [_expect(dict, entry) for entry in record["entries"]]
     warnings = [
         Message(_expect(str, item["message"]), item.get("file"), hint=item.get("hint")) for item in record["warnings"]
     ]
     return Record("built", output, outputs, fingerprint, entries, warnings)
+
+
+def _produced(output: str | None, outputs: Sequence[OutputFile]) -> Literal["file", "folder"] | None:
+    if output is None:
+        return None
+    return "file" if [file.path for file in outputs] == [output] else "folder"
 
 
 def _output(item: Mapping[str, Any]) -> OutputFile:

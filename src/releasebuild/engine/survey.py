@@ -64,7 +64,13 @@ class Survey(NamedTuple):
 
         tracked = sorted(set(records(file for files in inputs.tracked.values() for file in files)))
         return Fingerprint(
-            step.step.name, step.code.identity, step.options, step.output, records(inputs.files), tracked
+            step.step.name,
+            step.code.identity,
+            step.options,
+            step.output,
+            step.step.produces,
+            records(inputs.files),
+            tracked,
         )
 
     def compare(self, step: StepSpec, inputs: Inputs, meter: Meter, *, thorough: bool) -> tuple[Fingerprint, list[str]]:
@@ -75,7 +81,7 @@ class Survey(NamedTuple):
         """
         record = self.ledger.record(step.name)
         fingerprint = self.fingerprint(step, inputs)
-        changes = changes_since(record, fingerprint) or _shape_changes(record, step)
+        changes = changes_since(record, fingerprint)
         if record is None or record.fingerprint is None or (changes and not thorough):
             return fingerprint, changes
         if unhashed := [new for new in (*fingerprint.inputs, *fingerprint.tracked) if new.sha256 is None]:
@@ -117,12 +123,6 @@ def changes_since(record: Record | None, fingerprint: Fingerprint) -> list[str]:
     if record.fingerprint is None:
         return [_UNFINISHED[record.state]]
     return fingerprint.changes_since(record.fingerprint)
-
-
-def _shape_changes(record: Record | None, step: StepSpec) -> list[str]:
-    """For `command`, a slash at the end of `output` is all the difference."""
-    was_file = record is not None and [file.path for file in record.outputs] == [record.output]
-    return [] if was_file == (step.step.produces == "file") else [f"output {step.output} is now a {step.step.produces}"]
 
 
 def entries_of(step: StepSpec) -> list[Mapping[str, Any]]:
