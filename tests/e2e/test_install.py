@@ -5,13 +5,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import pytest
 
-from support.git import commit
+from support.git import CHECKOUT, publish
 
-CHECKOUT = Path(__file__).parents[2]
 OFFLINE = ["--quiet", "--no-index", "--no-build-isolation", "--no-deps"]
 
 
@@ -28,10 +26,7 @@ def wheel(folder):
 
 
 def git_url(folder):
-    shutil.copytree(CHECKOUT / "src", folder / "src")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(CHECKOUT / name, folder)
-    commit(folder, ".")
+    publish(folder)
     return f"git+{folder.as_uri()}"
 
 

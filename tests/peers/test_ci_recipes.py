@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support.git import ENV, commit
+from support.git import ENV, commit, publish
 from support.toys import replace_in, write_all
 
 ROOT = Path(__file__).parents[2]
@@ -55,9 +55,6 @@ def test_the_gitlab_job(released):
 
 def test_the_pre_commit_hook(released, tmp_path):
     copy = tmp_path / "releasebuild"
-    shutil.copytree(ROOT / "src", copy / "src")
-    for name in ("pyproject.toml", "README.md", ".gitignore", ".pre-commit-hooks.yaml"):
-        shutil.copy(ROOT / name, copy)
-    commit(copy, ".", tag="TAG")
+    publish(copy, tag="TAG")
     released.write(".pre-commit-config.yaml", PRE_COMMIT.replace("https://HOST/releasebuild", str(copy)))
     passes_until_the_spec_changes(released, "pre-commit run --all-files", PRE_COMMIT_HOME=str(tmp_path / "hooks"))

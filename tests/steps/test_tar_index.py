@@ -14,6 +14,7 @@ from support.shards import (
     SerialProject,
     assert_verdict,
     case_path,
+    error,
     labelled_shard,
     make_tar,
     notes,
@@ -26,10 +27,6 @@ def spec(project, options="", output="index"):
 
 def array(project, name):
     return numpy.load(project.root / "index" / name).tolist()
-
-
-def error(project, exit=1):
-    return "\n".join(project.build(exit=exit).errors)
 
 
 @pytest.fixture

@@ -2,7 +2,17 @@ import json
 
 import pytest
 
-from support.shards import CASES, COMPRESS, SerialProject, assert_verdict, case_path, labelled_shard, make_tar, notes
+from support.shards import (
+    CASES,
+    COMPRESS,
+    SerialProject,
+    assert_verdict,
+    case_path,
+    error,
+    labelled_shard,
+    make_tar,
+    notes,
+)
 
 LABELLED = 'category = "synset_id"\nobject = "obj_id"\n'
 
@@ -17,10 +27,6 @@ def stats(project):
 
 def counts(project):
     return {name: split["n_samples"] for name, split in stats(project)["splits"].items()}
-
-
-def error(project, exit=1):
-    return "\n".join(project.build(exit=exit).errors)
 
 
 @pytest.fixture

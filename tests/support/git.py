@@ -1,7 +1,11 @@
 """The real git, untouched by the user's settings."""
 
 import os
+import shutil
 import subprocess
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
 
 ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -24,3 +28,11 @@ def commit(folder, *paths, tag=None):
     git(folder, "commit", "--quiet", "--allow-empty", "--message=Release")
     if tag:
         git(folder, "tag", tag)
+
+
+def publish(folder, tag=None):
+    """Make the folder a repository from which releasebuild can be installed, as it is now and not as last committed."""
+    shutil.copytree(CHECKOUT / "src", folder / "src")
+    for name in ("pyproject.toml", "README.md", ".gitignore", ".pre-commit-hooks.yaml"):
+        shutil.copy(CHECKOUT / name, folder)
+    commit(folder, ".", tag=tag)

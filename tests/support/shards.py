@@ -90,5 +90,9 @@ def assert_verdict(run, case, verdicts):
     return verdict
 
 
+def error(project, exit=1):
+    return "\n".join(project.build(exit=exit).errors)
+
+
 def notes(run, step):
     return "\n".join(run.json["steps"][step]["notes"])

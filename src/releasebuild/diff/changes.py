@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from releasebuild.diff.records import Digests, ReleaseRecord
-from releasebuild.engine.fingerprint import table_changes
+from releasebuild.engine.fingerprint import release_changes
 from releasebuild.engine.lock import Lock, Record
 
 
@@ -30,7 +30,7 @@ def compare(old: ReleaseRecord, new: ReleaseRecord) -> Changes:
         steps = {name: _step_changes(old.steps.get(name), new.steps.get(name)) for name in names}
         return replace(
             _file_changes(_outputs(old), _outputs(new)),
-            release=_release_changes(old, new),
+            release=release_changes(old.release, new.release) if old.release and new.release else [],
             steps={name: reasons for name, reasons in steps.items() if reasons},
         )
     return _file_changes(_as_listed(old, new), _as_listed(new, old))
@@ -40,13 +40,6 @@ def _file_changes(old: Digests, new: Digests) -> Changes:
     common = old.keys() & new.keys()
     changed = sorted(path for path in common if old[path] != new[path])
     return Changes(sorted(new.keys() - common), sorted(old.keys() - common), changed, len(common) - len(changed))
-
-
-def _release_changes(old: Lock, new: Lock) -> list[str]:
-    if old.release is None or new.release is None:
-        return []
-    was, now = ({"name": release.name, "version": release.version} for release in (old.release, new.release))
-    return [*table_changes("release", was, now), *table_changes("var", old.release.vars, new.release.vars)]
 
 
 def _step_changes(old: Record | None, new: Record | None) -> list[str]:

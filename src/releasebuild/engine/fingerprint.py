@@ -6,6 +6,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from releasebuild.spec.model import Release
+
 
 class InputRecord(NamedTuple):
     name: str
@@ -34,7 +36,7 @@ class Fingerprint(NamedTuple):
             reasons.append(f"uses changed from {old.uses} to {self.uses}")
         elif self.code != old.code:
             reasons.append(f"code of the plugin {self.uses} changed")
-        reasons += table_changes("option", old.options, self.options)
+        reasons += _table_changes("option", old.options, self.options)
         if self.output != old.output:
             reasons.append(f"output changed from {old.output} to {self.output}")
         elif self.produces != old.produces:  # for `command`, a slash at the end is all the difference
@@ -42,12 +44,17 @@ class Fingerprint(NamedTuple):
         return [*reasons, *_input_changes(old.inputs, self.inputs), *_input_changes(old.tracked, self.tracked)]
 
 
-def table_changes(noun: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+def _table_changes(noun: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     for key in sorted(old.keys() | new.keys()):
         # Compared as JSON, in which true is not 1.
         was, now = (json.dumps(table[key], ensure_ascii=False) if key in table else "unset" for table in (old, new))
         if was != now:
             yield f"{noun} {key} changed" + (f" from {was} to {now}" if len(was + now) < 120 else "")
+
+
+def release_changes(old: Release, new: Release) -> list[str]:
+    was, now = ({"name": release.name, "version": release.version} for release in (old, new))
+    return [*_table_changes("release", was, now), *_table_changes("var", old.vars, new.vars)]
 
 
 def _input_changes(old: Sequence[InputRecord], new: Sequence[InputRecord]) -> Iterator[str]:

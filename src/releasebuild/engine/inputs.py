@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -71,13 +71,13 @@ def resolve(step: StepSpec, spec: Spec, ledger: Ledger, graph: Graph) -> Inputs:
     return inputs
 
 
-def not_excluded(step: StepSpec, inputs: Inputs) -> list[Found]:
-    """The inputs that `exclude` seems to mean, but spells by their paths where it takes names."""
+def not_excluded(step: StepSpec, inputs: Inputs) -> Found | None:
+    """The first input that `exclude` seems to mean, but spells by its path where it takes names."""
     with_folder = {pattern for entry in step.entries for pattern in entry.exclude if "/" in pattern.strip("/")}
     patterns = Patterns(pattern for pattern in with_folder if not pattern.startswith(("!", "**")))
     if not patterns:
-        return []
-    return [file for file in inputs.files if patterns.matches(file.path) and not patterns.matches(file.name)]
+        return None
+    return next((f for f in inputs.files if patterns.matches(f.path) and not patterns.matches(f.name)), None)
 
 
 def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFile]]:
@@ -95,8 +95,8 @@ def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFil
 class _Finder:
     def __init__(self, step: str, spec: Spec, ledger: Ledger, graph: Graph) -> None:
         self.inputs = Inputs()
-        self._step, self._graph = step, graph
-        ancestors = graph.ancestors(step)
+        self._step, self._ancestors_of = step, cache(graph.ancestors)
+        ancestors = self._ancestors_of(step)
         self._spec = spec
         self._ledger = ledger
         self._places: Places = ledger.places
@@ -147,7 +147,7 @@ class _Finder:
 
     def _require_later(self, path: str, owner: str | None) -> None:
         """The order is worked out from the spec alone, which does not show where a link leads."""
-        if owner is not None and owner != self._step and self._step not in self._graph.ancestors(owner):
+        if owner is not None and owner != self._step and self._step not in self._ancestors_of(owner):
             hint = f'add needs = "{owner}", or exclude it'
             self.inputs.faults.append(Message(f"leads to an output of {owner}, which may run later", path, hint=hint))
 

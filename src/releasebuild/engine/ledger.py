@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.cache import Cache
-from releasebuild.engine.fingerprint import table_changes
+from releasebuild.engine.fingerprint import release_changes
 from releasebuild.engine.lock import Leftover, Lock, Record, write_lock
 from releasebuild.engine.lock_reader import lock_bytes, parse_lock
 from releasebuild.engine.places import Places
@@ -73,14 +73,13 @@ class Ledger:
         with self.mutex:
             return self._on_disk(self._retired())
 
-    def put(self, step: str, record: Record | None) -> None:
-        """Replace or remove a step's record, and write the lock. If that fails, nothing has changed."""
+    def put(self, step: str, record: Record) -> None:
+        """Replace a step's record, and write the lock. If that fails, nothing has changed."""
         with self.mutex:
             before = dict(self._records), list(self._former)
-            old = self._records.pop(step, None)
-            if record is not None:
-                self._records[step] = record
-            if old is not None and (record is None or old.output != record.output):
+            old = self._records.get(step)
+            self._records[step] = record
+            if old is not None and old.output != record.output:
                 self._former += _as_leftovers(step, old)
             self._owners = None
             try:
@@ -138,10 +137,8 @@ class Ledger:
         old, new = self.stored.release, self._spec.release
         if old is None:
             return ["does not exist"]
-        was, now = ({"name": release.name, "version": release.version} for release in (old, new))
         return [
-            *table_changes("release", was, now),
-            *table_changes("var", old.vars, new.vars),
+            *release_changes(old, new),
             *(f"step {name} was removed from the spec" for name in self.stored.steps if name not in self._spec.steps),
         ]
 

@@ -71,7 +71,7 @@ class Runner(NamedTuple):
         inputs = survey.inputs(step)
         if inputs.missing or inputs.faults:
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
-        for file in not_excluded(step, inputs)[:1]:
+        if file := not_excluded(step, inputs):
             turn.note(f"{file.path} is not excluded: `exclude` matches names, and its name is {file.name}")
         obsolete = {file.path: "is obsolete" for file in survey.ledger.former_files(step)}
         if old is not None and not (self.always or obsolete) and survey.settled.holds(step, inputs, old):

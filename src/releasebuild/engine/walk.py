@@ -53,9 +53,9 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
     return listing
 
 
-def files_below(folder: str, *, hidden: bool = False) -> list[str]:
+def files_below(folder: str) -> list[str]:
     """The sorted relative paths that a walk finds in a folder, with those that it cannot follow or list."""
-    listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden))
+    listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden=False))
     return sorted([*(path for path, *_ in listing.files), *(path or os.curdir for path, _ in listing.faults)])
 
 

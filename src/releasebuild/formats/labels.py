@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.strict_json import MAX_DEPTH, is_too_deep
 from releasebuild.formats.text import decode_text
 
 MAX_SIZE = 64 << 20
-MAX_DEPTH = 64
 
 _SHAPES = 'write {"<id>": "<name>"}, {"synsets": {"<id>": {"name": "<name>"}}}, or two columns of TSV or CSV'
 _DELIMITERS = "\t;,"  # a later one is likelier to be part of a name
@@ -57,17 +57,9 @@ def _parse_object(text: str) -> dict[str, Any]:
         raise FormatError(f"is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise FormatError("is JSON, but not an object")
-    _refuse_deep(value)
-    return value
-
-
-def _refuse_deep(document: dict[str, Any]) -> None:
-    level: list[Any] = [document]
-    for _ in range(MAX_DEPTH):
-        children = (child for value in level for child in (value.values() if isinstance(value, dict) else value))
-        level = [child for child in children if isinstance(child, dict | list)]
-    if level:
+    if is_too_deep(value):
         raise FormatError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
+    return value
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

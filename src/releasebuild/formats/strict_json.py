@@ -25,7 +25,7 @@ def parse_object(text: str, what: str) -> dict[str, Any]:
         raise FormatError(f"{what} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise FormatError(f"{what} is not a JSON object")
-    if _is_too_deep(value):
+    if is_too_deep(value):
         raise too_deep
     return value
 
@@ -44,7 +44,7 @@ def _finite(text: str) -> float:
     return value
 
 
-def _is_too_deep(value: object) -> bool:
+def is_too_deep(value: object) -> bool:
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         level = [

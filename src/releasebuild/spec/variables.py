@@ -67,11 +67,10 @@ class Variables:
 
     def expand_path(self, text: str, keys: Keys) -> str:
         """An empty variable, as an unset one in CI gives, must not turn `${run}/*` into all of the machine."""
-        if (first := _REFERENCE.match(text)) and first[2] and not self._value(first[1], keys):
-            if (path := self.expand(text, keys)).startswith("/"):
-                self._source.problem(keys, f"becomes the absolute path {path}, because {first[0]} is empty")
-            return path
-        return self.expand(text, keys)
+        path, first = self.expand(text, keys), _REFERENCE.match(text)
+        if path.startswith("/") and first and first[2] and not self._value(first[1], keys):
+            self._source.problem(keys, f"becomes the absolute path {path}, because {first[0]} is empty")
+        return path
 
     def _value(self, name: str, asked_at: Keys) -> str:
         if name in self._values:

@@ -12,10 +12,10 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.names import inner_name
 from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
+from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.verify.report import Report, compare
 from releasebuild.verify.threads import Threads
 
-_SUFFIXES = (".tar", *(suffix for codec in decompress.CODECS for suffix in codec.tar_suffixes))
 _WORTH_A_THREAD = 256 * 1024
 
 
@@ -23,7 +23,7 @@ def is_archive(path: str) -> bool:
     """By content or by name, so that a damaged archive is not taken for a bad checksum list."""
     with open(path, "rb") as file:
         head = file.read(BLOCK)
-    return is_header(head) or decompress.detect_codec(head) is not None or path.lower().endswith(_SUFFIXES)
+    return is_header(head) or decompress.detect_codec(head) is not None or tar_suffix(path) is not None
 
 
 def verify_archive(path: str, threads: Threads, *, pinned: bool) -> Report:

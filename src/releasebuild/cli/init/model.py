@@ -6,7 +6,6 @@ import posixpath
 from collections.abc import Sequence
 from itertools import chain
 
-from releasebuild.api.errors import blame
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.cli.init import sections
@@ -14,8 +13,7 @@ from releasebuild.cli.init.checkpoints import Candidate
 from releasebuild.cli.init.draft import Draft, entry, pattern
 from releasebuild.cli.init.folder import Folder
 from releasebuild.cli.init.state_dict import StateDicts
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.safetensors import read_header
+from releasebuild.steps.weights.checkpoint import header_of
 from releasebuild.steps.weights.naming import parse_name
 from releasebuild.steps.weights.training_state import TRAINING_STATE
 
@@ -34,8 +32,7 @@ def is_convertible(candidate: Candidate) -> bool:
     first = next(iter(candidate.source.shards.values()))
     if candidate.is_torch:
         return StateDicts.of(first) is not None
-    with blame(first, FormatError), first.open() as stream:
-        return bool(read_header(stream).tensors)
+    return bool(header_of(first).tensors)
 
 
 def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:

@@ -10,7 +10,7 @@ from releasebuild.api.wording import listing
 from releasebuild.cli.init.draft import Draft, pattern
 from releasebuild.cli.init.folder import Folder
 from releasebuild.steps.audit import policy
-from releasebuild.steps.weights.training_state import TRAINING_STATE
+from releasebuild.steps.weights.training_state import TRAINING_STATE, outermost_folder
 
 PAPERS = {"README.md": ("README", "README.*"), "LICENSE": ("LICEN[CS]E*", "COPYING*")}
 """The usual name of each document that a release needs, and the patterns of all its names."""
@@ -22,12 +22,8 @@ def forbidden(folder: Folder) -> list[str]:
     names = {file.spelled: file.name for file in files}
     findings = policy.forbidden(policy.Release(files), files, None)
     state = Patterns(TRAINING_STATE)
-
-    def outermost(name: str) -> str:
-        folders = (name[:index] for index, character in enumerate(name) if character == "/")
-        return next((folder for folder in folders if state.matches(folder, folder=True)), name)
-
-    return sorted({outermost(names[finding.file or ""]) for finding in findings})
+    refused = (names[finding.file or ""] for finding in findings)
+    return sorted({outermost_folder(name, state) or name for name in refused})
 
 
 def add_files(draft: Draft, name: str, folder: Folder, left_out: Sequence[str], output: str | None = None) -> None:

@@ -14,12 +14,12 @@ from releasebuild.cli.init.draft import Draft
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tensors.tensor import Tensor
 from releasebuild.formats.torch.load import read_checkpoint
-from releasebuild.formats.torch.places import Place, find_places, resolve
+from releasebuild.formats.torch.places import Place, find_places, resolve, select_value
 from releasebuild.formats.torch.tree import Branch
+from releasebuild.steps.weights.conversion import WRAPPER_PREFIXES
 
 _NOT_WEIGHTS = re.compile(r"optim|sched|scaler|rng|callbacks|loops|(^|[._])opt($|[._])", re.IGNORECASE)
 _AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 _RIVAL_SHARE = 0.1
 """A mapping much smaller than the largest is a loss or a metric, and not another model."""
 
@@ -55,9 +55,9 @@ class StateDicts:
         elif len(self.places) > 1:
             draft.comment(f"Not released: {listing([place.label for place in self.places if place is not chosen])}.")
         if len(self.places) > 1:
-            draft.set(select=self._selector(chosen))
+            draft.set(select=select_value(self.root, chosen.keys))
         for other in others[:5]:
-            draft.offer("select", self._selector(other))
+            draft.offer("select", select_value(self.root, other.keys))
         names = self._names(chosen)
         heads = sorted({name.partition(".")[0] for name in names})
         if (averaged := list(filter(_AVERAGED.search, heads))) and averaged != heads:
@@ -66,10 +66,6 @@ class StateDicts:
         if prefixes := _wrappers(names):
             draft.comment("Added by DistributedDataParallel or torch.compile, and unknown to the plain model.")
             draft.set(strip_prefix=prefixes)
-
-    def _selector(self, place: Place) -> str | Sequence[str]:
-        dotted = ".".join(place.keys)
-        return dotted if [keys for keys, _ in resolve(self.root, dotted)] == [place.keys] else place.keys
 
     def _names(self, place: Place) -> list[str]:
         [(_, mapping)] = resolve(self.root, place.keys)
@@ -80,7 +76,7 @@ class StateDicts:
 def _wrappers(names: Sequence[str]) -> list[str]:
     """The prefixes that every name has, outermost first."""
     found: list[str] = []
-    for prefix in _WRAPPER_PREFIXES * 2:
+    for prefix in WRAPPER_PREFIXES * 2:
         if prefix not in found and all(name.startswith("".join(found) + prefix) for name in names):
             found.append(prefix)
     return found

@@ -52,8 +52,12 @@ def resolve(root: Node, select: str | Sequence[str]) -> list[tuple[Keys, Node]]:
     return [((key, *keys), node) for key, rest in steps for keys, node in resolve(root.children[key], rest)]
 
 
+def select_value(root: Node, keys: Keys) -> str | Keys:
+    """What selects these keys: the dotted form, unless that is ambiguous."""
+    dotted = ".".join(keys)
+    return dotted if [found for found, _ in resolve(root, dotted)] == [keys] else keys
+
+
 def select_line(root: Node, keys: Keys) -> str:
     """The line of a spec that selects these keys."""
-    dotted = ".".join(keys)
-    unambiguous = [found for found, _ in resolve(root, dotted)] == [keys]
-    return f"select = {json.dumps(dotted if unambiguous else keys, ensure_ascii=False)}"
+    return f"select = {json.dumps(select_value(root, keys), ensure_ascii=False)}"

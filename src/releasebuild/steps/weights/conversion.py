@@ -19,7 +19,7 @@ from releasebuild.steps.weights.discovery import Source
 from releasebuild.steps.weights.selection import cannot_hold, read_state_dict
 from releasebuild.steps.weights.tensor_patterns import TensorPatterns
 
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 """What DistributedDataParallel and torch.compile put before every name."""
 
 
@@ -133,8 +133,8 @@ def _report(ctx: rb.Context, checkpoint: Checkpoint) -> None:
 
 
 def _wrapper_prefixes(checkpoint: Checkpoint) -> list[str]:
-    probe = _Prefixes(_WRAPPER_PREFIXES)
+    probe = _Prefixes(WRAPPER_PREFIXES)
     for name in checkpoint.weights:
-        if name.startswith(_WRAPPER_PREFIXES):
+        if name.startswith(WRAPPER_PREFIXES):
             probe.strip(name)
-    return [prefix for prefix in _WRAPPER_PREFIXES if prefix not in probe.unused]
+    return [prefix for prefix in WRAPPER_PREFIXES if prefix not in probe.unused]

@@ -11,7 +11,7 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.steps.weights.discovery import Files, Source
 from releasebuild.steps.weights.naming import MANIFEST_STEM, Title, parse_name
-from releasebuild.steps.weights.training_state import TRAINING_STATE
+from releasebuild.steps.weights.training_state import TRAINING_STATE, outermost_folder
 
 _MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)?\.json")
 
@@ -19,7 +19,8 @@ _MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)?\.json")
 def without_training_state(ctx: rb.Context, files: Files) -> Files:
     patterns = rb.Patterns(TRAINING_STATE)
     state = {name for name in files if patterns.matches(name)}
-    _list_left_out(ctx, "training state", sorted({_outermost_match(name, patterns) for name in state}))
+    shown = {f"{folder}/" if (folder := outermost_folder(name, patterns)) else name for name in state}
+    _list_left_out(ctx, "training state", sorted(shown))
     return {name: file for name, file in files.items() if name not in state}
 
 
@@ -56,12 +57,6 @@ def _names_of(sources: Iterable[Source]) -> set[str]:
 def _model(title: Title) -> tuple[str, str]:
     """The same for `model.safetensors`, `pytorch_model.fp16.bin` and `tf_model.h5` in one folder."""
     return title.folder, title.loader_prefix or title.stem
-
-
-def _outermost_match(name: str, patterns: rb.Patterns) -> str:
-    parts = name.split("/")
-    folders = ("/".join(parts[:depth]) for depth in range(1, len(parts)))
-    return next((f"{folder}/" for folder in folders if patterns.matches(folder, folder=True)), name)
 
 
 def _list_left_out(ctx: rb.Context, reason: str, names: Sequence[str]) -> None:

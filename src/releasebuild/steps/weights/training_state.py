@@ -1,5 +1,7 @@
 """What a trainer leaves beside the weights in order to resume, and no release should hold."""
 
+import releasebuild.api as rb
+
 TRAINING_STATE: tuple[str, ...] = (
     "checkpoint-*/",
     "global_step*/",
@@ -13,3 +15,9 @@ TRAINING_STATE: tuple[str, ...] = (
     "training_args.bin",
 )
 """Patterns as in `.gitignore`."""
+
+
+def outermost_folder(name: str, patterns: rb.Patterns) -> str | None:
+    """The first folder on the way to a file that the patterns match, which stands for all that it holds."""
+    folders = (name[:index] for index, character in enumerate(name) if character == "/")
+    return next((folder for folder in folders if patterns.matches(folder, folder=True)), None)
