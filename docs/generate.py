@@ -7,7 +7,7 @@ from pathlib import Path
 
 from releasebuild.cli.arguments import COMMANDS, command_parser
 from releasebuild.cli.catalogue import options_of
-from releasebuild.spec.registry import Registry
+from releasebuild.plugins.registry import Registry
 from releasebuild.spec.schema import for_editors, summary
 from releasebuild.steps import NAMES
 

@@ -16,8 +16,8 @@ MAY_IMPORT = {
     "api": [],
     "formats": ["posix"],
     "steps": ["api", "formats"],
-    "spec": ["api", "formats.errors", "formats.text", "steps"],
-    "engine": ["api", "spec", "posix", "__version__"],
+    "spec": ["api", "formats.errors", "formats.text", "plugins"],
+    "engine": ["api", "formats.errors", "plugins", "spec", "posix", "__version__"],
 }
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from releasebuild.engine.build import build
     from releasebuild.engine.check import check
-    from releasebuild.engine.results import Result, StepResult
+    from releasebuild.engine.report.results import Result, StepResult
     from releasebuild.formats.tar.indexed import IndexedTar
     from releasebuild.formats.tar.keep import keep_while_reading
 
@@ -55,8 +55,8 @@ __all__ = [
 _OUTSIDE_API = {
     "build": "engine.build",
     "check": "engine.check",
-    "Result": "engine.results",
-    "StepResult": "engine.results",
+    "Result": "engine.report.results",
+    "StepResult": "engine.report.results",
     "IndexedTar": "formats.tar.indexed",
     "keep_while_reading": "formats.tar.keep",
 }

@@ -1,6 +1,6 @@
 import pytest
 
-from releasebuild.cli.inspect_checkpoint import describe
+from releasebuild.cli.commands.inspect.checkpoint import describe
 from releasebuild.formats.errors import FormatError
 from support.checkpoints import CASES, f32, layers, safetensors_file, torch_zip, view, write_sharded
 

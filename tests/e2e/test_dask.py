@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import releasebuild
-from releasebuild.engine.events import Reporter
+from releasebuild.engine.report.events import Reporter
 from releasebuild.testing import Project
 from support.cluster import Cluster
 from support.toys import contents, items_ran, toy_spec, until, visible, write_all

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from releasebuild.engine.stamps import Stamp
+from releasebuild.engine.files.stamps import Stamp
 from support.toys import replace_in, toy_spec, write_all
 
 _opened = []

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from releasebuild.formats import checksums
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums
 from support.fuzz import mutations
 from support.packing import ODD_NAMES, tool, write_odd_files
 from support.seed import SEED

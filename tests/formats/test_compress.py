@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from releasebuild.formats import compress
-from releasebuild.steps.tar_pack import GZIP
+from releasebuild.formats.compression import compress
+from releasebuild.steps.files.tar_pack import GZIP
 from support.packing import tool
 from support.seed import SEED
 

@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from releasebuild.formats.credentials import Credential, find_credentials
+from releasebuild.formats.text.credentials import Credential, find_credentials
 from support.seed import SEED
 
 

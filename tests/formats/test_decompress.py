@@ -4,7 +4,7 @@ import random
 import pytest
 import zstandard
 
-from releasebuild.formats.decompress import Decompressor, detect_codec
+from releasebuild.formats.compression.decompress import Decompressor, detect_codec
 from releasebuild.formats.errors import FormatError
 from support.seed import SEED
 from support.shards import COMPRESS

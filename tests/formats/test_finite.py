@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from releasebuild.formats.tensors.finite import find_nonfinite
+from releasebuild.formats.weights.tensors.finite import find_nonfinite
 
 
 def verdict(value):

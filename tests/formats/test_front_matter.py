@@ -1,6 +1,6 @@
 import pytest
 
-from releasebuild.formats.front_matter import states_licence
+from releasebuild.formats.text.front_matter import states_licence
 
 
 @pytest.mark.parametrize("field", ["license: mit", "License : 'mit' # short", "license:\n- mit", "licence: [cc0-1.0]"])

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.json_syntax import TooLargeError, check_document, check_lines
+from releasebuild.formats.text.json_syntax import TooLargeError, check_document, check_lines
 from support.fuzz import mutations
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.labels import read_info, read_labels
+from releasebuild.formats.text.labels import read_info, read_labels
 from support.seed import SEED
 
 LABELS = {"n01": "tench, Tinca tinca", "n02": "café"}

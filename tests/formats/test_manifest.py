@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from releasebuild.formats import manifest
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import manifest
 from support.fuzz import mutations
 from support.packing import ODD_NAMES
 

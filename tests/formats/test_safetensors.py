@@ -5,8 +5,8 @@ import pytest
 import safetensors
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.safetensors import Entry, data_order, encode_header, read_header
-from releasebuild.formats.tensors.tensor import DTYPE_BITS
+from releasebuild.formats.weights.safetensors import Entry, data_order, encode_header, read_header
+from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
 from support.checkpoints import LFS_POINTER, Stored, f32, safetensors_file, with_header
 from support.fuzz import mutations
 from support.seed import SEED

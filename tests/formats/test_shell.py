@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from releasebuild.formats import shell
+from releasebuild.formats.text import shell
 from support.packing import tool
 from support.seed import SEED
 

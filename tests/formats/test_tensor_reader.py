@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tensors import gather
-from releasebuild.formats.tensors.reader import TensorReader
-from releasebuild.formats.tensors.tensor import Layout, Storage, Tensor
+from releasebuild.formats.weights.tensors import gather
+from releasebuild.formats.weights.tensors.reader import TensorReader
+from releasebuild.formats.weights.tensors.tensor import Layout, Storage, Tensor
 from support.checkpoints import values_of
 from support.seed import SEED
 

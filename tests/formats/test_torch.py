@@ -5,11 +5,11 @@ import zipfile
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tensors.tensor import Tensor
-from releasebuild.formats.torch import tree
-from releasebuild.formats.torch.load import check_expansion, read_checkpoint
-from releasebuild.formats.torch.rebuild import Unsupported
-from releasebuild.formats.torch.tree import Branch
+from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.torch import tree
+from releasebuild.formats.weights.torch.load import check_expansion, read_checkpoint
+from releasebuild.formats.weights.torch.rebuild import Unsupported
+from releasebuild.formats.weights.torch.tree import Branch
 from support.checkpoints import (
     CASES,
     Raw,

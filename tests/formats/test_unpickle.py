@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.torch import unpickle as module
-from releasebuild.formats.torch.unpickle import Placeholder, unpickle
+from releasebuild.formats.weights.torch import unpickle as module
+from releasebuild.formats.weights.torch.unpickle import Placeholder, unpickle
 
 
 def load(data):

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weight_index import read_index
+from releasebuild.formats.weights.index import read_index
 from support.checkpoints import LFS_POINTER
 
 TEXT = json.dumps({"metadata": {"total_size": 8}, "weight_map": {"a": "./one", "b": "two"}, "note": 1}, indent=2)

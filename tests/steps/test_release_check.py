@@ -156,6 +156,6 @@ def test_an_empty_file_is_a_warning(project):
 
 
 def test_a_crowded_folder_is_a_warning(project, monkeypatch):
-    monkeypatch.setattr("releasebuild.steps.audit.layout.MAX_FOLDER_ENTRIES", 5)
+    monkeypatch.setattr("releasebuild.steps.audit.checks.layout.MAX_FOLDER_ENTRIES", 5)
     [warning] = check(project, {"sub/a": "x", "sub/b": "x"}, exit=0).warnings
     assert warning.startswith("model has 6 entries")

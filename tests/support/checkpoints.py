@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors
 
-from releasebuild.formats.tensors.reader import TensorReader
+from releasebuild.formats.weights.tensors.reader import TensorReader
 
 CASES = Path(__file__).parents[1] / "data" / "checkpoints"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"

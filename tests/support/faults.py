@@ -17,7 +17,7 @@ _SYSTEM_CALLS = (os.fsync, os.replace, os.rename, os.unlink, os.rmdir, os.mkdir,
 
 _processes = multiprocessing.get_context("forkserver")
 # Importing under the profile hook would take most of each trial's time.
-_PRELOADED = "cli.commands.build engine.execution engine.commit engine.executors.local steps.weights.release"
+_PRELOADED = "cli.commands.build engine.run.execution engine.executors.local steps.model.weights.release"
 _processes.set_forkserver_preload(["pytest", *(f"releasebuild.{name}" for name in _PRELOADED.split())])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import Message
-from releasebuild.engine.results import Status
+from releasebuild.engine.report.results import Status
 
 
 class Answer(NamedTuple):

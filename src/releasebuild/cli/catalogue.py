@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.api.step import Step
+from releasebuild.plugins.registry import Registry
 from releasebuild.spec.load import load_registry
-from releasebuild.spec.registry import Registry
 
 _TYPE_NAMES = {"array": "list", "object": "table"}
 

@@ -15,7 +15,7 @@ from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.arguments import parse, wants_json
 from releasebuild.cli.text import message_lines, printable
-from releasebuild.engine.results import Result, message_as_json
+from releasebuild.engine.report.results import Result, message_as_json
 
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "out-of-date": 3}
 INTERRUPTED = 130

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from releasebuild.diff.records import Digests, ReleaseRecord
-from releasebuild.engine.fingerprint import release_changes
-from releasebuild.engine.lock import Lock, Record
+from releasebuild.engine.lock.fingerprint import release_changes
+from releasebuild.engine.lock.record import Lock, Record
 
 
 @dataclass(frozen=True)

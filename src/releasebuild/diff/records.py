@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError, blame
-from releasebuild.engine.history import UnknownRevisionError, lock_at
-from releasebuild.engine.lock import Lock
-from releasebuild.engine.lock_reader import parse_lock
-from releasebuild.formats import checksums
+from releasebuild.engine.lock.history import UnknownRevisionError, lock_at
+from releasebuild.engine.lock.reader import parse_lock
+from releasebuild.engine.lock.record import Lock
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums
 from releasebuild.spec.model import SpecFile
 
 Digests: TypeAlias = Mapping[str, str]

@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping
 from contextlib import closing
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.engine.events import Reporter
+from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.executors import open_workers
-from releasebuild.engine.mutex import only_build
-from releasebuild.engine.order import Graph
-from releasebuild.engine.results import Result, StepResult, messages_of
-from releasebuild.engine.runner import Runner
-from releasebuild.engine.schedule import Schedule
-from releasebuild.engine.survey import Survey
+from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.survey import Survey
+from releasebuild.engine.report.events import Reporter
+from releasebuild.engine.report.results import Result, StepResult, messages_of
+from releasebuild.engine.run.runner import Runner
+from releasebuild.engine.run.schedule import Schedule
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 
 

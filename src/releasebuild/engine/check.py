@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.engine.absent import Absentees
-from releasebuild.engine.events import Reporter
 from releasebuild.engine.executors import open_workers
-from releasebuild.engine.failures import explain
-from releasebuild.engine.inputs import Inputs
-from releasebuild.engine.order import Graph
-from releasebuild.engine.results import Result, Status, StepResult
-from releasebuild.engine.survey import Survey, changes_since, entry_changes
-from releasebuild.engine.turn import Turn
+from releasebuild.engine.plan.absent import Absentees
+from releasebuild.engine.plan.inputs import Inputs
+from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.survey import Survey, changes_since, entry_changes
+from releasebuild.engine.report.events import Reporter
+from releasebuild.engine.report.failures import explain
+from releasebuild.engine.report.results import Result, Status, StepResult
+from releasebuild.engine.run.turn import Turn
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 
 
@@ -40,7 +40,7 @@ def check(
         ):
             errors = survey.ledger.header_errors()
             if against is not None:
-                from releasebuild.engine.history import unversioned_changes
+                from releasebuild.engine.lock.history import unversioned_changes
 
                 errors += unversioned_changes(spec, survey.ledger.stored, against)
             absentees = Absentees(survey) if allow_missing else None

@@ -8,12 +8,12 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.executors import open_workers
-from releasebuild.engine.lock import Leftover
-from releasebuild.engine.mutex import only_build
-from releasebuild.engine.order import Graph
-from releasebuild.engine.staging import Staging, discard
-from releasebuild.engine.survey import Survey
+from releasebuild.engine.lock.record import Leftover
+from releasebuild.engine.outputs.staging import Staging, discard
+from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.survey import Survey
 from releasebuild.spec.model import Spec
 
 _STAYS_OUT = "it was modified after it was built. Walks and globs skip it: name it among the inputs to release it"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.api.step import Step
-from releasebuild.spec.code import Code
+from releasebuild.plugins.code import Code
 
 Keys = tuple[str | int, ...]
 """The way to a value through tables and lists."""

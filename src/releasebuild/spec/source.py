@@ -12,7 +12,7 @@ import tomli
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.text import decode_text
+from releasebuild.formats.text.decoding import decode_text
 from releasebuild.spec.model import Keys, SpecFile
 
 MAX_SIZE = 10_000_000

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
 from releasebuild.api.step import Setup, Step
 from releasebuild.api.wording import suggest
+from releasebuild.plugins.registry import Provided, Registry, importing
 from releasebuild.spec.entries import EntryReader, path_entry
 from releasebuild.spec.model import Entry, Keys, StepSpec, tidy
 from releasebuild.spec.options import OptionReader
 from releasebuild.spec.quick import as_list
-from releasebuild.spec.registry import Provided, Registry, importing
 from releasebuild.spec.schema import RESERVED_KEYS, STEP_KEYS, options_schema
 from releasebuild.spec.source import Source
 from releasebuild.spec.validation import validate

@@ -1,14 +1,16 @@
-"""The built-in steps: plugins with no privileges, one module each, imported only when a spec uses them."""
+"""The built-in steps: plugins with no privileges, imported only when a spec uses them.
 
-NAMES = (
-    "command",
-    "copy",
-    "model-check",
-    "release-check",
-    "safetensors-reshard",
-    "sha256sums",
-    "tar-index",
-    "tar-pack",
-    "torch-zip-convert",
-    "webdataset-stats",
-)
+A module that lies directly in one of the groups is a step, and is named after it. The folders beside it hold its parts.
+"""
+
+import os
+
+_GROUPS = ("audit", "dataset", "files", "model")
+
+MODULES = {
+    stem.replace("_", "-"): f"{__name__}.{group}.{stem}"
+    for group in _GROUPS
+    for stem, suffix in map(os.path.splitext, os.listdir(os.path.join(__path__[0], group)))
+    if suffix == ".py" and stem[0].isalpha()
+}
+NAMES = tuple(sorted(MODULES))

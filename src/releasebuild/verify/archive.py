@@ -7,9 +7,10 @@ from concurrent.futures import Future
 from itertools import chain
 
 from releasebuild.api.errors import Message
-from releasebuild.formats import decompress, manifest
+from releasebuild.formats.compression import decompress
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.names import inner_name
+from releasebuild.formats.listings import manifest
+from releasebuild.formats.listings.names import inner_name
 from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 from releasebuild.formats.tar.suffixes import tar_suffix

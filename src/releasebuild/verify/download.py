@@ -5,8 +5,8 @@ import stat
 from dataclasses import replace
 
 from releasebuild.api.errors import Message, ReleaseError, blame
-from releasebuild.engine.events import Reporter
-from releasebuild.engine.hashing import hash_file
+from releasebuild.engine.files.hashing import hash_file
+from releasebuild.engine.report.events import Reporter
 from releasebuild.formats.errors import FormatError
 from releasebuild.verify.archive import is_archive, verify_archive
 from releasebuild.verify.folder import find_listing, verify_listing

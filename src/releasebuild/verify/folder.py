@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.engine.hashing import hash_files
-from releasebuild.engine.walk import files_below
-from releasebuild.formats import checksums, manifest
+from releasebuild.engine.files.hashing import hash_files
+from releasebuild.engine.files.walk import files_below
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums, manifest
 from releasebuild.verify.report import Report, compare
 from releasebuild.verify.threads import Threads
 

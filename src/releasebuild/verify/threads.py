@@ -4,8 +4,8 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Literal
 
-from releasebuild.engine.events import Meter, Reporter
-from releasebuild.engine.parallel import Value
+from releasebuild.engine.executors.threads import Value
+from releasebuild.engine.report.events import Meter, Reporter
 from releasebuild.posix import cpu_count
 
 

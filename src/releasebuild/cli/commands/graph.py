@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.text import printable
-from releasebuild.engine.order import Graph
+from releasebuild.engine.plan.order import Graph
 from releasebuild.spec.load import load_spec
 from releasebuild.spec.model import Spec
 

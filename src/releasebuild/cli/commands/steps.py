@@ -10,7 +10,7 @@ from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.wording import columns, suggest
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.catalogue import Option, options_of, registry_for
-from releasebuild.spec.registry import Provided, Registry
+from releasebuild.plugins.registry import Provided, Registry
 from releasebuild.spec.schema import options_schema, summary
 
 EXAMPLE = "releasebuild steps tar-pack"

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.reporters.lines import LineReporter
-from releasebuild.engine.events import Reporter
-from releasebuild.engine.results import Result
+from releasebuild.engine.report.events import Reporter
+from releasebuild.engine.report.results import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

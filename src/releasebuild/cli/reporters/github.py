@@ -10,8 +10,8 @@ from releasebuild.api.errors import Message
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, some
 from releasebuild.cli.text import printable
-from releasebuild.engine.results import Result, StepResult
-from releasebuild.formats import markdown
+from releasebuild.engine.report.results import Result, StepResult
+from releasebuild.formats.text import markdown
 
 # GitHub shows only a few annotations of a step, and drops a summary of over 1 MiB.
 _MOST = 20

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from releasebuild.api.errors import Message
 from releasebuild.cli.text import printable
-from releasebuild.engine.results import Result, StepResult
+from releasebuild.engine.report.results import Result, StepResult
 
 
 def write(result: Result, spec: str, path: str) -> None:

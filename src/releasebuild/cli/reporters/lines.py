@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, some
 from releasebuild.cli.text import message_lines, printable
-from releasebuild.engine.events import Reporter
-from releasebuild.engine.results import Result, StepResult
+from releasebuild.engine.report.events import Reporter
+from releasebuild.engine.report.results import Result, StepResult
 
 # CI systems end a job that has been silent for ten minutes.
 _HEARTBEAT_SECONDS = 30

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from releasebuild.cli.reporters.lines import LineReporter
-from releasebuild.engine.results import StepResult
+from releasebuild.engine.report.results import StepResult
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from releasebuild import posix
 from releasebuild.api.errors import InvalidError, Message
-from releasebuild.engine.parallel import Pool
+from releasebuild.engine.executors.threads import Pool
 
 if TYPE_CHECKING:
-    from releasebuild.engine.events import Progress
-    from releasebuild.engine.stamps import Stamp
+    from releasebuild.engine.files.stamps import Stamp
+    from releasebuild.engine.report.events import Progress
     from releasebuild.spec.model import Spec
 
 Argument = TypeVar("Argument")

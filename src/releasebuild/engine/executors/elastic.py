@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
-from releasebuild.engine.parallel import Pool, Value
+from releasebuild.engine.executors.threads import Pool, Value
 
 _INTERVAL = 0.1
 

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from releasebuild.engine.events import Progress
 from releasebuild.engine.executors import Argument, Value, Workers
-from releasebuild.engine.stamps import Stamp
+from releasebuild.engine.files.stamps import Stamp
+from releasebuild.engine.report.events import Progress
 
 if TYPE_CHECKING:
     from releasebuild.engine.executors.process import WorkerProcess

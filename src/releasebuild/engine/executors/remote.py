@@ -12,18 +12,18 @@ from importlib import import_module
 from typing import cast
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
-from releasebuild.engine.events import Progress
 from releasebuild.engine.executors import Argument, Value, Workers
 from releasebuild.engine.executors.elastic import ElasticPool
-from releasebuild.engine.executors.errand import SAME_INSTALL, Errand, TrackedFuture, installation, run_errand
-from releasebuild.engine.executors.sightings import Sighting
+from releasebuild.engine.executors.remote_call import SAME_INSTALL, Errand, TrackedFuture, installation, run_errand
+from releasebuild.engine.executors.shared_files import Sighting
+from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.executors.timeouts import FILE_TIMEOUT
-from releasebuild.engine.failures import WorkerLostError
-from releasebuild.engine.parallel import Pool
-from releasebuild.engine.stamps import Stamp
-from releasebuild.spec.code import BUILT_IN
+from releasebuild.engine.files.stamps import Stamp
+from releasebuild.engine.report.events import Progress
+from releasebuild.engine.report.failures import WorkerLostError
+from releasebuild.plugins.code import BUILT_IN
+from releasebuild.plugins.registry import Registry, hooks_of, importing, origin_of, plugin_error
 from releasebuild.spec.model import Spec, SpecFile
-from releasebuild.spec.registry import Registry, hooks_of, importing, origin_of, plugin_error
 
 _MOST_IN_FLIGHT = 1024
 # Small tasks spend far longer on the way than at work, so even a small cluster needs this many more under way.
@@ -53,7 +53,7 @@ def _candidates(spec: Spec, name: str) -> Iterator[tuple[str, object]]:
         with importing(origin_of(point)):
             plugin = point.load()
         yield origin_of(point), plugin
-    yield BUILT_IN, import_module("releasebuild.engine.executors.dask")
+    yield BUILT_IN, import_module("releasebuild.dask_executor")
 
 
 class RemoteWorkers(Workers):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from releasebuild.formats.decompress import Codec
+from releasebuild.formats.compression.decompress import Codec
 from releasebuild.formats.tar.header import BLOCK, Member
 from releasebuild.formats.tar.scanner import Ending
 from releasebuild.formats.tar.suffixes import is_misnamed

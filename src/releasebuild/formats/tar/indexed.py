@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, BinaryIO, SupportsIndex
 
-from releasebuild.formats.decompress import GZIP, Decompressor
+from releasebuild.formats.compression.decompress import GZIP, Decompressor
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.entry import read_entry, refuse_sparse
 from releasebuild.formats.tar.findings import judge_ending

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from mmap import mmap
 from typing import Any, BinaryIO
 
-from releasebuild.formats.decompress import GZIP, Codec, Decompressor
+from releasebuild.formats.compression.decompress import GZIP, Codec, Decompressor
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.entry import Read
 from releasebuild.formats.tar.window import CHUNK_SIZE, StreamingWindow

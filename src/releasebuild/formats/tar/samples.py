@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from releasebuild.formats.decompress import ZSTD
+from releasebuild.formats.compression.decompress import ZSTD
 from releasebuild.formats.tar.findings import Finding, MemberFindings, judge_ending, not_a_file
 from releasebuild.formats.tar.scanner import Member, Scanner
 

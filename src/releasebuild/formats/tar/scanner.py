@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from zlib_ng.zlib_ng import adler32
 
-from releasebuild.formats.decompress import Codec, Decompressor, detect_codec
+from releasebuild.formats.compression.decompress import Codec, Decompressor, detect_codec
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.tar.entry import damaged_header, read_entry, refuse_sparse, truncated_header

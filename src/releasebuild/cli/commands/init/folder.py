@@ -1,0 +1,68 @@
+"""What lies in a folder, as a build would find it."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, count
+
+from releasebuild.api.files import InputFile
+from releasebuild.api.patterns import Patterns
+from releasebuild.cli.commands.init.draft import pattern
+from releasebuild.engine.files.selector import Selector
+from releasebuild.engine.files.walk import walk
+from releasebuild.engine.lock.reader import read_lock
+from releasebuild.spec.model import SpecFile, below
+
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: str
+    """The spec's folder."""
+    path: str
+    """From the root, and empty for the root itself."""
+    files: Mapping[str, InputFile]
+    """By their paths from this folder, which are also their names."""
+    unfit: tuple[str, ...]
+    """What no step can take or no release wants: broken links, sockets, Python environments."""
+
+    @classmethod
+    def around(cls, spec: SpecFile) -> Folder:
+        environments = [name for name in os.listdir(spec.root) if _is_environment(spec.root, name)]
+        listing = walk(spec.root, Selector(".", "", None, Patterns(map(pattern, environments)), hidden=False))
+        lock = read_lock(spec.lock)
+        built = {*lock.outputs, *(leftover.path for leftover in lock.leftovers)}
+        files = {
+            path: InputFile(path, path, os.path.join(spec.root, path), stamp.size, executable)
+            for path, _, stamp, executable in sorted(listing.files)
+            if path not in built
+        }
+        return cls(spec.root, "", files, tuple(sorted([*environments, *(path for path, _ in listing.faults)])))
+
+    def enter(self, path: str) -> Folder:
+        start = f"{path}/" if path else ""
+        inside = {name.removeprefix(start): file for name, file in self.files.items() if name.startswith(start)}
+        files = {name: replace(file, name=name) for name, file in inside.items()}
+        unfit = tuple(name.removeprefix(start) for name in self.unfit if name.startswith(start))
+        return Folder(self.root, below(self.path, path), files, unfit)
+
+    def having(self, patterns: Iterable[str]) -> list[InputFile]:
+        """The files directly in it that match, in any letter case."""
+        matcher = Patterns(patterns, ignore_case=True)
+        return [file for name, file in self.files.items() if "/" not in name and matcher.matches(name)]
+
+    def free_path(self, name: str) -> str:
+        """A path in it for an output, numbered if the name is taken, since a build replaces nobody's file."""
+        stem, suffix = posixpath.splitext(name)
+        taken = {path.partition("/")[0].lower() for path in (*self.files, *self.unfit)}
+        names = chain([name], (f"{stem}-{number}{suffix}" for number in count(2)))
+        return below(self.path, next(free for free in names if free.lower() not in taken))
+
+
+def _is_environment(root: str, name: str) -> bool:
+    marked = any(os.path.exists(os.path.join(root, name, mark)) for mark in _ENVIRONMENT_MARKS)
+    return (marked and not name.startswith(".")) or name == "node_modules"

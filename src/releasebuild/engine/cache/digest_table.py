@@ -1,0 +1,93 @@
+"""The digests that are known, each for as long as its file's stamp holds."""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import chain
+
+from releasebuild.engine.cache.store import Cache
+from releasebuild.engine.files.stamps import Stamp
+
+_KIND = "digests"
+_PAGE_FILES = 50_000
+_STAMP = struct.Struct("<QqqQ")
+_UNKNOWN = (), ""
+
+Entry = tuple[tuple[int, ...], str]
+"""A stamp, and the digest that the file had then."""
+Row = tuple[str, Entry]
+
+
+class DigestTable:
+    """The cache holds them in pages, since a row for each file takes several times as long to load.
+
+    What is learnt is a new page, which overrides the older ones.
+    """
+
+    def __init__(self, cache: Cache, *, distrust: bool) -> None:
+        self._cache = cache
+        self._distrust = distrust
+        self._loading = threading.Lock()
+        self._rows: dict[str, Entry] | None = None
+        self._pages: list[str] = []
+        self._asked: set[str] = set()
+        self._kept: list[Iterable[str]] = []
+
+    def known(self, path: str, stamp: Stamp) -> str | None:
+        self._asked.add(path)
+        hashed_at, digest = (self._rows or self._load()).get(path, _UNKNOWN)
+        return digest if hashed_at == stamp else None
+
+    def remember(self, stamps: Mapping[str, Stamp], digests: Mapping[str, str]) -> None:
+        rows = {path: (stamps[path], digest) for path, digest in digests.items()}
+        self._asked.update(rows)
+        self._load().update(rows)
+        self._store(list(rows.items()))
+
+    def keep(self, paths: Iterable[str]) -> None:
+        """These files are still in use, though nothing may ask for their digests."""
+        self._kept.append(paths)
+
+    def forget_unused(self) -> None:
+        """After a whole build, merge the pages, without the files that it never met."""
+        if self._rows is None:
+            return
+        self._asked.update(*self._kept)
+        fewest_pages = -(-len(self._rows) // _PAGE_FILES)
+        if len(self._pages) > fewest_pages or not self._asked.issuperset(self._rows):
+            old, self._pages = self._pages, []
+            self._store([(path, row) for path, row in self._rows.copy().items() if path in self._asked])
+            self._cache.delete(_KIND, old)
+
+    def _load(self) -> dict[str, Entry]:
+        with self._loading:
+            if self._rows is None:
+                pages = self._cache.all(_KIND)
+                self._pages += pages
+                self._rows = {} if self._distrust else dict(chain.from_iterable(map(_read_page, pages.values())))
+            return self._rows
+
+    def _store(self, rows: list[Row]) -> None:
+        starts = range(0, len(rows), _PAGE_FILES)
+        pages = {os.urandom(8).hex(): _page(rows[start : start + _PAGE_FILES]) for start in starts}
+        self._pages += pages
+        self._cache.put(_KIND, pages)
+
+
+def _page(rows: Iterable[Row]) -> str:
+    """Each path and its digest, and then all the stamps, with NUL between them."""
+    fields, stamps = [], bytearray()
+    for path, (stamp, digest) in rows:
+        with suppress(struct.error):  # a file dated beyond 2262 is hashed in every build
+            stamps += _STAMP.pack(*stamp)
+            fields += [path, digest]
+    return "\0".join([*fields, stamps.hex()])
+
+
+def _read_page(page: str) -> Iterable[Row]:
+    *fields, stamps = page.split("\0")
+    return zip(fields[::2], zip(_STAMP.iter_unpack(bytes.fromhex(stamps)), fields[1::2], strict=True), strict=True)

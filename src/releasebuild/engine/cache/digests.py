@@ -1,0 +1,141 @@
+"""The digests of a build, computed once however many steps ask."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from releasebuild.api.errors import StepError
+from releasebuild.engine.cache.digest_table import DigestTable
+from releasebuild.engine.cache.store import Cache
+from releasebuild.engine.executors import Workers
+from releasebuild.engine.files.hashing import hash_files
+from releasebuild.engine.files.stamps import Stamp, settle, stamp_at
+from releasebuild.engine.report.events import Meter, Stopped
+
+_BATCH_FILES = 256
+_BATCH_BYTES = 8_000_000
+
+Files = Mapping[str, Stamp]
+"""Files by their path as spelled, each as it was when it was found."""
+
+
+@dataclass
+class _Flight:
+    """Work that will give some digests."""
+
+    landed: threading.Event = field(default_factory=threading.Event)
+    errors: dict[str, Exception] = field(default_factory=dict)
+
+
+class Digests(DigestTable):
+    def __init__(self, root: str, cache: Cache, workers: Workers, *, rehash: bool = False) -> None:
+        super().__init__(cache, distrust=rehash)
+        self._root = root
+        self._workers = workers
+        self._flights: dict[tuple[str, Stamp], _Flight] = {}
+        self._mutex = threading.Lock()
+        self._pool = workers.pool()
+
+    def unknown(self, files: Files) -> dict[str, Stamp]:
+        return {path: stamp for path, stamp in files.items() if self.known(path, stamp) is None}
+
+    def start(self, files: Files, meter: Meter) -> None:
+        """Hash, in the background, those that are neither known nor under way."""
+        files = self.unknown(files)
+        settle(files.values(), meter.advance)
+        for batch in _batches(files):
+            flight = _Flight()
+            if batch := self._board(batch, flight):
+                meter.extend(sum(stamp.size for stamp in batch.values()))
+                self._pool.submit(self._hash, batch, flight, meter)
+
+    def get(self, path: str, stamp: Stamp, meter: Meter) -> str:
+        while (digest := self.known(path, stamp)) is None:
+            if (flight := self._flights.get((path, stamp))) is None:
+                meter.advance()
+                self.start({path: stamp}, meter)
+                continue
+            while not flight.landed.wait(0.1):
+                meter.advance()
+            if path in flight.errors:
+                raise flight.errors[path]
+        return digest
+
+    def get_all(self, files: Files, meter: Meter) -> dict[str, str]:
+        self.start(files, meter)
+        return {path: self.get(path, stamp, meter) for path, stamp in files.items()}
+
+    @contextmanager
+    def claim(self, files: Files) -> Iterator[Files]:
+        """Undertake to `remember` those that are neither known nor under way. Others who want them wait meanwhile."""
+        flight = _Flight()
+        claimed = self._board(files, flight)
+        try:
+            yield claimed
+        finally:
+            self._land(claimed, flight)
+
+    def require_unchanged(self, files: Files) -> None:
+        for path, stamp in files.items():
+            if stamp_at(os.path.join(self._root, path)) != stamp:
+                raise _changed(path)
+
+    def close(self) -> None:
+        self._pool.close(wait=False)
+
+    def _board(self, files: Files, flight: _Flight) -> Files:
+        with self._mutex:
+            return {
+                path: stamp
+                for path, stamp in self.unknown(files).items()
+                if self._flights.setdefault((path, stamp), flight) is flight
+            }
+
+    def _land(self, files: Files, flight: _Flight) -> None:
+        with self._mutex:
+            for key in files.items():
+                del self._flights[key]
+        flight.landed.set()
+
+    def _hash(self, batch: Files, flight: _Flight, meter: Meter) -> None:
+        try:
+            meter.advance()
+            locations = [os.path.join(self._root, path) for path in batch]
+            results = self._workers.run(hash_files, locations, meter.advance, reads=batch, isolate=False)
+            digests = {}
+            for (path, stamp), location, result in zip(batch.items(), locations, results, strict=True):
+                if stamp_at(location) != stamp:
+                    flight.errors[path] = _changed(path)
+                elif isinstance(result, OSError):
+                    flight.errors[path] = result
+                else:
+                    digests[path] = result
+            self.remember(batch, digests)
+        except Stopped:
+            pass  # the step that asked has ended; another that waits will start over
+        except Exception as error:
+            flight.errors.update(dict.fromkeys(batch, error))
+        finally:
+            self._land(batch, flight)
+
+
+def _changed(path: str) -> StepError:
+    return StepError("changed during the build", file=path, hint="build again once nothing writes to it")
+
+
+def _batches(files: Files) -> Iterable[Files]:
+    """Small files travel together, since handing one over costs more than hashing it."""
+    batch: dict[str, Stamp] = {}
+    size = 0
+    for path, stamp in files.items():
+        if batch and (len(batch) == _BATCH_FILES or size + stamp.size > _BATCH_BYTES):
+            yield batch
+            batch, size = {}, 0
+        batch[path] = stamp
+        size += stamp.size
+    if batch:
+        yield batch

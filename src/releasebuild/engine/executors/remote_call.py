@@ -1,0 +1,63 @@
+"""One call on a remote worker, which first makes sure that it has the driver's code and files."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from releasebuild import __version__, posix
+from releasebuild.engine.executors.shared_files import Sighting
+from releasebuild.engine.report.events import Progress
+from releasebuild.engine.report.failures import WorkerLostError
+from releasebuild.plugins.code import Code
+
+SAME_INSTALL = "install the same releasebuild on every machine, then restart the workers"
+
+relay: ContextVar[Progress] = ContextVar("relay", default=lambda _: None)
+"""On a worker, an executor that can carry progress sets this to be told of it. Raising from it stops the call."""
+
+
+class TrackedFuture(Future[Any]):
+    """Where such an executor delivers the progress."""
+
+    bytes_done = 0
+
+
+@dataclass(frozen=True)
+class Errand:
+    function: Callable[[Any, Progress], object]
+    argument: object
+    files: Sequence[Sighting]
+
+
+@cache
+def installation() -> str:
+    """The version alone does not tell two commits apart. Cached, since a process keeps the code that it imported."""
+    digest = Code.installed("releasebuild", "releasebuild").identity.removeprefix("sha256:")
+    return f"releasebuild {__version__} (code {digest[:12]})"
+
+
+def run_errand(wanted: str, pickled_errand: bytes) -> tuple[object, int]:
+    """The value, and the bytes done. Every version keeps these parameters, so a mismatch gets a message."""
+    worker = f"the worker on {posix.host_name()}"
+    if installation() != wanted:
+        raise WorkerLostError(f"{worker} has {installation()}, and this machine has {wanted}", hint=SAME_INSTALL)
+    errand: Errand = pickle.loads(pickled_errand)
+    report = relay.get()
+    for file in errand.files:
+        if fault := file.fault(report):
+            hint = "every machine needs the project and its inputs at the same paths, on a shared file system"
+            raise WorkerLostError(f"{worker} cannot see {file.location}: {fault}", hint=hint)
+    done = 0
+
+    def count(advance: int) -> None:
+        nonlocal done
+        done += advance
+        report(advance)
+
+    return errand.function(errand.argument, count), done

@@ -1,0 +1,138 @@
+"""Finds the files below a folder, following links, and skipping what never belongs in a release."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Container, Iterable
+from typing import NamedTuple
+
+from releasebuild import posix
+from releasebuild.api.patterns import Patterns
+from releasebuild.engine.files.selector import COMPILED, Selector, State
+from releasebuild.engine.files.stamps import Stamp, is_executable
+
+_NOTABLE = (*COMPILED, ".lock")
+
+
+class Listing:
+    """What a walk found. Paths are relative to where it started."""
+
+    def __init__(self) -> None:
+        self.files: list[tuple[str, str, Stamp, bool]] = []
+        """Each with its key, its stamp, and whether it is executable."""
+        self.hidden: list[str] = []
+        self.ignored: list[tuple[str, str]] = []
+        """Files that would have been taken, each with the key by which it is ignored."""
+        self.faults: list[tuple[str, str]] = []
+        """Paths that should be taken but cannot be, each with the cause."""
+        self.excluded = False
+        """Whether `exclude` removed anything."""
+
+
+class _Folder(NamedTuple):
+    prefix: str
+    state: State
+    keys: tuple[str, ...]
+    """Its own key, after those of the folders through which the walk came."""
+
+
+def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Listing:
+    """List what the selector takes from the folder at its base, except for the files whose keys are `ignored`."""
+    listing = Listing()
+    folders = [_Folder("", selector.start, (os.path.realpath(location).rstrip("/") + "/",))]
+    while folders:
+        folder = folders.pop()
+        try:
+            with posix.scan_folder(os.path.join(location, folder.prefix)) as children:
+                others = _take_ordinary(children, folder, selector, ignored, listing)
+                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in others))
+        except OSError as error:
+            listing.faults.append((folder.prefix.rstrip("/"), f"cannot be listed: {error.strerror}"))
+    return listing
+
+
+def files_below(folder: str) -> list[str]:
+    """The sorted relative paths that a walk finds in a folder, with those that it cannot follow or list."""
+    listing = walk(folder, Selector(folder, "", None, Patterns(()), hidden=False))
+    return sorted([*(path for path, *_ in listing.files), *(path or os.curdir for path, _ in listing.faults)])
+
+
+def fault_of(location: str, found: os.stat_result | OSError) -> str:
+    """Why something that is neither a file nor a folder cannot be an input."""
+    if not isinstance(found, OSError):
+        kinds = {stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket", stat.S_IFDIR: "a folder"}
+        return f"is {kinds.get(stat.S_IFMT(found.st_mode), 'a device')}, not a regular file"
+    if found.errno == errno.ELOOP:
+        return "is a cyclic symbolic link"
+    if found.errno == errno.ENOENT and os.path.islink(location):
+        return f"is a dangling symbolic link to {os.readlink(location)}"
+    return f"cannot be read: {found.strerror}"
+
+
+def _take_ordinary(
+    children: Iterable[os.DirEntry[str]], parent: _Folder, selector: Selector, ignored: Container[str], listing: Listing
+) -> Iterable[os.DirEntry[str]]:
+    """List the files to which no rule applies, as most of a large release are, and return the other entries."""
+    if parent.state is not None or selector.exclude:
+        return children
+    others = []
+    prefix, folder_key, take, make = parent.prefix, parent.keys[-1], listing.files.append, tuple.__new__
+    for child in children:
+        name = child.name
+        key = folder_key + name
+        if name[0] in "._" or name.endswith(_NOTABLE) or key in ignored or not child.is_file(follow_symlinks=False):
+            others.append(child)
+            continue
+        try:
+            found = child.stat()
+        except OSError:
+            others.append(child)
+        else:
+            # `Stamp.of` and `is_executable`, spelled out: the two calls would be a fifth of the walk.
+            stamp = make(Stamp, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
+            take((prefix + name, key, stamp, found.st_mode & stat.S_IXUSR != 0))
+    return others
+
+
+def _visit(
+    child: os.DirEntry[str], parent: _Folder, selector: Selector, ignored: Container[str], listing: Listing
+) -> _Folder | None:
+    """Add one directory entry to the listing, or return it as a folder to walk."""
+    relative, key = parent.prefix + child.name, parent.keys[-1] + child.name
+    try:
+        found: os.stat_result | OSError = child.stat()
+    except OSError as error:
+        found = error
+    # A broken link may have been a folder of matches, so it counts as one.
+    is_folder = isinstance(found, OSError) or stat.S_ISDIR(found.st_mode)
+    state = selector.enter(parent.state, relative, folder=is_folder)
+    target = os.path.realpath(key) if child.is_symlink() else key
+    if key in ignored or target in ignored:
+        if not isinstance(state, str):
+            listing.ignored.append((relative, key if key in ignored else target))
+    elif isinstance(state, str):
+        listing.excluded |= state == "excluded"
+        if state == "hidden":
+            listing.hidden.append(relative)
+    elif isinstance(found, OSError) or not (is_folder or stat.S_ISREG(found.st_mode)):
+        listing.faults.append((relative, fault_of(key, found)))
+    elif not is_folder:
+        if not (child.name.endswith(".lock") and _is_lock(key)):
+            listing.files.append((relative, key, Stamp.of(found), is_executable(found)))
+    elif f"{target}/" in parent.keys:
+        listing.faults.append((relative, "is a cyclic symbolic link: it leads to a folder above it"))
+    else:
+        return _Folder(f"{relative}/", state, (*parent.keys, f"{target}/"))
+    return None
+
+
+def _is_lock(location: str) -> bool:
+    """Whether this is a releasebuild lock, of any spec, rather than another tool's."""
+    try:
+        with open(location, "rb") as file:
+            head = file.read(200)
+    except OSError:
+        return False
+    return b'"lock_version"' in head and b'"release"' in head

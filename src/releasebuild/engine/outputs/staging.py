@@ -1,0 +1,88 @@
+"""The hidden folder in which a step's outputs wait for the commit."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
+
+from releasebuild.engine.files.places import PRIVATE_PREFIX, Places
+from releasebuild.engine.files.stamps import Stamp, is_executable
+from releasebuild.spec.model import SpecFile, StepSpec, below
+
+
+class StagedFile(NamedTuple):
+    name: str
+    """Inside a folder output. Empty for a file output."""
+    location: str
+    """In staging, or already at its destination where an earlier build's file is reused."""
+    size: int
+    sha256: str
+    executable: bool
+
+
+class Staging(NamedTuple):
+    """It lies in the folder where the files land, since a rename cannot leave a file system.
+
+    Its name depends only on the spec and the step, so the next build finds it after a kill, with or without a cache.
+    """
+
+    output: str
+    destination: str
+    is_folder: bool
+    location: str
+
+    @classmethod
+    def of(cls, step: StepSpec, spec: SpecFile) -> Staging | None:
+        if step.output is None:
+            return None
+        destination = Places(spec.root).location(step.output)
+        is_folder = step.step.produces == "folder"
+        landing = destination if is_folder else os.path.dirname(destination)
+        name = f"{PRIVATE_PREFIX}-staging-{spec.stem}-{step.name}"
+        return cls(step.output, destination, is_folder, os.path.join(landing, name))
+
+    def path_of(self, name: str) -> str:
+        """An output's final path, as the spec would spell it."""
+        return below(self.output, name)
+
+    def location_of(self, name: str) -> str:
+        return below(self.destination, name)
+
+    def is_in_place(self, file: StagedFile, digest: Callable[[str, Stamp], str]) -> bool:
+        """Whether the file's destination already is exactly that file."""
+        try:
+            found = os.lstat(self.location_of(file.name))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return (
+            stat.S_ISREG(found.st_mode)
+            and (found.st_size, is_executable(found)) == (file.size, file.executable)
+            and digest(self.path_of(file.name), Stamp.of(found)) == file.sha256
+        )
+
+    def missing_folders(self) -> list[str]:
+        """The folders above it that writing would create, innermost first."""
+        folders = [os.path.dirname(self.location)]
+        while not os.path.lexists(folders[-1]):
+            folders.append(os.path.dirname(folders[-1]))
+        return folders[:-1]
+
+    def sweep(self, keep: Container[str]) -> None:
+        """Delete the partial files of a killed build, and keep the finished ones."""
+        for folder, _, names in os.walk(self.location):
+            for name in names:
+                if (location := os.path.join(folder, name)) not in keep:
+                    os.unlink(location)
+
+
+def discard(location: str, created: Iterable[str] = ()) -> None:
+    """Remove a staging folder, and those of the folders created for it that are then empty."""
+    import shutil
+
+    shutil.rmtree(location, ignore_errors=True)
+    for folder in created:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)

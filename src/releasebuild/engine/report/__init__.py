@@ -1,0 +1,1 @@
+"""What the engine tells the outside: events while it works, and results at the end."""

@@ -1,0 +1,1 @@
+"""Scheduling the steps, and running one."""

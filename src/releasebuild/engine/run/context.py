@@ -1,0 +1,137 @@
+"""The `Context` that a running step gets."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from releasebuild.api.context import Context, Item, Task, Value
+from releasebuild.api.errors import ReleaseError
+from releasebuild.api.files import InputFile
+from releasebuild.engine.executors.threads import Pool
+from releasebuild.engine.files.places import Places
+from releasebuild.engine.outputs.staging import StagedFile
+from releasebuild.engine.outputs.writers import StagedOutput
+from releasebuild.engine.plan.inputs import Found, Inputs
+from releasebuild.engine.plan.survey import Survey
+from releasebuild.engine.report.failures import MisuseError
+from releasebuild.engine.run.mapping import Mapper
+from releasebuild.engine.run.task import Findings, Outcome
+from releasebuild.engine.run.turn import Turn
+from releasebuild.spec.model import StepSpec, below
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
+
+class StepContext(Findings, Context):
+    output: StagedOutput
+
+    def __init__(
+        self,
+        turn: Turn,
+        survey: Survey,
+        inputs: Inputs,
+        output: StagedOutput,
+        mapper: Mapper,
+        jobs: int,
+    ) -> None:
+        places = survey.ledger.places
+        super().__init__(places.root)
+        self.root = Path(places.root)
+        self.inputs = [_input_file(found, places) for found in inputs.files]
+        self.options = _with_files(turn.step, inputs, places)
+        self.output = output
+        self.jobs = jobs
+        self._running, self._hashing, self._note = turn.running, turn.hashing, turn.note
+        self._stamps = inputs.stamps
+        self._digests, self._ledger, self._step = survey.digests, survey.ledger, turn.step
+        self._mapper = mapper
+        self._hashing_started = False
+        self._pool = Pool(jobs)
+        self._maps: list[Iterator[Any]] = []
+        self._task_files: list[StagedFile] = []
+        self._task_error: ReleaseError | None = None
+        turn.running.total = sum(file.size for file in self.inputs)
+
+    def digest(self, file: InputFile) -> str:
+        if not isinstance(file, InputFile) or file.spelled not in self._stamps:
+            raise MisuseError(f"asks for the digest of {file!r}, which is not an input", hint="pass one of ctx.inputs")
+        stamp = self._stamps[file.spelled]
+        if (known := self._digests.known(file.spelled, stamp)) is not None:
+            return known
+        if not self._hashing_started:  # a step that asks for one will ask for the others
+            self._hashing_started = True
+            self._digests.start(self._stamps, self._hashing)
+        return self._digests.get(file.spelled, stamp, self._hashing)
+
+    def progress(self, advance: int = 0, *, total: int | None = None) -> None:
+        if total is not None:
+            self._running.total = total
+        self._running.advance(advance)
+
+    def info(self, message: str) -> None:
+        self._note(str(message))
+
+    def is_foreign(self, name: str) -> bool:
+        if not os.path.lexists(self.output.destination / name):
+            return False
+        path = below(self._step.output or "", name)
+        return all(file.path != path for file in self._ledger.written_files(self._step))
+
+    def map(self, function: Callable[[Task, Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+        self._maps.append(self._absorb(self._mapper.map(function, items)))
+        return self._maps[-1]
+
+    def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:
+        for value in self._pool.map(function, iterable, lookahead=2):
+            self._running.advance()
+            yield value
+
+    def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
+        from releasebuild.engine.run import child_process
+
+        return child_process.run(arguments, self.root, env or {}, self.progress)
+
+    def finish(self) -> list[StagedFile]:
+        """Every file that the step and its tasks wrote."""
+        for results in self._maps:  # a gate that never reads its results must not pass unchecked
+            for _ in results:
+                pass
+        if self._task_error is not None:  # the step caught it, but the items after it never ran
+            raise self._task_error
+        self._mapper.finish()
+        return [*self.output.collect(), *self._task_files]
+
+    def close(self) -> None:
+        self._pool.close()
+        self._mapper.close()
+        self.output.abandon()
+
+    def _absorb(self, outcomes: Iterator[Outcome]) -> Iterator[Any]:
+        for outcome in outcomes:
+            self.warnings += outcome.warnings
+            self.failures += outcome.failures
+            self._task_files += outcome.files
+            if outcome.errors:
+                self._task_error = ReleaseError(*outcome.errors)
+                raise self._task_error
+            yield json.loads(outcome.value)
+
+
+def _input_file(found: Found, places: Places) -> InputFile:
+    return InputFile(found.name, found.path, places.location(found.path), found.stamp.size, found.executable)
+
+
+def _with_files(step: StepSpec, inputs: Inputs, places: Places) -> dict[str, Any]:
+    options = copy.deepcopy(dict(step.options))
+    for (*above, key), entry in step.file_options.items():
+        table: Any = options
+        for name in above:
+            table = table[name]
+        [table[key]] = (_input_file(found, places) for found in inputs.tracked[entry])
+    return options

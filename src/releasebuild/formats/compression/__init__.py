@@ -1,0 +1,1 @@
+"""Compressed streams, written and read in flat memory."""

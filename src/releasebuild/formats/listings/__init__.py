@@ -1,0 +1,1 @@
+"""Lists of a release's files: checksums, manifests, and the names in them."""

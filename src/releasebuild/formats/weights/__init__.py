@@ -1,0 +1,1 @@
+"""Model weights: safetensors, PyTorch files, and the tensors in them."""

@@ -1,0 +1,95 @@
+"""Read tensors as little-endian, row-major bytes, in flat memory."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from releasebuild.formats.weights.tensors.storage import read_range, read_storage, write_exactly
+from releasebuild.formats.weights.tensors.tensor import Layout, Storage, Tensor
+
+
+class TensorReader:
+    """Reads tensors from any number of files, keeping one open.
+
+    What cannot be copied as it lies (a deflated storage, a strided view) is put in order once, in a nameless file in
+    `scratch_folder`. `tick` is called often meanwhile, and may raise to stop the work.
+    """
+
+    def __init__(self, scratch_folder: Path, tick: Callable[[], object]) -> None:
+        self._scratch_folder = scratch_folder
+        self._tick = tick
+        self._source: IO[bytes] | None = None
+        self._scratch: IO[bytes] | None = None
+        self._scratch_size = 0
+        self._in_scratch: dict[tuple[str, object], int] = {}
+        self._checked: set[tuple[str, Storage]] = set()
+
+    def close(self) -> None:
+        for file in (self._source, self._scratch):
+            if file:
+                file.close()
+
+    def chunks(self, path: str, tensor: Tensor) -> Iterator[bytes]:
+        """Yield the tensor's values, cut as `read_range` cuts them. Finish one tensor before starting the next."""
+        storage = tensor.storage
+        if tensor.layout is None and storage.deflated_size is None and tensor.size == storage.size:
+            return read_storage(self._open(path), storage)
+        fd, offset = self._locate(path, storage)
+        offset += tensor.start
+        if tensor.layout is not None:
+            if (path, tensor) not in self._in_scratch:
+                self._in_scratch[path, tensor] = self._gather(fd, offset, tensor, tensor.layout)
+            fd, offset = self._scratch_fd(), self._in_scratch[path, tensor]
+        return read_range(fd, offset, tensor.size)
+
+    def _locate(self, path: str, storage: Storage) -> tuple[int, int]:
+        """A descriptor and an offset at which the storage lies uncompressed, its CRC checked."""
+        fd = self._open(path)
+        if storage.deflated_size is not None:
+            if (path, storage.offset) not in self._in_scratch:
+                self._in_scratch[path, storage.offset] = self._inflate(fd, storage)
+            return self._scratch_fd(), self._in_scratch[path, storage.offset]
+        if storage.crc is not None and (path, storage) not in self._checked:
+            for _ in read_storage(fd, storage):
+                self._tick()
+            self._checked.add((path, storage))
+        return fd, storage.offset
+
+    def _inflate(self, fd: int, storage: Storage) -> int:
+        position = start = self._allocate(storage.size)
+        for chunk in read_storage(fd, storage):
+            write_exactly(self._scratch_fd(), position, chunk)
+            position += len(chunk)
+            self._tick()
+        return start
+
+    def _gather(self, fd: int, offset: int, tensor: Tensor, layout: Layout) -> int:
+        from releasebuild.formats.weights.tensors.gather import (
+            gather,  # numpy is slow to import, and few tensors need it
+        )
+
+        start, scratch = self._allocate(tensor.size), self._scratch_fd()
+        for runs in gather(fd, offset, tensor.dtype, layout):
+            for position, data in runs:
+                write_exactly(scratch, start + position, data)
+            self._tick()
+        return start
+
+    def _allocate(self, size: int) -> int:
+        self._scratch_size += size
+        return self._scratch_size - size
+
+    def _scratch_fd(self) -> int:
+        if self._scratch is None:
+            self._scratch = tempfile.TemporaryFile(dir=self._scratch_folder, buffering=0)  # noqa: SIM115
+        return self._scratch.fileno()
+
+    def _open(self, path: str) -> int:
+        if self._source is None or self._source.name != path:
+            if self._source:
+                self._source.close()
+            self._source = open(path, "rb", buffering=0)  # noqa: SIM115
+        return self._source.fileno()

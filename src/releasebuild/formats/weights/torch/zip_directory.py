@@ -1,0 +1,119 @@
+"""Where the members of a ZIP archive lie.
+
+`zipfile` does not tell where a member's data starts, and reads as much directory as a damaged file claims to have.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
+from releasebuild.formats.weights.tensors.storage import read_exactly
+from releasebuild.formats.weights.tensors.tensor import Storage
+
+MAGIC = b"PK\x03\x04"
+MAX_DIRECTORY_SIZE = 64_000_000
+
+_END = struct.Struct("<4s8xII2x")
+_END64_LOCATOR = struct.Struct("<4s4xQ4x")
+_END64 = struct.Struct("<4s36xQQ")
+_ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_MAX_COMMENT_SIZE = 0xFFFF
+_IN_ZIP64_FIELD = 0xFFFF_FFFF
+_STORED, _DEFLATED = 0, 8
+_ENCRYPTED = 1
+
+
+class _Entry(NamedTuple):
+    flags: int
+    method: int
+    crc: int
+    size: int
+    packed_size: int
+    header_offset: int
+
+
+class ZipDirectory:
+    def __init__(self, fd: int, file_size: int) -> None:
+        self._fd = fd
+        try:
+            size, self._data_end = _find_directory(fd, file_size)
+            self.entries = _parse_directory(read_exactly(fd, self._data_end, size))
+        except struct.error:
+            raise _corrupt("a record of its ZIP directory is cut short") from None
+
+    def locate(self, name: str) -> Storage:
+        entry = self.entries[name]
+        if entry.flags & _ENCRYPTED or entry.method not in (_STORED, _DEFLATED):
+            raise FormatError(
+                f"its member {name} is encrypted, or compressed with another method than deflate",
+                "unpack it, and pack it again with: zip -0 -r",
+            )
+        if entry.header_offset > self._data_end:
+            raise _corrupt(f"its member {name} starts outside the archive")
+        # The local header's extra field differs from the directory's: torch pads it to align the data.
+        magic, *lengths = _LOCAL_HEADER.unpack(read_exactly(self._fd, entry.header_offset, _LOCAL_HEADER.size))
+        offset = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        deflated = entry.method == _DEFLATED
+        if magic != MAGIC or offset + entry.packed_size > self._data_end:
+            raise _corrupt(f"its member {name} is not where the ZIP directory says")
+        if not deflated and entry.size != entry.packed_size:
+            raise _corrupt(f"its member {name} has two sizes")
+        return Storage(offset, entry.size, entry.packed_size if deflated else None, entry.crc)
+
+
+def _find_directory(fd: int, file_size: int) -> tuple[int, int]:
+    """The central directory's size and offset."""
+    tail_size = min(file_size, _END64_LOCATOR.size + _END.size + _MAX_COMMENT_SIZE)
+    tail = read_exactly(fd, file_size - tail_size, tail_size)
+    end = tail.rfind(b"PK\x05\x06", 0, max(tail_size - _END.size + 4, 0))
+    if end < _END64_LOCATOR.size:
+        raise FormatError("is truncated: the ZIP central directory at its end is missing", COPY_AGAIN)
+    _, size, offset = _END.unpack_from(tail, end)
+    magic, end64 = _END64_LOCATOR.unpack_from(tail, end - _END64_LOCATOR.size)
+    if magic == b"PK\x06\x07":
+        magic, size, offset = _END64.unpack(read_exactly(fd, min(end64, file_size), _END64.size))
+        if magic != b"PK\x06\x06":
+            raise _corrupt("its ZIP64 end record is missing")
+    if offset + size > file_size:
+        raise _corrupt("its ZIP directory lies outside the file")
+    if size > MAX_DIRECTORY_SIZE:
+        raise FormatError(f"its ZIP directory exceeds the limit of {MAX_DIRECTORY_SIZE:,} bytes")
+    return size, offset
+
+
+def _parse_directory(data: bytes) -> dict[str, _Entry]:
+    entries: dict[str, _Entry] = {}
+    position = 0
+    while position < len(data):
+        magic, flags, method, crc, packed_size, size, name_size, extra_size, comment_size, offset = _ENTRY.unpack_from(
+            data, position
+        )
+        if magic != b"PK\x01\x02":
+            raise _corrupt("its ZIP directory is damaged")
+        name_end = position + _ENTRY.size + name_size
+        name = data[position + _ENTRY.size : name_end].decode("utf-8", "backslashreplace").replace("\\", "/")
+        if name in entries:
+            raise _corrupt(f"it has two members named {name}")
+        numbers = _widen([size, packed_size, offset], data[name_end : name_end + extra_size])
+        entries[name] = _Entry(flags, method, crc, *numbers)
+        position = name_end + extra_size + comment_size
+    return entries
+
+
+def _widen(numbers: list[int], extra: bytes) -> list[int]:
+    """Replace the numbers that did not fit in 32 bits with those in the ZIP64 extra field."""
+    position = 0
+    while _IN_ZIP64_FIELD in numbers and position < len(extra):
+        kind, size = struct.unpack_from("<HH", extra, position)
+        if kind == 1:
+            wide = iter(struct.unpack_from(f"<{numbers.count(_IN_ZIP64_FIELD)}Q", extra, position + 4))
+            return [next(wide) if number == _IN_ZIP64_FIELD else number for number in numbers]
+        position += 4 + size
+    return numbers
+
+
+def _corrupt(problem: str) -> FormatError:
+    return FormatError(f"is corrupt: {problem}", COPY_AGAIN)

@@ -1,0 +1,1 @@
+"""Finding and importing plugins, and telling when their code has changed."""

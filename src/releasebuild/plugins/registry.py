@@ -1,0 +1,189 @@
+"""Finds the plugin behind a name, importing no other: built-in, local or installed."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pluggy
+
+from releasebuild import steps as builtin
+from releasebuild.api import hooks
+from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.step import Step
+from releasebuild.plugins.code import BUILT_IN, Code
+from releasebuild.spec.schema import RESERVED_KEYS, STEP_KEYS
+from releasebuild.spec.validation import schema_fault
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+GROUP = "releasebuild"
+
+_HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
+_LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+
+
+class Provided(NamedTuple):
+    """A kind of step, and the code that it comes from."""
+
+    step: type[Step]
+    code: Code
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.local_plugins: list[Code] = []
+        self._local: dict[str, list[Provided]] = {}
+
+    def add_local(self, root: str, spelled: str) -> None:
+        path = os.path.join(root, spelled)
+        if not os.path.isfile(os.path.join(path, "__init__.py") if os.path.isdir(path) else path):
+            raise plugin_error(spelled, "is not there", "name a Python file, or a folder with an __init__.py")
+        with importing(spelled):
+            code = Code.local(spelled, path)
+            module = code.load()
+        for provided in _steps_of(module, code):
+            self._local.setdefault(provided.step.name, []).append(provided)
+        self.local_plugins.append(code)
+
+    def local_names(self) -> list[str]:
+        return list(self._local)
+
+    def names(self) -> list[str]:
+        return sorted({*builtin.NAMES, *self._local, *(point.name for point in self._installed)})
+
+    def find(self, name: str) -> Provided | None:
+        """The step of this name. Raises InvalidError if its plugin is broken, or if two claim it."""
+        claims = list(self._local.get(name, ()))
+        if name in builtin.NAMES:
+            code = Code(BUILT_IN, builtin.MODULES[name], "")
+            [step] = [provided.step for provided in _steps_of(code.load(), code) if provided.step.name == name]
+            claims.append(Provided(step, code._replace(identity=f"revision:{step.revision}")))
+        points = self.entry_points(name) if not claims or _may_be_installed(name) else []
+        origins = [claim.code.origin for claim in claims] + [origin_of(point) for point in points]
+        if len(origins) > 1:
+            message = f"the step name {name} is taken by more than one plugin: {', '.join(origins)}"
+            raise InvalidError(Message(message, hint="give one of them another `name`, or remove it"))
+        return _load_installed(points[0]) if points else next(iter(claims), None)
+
+    def entry_points(self, name: str) -> list[EntryPoint]:
+        return [point for point in self._installed if point.name == name]
+
+    @cached_property
+    def _installed(self) -> list[EntryPoint]:
+        from importlib.metadata import entry_points
+
+        return list(entry_points(group=GROUP))
+
+
+def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
+    """One plugin's hooks. Each plugin gets a manager of its own, so that every fault has a culprit."""
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(hooks)
+    try:
+        manager.register(plugin, name=origin)
+        manager.check_pending()
+    except pluggy.PluginValidationError as error:
+        hint = "the hooks are releasebuild_steps() and releasebuild_executor(name)"
+        raise plugin_error(origin, f"has a bad hook: {str(error).partition(' in plugin <')[0]}", hint) from None
+    if not manager.get_hookcallers(plugin):
+        raise plugin_error(origin, "implements no hook", _HOOK_HINT)
+    return manager.hook
+
+
+def origin_of(point: EntryPoint) -> str:
+    return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
+
+
+def plugin_error(origin: str, message: str, hint: str | None = None) -> InvalidError:
+    return InvalidError(Message(f"plugin {origin} {message}", hint=hint))
+
+
+@contextmanager
+def importing(
+    origin: str, doing: str = "cannot be imported", passing: type[Exception] = InvalidError
+) -> Iterator[None]:
+    """Blame a plugin for whatever its code raises before any step runs, other than the errors that are `passing`."""
+    try:
+        yield
+    except passing:
+        raise
+    except (Exception, SystemExit) as error:
+        import traceback
+
+        message = f"plugin {origin} {doing}: {type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            hint = f"install {error.name} in the environment that runs releasebuild"
+            raise InvalidError(Message(message, hint=hint)) from None
+        raise InvalidError(Message(message, hint="fix the plugin", traceback=traceback.format_exc())) from None
+
+
+def _load_installed(point: EntryPoint) -> Provided | None:
+    origin = origin_of(point)
+    with importing(origin):
+        plugin = point.load()
+        code = Code.installed(origin, point.module)
+    offered = _steps_of(plugin, code)
+    for provided in offered:
+        if provided.step.name == point.name:
+            return provided
+    if offered:
+        hint = f"name each entry point after its step: {', '.join(provided.step.name for provided in offered)}"
+        raise plugin_error(origin, f"has an entry point {point.name}, but no step of that name", hint)
+    return None  # it offers an executor
+
+
+def _steps_of(plugin: object, code: Code) -> list[Provided]:
+    with importing(code.origin, "fails in releasebuild_steps"):
+        answers = hooks_of(plugin, code.origin).releasebuild_steps()
+    steps: Any = answers[0] if answers else []
+    if not isinstance(steps, list | tuple) or not all(isinstance(s, type) and issubclass(s, Step) for s in steps):
+        raise plugin_error(code.origin, f"returns {steps!r} from releasebuild_steps", _HOOK_HINT)
+    for step in steps:
+        if fault := _fault_of(step):
+            raise plugin_error(code.origin, f"has a step {step.__name__} {fault[0]}", fault[1])
+    return [Provided(step, code) for step in steps]
+
+
+def _fault_of(step: type[Step]) -> tuple[str, str] | None:
+    if not isinstance(getattr(step, "name", None), str):
+        return "with no name", 'add `name = "my-step"` to the class'
+    if inspect.isabstract(step):
+        return "with no run method", "add `def run(self, ctx)` to the class"
+    if any(is_lazy(step.run) for is_lazy in _LAZY_KINDS):
+        return "whose run method would do nothing when called", "write it without `yield` and `async`"
+    if step.produces not in ("file", "folder", None):
+        return f"that produces {step.produces!r}", 'set `produces` to "file", "folder" or None'
+    hint = 'write `options` as a JSON Schema: {"properties": {"metric": {"type": "string"}}}'
+    try:
+        json.dumps(step.options)
+    except (TypeError, ValueError) as error:
+        return f"whose options schema is not JSON: {error}", hint
+    if fault := schema_fault(step.options) if isinstance(step.options, Mapping) else "it is not a dict":
+        return f"whose options schema is not valid: {fault}", hint
+    if step.options and not step.options.keys() & {"properties", "additionalProperties", "patternProperties", "type"}:
+        return "whose options schema has no `properties`", hint
+    if taken := [key for key in step.options.get("properties", ()) if key in STEP_KEYS or key in RESERVED_KEYS]:
+        return f"with an option {taken[0]}, a key that the spec keeps for itself", "rename the option"
+    return None
+
+
+def _may_be_installed(name: str) -> bool:
+    """Whether an installed plugin might claim a name too. A glance at the files spares `importlib.metadata`."""
+    for folder in sys.path:
+        for package in os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ():
+            if package.endswith((".dist-info", ".egg-info")):
+                try:
+                    with open(os.path.join(folder, package, "entry_points.txt"), "rb") as file:
+                        if name.encode() in file.read().partition(f"[{GROUP}]".encode())[2]:
+                            return True
+                except OSError:
+                    continue
+    return False

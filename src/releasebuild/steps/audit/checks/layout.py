@@ -1,0 +1,52 @@
+"""Mistakes that show in names and sizes."""
+
+import posixpath
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import releasebuild.api as rb
+from releasebuild.formats.listings.names import folders_of
+from releasebuild.formats.listings.numbering import find_gaps
+from releasebuild.steps.audit.checks.finding import Finding
+
+MAX_FOLDER_ENTRIES = 10_000
+_MEANT_TO_BE_EMPTY = ("__init__.py", "py.typed", ".gitkeep", ".keep", ".nojekyll", "_SUCCESS")
+
+
+def bad_sizes(files: Iterable[rb.InputFile], limit: int) -> Iterator[Finding]:
+    for file in files:
+        if file.size > limit:
+            message = f"has {file.size:,} bytes, more than max_file_size ({rb.format_size(limit)})"
+            yield Finding(message, file.spelled, "split it into shards, or raise max_file_size")
+        elif not file.size and posixpath.basename(file.name) not in _MEANT_TO_BE_EMPTY:
+            yield Finding("is empty", file.spelled, fails=False)
+
+
+def missing_shards(files: Iterable[rb.InputFile], allowed: Callable[[str], bool]) -> Iterator[Finding]:
+    for first, length in find_gaps(file.name for file in files):
+        if not allowed(first):
+            others = f", along with {length - 1} more" if length > 1 else ""
+            yield Finding(f"{first} is missing from the numbered shards{others}")
+
+
+def case_collisions(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
+    # Two folders that collide merge, and nothing is lost.
+    taken = {_folded(folder): folder for folder in sorted(folders_of(file.name for file in files))}
+    for file in files:
+        if (other := taken.setdefault(_folded(file.name), file.name)) != file.name:
+            message = f"collides with {other} where case is ignored, as on macOS and Windows"
+            yield Finding(message, file.spelled, "rename one of them")
+
+
+def crowded_folders(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
+    names = [file.name for file in files]
+    entries = Counter(map(posixpath.dirname, [*names, *folders_of(names)]))
+    for folder, count in sorted(entries.items()):
+        if count > MAX_FOLDER_ENTRIES:
+            message = f"{folder or 'the top folder'} has {count:,} entries, more than {MAX_FOLDER_ENTRIES:,}"
+            yield Finding(message, hint="hubs limit a folder's size: use subfolders or shards", fails=False)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()

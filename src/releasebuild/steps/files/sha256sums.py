@@ -1,0 +1,47 @@
+"""The `sha256sums` step."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+
+import releasebuild.api as rb
+from releasebuild.formats.listings import checksums
+
+
+class Sha256Sums(rb.Step):
+    """List the inputs' SHA-256 digests, for `sha256sum -c` in the output's folder."""
+
+    name = "sha256sums"
+    produces = "file"
+
+    def run(self, ctx: rb.Context) -> None:
+        folder = os.path.normpath(ctx.output.destination.parent)
+        resolve = cache(os.path.realpath)
+        files = {_path_from(folder, file, resolve): file for file in ctx.inputs}
+        with ctx.output.open() as writer:
+            writer.write(checksums.render({path: ctx.digest(file) for path, file in files.items()}))
+
+
+def _path_from(folder: str, file: rb.InputFile, resolve: Callable[[str], str]) -> str:
+    location = os.path.normpath(file.location)
+    if path := _below(folder, location):
+        return path
+    # One of the two may be spelled through a link to the other's folder.
+    parent, base = os.path.split(location)
+    if path := _below(resolve(folder), os.path.join(resolve(parent), base)):
+        return path
+    raise rb.StepError(
+        "is outside the folder of the checksum file, so a download would not have it",
+        file=file,
+        hint='bring it into that folder with a step that has uses = "copy", or move the output up',
+    )
+
+
+def _below(folder: str, location: str) -> str | None:
+    start = folder.rstrip(os.sep) + os.sep
+    return location[len(start) :] if location.startswith(start) else None
+
+
+@rb.hookimpl
+def releasebuild_steps() -> list[type[rb.Step]]:
+    return [Sha256Sums]

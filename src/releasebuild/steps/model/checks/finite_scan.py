@@ -1,0 +1,58 @@
+"""Look for NaN and infinity in weights, on every core however few files they are in."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypedDict
+
+import releasebuild.api as rb
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.tensors.finite import CAN_BE_NONFINITE, find_nonfinite
+from releasebuild.formats.weights.tensors.storage import read_range
+from releasebuild.formats.weights.tensors.tensor import Tensor
+
+BATCH_SIZE = 256 << 20
+"""About how many bytes one task scans. A multiple of every element's size."""
+
+
+class _Batch(TypedDict):
+    file: rb.InputFile
+    pieces: str
+    """Rows of tensor name, dtype, offset and size, as JSON text."""
+
+
+def scan(
+    ctx: rb.Context, tensors: Iterable[tuple[rb.InputFile, dict[str, Tensor]]]
+) -> dict[rb.InputFile, dict[str, str]]:
+    """For each file with such values, the tensors that hold them, and which kind was found."""
+    batches = [(batch, size) for file, held in tensors for batch, size in _batches(file, held)]
+    ctx.progress(total=sum(size for _, size in batches))
+    found: defaultdict[rb.InputFile, dict[str, str]] = defaultdict(dict)
+    for (batch, _), kinds in zip(batches, ctx.map(_scan_batch, [batch for batch, _ in batches]), strict=True):
+        if kinds:
+            found[batch["file"]].update(kinds)
+    return found
+
+
+def _batches(file: rb.InputFile, tensors: dict[str, Tensor]) -> Iterator[tuple[_Batch, int]]:
+    groups: defaultdict[int, list[tuple[str, str, int, int]]] = defaultdict(list)
+    for name, tensor in tensors.items():
+        if tensor.dtype in CAN_BE_NONFINITE:
+            end = tensor.storage.offset + tensor.size
+            for offset in range(tensor.storage.offset, end, BATCH_SIZE):
+                groups[offset // BATCH_SIZE].append((name, tensor.dtype, offset, min(BATCH_SIZE, end - offset)))
+    for pieces in groups.values():
+        yield _Batch(file=file, pieces=json.dumps(pieces)), sum(size for *_, size in pieces)
+
+
+def _scan_batch(task: rb.Task, batch: _Batch) -> dict[str, str]:
+    kinds: dict[str, str] = {}
+    with rb.blame(batch["file"], FormatError), batch["file"].open() as stream:
+        for name, dtype, offset, size in json.loads(batch["pieces"]):
+            for chunk in read_range(stream.fileno(), offset, size):
+                if name not in kinds and (kind := find_nonfinite(chunk, dtype)):
+                    kinds[name] = kind
+                task.progress(len(chunk))
+    return kinds

@@ -1,0 +1,43 @@
+"""The `model-check` step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import releasebuild.api as rb
+from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
+
+_PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}, "default": []}
+
+
+class ModelCheck(rb.Step):
+    """Fail unless every safetensors checkpoint among the inputs is whole and finite."""
+
+    name = "model-check"
+    options: Mapping[str, Any] = {
+        "properties": {
+            "finite": {
+                "type": "boolean",
+                "default": True,
+                "description": "Read all weights, and fail on NaN or infinity.",
+            },
+            "allow_nonfinite": {**_PATTERNS, "description": "Patterns of tensors that may hold them, such as masks."},
+            "require_tensors": {**_PATTERNS, "description": "Names or patterns, each of which must match a tensor."},
+            "dtypes": {
+                "type": "array",
+                "items": {"enum": list(DTYPE_BITS)},
+                "minItems": 1,
+                "description": "The only dtypes that may occur, as safetensors spells them: `BF16`, `I64`.",
+            },
+        }
+    }
+
+    def run(self, ctx: rb.Context) -> None:
+        # Imported here, so that a build with nothing to do does not load the readers.
+        from releasebuild.steps.model.checks.integrity import check_models
+
+        check_models(ctx)
+
+
+@rb.hookimpl
+def releasebuild_steps() -> list[type[rb.Step]]:
+    return [ModelCheck]

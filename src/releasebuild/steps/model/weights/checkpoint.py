@@ -1,0 +1,83 @@
+"""A checkpoint whose headers are read and agree with its index."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import releasebuild.api as rb
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.safetensors import Header, read_header
+from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.steps.model.weights.discovery import Source
+
+
+class Weight(NamedTuple):
+    file: rb.InputFile
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: Source
+    weights: Mapping[str, Weight]
+    """In the source's order."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    dropped: Sequence[str] = ()
+    tied: Mapping[str, str] = field(default_factory=dict)
+    """From each name that is left out to the name that holds the same values."""
+
+    @property
+    def size(self) -> int:
+        return sum(weight.tensor.size for weight in self.weights.values())
+
+
+def load_safetensors(task: rb.Task, sources: Sequence[Source]) -> list[Checkpoint]:
+    return [_load(task, source) for source in sources]
+
+
+def _load(task: rb.Task, source: Source) -> Checkpoint:
+    headers = {shard: header_of(file) for shard, file in source.shards.items()}
+    return Checkpoint(source, join_shards(task, source, headers), _merge_metadata(source, headers))
+
+
+def header_of(file: rb.InputFile) -> Header:
+    with rb.blame(file, FormatError), file.open() as stream:
+        return read_header(stream)
+
+
+def join_shards(task: rb.Task, source: Source, headers: Mapping[str, Header]) -> dict[str, Weight]:
+    weights = {
+        name: Weight(source.shards[shard], tensor)
+        for shard, header in headers.items()
+        for name, tensor in header.tensors.items()
+    }
+    check_index(source, {shard: header.tensors for shard, header in headers.items()})
+    if not weights:
+        raise rb.StepError("is an empty checkpoint: it holds no tensors", file=source.file)
+    size = sum(weight.tensor.size for weight in weights.values())
+    if source.index and (stated := source.index.metadata.get("total_size", size)) != size:
+        task.warn(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes", file=source.file)
+    return weights
+
+
+def check_index(source: Source, held: Mapping[str, Collection[str]]) -> None:
+    if source.index:
+        with rb.blame(source.file, FormatError):
+            source.index.check_against(held)
+
+
+def _merge_metadata(source: Source, headers: Mapping[str, Header]) -> dict[str, str]:
+    merged: dict[str, tuple[str, str]] = {}
+    for shard, header in headers.items():
+        for key, value in header.metadata.items():
+            first_value, first_shard = merged.setdefault(key, (value, shard))
+            if value != first_value:
+                raise rb.StepError(
+                    f"its metadata conflicts with that of {first_shard}: "
+                    f"{key!r} is {value!r:.80} here and {first_value!r:.80} there",
+                    file=source.shards[shard],
+                    hint="the shards may come from different saves",
+                )
+    return {key: value for key, (value, _) in merged.items()}

@@ -1,0 +1,103 @@
+"""Which tensors go into which file, decided before any is written."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import releasebuild.api as rb
+from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, encode_header
+from releasebuild.steps.model.weights.checkpoint import Checkpoint
+from releasebuild.steps.model.weights.naming import ADAPTER, Title
+
+MAX_SHARDS = 99_999
+
+
+class Shard(NamedTuple):
+    name: str
+    tensors: Sequence[str]
+    size: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    checkpoint: Checkpoint
+    title: Title
+    metadata: Mapping[str, str]
+    shards: Sequence[Shard]
+    indexed: bool
+
+    @property
+    def paths(self) -> list[str]:
+        """Of every file that is written for it, from the output folder."""
+        names = [shard.name for shard in self.shards] + [self.title.index_name] * self.indexed
+        return [self.title.path(name) for name in (*names, self.title.manifest_name)]
+
+
+def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, title: Title) -> Plan:
+    limit = ctx.options["max_shard_size"]
+    metadata = {"format": "pt", **checkpoint.metadata}
+    names = list(checkpoint.weights)
+    entries = [Entry.of(name, weight.tensor) for name, weight in checkpoint.weights.items()]
+    groups = [(names[span], size) for span, size in split(entries, metadata, limit)]
+    indexed = len(groups) > 1 or ctx.options["always_index"]
+    if indexed and title.stem == ADAPTER:
+        raise rb.StepError(
+            "is an adapter, and PEFT cannot load one that is sharded or has an index",
+            file=checkpoint.source.file,
+            hint=f"leave always_index off, and set max_shard_size to at least {_file_size(entries, metadata)}",
+        )
+    _check_oversize(ctx, checkpoint, {tensors[0]: size for tensors, size in groups if size > limit})
+    if len(groups) > MAX_SHARDS:
+        raise rb.StepError(f"would exceed the limit of {MAX_SHARDS:,} shards", file=checkpoint.source.file)
+    file_names = title.shard_names(len(groups), numbered=indexed)
+    shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
+    return Plan(checkpoint, title, metadata, shards, indexed)
+
+
+def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:
+    """Cut the entries into the longest runs whose files fit the limit, and yield each with its file's exact size.
+
+    A tensor that fits no file is a run of its own. The size of a header depends on the digits of every offset in it,
+    so running totals only narrow the search, and the few candidates that remain are laid out to be measured.
+    """
+    least = [0, *accumulate(len(entry.text) + entry.size for entry in entries)]
+    start = 0
+    while start < len(entries):
+        longest = max(bisect_right(least, least[start] + limit) - 1 - start, 1)
+        count, size = _longest_run(entries[start : start + longest], metadata, limit)
+        yield slice(start, start + count), size
+        start += count
+
+
+def _longest_run(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> tuple[int, int]:
+    def too_large(count: int) -> bool:
+        header_size = len(encode_header(entries[:count], metadata))
+        return header_size > MAX_HEADER_SIZE or header_size + sum(entry.size for entry in entries[:count]) > limit
+
+    count = len(entries)
+    if too_large(count):
+        count = max(bisect_right(range(1, count), False, key=too_large), 1)
+    return count, _file_size(entries[:count], metadata)
+
+
+def _file_size(entries: Sequence[Entry], metadata: Mapping[str, str]) -> int:
+    return len(encode_header(entries, metadata)) + sum(entry.size for entry in entries)
+
+
+def _check_oversize(ctx: rb.Context, checkpoint: Checkpoint, sizes: Mapping[str, int]) -> None:
+    if not sizes:
+        return
+    largest = max(sizes, key=sizes.__getitem__)
+    others = f", and {len(sizes) - 1:,} smaller ones do not fit either" if len(sizes) > 1 else ""
+    problem = (
+        f"tensor {largest!r} needs a file of {sizes[largest]} bytes ({rb.format_size(sizes[largest])}), "
+        f"more than max_shard_size ({ctx.options['max_shard_size']}){others}"
+    )
+    if ctx.options["oversize"] == "refuse":
+        hint = f'set max_shard_size to at least {sizes[largest]}, or oversize = "own-shard"'
+        raise rb.StepError(problem, file=checkpoint.source.file, hint=hint)
+    ctx.info(f"{checkpoint.source.name}: {problem}; such a tensor gets its own shard")

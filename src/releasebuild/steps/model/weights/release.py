@@ -1,0 +1,104 @@
+"""From inputs to a folder of shards: the sequence that `safetensors-reshard` and `torch-zip-convert` share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import releasebuild.api as rb
+from releasebuild.api.wording import counted
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings.names import refuse_clashes
+from releasebuild.steps.model.weights.card import CARD_NAME, render_card
+from releasebuild.steps.model.weights.checkpoint import Checkpoint
+from releasebuild.steps.model.weights.discovery import Files, Source, below_common_folder
+from releasebuild.steps.model.weights.manifest import index_of, manifest_of
+from releasebuild.steps.model.weights.planning import Plan, plan_shards
+from releasebuild.steps.model.weights.shards import WrittenShard, shard_items, write_shard
+from releasebuild.steps.model.weights.sidecars import choose_sidecars, without_training_state
+from releasebuild.steps.model.weights.sources import output_titles, pick_sources
+
+
+class SourceFormat(NamedTuple):
+    name: str
+    find: Callable[[Files], list[Source]]
+    load: Callable[[rb.Context, Sequence[Source]], list[Checkpoint]]
+    hint: str
+    """For inputs that hold no such checkpoint."""
+
+
+def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
+    files = without_training_state(ctx, below_common_folder(ctx.inputs))
+    if not (sources := source_format.find(files)):
+        aside = ", training state aside" if len(files) < len(ctx.inputs) else ""
+        raise rb.StepError(
+            f"there is no {source_format.name} checkpoint among the inputs{aside}", hint=source_format.hint
+        )
+    picked = pick_sources(ctx, sources)
+    titles = output_titles(ctx, picked)
+    checkpoints = source_format.load(ctx, picked)
+    plans = [plan_shards(ctx, checkpoint, title) for checkpoint, title in zip(checkpoints, titles, strict=True)]
+    sidecars = choose_sidecars(ctx, files, sources, picked, titles)
+    _prepare_output(ctx, plans, sidecars)
+
+    written = _write_shards(ctx, plans)
+    small_files = dict(ctx.stream(lambda name: (name, ctx.output.copy(sidecars[name], name)), sidecars))
+    if ctx.options["card"] and CARD_NAME.lower() not in map(str.lower, sidecars):
+        small_files[CARD_NAME] = _write_card(ctx, plans, written)
+    for plan, shards in zip(plans, written, strict=True):
+        _describe(ctx, plan, shards, small_files)
+
+
+def _prepare_output(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> None:
+    try:
+        refuse_clashes([*sidecars, *(path for plan in plans for path in plan.paths)])
+    except FormatError as error:
+        raise rb.StepError(str(error), hint="leave that input out with exclude, or set another prefix") from None
+    for plan in plans:
+        _refuse_rival(ctx, plan)
+    sidecar_size = sum(file.size for file in sidecars.values())
+    ctx.output.reserve(sidecar_size + sum(shard.size for plan in plans for shard in plan.shards))
+    ctx.progress(total=sidecar_size + sum(plan.checkpoint.size for plan in plans))
+
+
+def _refuse_rival(ctx: rb.Context, plan: Plan) -> None:
+    """Given a single file and an index of one name, each loader reads one of them and ignores the other."""
+    title = plan.title
+    rival = title.path(title.shard_names(1, numbered=False)[0] if plan.indexed else title.index_name)
+    if ctx.is_foreign(rival):
+        raise rb.StepError(
+            "is not from this step, and a loader would take it for the new weights",
+            file=ctx.output.destination / rival,
+            hint="delete it or move it away",
+        )
+
+
+def _write_shards(ctx: rb.Context, plans: Sequence[Plan]) -> list[list[WrittenShard]]:
+    """One map over the shards of all checkpoints, so that a pipeline of small ones still uses every core."""
+    items = (item for plan in plans for item in shard_items(plan, verify=ctx.options["verify"]))
+    written = iter(list(ctx.map(write_shard, items)))
+    return [list(islice(written, len(plan.shards))) for plan in plans]
+
+
+def _write_card(ctx: rb.Context, plans: Sequence[Plan], written: Sequence[Sequence[WrittenShard]]) -> rb.Writer:
+    digests = {
+        plan.title.path(shard.name): result["sha256"]
+        for plan, results in zip(plans, written, strict=True)
+        for shard, result in zip(plan.shards, results, strict=True)
+    }
+    with ctx.output.open(CARD_NAME) as writer:
+        writer.write(render_card(ctx.options["kind"], ctx.options.get("base_model"), plans, digests))
+    return writer
+
+
+def _describe(
+    ctx: rb.Context, plan: Plan, shards: Sequence[WrittenShard], small_files: Mapping[str, rb.Writer]
+) -> None:
+    title, checkpoint = plan.title, plan.checkpoint
+    index = ctx.output.write_json(index_of(plan), title.path(title.index_name)) if plan.indexed else None
+    ctx.output.write_json(manifest_of(ctx, plan, shards, index, small_files), title.path(title.manifest_name))
+    ctx.info(
+        f"{checkpoint.source.name}: {counted(len(checkpoint.weights), 'tensor')}, "
+        f"{rb.format_size(checkpoint.size)}, in {counted(len(shards), 'shard')}"
+    )
