@@ -59,12 +59,18 @@ _OUTSIDE_API = {
     "StepResult": "engine.report.results",
     "IndexedTar": "formats.tar.indexed",
     "keep_while_reading": "formats.tar.keep",
+    "FormatError": "formats.errors",
+    "read_samples": "formats.tar.sample_reader",
+    "IndexedSamples": "formats.tar.indexed_samples",
+    "read_weights": "steps.model.weights.reading",
+    "write_weights": "steps.model.weights.writing",
+    "publish": "publishing.publish",
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still flag a misspelt name
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in __all__ and name not in _OUTSIDE_API:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
 

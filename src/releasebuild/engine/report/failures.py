@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from releasebuild.api.errors import Message, ReleaseError, StepError
 from releasebuild.engine.report.results import messages_of
+from releasebuild.formats.errors import FormatError
 from releasebuild.plugins.code import BUILT_IN, Code
 
 
@@ -32,6 +33,8 @@ def explain(error: BaseException, uses: str, code: Code, root: str) -> tuple[Mes
         return tuple(replace(message, message=f"{culprit} {message.message}") for message in error.messages)
     if isinstance(error, ReleaseError | OSError):
         return tuple(replace(m, file=m.file and m.file.removeprefix(f"{root}/")) for m in messages_of(error))
+    if isinstance(error, FormatError):
+        return (Message(str(error).replace(f"{root}/", ""), hint=error.hint),)
     if isinstance(error, MemoryError):
         return (Message("ran out of memory", hint="try fewer jobs at once, with -j"),)
     import traceback
