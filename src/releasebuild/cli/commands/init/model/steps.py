@@ -9,10 +9,10 @@ from itertools import chain
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init import sections
-from releasebuild.cli.commands.init.checkpoints import Candidate
 from releasebuild.cli.commands.init.draft import Draft, entry, pattern
 from releasebuild.cli.commands.init.folder import Folder
-from releasebuild.cli.commands.init.state_dict import StateDicts
+from releasebuild.cli.commands.init.model.checkpoints import Candidate
+from releasebuild.cli.commands.init.model.state_dict import StateDicts
 from releasebuild.steps.model.weights.checkpoint import header_of
 from releasebuild.steps.model.weights.naming import parse_name
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from releasebuild.api.files import InputFile
@@ -63,16 +63,11 @@ def _model_folder(source: Source, top: Folder) -> str | None:
 
     own = source.title.folder
     if not _STATE_FOLDERS.matches(source.name):
-        for folder in _folders_down_to(own):
+        for folder in ("", *accumulate(own.split("/"), posixpath.join)):
             if holds(folder, _PIPELINE_CONFIGS):
                 return folder
     for_loader = source.title.loader_prefix and source.name.lower().endswith((SAFETENSORS, ".bin"))
     return own if source.index or (for_loader and holds(own, _CONFIGS)) else None
-
-
-def _folders_down_to(path: str) -> Iterator[str]:
-    parts = path.split("/") if path else []
-    return ("/".join(parts[:depth]) for depth in range(len(parts) + 1))
 
 
 def _promise(candidate: Candidate) -> tuple[object, ...]:
