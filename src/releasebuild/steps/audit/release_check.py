@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.audit.checks.finding import Finding
+from releasebuild.formats.findings import Finding
+from releasebuild.steps.audit.checks import checksum_lists, layout, policy
+from releasebuild.steps.audit.checks.contents import inspect_file
+from releasebuild.steps.findings import report
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}}
 _SMALL = 64 * 1024
@@ -33,17 +36,10 @@ class ReleaseCheck(rb.Step):
     }
 
     def run(self, ctx: rb.Context) -> None:
-        # A pickle that is known by its name and by its content is one finding.
-        for message, file, hint, fails in dict.fromkeys(_findings(ctx)):
-            if fails:
-                ctx.check(False, message, file=file, hint=hint)
-            else:
-                ctx.warn(message, file=file, hint=hint)
+        report(ctx, _findings(ctx))
 
 
 def _findings(ctx: rb.Context) -> Iterator[Finding]:
-    from releasebuild.steps.audit.checks import checksum_lists, layout, policy
-
     release = policy.Release(ctx.inputs)
     allow = rb.Patterns(ctx.options["allow"])
     files = [file for file in ctx.inputs if not release.matches(allow, file.name)]
@@ -60,8 +56,6 @@ def _findings(ctx: rb.Context) -> Iterator[Finding]:
 
 
 def _in_contents(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[Finding]:
-    from releasebuild.steps.audit.checks.contents import inspect_file
-
     items = [{"file": file, "forbid_pickles": "forbid" not in ctx.options} for file in files]
     mapped = ctx.map(inspect_file, [item for item, file in zip(items, files, strict=True) if file.size > _SMALL])
     for item, file in zip(items, files, strict=True):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.listings import checksums
-from releasebuild.steps.audit.checks.finding import Finding
 
 _REMEDY = "write the list again, last of all, with a sha256sums step"
 
@@ -20,12 +20,12 @@ def stale_checksums(files: Sequence[rb.InputFile], digest: Callable[[rb.InputFil
         try:
             digests = checksums.load(listing.location)
         except FormatError as error:
-            yield Finding(str(error), listing.spelled, error.hint)
+            yield Finding(str(error), error.hint, True, file=listing.spelled)
             continue
         for name, listed in digests.items():
             location = os.path.normpath(os.path.join(folder, name))
             file = by_location.get(location)
             if file and file is not listing and digest(file) != listed:
-                yield Finding(f"does not have the digest that {listing.name} lists", file.spelled, _REMEDY)
+                yield Finding(f"does not have the digest that {listing.name} lists", _REMEDY, True, file=file.spelled)
             elif not file and not os.path.exists(location):
-                yield Finding(f"lists {name}, which is missing", listing.spelled, _REMEDY)
+                yield Finding(f"lists {name}, which is missing", _REMEDY, True, file=listing.spelled)

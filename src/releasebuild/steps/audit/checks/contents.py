@@ -7,10 +7,10 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.impostors import is_lfs_pointer, refuse_impostor
 from releasebuild.formats.text import json_syntax
 from releasebuild.formats.text.credentials import find_credentials
-from releasebuild.steps.audit.checks.finding import Finding
 from releasebuild.steps.audit.checks.policy import PICKLED_WEIGHTS
 
 _HEAD_SIZE = 8192
@@ -33,7 +33,7 @@ def inspect_file(task: rb.Task, item: Mapping[str, Any]) -> list[Finding]:
         findings.append(PICKLED_WEIGHTS.finding)
     if head.startswith(_UTF16_MARKS) or b"\0" not in head:
         findings += [
-            Finding(f"holds {kind} on line {line}", hint="revoke it, and take it out of the file")
+            Finding(f"holds {kind} on line {line}", "revoke it, and take it out of the file", True)
             for kind, line in find_credentials(_text_of(task, file))
         ]
     try:
@@ -42,7 +42,7 @@ def inspect_file(task: rb.Task, item: Mapping[str, Any]) -> list[Finding]:
         if check := _JSON_CHECKS.get(file.path.suffix[1:].lower()):
             check(_text_of(task, file))
     except FormatError as error:
-        findings.append(Finding(str(error), hint=error.hint, fails=not isinstance(error, json_syntax.TooLargeError)))
+        findings.append(Finding(str(error), error.hint, not isinstance(error, json_syntax.TooLargeError)))
     task.progress(file.size)
     return findings
 

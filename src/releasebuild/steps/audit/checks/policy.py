@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import releasebuild.api as rb
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.front_matter import states_licence
-from releasebuild.steps.audit.checks.finding import Finding
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
 _README = ("README", "README.*")
 _LICENCE = ("LICEN[CS]E*", "*[-_.]LICEN[CS]E", "*[-_.]LICEN[CS]E.*", "COPYING*", "UNLICENSE*")
+_EXCLUDE = "exclude it from the release, or allow it"
 _MAX_FRONT_MATTER_SIZE = 4 * 1024**2
 
 
@@ -21,21 +22,23 @@ class Ban(NamedTuple):
 
 PICKLED_WEIGHTS = Ban(
     ("*.pt", "*.pth", "*.ckpt", "*.pkl", "*.pickle", "*pytorch_model*.bin", "adapter_model*.bin"),
-    Finding("is a pickle, which can run code when it is loaded", hint="convert it with torch-zip-convert, or allow it"),
+    Finding(
+        "is a pickle, which can run code when it is loaded", "convert it with torch-zip-convert, or allow it", True
+    ),
 )
 DEFAULT_BANS = (
     Ban(
         (*TRAINING_STATE, "!*.py", "!*.md", "!*.yaml", "!*.yml"),  # optimizer.py is source code, not state
-        Finding("is training state", hint="exclude it from the release, or allow it"),
+        Finding("is training state", _EXCLUDE, True),
     ),
     PICKLED_WEIGHTS,
     Ban(
         (".env", ".env.*", ".netrc", ".pypirc", ".git-credentials", "!*.example", "!*.sample", "!*.template"),
-        Finding("is a file for secrets", hint="take it out of the release"),
+        Finding("is a file for secrets", "take it out of the release", True),
     ),
     Ban(
         ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx"),
-        Finding("is named like a private key", hint="take it out of the release"),
+        Finding("is named like a private key", "take it out of the release", True),
     ),
 )
 
@@ -64,7 +67,7 @@ def forbidden(release: Release, files: Iterable[rb.InputFile], forbid: Sequence[
         patterns = rb.Patterns(forbid, ignore_case=True)
         for file in files:
             if release.matches(patterns, file.name):
-                yield Finding("matches a pattern in forbid", file.spelled, "exclude it from the release, or allow it")
+                yield Finding("matches a pattern in forbid", _EXCLUDE, True, file=file.spelled)
         return
     bans = [(rb.Patterns(ban.patterns, ignore_case=True), ban.finding) for ban in DEFAULT_BANS]
     for file in files:
@@ -82,10 +85,10 @@ def lacking(release: Release, require: Sequence[str] | None) -> Iterator[Finding
         found = release.having(rb.Patterns([pattern]))
         if not found:
             yield Finding(
-                f"{pattern} is required, but missing", hint="add it to the release, and to this step's inputs"
+                f"{pattern} is required, but missing", "add it to the release, and to this step's inputs", True
             )
         elif not any(file.size for file in found):
-            yield Finding("is required, but empty", found[0].spelled)
+            yield Finding("is required, but empty", fatal=True, file=found[0].spelled)
 
 
 def _lacking_papers(release: Release) -> Iterator[Finding]:
@@ -94,11 +97,12 @@ def _lacking_papers(release: Release) -> Iterator[Finding]:
         for patterns in (_README, _LICENCE)
     )
     if not readmes:
-        yield Finding("README.md is missing or empty", hint="say in it what the release holds and how to use it")
+        yield Finding("README.md is missing or empty", "say in it what the release holds and how to use it", True)
     if not licences and not any(map(_states_licence, readmes)):
         yield Finding(
             "no licence: there is no LICENSE file, and no license in the front matter of README.md",
-            hint="without one, nobody may use the release",
+            "without one, nobody may use the release",
+            True,
         )
 
 
