@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from releasebuild.api.step import Step
+from releasebuild.formats.text.json_schema import Schema, as_list, as_table
 from releasebuild.plugins.registry import Registry
 from releasebuild.spec.load import load_registry
 
@@ -33,7 +33,7 @@ def registry_for(args: argparse.Namespace) -> Registry:
 
 def options_of(step: type[Step]) -> list[Option]:
     required = step.options.get("required", ())
-    schemas = {name: _as_table(schema) for name, schema in step.options.get("properties", {}).items()}
+    schemas = {name: as_table(schema) for name, schema in step.options.get("properties", {}).items()}
     return [
         Option(
             name,
@@ -46,21 +46,16 @@ def options_of(step: type[Step]) -> list[Option]:
     ]
 
 
-def _type_of(schema: Mapping[str, Any]) -> str:
+def _type_of(schema: Schema) -> str:
     if "enum" in schema:
         return " or ".join(map(_spelled, schema["enum"]))
     if schema.get("format") in ("file", "size", "pattern"):
         return str(schema["format"])
     types = schema.get("type", "any")
     if types == "array" and "items" in schema:
-        items = _as_table(schema["items"])
+        items = as_table(schema["items"])
         return f"list of {items.get('type', 'value') if 'enum' in items else _type_of(items)}s"
-    return " or ".join(_TYPE_NAMES.get(name, name) for name in ([types] if isinstance(types, str) else types))
-
-
-def _as_table(schema: object) -> Mapping[str, Any]:
-    """`true` is a schema too."""
-    return schema if isinstance(schema, Mapping) else {}
+    return " or ".join(_TYPE_NAMES.get(name, name) for name in as_list(types))
 
 
 def _spelled(value: object) -> str:

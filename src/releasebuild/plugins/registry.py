@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,14 +18,17 @@ from releasebuild import steps as builtin
 from releasebuild.api import hooks
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.step import Step
+from releasebuild.formats.text.json_schema import is_plain
 from releasebuild.plugins.code import BUILT_IN, Code
-from releasebuild.spec.schema import RESERVED_KEYS, STEP_KEYS
-from releasebuild.spec.validation import schema_fault
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "releasebuild"
+
+# The keys of a step's table that cannot be its options.
+STEP_KEYS = ("uses", "inputs", "exclude", "output", "needs", "description")
+RESERVED_KEYS = ("when", "always", "timeout", "outputs")
 
 _HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
 _LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
@@ -116,8 +120,6 @@ def importing(
     except passing:
         raise
     except (Exception, SystemExit) as error:
-        import traceback
-
         message = f"plugin {origin} {doing}: {type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             hint = f"install {error.name} in the environment that runs releasebuild"
@@ -166,12 +168,24 @@ def _fault_of(step: type[Step]) -> tuple[str, str] | None:
         json.dumps(step.options)
     except (TypeError, ValueError) as error:
         return f"whose options schema is not JSON: {error}", hint
-    if fault := schema_fault(step.options) if isinstance(step.options, Mapping) else "it is not a dict":
+    if fault := _schema_fault(step.options) if isinstance(step.options, Mapping) else "it is not a dict":
         return f"whose options schema is not valid: {fault}", hint
     if step.options and not step.options.keys() & {"properties", "additionalProperties", "patternProperties", "type"}:
         return "whose options schema has no `properties`", hint
     if taken := [key for key in step.options.get("properties", ()) if key in STEP_KEYS or key in RESERVED_KEYS]:
         return f"with an option {taken[0]}, a key that the spec keeps for itself", "rename the option"
+    return None
+
+
+def _schema_fault(schema: Any) -> str | None:
+    if is_plain(schema):
+        return None
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        return f"{error.message} (at {'.'.join(map(str, error.absolute_path)) or 'the top'})"
     return None
 
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from releasebuild.api.wording import suggest
-from releasebuild.spec.model import Entry, Keys, tidy
-from releasebuild.spec.quick import as_list
+from releasebuild.formats.text.json_schema import Keys, as_list
+from releasebuild.spec.model import Entry, tidy
 from releasebuild.spec.source import MAX_DEPTH, Source
 from releasebuild.spec.variables import Variables, escape
 

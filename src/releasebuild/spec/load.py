@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from releasebuild.api.errors import InvalidError
+from releasebuild.formats.text.json_schema import Keys, as_list
 from releasebuild.plugins.registry import Registry
 from releasebuild.spec import schema
 from releasebuild.spec.entries import EntryReader
-from releasebuild.spec.model import Keys, Spec, SpecFile, StepSpec, tidy
-from releasebuild.spec.quick import as_list
+from releasebuild.spec.model import Spec, SpecFile, StepSpec, tidy
 from releasebuild.spec.source import Source
 from releasebuild.spec.step import StepReader
 from releasebuild.spec.validation import validate

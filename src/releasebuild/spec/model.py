@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.api.step import Step
+from releasebuild.formats.text.json_schema import Keys
 from releasebuild.plugins.code import Code
-
-Keys = tuple[str | int, ...]
-"""The way to a value through tables and lists."""
 
 
 def tidy(path: str) -> str:

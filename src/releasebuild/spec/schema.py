@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from releasebuild.api.step import Step
-
-RESERVED_KEYS = ("when", "always", "timeout", "outputs")
+from releasebuild.formats.text.json_schema import PLAIN, Keys, Schema, rewrite
 
 
 def _text(description: str) -> dict[str, Any]:
@@ -24,7 +23,7 @@ def _table(properties: Mapping[str, Any], **more: Any) -> dict[str, Any]:
 
 _ITEM = {"type": "string", "minLength": 1}
 
-STEP_KEYS = {
+_STEP = {
     "uses": _text("The kind of step."),
     "inputs": _texts("Files, folders, globs, and @names of inputs or steps."),
     "exclude": _texts("Names to leave out of the inputs, as in .gitignore."),
@@ -49,7 +48,7 @@ _INPUT_SET = _table(
 
 def outline(step: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The schema of a spec whose steps each follow `step`: by default, any options at all."""
-    step = step or {"type": "object", "properties": STEP_KEYS, "required": ["uses"]}
+    step = step or {"type": "object", "properties": _STEP, "required": ["uses"]}
     return _table(
         {
             "plugins": _texts("Local plugins: Python files or package folders."),
@@ -76,12 +75,12 @@ def for_editors(steps: Iterable[type[Step]]) -> dict[str, Any]:
     by_name = {step.name: step for step in steps}
     branches = []
     for name, step in sorted(by_name.items()):
-        options = _as_typed(options_schema(step))
-        options["properties"] = {**dict.fromkeys(STEP_KEYS, True), **options["properties"]}
+        options = rewrite(PLAIN, options_schema(step), _as_typed)
+        options["properties"] = {**dict.fromkeys(_STEP, True), **options["properties"]}
         # With an $id of its own, a `$ref` in the options still starts from them.
         then = {"$id": f"step-{name}", "description": summary(step), **options}
         branches.append({"if": {"properties": {"uses": {"const": name}}, "required": ["uses"]}, "then": then})
-    keys = {**STEP_KEYS, "uses": {**STEP_KEYS["uses"], "enum": sorted(by_name)}}
+    keys = {**_STEP, "uses": {**_STEP["uses"], "enum": sorted(by_name)}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "releasebuild spec",
@@ -93,13 +92,11 @@ def summary(step: type[Step]) -> str:
     return (step.__doc__ or "").strip().partition("\n")[0]
 
 
-def _as_typed(schema: Any) -> Any:
+def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
     """An option's schema, widened to what loading accepts: one string for a list, a string or number for a size."""
-    if not isinstance(schema, Mapping):
+    if meta is not PLAIN or not isinstance(schema, Mapping) or "anyOf" in keys:
         return schema
-    typed = {key: _as_typed(part) if key in ("items", "additionalProperties") else part for key, part in schema.items()}
-    if "properties" in schema:
-        typed["properties"] = {key: _as_typed(part) for key, part in schema["properties"].items()}
+    typed = dict(schema)
     if schema.get("format") in ("file", "size", "pattern") and typed.pop("format") == "size":
         typed["type"] = ["number", "string"]
     if schema.get("type") == "array":

@@ -13,7 +13,8 @@ import tomli
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
-from releasebuild.spec.model import Keys, SpecFile
+from releasebuild.formats.text.json_schema import Keys
+from releasebuild.spec.model import SpecFile
 
 MAX_SIZE = 10_000_000
 MAX_DEPTH = 50

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
 from releasebuild.api.step import Setup, Step
 from releasebuild.api.wording import suggest
-from releasebuild.plugins.registry import Provided, Registry, importing
+from releasebuild.formats.text.json_schema import Keys, as_list, rewrite
+from releasebuild.plugins.registry import RESERVED_KEYS, STEP_KEYS, Provided, Registry, importing
 from releasebuild.spec.entries import EntryReader, path_entry
-from releasebuild.spec.model import Entry, Keys, StepSpec, tidy
+from releasebuild.spec.model import Entry, StepSpec, tidy
 from releasebuild.spec.options import OptionReader
-from releasebuild.spec.quick import as_list
-from releasebuild.spec.schema import RESERVED_KEYS, STEP_KEYS, options_schema
+from releasebuild.spec.schema import options_schema
 from releasebuild.spec.source import Source
 from releasebuild.spec.validation import validate
 from releasebuild.spec.variables import Variables, escape
@@ -114,11 +114,11 @@ class StepReader(NamedTuple):
         typed = {key: value for key, value in table.items() if key not in STEP_KEYS and key not in RESERVED_KEYS}
         schema = options_schema(provided.step)
         reader = OptionReader(self.source, self.variables)
-        options = reader.expand(schema, typed, keys)
+        options = rewrite(schema, typed, reader.expand, keys)
         with importing(provided.code.origin, "has an options schema that cannot be applied"):
             noun = f"an option of {provided.step.name}"
             validate(self.source, keys, schema, options, unknown=noun, neighbours=STEP_KEYS)
-        options = dict(sorted(reader.complete(schema, options, keys).items()))
+        options = dict(sorted(rewrite(schema, options, reader.complete, keys).items()))
         return options, {
             where[len(keys) :]: entry
             for where, path in reader.files.items()

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.wording import suggest
-from releasebuild.spec import quick
-from releasebuild.spec.model import Keys
+from releasebuild.formats.text.json_schema import Keys, accepts, as_list, is_plain
 from releasebuild.spec.source import Source
 
 if TYPE_CHECKING:
@@ -25,19 +24,6 @@ _TYPE_NAMES = {
 }
 
 
-def schema_fault(schema: object) -> str | None:
-    """What is wrong with a schema, if anything."""
-    if quick.is_plain(schema):
-        return None
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        Draft202012Validator.check_schema(schema)  # type: ignore[arg-type]
-    except SchemaError as error:
-        return f"{error.message} (at {'.'.join(map(str, error.absolute_path)) or 'the top'})"
-    return None
-
-
 def validate(
     source: Source,
     keys: Keys,
@@ -51,7 +37,7 @@ def validate(
 
     `unknown` is what an unknown key of the value is not, and `neighbours` are further spellings to suggest for it.
     """
-    if quick.is_plain(schema) and quick.accepts(schema, value):
+    if is_plain(schema) and accepts(schema, value):
         return True
     from jsonschema import Draft202012Validator
     from referencing import Registry
@@ -86,7 +72,7 @@ def _report(source: Source, keys: Keys, error: ValidationError) -> None:
             if key not in value:
                 source.problem((*keys, key), "is required")
     elif error.validator == "type":
-        wanted = " or ".join(_TYPE_NAMES.get(name, name) for name in quick.as_list(expected) if name != "null")
+        wanted = " or ".join(_TYPE_NAMES.get(name, name) for name in as_list(expected) if name != "null")
         quote = "string" in expected and not isinstance(value, list | dict)
         source.problem(keys, f"must be {wanted}, not {shown}", "put it in quotes" if quote else None)
     elif error.validator == "enum":

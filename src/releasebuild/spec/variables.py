@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from releasebuild.api.errors import Message
 from releasebuild.api.wording import suggest
-from releasebuild.spec.model import Keys, Release
+from releasebuild.formats.text.json_schema import Keys
+from releasebuild.spec.model import Release
 from releasebuild.spec.source import Source
 
 MAX_LENGTH = 100_000

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable
 
 from releasebuild.cli.answer import Answer
+from releasebuild.cli.reporters import github, junit
 from releasebuild.cli.reporters.lines import LineReporter
+from releasebuild.cli.reporters.live import LiveReporter
 from releasebuild.engine.report.events import Reporter
 from releasebuild.engine.report.results import Result
 
@@ -20,8 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def console_reporter(args: argparse.Namespace) -> LineReporter:
     """Live bars on a terminal, and plain lines elsewhere. The caller closes it."""
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not args.quiet:
-        from releasebuild.cli.reporters.live import LiveReporter
-
         return LiveReporter(verbosity=args.verbose)
     return LineReporter(verbosity=args.verbose - args.quiet)
 
@@ -35,11 +35,7 @@ def reported(args: argparse.Namespace, work: Callable[[Reporter], Result]) -> An
         reporter.close()
     reporter.summarise(result)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        from releasebuild.cli.reporters import github
-
         github.report(result, args.spec)
     if args.junit:
-        from releasebuild.cli.reporters import junit
-
         junit.write(result, args.spec, args.junit)
     return Answer(result.as_json() if args.json else {}, status=result.status, errors=result.errors)

@@ -4,13 +4,13 @@ import random
 
 from jsonschema import Draft202012Validator
 
-from releasebuild.spec import quick
+from releasebuild.formats.text import json_schema
 from support.seed import SEED
 
 SCALARS = [None, True, False, 0, 1, -1, 1.0, 2.5, "", "a", "b", "(", "string", "integer", "number", "array", "object"]
 KEYWORDS = [
     *("type", "enum", "required", "minimum", "maximum", "minItems", "minLength", "minProperties", "pattern"),
-    *("uniqueItems", "description", "default", "const"),
+    *("uniqueItems", "description", "default", "const", "maxItems", "exclusiveMinimum"),
 ]
 
 
@@ -40,9 +40,9 @@ def schema(rng, depth=2):
 def test_agrees_with_jsonschema():
     rng = random.Random(SEED)
     verdicts = set()
-    for candidate in filter(quick.is_plain, (schema(rng) for _ in range(3000))):
+    for candidate in filter(json_schema.is_plain, (schema(rng) for _ in range(3000))):
         Draft202012Validator.check_schema(candidate)
         for instance in (value(rng) for _ in range(10)):
-            verdicts.add(accepted := quick.accepts(candidate, instance))
+            verdicts.add(accepted := json_schema.accepts(candidate, instance))
             assert not accepted or Draft202012Validator(candidate).is_valid(instance), (candidate, instance)
     assert verdicts == {True, False}

@@ -1,0 +1,103 @@
+"""Walks a value beside its JSON Schema, and recognises valid values under plain schemas.
+
+Importing jsonschema takes longer than a build with no work. The check here can only say yes: whatever it doubts or
+does not understand goes to jsonschema, which alone finds mistakes.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+Schema = Mapping[str, Any]
+Keys = tuple[str | int, ...]
+"""The way to a value through tables and lists."""
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "array": (list,),
+    "boolean": (bool,),
+    "integer": (int,),
+    "null": (type(None),),
+    "number": (int, float),
+    "object": (dict,),
+    "string": (str,),
+}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def as_table(schema: object) -> Schema:
+    """`true` is a schema too."""
+    return schema if isinstance(schema, Mapping) else {}
+
+
+def rewrite(schema: object, value: Any, change: Callable[[Schema, Any, Keys], Any], keys: Keys = ()) -> Any:
+    """A copy of the value, in which it and then each of its parts has been through `change`."""
+    value = change(as_table(schema), value, keys)
+    parts = {key: rewrite(inner, value[key], change, (*keys, key)) for key, inner in _parts(as_table(schema), value)}
+    return parts if isinstance(value, dict) else list(parts.values()) if isinstance(value, list) else value
+
+
+def accepts(schema: Schema | bool, value: Any) -> bool:
+    """Whether the value is surely valid under a plain schema."""
+    if isinstance(schema, bool):
+        return schema
+    tests = [(argument, *_KEYWORDS[keyword][1:]) for keyword, argument in schema.items()]
+    passes = all(test(argument, value) for argument, kind, test in tests if not kind or type(value) in _TYPES[kind])
+    return passes and all(accepts(inner, value[key]) for key, inner in _parts(schema, value))
+
+
+def is_plain(schema: object) -> bool:
+    """Whether this is surely a well-formed schema, and uses only the keywords known here."""
+    return accepts(PLAIN, schema)
+
+
+def _parts(schema: Schema, value: object) -> Iterator[tuple[Any, Any]]:
+    """Each key or index of the value, with the schema of what is there."""
+    if isinstance(value, dict):
+        yield from ((k, schema.get("properties", {}).get(k, schema.get("additionalProperties", True))) for k in value)
+    elif isinstance(value, list):
+        yield from ((index, schema.get("items", True)) for index in range(len(value)))
+
+
+def _has_format(name: str, text: str) -> bool:
+    try:
+        return name != "regex" or bool(re.compile(text))
+    except re.error:
+        return False
+
+
+PLAIN: dict[str, Any] = {"type": ["object", "boolean"], "additionalProperties": False}
+"""The schema of plain schemas."""
+
+_TEXT, _NUMBER, _COUNT = {"type": "string"}, {"type": "number"}, {"type": "integer", "minimum": 0}
+_TEXTS = {"type": "array", "items": _TEXT, "uniqueItems": True}
+_TYPE = {"enum": list(_TYPES)}
+
+# Per keyword: the schema of its argument, the type of the values that it is about, and whether such a value passes.
+_KEYWORDS: dict[str, tuple[object, str | None, Callable[[Any, Any], object]]] = {
+    **dict.fromkeys(("title", "description"), (_TEXT, None, lambda *_: True)),
+    **dict.fromkeys(("items", "additionalProperties"), (PLAIN, None, lambda *_: True)),
+    "properties": ({"type": "object", "additionalProperties": PLAIN}, None, lambda *_: True),
+    "default": (True, None, lambda *_: True),
+    "type": (
+        {"anyOf": [_TYPE, {**_TEXTS, "items": _TYPE, "minItems": 1}]},
+        None,
+        lambda names, value: any(type(value) in _TYPES[name] for name in as_list(names)),
+    ),
+    "enum": (_TEXTS, None, lambda choices, value: value in choices),
+    "anyOf": ({"type": "array", "items": PLAIN, "minItems": 1}, None, lambda of, v: any(accepts(s, v) for s in of)),
+    "required": (_TEXTS, "object", lambda keys, table: all(key in table for key in keys)),
+    "minProperties": (_COUNT, "object", lambda count, table: len(table) >= count),
+    "minItems": (_COUNT, "array", lambda count, values: len(values) >= count),
+    "maxItems": (_COUNT, "array", lambda count, values: len(values) <= count),
+    "uniqueItems": ({"type": "boolean"}, "array", lambda _, v: len({s for s in v if isinstance(s, str)}) == len(v)),
+    "minLength": (_COUNT, "string", lambda count, text: len(text) >= count),
+    "pattern": ({**_TEXT, "format": "regex"}, "string", re.search),
+    "format": (_TEXT, "string", _has_format),
+    "minimum": (_NUMBER, "number", lambda bound, number: number >= bound),
+    "exclusiveMinimum": (_NUMBER, "number", lambda bound, number: number > bound),
+    "maximum": (_NUMBER, "number", lambda bound, number: number <= bound),
+}
+PLAIN["properties"] = {keyword: argument for keyword, (argument, _, _) in _KEYWORDS.items()}
