@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from releasebuild.plugins import code as plugin_code
 from support.toys import items_ran, lock, write_all
 
 HOOK = "\n@rb.hookimpl\ndef releasebuild_steps():\n    return [Mine]\n"
@@ -190,6 +191,32 @@ def test_mistake_while_running_names_the_plugin_and_the_fix(project, run, produc
     assert fix in error["hint"]
     assert ("mine.py" in error.get("traceback", "")) == cause.startswith("raised")
     assert not (project.root / "dist").exists()
+
+
+@pytest.mark.parametrize(
+    ("top", "reruns"),
+    [
+        ("def use(): rb.read_weights", True),
+        ("import releasebuild as tool\ndef use(): tool.read_weights", True),
+        ("def use():\n    from releasebuild import (\n        Step,\n        read_weights as read,\n    )", True),
+        ("from releasebuild import *\ndef use(): read_weights", True),
+        ("def use(): rb.read_samples", False),
+        ("from releasebuild import Step\ndef read_weights(self): self.read_weights", False),
+    ],
+)
+def test_fix_to_a_reader_reruns_the_plugins_that_use_it(project, monkeypatch, top, reruns):
+    plugin(project, top=top)
+    project.build()
+    monkeypatch.setitem(plugin_code.READERS, "read_weights", plugin_code.READERS["read_weights"] + 1)
+    assert project.build().ran == ["it"] * reruns
+
+
+def test_plugin_that_uses_no_reader_is_known_by_its_bytes_alone(project):
+    plugin(project, top="def read_weights(): pass")
+    project.build()
+    content = project.read("mine.py")
+    digest = hashlib.sha256(b"\0%d\0%s" % (len(content), content)).hexdigest()
+    assert lock(project)["steps"]["it"]["code"] == f"sha256:{digest}"
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,9 @@ from typing import NamedTuple
 
 BUILT_IN = "built-in"
 """The origin of the steps that come with releasebuild."""
+
+READERS = {"IndexedSamples": 1, "read_samples": 1, "read_weights": 1, "write_weights": 1}
+"""Raise one of these revisions when a fix changes what it gives: that reruns the plugins that use it, and no others."""
 
 _PRIVATE = "_releasebuild_plugin_"
 
@@ -30,13 +34,13 @@ class Code(NamedTuple):
     @classmethod
     def local(cls, origin: str, path: str) -> Code:
         """A file or package folder. Its private module name changes with its content, so no stale copy is reused."""
-        identity = _digest(path)
+        identity = _identity(path)
         name = hashlib.sha256(os.fsencode(path) + identity.encode()).hexdigest()[:16]
         return cls(origin, _PRIVATE + name, identity, path)
 
     @classmethod
     def installed(cls, origin: str, module: str) -> Code:
-        return cls(origin, module, _digest(_package_of(import_module(module))))
+        return cls(origin, module, _identity(_package_of(import_module(module))))
 
     def load(self) -> ModuleType:
         if self.local_path is not None:
@@ -47,7 +51,7 @@ class Code(NamedTuple):
         """Whether this process, perhaps on another machine, has the code that the identity describes."""
         if not self.identity.startswith("sha256:"):  # a built-in, which the version of releasebuild settles
             return True
-        return self.identity == _digest(self.local_path or _package_of(self.load()))
+        return self.identity == _identity(self.local_path or _package_of(self.load()))
 
 
 def _package_of(module: ModuleType) -> str:
@@ -59,13 +63,23 @@ def _package_of(module: ModuleType) -> str:
     raise ImportError(f"{module.__name__} has no source file")
 
 
-def _digest(path: str) -> str:
-    digest = hashlib.sha256()
+def _identity(path: str) -> str:
+    digest, used = hashlib.sha256(), set()
     for name, location in sorted(_package_files(path)) if os.path.isdir(path) else [("", path)]:
         with open(location, "rb") as file:
             content = file.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
         digest.update(b"%s\0%d\0%s" % (os.fsencode(name), len(content), content))
-    return f"sha256:{digest.hexdigest()}"
+        if not name or name.endswith(".py"):
+            used |= _names_from_releasebuild(content.decode(errors="replace"))
+    return f"sha256:{digest.hexdigest()}" + "".join(f"+{name}.{READERS[name]}" for name in READERS if name in used)
+
+
+def _names_from_releasebuild(source: str) -> set[str]:
+    """It errs towards too many, but a plugin's own `read_weights` is not among them."""
+    aliases = "|".join(["rb", "releasebuild", *re.findall(r"\breleasebuild\s+as\s+(\w+)", source)])
+    imported = " ".join(re.findall(r"\bfrom\s+releasebuild\s+import\b\s*(\([^)]*|(?:\\\n|.)*)", source))
+    attributes = re.findall(rf"\b(?:{aliases})\.(\w+)", source)
+    return {*attributes, *re.findall(r"\w+", source if "*" in imported else imported)}
 
 
 def _package_files(package: str) -> Iterator[tuple[str, str]]:
