@@ -121,6 +121,12 @@ def _truncated(size: int, expected: int) -> FormatError:
     return FormatError(f"is truncated: it has {size:,} bytes, and its header needs {expected:,}", COPY_AGAIN)
 
 
+def name_problem(name: str) -> FormatError | None:
+    if name and name != METADATA_KEY and is_valid_name(name):
+        return None
+    return FormatError(f"a tensor would be named {name!r}, which safetensors cannot hold", "leave it out with drop")
+
+
 class Entry(NamedTuple):
     """A tensor's part of a header that is to be written, lacking only the offsets."""
 

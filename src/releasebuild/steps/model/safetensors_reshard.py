@@ -20,12 +20,10 @@ class SafetensorsReshard(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.steps.model.weights.checkpoint import load_safetensors
-        from releasebuild.steps.model.weights.discovery import find_safetensors
-        from releasebuild.steps.model.weights.release import SourceFormat, write_release
+        from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT
+        from releasebuild.steps.model.weights.release import write_release
 
-        hint = "give it a .safetensors file or a folder with one; PyTorch files need torch-zip-convert"
-        write_release(ctx, SourceFormat("safetensors", find_safetensors, load_safetensors, hint))
+        write_release(ctx, SAFETENSORS_FORMAT)
 
 
 @rb.hookimpl

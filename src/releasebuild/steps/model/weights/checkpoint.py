@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import Header, read_header
 from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.steps.model.weights.discovery import Source
+from releasebuild.steps.model.weights.discovery import Files, Source, find_safetensors
+
+Select: TypeAlias = str | Sequence[str] | None
 
 
 class Weight(NamedTuple):
@@ -27,17 +29,23 @@ class Checkpoint:
     dropped: Sequence[str] = ()
     tied: Mapping[str, str] = field(default_factory=dict)
     """From each name that is left out to the name that holds the same values."""
+    refused: Mapping[str, rb.StepError] = field(default_factory=dict)
+    """Why each of these names cannot be written, which matters unless it is dropped."""
 
     @property
     def size(self) -> int:
         return sum(weight.tensor.size for weight in self.weights.values())
 
 
-def load_safetensors(task: rb.Task, sources: Sequence[Source]) -> list[Checkpoint]:
-    return [_load(task, source) for source in sources]
+class SourceFormat(NamedTuple):
+    name: str
+    find: Callable[[Files], list[Source]]
+    load: Callable[[rb.Task, Source, Select], Checkpoint]
+    hint: str
+    """For inputs that hold no such checkpoint."""
 
 
-def _load(task: rb.Task, source: Source) -> Checkpoint:
+def _load(task: rb.Task, source: Source, select: Select) -> Checkpoint:
     headers = {shard: header_of(file) for shard, file in source.shards.items()}
     return Checkpoint(source, join_shards(task, source, headers), _merge_metadata(source, headers))
 
@@ -81,3 +89,7 @@ def _merge_metadata(source: Source, headers: Mapping[str, Header]) -> dict[str, 
                     hint="the shards may come from different saves",
                 )
     return {key: value for key, (value, _) in merged.items()}
+
+
+_HINT = "give it a .safetensors file or a folder with one; PyTorch files need torch-zip-convert"
+SAFETENSORS_FORMAT = SourceFormat("safetensors", find_safetensors, _load, _HINT)

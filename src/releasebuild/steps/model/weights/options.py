@@ -53,6 +53,33 @@ SHARD_OPTIONS: dict[str, Any] = {
     },
 }
 
+TORCH_OPTIONS: dict[str, Any] = {
+    "select": {
+        "type": ["string", "array"],
+        "items": {"type": "string"},
+        "description": "The dotted key, or the list of keys, of the mapping to convert. By default the only "
+        "one that holds tensors.",
+    },
+    "drop": {
+        "type": "array",
+        "items": {"type": "string", "format": "pattern"},
+        "default": [],
+        "description": "Patterns of tensor names to leave out.",
+    },
+    "strip_prefix": {
+        "type": "array",
+        "items": {"type": "string", "minLength": 1},
+        "default": [],
+        "description": "Prefixes to remove from tensor names, such as `module.`.",
+    },
+    "tied": {
+        "enum": ["keep", "drop"],
+        "default": "keep",
+        "description": "Whether a tensor with several names is written under each, or only under the first.",
+    },
+    **SHARD_OPTIONS,
+}
+
 
 def check_shard_options(setup: rb.Setup) -> None:
     if not re.fullmatch(r"[^./\\\0-\x1f][^/\\\0-\x1f]*", setup.options.get("prefix", "model")):

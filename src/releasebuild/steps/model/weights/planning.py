@@ -9,7 +9,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import releasebuild.api as rb
+from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, encode_header
+from releasebuild.formats.weights.torch.load import check_expansion
 from releasebuild.steps.model.weights.checkpoint import Checkpoint
 from releasebuild.steps.model.weights.naming import ADAPTER, Title
 
@@ -38,6 +40,9 @@ class Plan:
 
 
 def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, title: Title) -> Plan:
+    with rb.blame(checkpoint.source.file, FormatError):
+        tensors = [weight.tensor for weight in checkpoint.weights.values()]
+        check_expansion(tensors, sum(file.size for file in checkpoint.source.shards.values()))
     limit = ctx.options["max_shard_size"]
     metadata = {"format": "pt", **checkpoint.metadata}
     names = list(checkpoint.weights)

@@ -1,31 +1,23 @@
-"""From inputs to a folder of shards: the sequence that `safetensors-reshard` and `torch-zip-convert` share."""
+"""From inputs to a folder of shards, as every weights step goes: source, transforms, plan, write."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.names import refuse_clashes
 from releasebuild.steps.model.weights.card import CARD_NAME, render_card
-from releasebuild.steps.model.weights.checkpoint import Checkpoint
-from releasebuild.steps.model.weights.discovery import Files, Source, below_common_folder
+from releasebuild.steps.model.weights.checkpoint import SourceFormat
+from releasebuild.steps.model.weights.discovery import Files, below_common_folder
 from releasebuild.steps.model.weights.manifest import index_of, manifest_of
 from releasebuild.steps.model.weights.planning import Plan, plan_shards
 from releasebuild.steps.model.weights.shards import WrittenShard, shard_items, write_shard
 from releasebuild.steps.model.weights.sidecars import choose_sidecars, without_training_state
 from releasebuild.steps.model.weights.sources import output_titles, pick_sources
-
-
-class SourceFormat(NamedTuple):
-    name: str
-    find: Callable[[Files], list[Source]]
-    load: Callable[[rb.Context, Sequence[Source]], list[Checkpoint]]
-    hint: str
-    """For inputs that hold no such checkpoint."""
+from releasebuild.steps.model.weights.transforms import transform
 
 
 def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
@@ -37,7 +29,7 @@ def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
         )
     picked = pick_sources(ctx, sources)
     titles = output_titles(ctx, picked)
-    checkpoints = source_format.load(ctx, picked)
+    checkpoints = transform(ctx, [source_format.load(ctx, source, ctx.options.get("select")) for source in picked])
     plans = [plan_shards(ctx, checkpoint, title) for checkpoint, title in zip(checkpoints, titles, strict=True)]
     sidecars = choose_sidecars(ctx, files, sources, picked, titles)
     _prepare_output(ctx, plans, sidecars)

@@ -1,29 +1,55 @@
-"""Find the state dict in a PyTorch file: the one that `select` names, or the only one."""
+"""PyTorch files as a source: the state dict that `select` names, or the only one."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, suggest
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.safetensors import name_problem
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Leaf, Node, Plain
+from releasebuild.steps.model.weights.checkpoint import Checkpoint, Select, SourceFormat, Weight, check_index
+from releasebuild.steps.model.weights.discovery import Source, find_torch
 
 _MOST_PLACES_SHOWN = 20
 
 
-class StateDict(NamedTuple):
-    values: dict[str, Leaf]
-    outside: list[str]
-    """The dotted keys of what else the file holds."""
+def _load(task: rb.Task, source: Source, select: Select) -> Checkpoint:
+    listed = source.index.weight_map if source.index else {}
+    weights, refused, dropped, held = {}, {}, [], {}
+    for shard, file in source.shards.items():
+        values, outside = read_state_dict(task, file, select)
+        # An index may or may not list the values that are not tensors.
+        held[shard] = [name for name, value in values.items() if not isinstance(value, Plain) or name in listed]
+        dropped += outside
+        for name, value in values.items():
+            if isinstance(value, Plain):
+                dropped.append(name)
+            elif problem := _why_unwritable(name, value):
+                refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
+            elif isinstance(value, Tensor):
+                weights[name] = Weight(file, value)
+    check_index(source, held)
+    return Checkpoint(source, weights, dropped=dropped, refused=refused)
 
 
-def read_state_dict(task: rb.Task, file: rb.InputFile, select: str | Sequence[str] | None) -> StateDict:
+_HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetensors need safetensors-reshard"
+TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT)
+
+
+def _why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None:
+    if isinstance(value, Unsupported):
+        return FormatError(str(_cannot_hold(f"{name!r} is", value)), f"{value.way_out}, or leave it out with drop")
+    return name_problem(name)
+
+
+def read_state_dict(task: rb.Task, file: rb.InputFile, select: Select) -> tuple[dict[str, Leaf], list[str]]:
+    """Returns its values, and the dotted keys of what else the file holds."""
     with rb.blame(file, FormatError), file.open() as stream:
         root = _require_container(read_checkpoint(stream).root, "holds")
         keys, branch = _only_mapping(root) if select is None else _selected(root, select)
@@ -34,16 +60,16 @@ def read_state_dict(task: rb.Task, file: rb.InputFile, select: str | Sequence[st
             file=file,
             hint="if those are not the names that the model has, select the inner mapping",
         )
-    return StateDict(values, list(_outside(root, keys)))
+    return values, list(_outside(root, keys))
 
 
-def cannot_hold(subject: str, weight: Unsupported) -> FormatError:
+def _cannot_hold(subject: str, weight: Unsupported) -> FormatError:
     return FormatError(f"{subject} {weight.what}, which safetensors cannot hold", weight.way_out)
 
 
 def _require_container(node: Node, subject: str) -> Branch:
     if isinstance(node, Unsupported):
-        raise cannot_hold(subject, node)
+        raise _cannot_hold(subject, node)
     if isinstance(node, Tensor):
         raise FormatError(
             f"{subject} a single tensor with no name, not a mapping of them",

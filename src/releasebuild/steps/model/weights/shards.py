@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import zip_longest
 from typing import Any, TypedDict
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.hashing import sha256_alongside
 from releasebuild.formats.weights.safetensors import Entry, data_order, encode_header, read_header
 from releasebuild.formats.weights.tensors.reader import TensorReader
 from releasebuild.formats.weights.tensors.storage import read_storage
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.steps.model.weights.checkpoint import Weight
 from releasebuild.steps.model.weights.planning import Plan
-
-_WORTH_A_THREAD = 256 << 10
-"""A smaller chunk is hashed sooner than another thread wakes."""
 
 
 class ShardItem(TypedDict):
@@ -61,7 +58,10 @@ def write_shard(task: rb.Task, item: ShardItem) -> WrittenShard:
         with writer, ThreadPoolExecutor(1) as helper:
             entries = (Entry.of(name, weight.tensor) for name, weight in weights.items())
             writer.write(encode_header(entries, item["metadata"]))
-            digests = {name: _copy(task, _values(reader, weight), writer, helper) for name, weight in weights.items()}
+            digests = {
+                name: sha256_alongside(_copy(task, _values(reader, weight), writer), helper.submit)
+                for name, weight in weights.items()
+            }
         if item["verify"]:
             _read_back(task, item["path"], writer, reader, weights)
     return WrittenShard(sha256=writer.sha256, tensor_sha256=digests)
@@ -78,19 +78,11 @@ def _values(reader: TensorReader, weight: Weight) -> Iterator[bytes]:
         yield from reader.chunks(weight.file.location, weight.tensor)
 
 
-def _copy(task: rb.Task, chunks: Iterable[bytes], writer: rb.Writer, helper: Executor) -> str:
-    """Write a tensor and return its digest. The writer hashes the same bytes for the file, so the two run abreast."""
-    digest = hashlib.sha256()
+def _copy(task: rb.Task, chunks: Iterable[bytes], writer: rb.Writer) -> Iterator[bytes]:
+    """Yield each chunk before it is written, so that it is hashed for its tensor and for the file abreast."""
     for chunk in chunks:
-        if len(chunk) < _WORTH_A_THREAD:
-            digest.update(chunk)
-            writer.write(chunk)
-        else:
-            hashing = helper.submit(digest.update, chunk)
-            writer.write(chunk)
-            hashing.result()
-        task.progress(len(chunk))
-    return digest.hexdigest()
+        yield chunk
+        task.progress(writer.write(chunk))
 
 
 def _read_back(

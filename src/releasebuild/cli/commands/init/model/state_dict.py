@@ -16,7 +16,7 @@ from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_value
 from releasebuild.formats.weights.torch.tree import Branch
-from releasebuild.steps.model.weights.conversion import WRAPPER_PREFIXES
+from releasebuild.steps.model.weights.transforms import WRAPPER_PREFIXES
 
 _NOT_WEIGHTS = re.compile(r"optim|sched|scaler|rng|callbacks|loops|(^|[._])opt($|[._])", re.IGNORECASE)
 _AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
