@@ -183,6 +183,18 @@ def test_a_local_cluster_lives_as_long_as_the_build(toys):
     assert (driver.returncode, contents(toys)) == (0, {"a": b"<DATA/A>", "b": b"<DATA/B>"})
 
 
+def test_a_local_cluster_spares_the_main_script_and_dies_with_the_driver(toys, tmp_path):
+    """Why Dask's `LocalCluster` has a process of its own."""
+    toys.write("data/c", "WAIT")
+    toys.write("make.py", "import releasebuild as rb\nprint('once', flush=True)\nrb.build(executor='dask', jobs=1)")
+    env = {**os.environ, "TOY_SIGNALS": str(tmp_path), "TMPDIR": str(tmp_path)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "make.py"], cwd=toys.root, env=env, **pipes) as driver:
+        until(lambda: list(tmp_path.glob("waiting-*")))
+        driver.kill()
+        assert driver.communicate(timeout=30) == (b"once\n", b"")
+
+
 def test_without_the_extra_the_message_says_what_to_install(toys, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert 'pip install ".[dask]"' in toys.run("--executor", "dask", exit=2).stderr

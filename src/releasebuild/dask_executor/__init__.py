@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.hooks import hookimpl
+from releasebuild.dask_executor.executor import DaskExecutor
 
 
 @hookimpl
@@ -21,10 +22,7 @@ def releasebuild_executor(name: str, jobs: int) -> Executor | None:
     if find_spec("distributed") is None:
         hint = 'install the dask extra: pip install ".[dask]" in a clone of releasebuild, or pip install distributed'
         raise InvalidError(Message(f"the executor {name} needs Dask's distributed package", hint=hint))
-    from releasebuild.dask_executor.clusters import JoinedCluster, LocalCluster
-    from releasebuild.dask_executor.executor import DaskExecutor
-
-    return DaskExecutor(LocalCluster(jobs) if name == "dask" else JoinedCluster(_checked(name)))
+    return DaskExecutor(None if name == "dask" else _checked(name), jobs)
 
 
 def _checked(address: str) -> str:

@@ -7,14 +7,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from releasebuild.engine.executors.remote_call import relay
-from releasebuild.engine.report.events import Stopped
+from releasebuild.api.executor import relay
 
 _INTERVAL = 0.5
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Task:
     """A call that is made by unpickling it.
 
     A scheduler unpickles each task's function and arguments. Sent as `pickle.loads` and some bytes, a task asks nothing
@@ -22,42 +21,38 @@ class Parcel:
     """
 
     call: Callable[[], object]
+    key: str
     topic: str
     """Where its progress is published."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _run, (self.call, self.topic)
+        return _run, (self.call, self.key, self.topic)
 
 
-def _run(call: Callable[[], object], topic: str) -> bytes:
+class _Cancelled(BaseException):
+    """The driver has dropped the task, or died."""
+
+
+def _run(call: Callable[[], object], key: str, topic: str) -> bytes:
     """The result is pickled here, so that Dask need not search it for things of its own."""
-    from distributed import Reschedule
+    from distributed import Reschedule, get_worker
 
-    token = relay.set(_Courier(topic).progress)
+    worker = get_worker()
+    task, done, due = worker.state.tasks[key], 0, time.monotonic() + _INTERVAL
+
+    def progress(advance: int) -> None:
+        nonlocal done, due
+        if task.state == "cancelled":  # Dask itself lets such a task run to its end
+            raise _Cancelled
+        done += advance
+        if advance and time.monotonic() >= due:
+            due = time.monotonic() + _INTERVAL
+            worker.log_event(topic, (key, done))
+
+    token = relay.set(progress)
     try:
         return pickle.dumps(call())
-    except Stopped:
+    except _Cancelled:
         raise Reschedule from None  # Dask drops the task, unless it has come to want it again
     finally:
         relay.reset(token)
-
-
-class _Courier:
-    """Publishes a long task's progress, and stops it once the driver has cancelled it or died."""
-
-    def __init__(self, topic: str) -> None:
-        from distributed import get_worker
-
-        self._topic = topic
-        self._worker = get_worker()
-        self._task = self._worker.state.tasks[self._worker.get_current_task()]
-        self._done = 0
-        self._due = time.monotonic() + _INTERVAL
-
-    def progress(self, advance: int) -> None:
-        if self._task.state == "cancelled":
-            raise Stopped
-        self._done += advance
-        if advance and time.monotonic() >= self._due:
-            self._due = time.monotonic() + _INTERVAL
-            self._worker.log_event(self._topic, (self._task.key, self._done))

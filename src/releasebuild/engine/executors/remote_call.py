@@ -5,21 +5,18 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from releasebuild import __version__, posix
+from releasebuild.api.executor import relay
 from releasebuild.engine.executors.shared_files import Sighting
 from releasebuild.engine.report.events import Progress
 from releasebuild.engine.report.failures import WorkerLostError
 from releasebuild.plugins.code import Code
 
 SAME_INSTALL = "install the same releasebuild on every machine, then restart the workers"
-
-relay: ContextVar[Progress] = ContextVar("relay", default=lambda _: None)
-"""On a worker, an executor that can carry progress sets this to be told of it. Raising from it stops the call."""
 
 
 class TrackedFuture(Future[Any]):
