@@ -17,8 +17,8 @@ def describe(path: str) -> Answer:
         scanner = Scanner(file)
         result = survey(scanner)
     findings = [*judge_name(path, scanner.codec), *result.findings]
-    errors = [Message(message, path, hint=hint) for message, hint, fatal in findings if fatal]
-    warnings = [Message(message, path, hint=hint) for message, hint, fatal in findings if not fatal]
+    errors = [Message(found.message, path, hint=found.hint) for found in findings if found.fatal]
+    warnings = [Message(found.message, path, hint=found.hint) for found in findings if not found.fatal]
     compression = scanner.codec.name if scanner.codec else None
     extensions = sorted(result.extensions.items())
 
