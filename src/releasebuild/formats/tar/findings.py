@@ -1,24 +1,17 @@
-"""What is wrong with a shard that can still be scanned to its end."""
+"""What is wrong with a shard that can still be scanned to its end. Fatal is what loses data or crashes a reader."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from releasebuild.formats.compression.decompress import Codec
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar.header import BLOCK, Member
 from releasebuild.formats.tar.scanner import Ending
 from releasebuild.formats.tar.suffixes import is_misnamed
 
 _USUAL_RECORD_SIZE = 20 * BLOCK
-
-
-class Finding(NamedTuple):
-    message: str
-    hint: str | None = None
-    fatal: bool = False
-    """Whether a reader would lose data or crash."""
 
 
 class MemberFindings:

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from releasebuild.formats.tar.findings import Finding, MemberFindings
+from releasebuild.formats.findings import Finding
+from releasebuild.formats.tar.findings import MemberFindings
 from releasebuild.formats.tar.scanner import Member, Scanner
 
 MAX_METADATA_SIZE = 16 << 20

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from releasebuild.formats.compression.decompress import ZSTD
-from releasebuild.formats.tar.findings import Finding, MemberFindings, judge_ending, not_a_file
+from releasebuild.formats.findings import Finding
+from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file
 from releasebuild.formats.tar.scanner import Member, Scanner
 
 _FILES = ("file", "sparse file")

@@ -56,7 +56,7 @@ class TarIndex(rb.Step):
             raise rb.OptionError("members", "has no effect on wids, which reads every member of a shard")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.shards.indexing import write_indexes  # not for a build with nothing to do
+        from releasebuild.steps.dataset.shards.indexing.indexes import write_indexes
 
         write_indexes(ctx)
 

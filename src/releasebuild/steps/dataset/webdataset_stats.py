@@ -80,7 +80,7 @@ class WebDatasetStats(rb.Step):
             raise rb.OptionError("info_fields", f"cannot copy {taken[0]}, which is measured from the shards")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.shards.statistics import write_statistics  # not for a build with nothing to do
+        from releasebuild.steps.dataset.shards.statistics.summary import write_statistics
 
         write_statistics(ctx)
 

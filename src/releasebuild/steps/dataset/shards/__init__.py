@@ -1,1 +1,1 @@
-"""What `webdataset-stats` and `tar-index` are made of."""
+"""The parts of the steps for tar shards: a folder for each step, and beside them what they share."""

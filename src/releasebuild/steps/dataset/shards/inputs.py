@@ -1,7 +1,5 @@
 """Which inputs are shards, how they lie in folders, and what their categories are called."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

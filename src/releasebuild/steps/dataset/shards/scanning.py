@@ -1,14 +1,14 @@
 """Scans one shard inside a task, so that a bad one fails the step without hiding the other bad ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import BinaryIO, TypeVar
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.findings import Finding, judge_name
+from releasebuild.formats.findings import Finding
+from releasebuild.formats.tar.findings import judge_name
 from releasebuild.formats.tar.scanner import Scanner
+from releasebuild.steps.findings import report
 
 Value = TypeVar("Value")
 
@@ -24,10 +24,4 @@ def scan_shard(
     except FormatError as error:
         task.check(False, str(error), file=file, hint=error.hint)
         return None
-    findings = [*judge_name(file.name, scanner.codec), *found]
-    for message, hint, fatal in findings:
-        if fatal:
-            task.check(False, message, file=file, hint=hint)
-        else:
-            task.warn(message, file=file, hint=hint)
-    return None if any(finding.fatal for finding in findings) else value
+    return value if report(task, [*judge_name(file.name, scanner.codec), *found], file) else None

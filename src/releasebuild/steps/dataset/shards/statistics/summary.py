@@ -1,18 +1,16 @@
 """The work of `webdataset-stats`: measure every shard, check the whole, and report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.steps.dataset.shards import checks
-from releasebuild.steps.dataset.shards.dataset_info import DatasetInfo, info_files
 from releasebuild.steps.dataset.shards.inputs import find_shards, load_labels
-from releasebuild.steps.dataset.shards.measure import Request, measure_shard
-from releasebuild.steps.dataset.shards.report import Report
-from releasebuild.steps.dataset.shards.splits import Split, assign_splits
+from releasebuild.steps.dataset.shards.statistics import checks
+from releasebuild.steps.dataset.shards.statistics.dataset_info import DatasetInfo, info_files
+from releasebuild.steps.dataset.shards.statistics.measure import Request, measure_shard
+from releasebuild.steps.dataset.shards.statistics.report import Report
+from releasebuild.steps.dataset.shards.statistics.splits import Split, assign_splits
 
 
 def write_statistics(ctx: rb.Context) -> None:
@@ -37,7 +35,7 @@ def write_statistics(ctx: rb.Context) -> None:
     report = Report(options["unit"], labels, categories="category" in options, objects="object" in options)
     for split in splits:
         ctx.info(report.table(split))
-    ctx.output.write_json(report.document(splits, {split.name: info.fields_of(split) for split in splits}))
+    ctx.output.write_json(report.document(splits, info.fields))
 
 
 def _measure(ctx: rb.Context, splits: Sequence[Split], metadata: list[str], content: list[str]) -> bool:

@@ -1,7 +1,5 @@
 """The work of `tar-index`: index every shard, then write the files that describe them all."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 from collections import defaultdict
@@ -10,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
 from releasebuild.formats.tar import detic, wids
-from releasebuild.steps.dataset.shards.index_one import TARLOG_FOLDER, Request, Summary, class_of, index_shard
+from releasebuild.steps.dataset.shards.indexing.shard import TARLOG_FOLDER, Request, Summary, class_of, index_shard
 from releasebuild.steps.dataset.shards.inputs import Shard, common_folder, find_shards, load_labels, path_below
 
 

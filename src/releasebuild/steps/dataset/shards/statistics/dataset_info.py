@@ -1,7 +1,5 @@
 """Each split's `dataset_info.json`: what the dataset's authors say of it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +8,7 @@ import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.labels import read_info
 from releasebuild.steps.dataset.shards.inputs import common_folder, folder_of
-from releasebuild.steps.dataset.shards.splits import Split
+from releasebuild.steps.dataset.shards.statistics.splits import Split
 
 NAME = "dataset_info.json"
 
@@ -27,7 +25,8 @@ class DatasetInfo:
         self._fields = fields
         self._documents: dict[rb.InputFile, Mapping[str, Any]] = {}
         self._splits: dict[rb.InputFile, list[Split]] = {}
-        self._of_split: dict[str, Mapping[str, Any]] = {}
+        self.fields: dict[str, dict[str, Any]] = {split.name: dict.fromkeys(fields) for split in splits}
+        """What is copied into each split's statistics."""
         files = {folder_of(file): file for file in info_files(ctx.inputs)}
         for split in splits:
             folder = common_folder(split.shards)
@@ -35,12 +34,9 @@ class DatasetInfo:
                 if file not in self._documents:
                     self._documents[file] = self._read(file)
                 self._splits.setdefault(file, []).append(split)
-                self._of_split[split.name] = self._documents[file]
+                self.fields[split.name] = {field: self._documents[file].get(field) for field in fields}
             elif fields and os.path.exists(os.path.join(folder, NAME)):
                 ctx.warn(f"the {NAME} of split {split.name} is not read", hint="add it to the step's inputs")
-
-    def fields_of(self, split: Split) -> dict[str, Any]:
-        return {field: self._of_split.get(split.name, {}).get(field) for field in self._fields}
 
     def check_counts(self, key: str) -> None:
         for file, splits in self._splits.items():

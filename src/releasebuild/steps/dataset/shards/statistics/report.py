@@ -1,7 +1,5 @@
 """What `webdataset-stats` writes and prints."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import columns, counted
-from releasebuild.steps.dataset.shards.splits import Object, Split
+from releasebuild.steps.dataset.shards.statistics.splits import Object, Split
 
 _TABLE_ROWS = 10
 

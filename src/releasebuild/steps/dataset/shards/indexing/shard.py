@@ -1,7 +1,5 @@
 """The task of `tar-index`: scan one shard and write the files that describe it alone."""
 
-from __future__ import annotations
-
 import hashlib
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -10,9 +8,10 @@ from typing import BinaryIO, TypedDict
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar import dali, detic, wids
 from releasebuild.formats.tar.entry import refuse_sparse
-from releasebuild.formats.tar.findings import Finding, MemberFindings, judge_ending, not_a_file
+from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file
 from releasebuild.formats.tar.native import NativeIndex, Stamp
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner

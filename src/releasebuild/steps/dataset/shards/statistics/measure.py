@@ -1,13 +1,11 @@
 """The task of `webdataset-stats`: measure one shard."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator
 from typing import TypedDict
 
 import releasebuild.api as rb
-from releasebuild.formats.tar.findings import Finding
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar.metadata import LabelCounter
 from releasebuild.formats.tar.samples import Survey, survey
 from releasebuild.formats.tar.scanner import Member, Scanner
@@ -21,7 +19,7 @@ class Request(TypedDict):
 
     shard: rb.InputFile
     metadata: list[str]
-    """Extensions to take labels from. The first that the shard has is used."""
+    """The extension to take labels from, and perhaps another for a shard that lacks it."""
     category: str | None
     object: str | None
     content: list[str]
@@ -62,23 +60,11 @@ def _measure(scanner: Scanner, request: Request) -> tuple[Measurement, list[Find
 
 
 def _metadata_readers(counters: dict[str, LabelCounter]) -> dict[str, Callable[[Member], None]]:
-    """A fallback extension is parsed only until a preferred one turns up."""
-    readers: dict[str, Callable[[Member], None]] = {}
-    preferred: list[LabelCounter] = []
-    for extension, counter in counters.items():
-        readers[extension] = _unless_found(tuple(preferred), counter) if preferred else counter.add
-        preferred.append(counter)
-    return readers
-
-
-def _unless_found(preferred: tuple[LabelCounter, ...], counter: LabelCounter) -> Callable[[Member], None]:
-    def read(member: Member) -> None:
-        for other in preferred:
-            if other.members:
-                return
-        counter.add(member)
-
-    return read
+    """A fallback extension is parsed only until the preferred one turns up."""
+    if len(counters) < 2:
+        return {extension: counter.add for extension, counter in counters.items()}
+    (first, preferred), (second, fallback) = counters.items()
+    return {first: preferred.add, second: lambda member: None if preferred.members else fallback.add(member)}
 
 
 def _hashing(

@@ -1,14 +1,12 @@
 """What must hold across a dataset's shards: expected counts, metadata, and no leak between splits."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from heapq import nsmallest
 from itertools import combinations
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
-from releasebuild.steps.dataset.shards.splits import Split
+from releasebuild.steps.dataset.shards.statistics.splits import Split
 
 EXAMPLES = 5
 

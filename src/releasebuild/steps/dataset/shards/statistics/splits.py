@@ -1,7 +1,5 @@
 """Sorts shards into splits, and adds up what was measured in each."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +7,7 @@ from dataclasses import dataclass, field
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.steps.dataset.shards.inputs import Shard
-from releasebuild.steps.dataset.shards.measure import Measurement
+from releasebuild.steps.dataset.shards.statistics.measure import Measurement
 
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "test")
 
