@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import subprocess
 import tarfile
 
@@ -56,6 +57,34 @@ def test_counts_equal_the_loaders(project):
     }
 
 
+def without_url(samples):
+    return [{name: value for name, value in sample.items() if name != "__url__"} for sample in samples]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if "samples" in case and name not in ("concatenated", "multi_gzip")]
+)
+def test_our_readers_yield_what_the_loader_yields(name):
+    expected = without_url(loaded(case_path(name)))
+    assert len(expected) == CASES[name]["samples"]
+    assert list(rb.read_samples(case_path(name))) == list(rb.IndexedSamples(case_path(name))) == expected
+
+
+def test_two_thousand_shards_reach_a_dataloader_with_few_descriptors(tmp_path):
+    for shard in range(2000):
+        (tmp_path / f"{shard}.tar").write_bytes(make_tar([(f"{shard}_{at}.cls", b"%d" % shard) for at in range(2)]))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        loader = torch.utils.data.DataLoader(rb.IndexedSamples(tmp_path), batch_size=64, shuffle=True, num_workers=2)
+        seen = [pair for batch in loader for pair in zip(batch["__key__"], batch["cls"], strict=True)]
+        tars = [rb.IndexedTar(tmp_path / f"{shard}.tar") for shard in range(2000)]
+        assert [tar[1][1] for tar in tars] == [b"%d" % shard for shard in range(2000)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert sorted(seen) == sorted((f"{shard}_{at}", b"%d" % shard) for shard in range(2000) for at in range(2))
+
+
 def test_wids_reads_our_shard_list(project, tmp_path):
     written = [{"__key__": f"v1.0/{number:03}", "txt": b"text %d" % number, "seg.cls": b"1"} for number in range(25)]
     (project.root / "shards").mkdir()
@@ -107,7 +136,8 @@ def test_sparse_members_of_gnu_tar_have_their_real_name_and_size(project, versio
     subprocess.run(["tar", "--sparse", *flags, "-cf", "0.tar", "a.bin", "a.txt"], cwd=project.root, check=True)
     project.spec('[steps.stats]\nuses = "webdataset-stats"\ninputs = "0.tar"\noutput = "stats.json"')
     project.build()
-    (sample,) = loaded(project.root / "0.tar")
+    (sample,) = without_url(loaded(project.root / "0.tar"))
+    assert list(rb.read_samples(project.root / "0.tar")) == list(rb.IndexedSamples(project.root)) == [sample]
     extensions = json.loads(project.read("stats.json"))["splits"]["all"]["extensions"]
     assert extensions == {extension: {"count": 1, "bytes": len(sample[extension])} for extension in ("bin", "txt")}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import tarfile
 from collections.abc import Callable
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
@@ -45,6 +47,15 @@ def read_entry(read: Read, first: int, previous: Member | None = None) -> tuple[
     raise FormatError(f"has more than the limit of {MAX_RECORDS_PER_MEMBER} extended headers at offset {first}")
 
 
+def read_content(read: Read, member: Member) -> bytes:
+    if member.kind == "sparse file":
+        return _expand_sparse(read, member)
+    data = read(member.data_offset, member.size)
+    if len(data) < member.size:
+        raise FormatError(f"is truncated: it ends inside {member}", COPY_AGAIN)
+    return data
+
+
 def damaged_header(offset: int, previous: Member | None, cause: str) -> FormatError:
     after = f", after member {previous.name}" if previous else ""
     return FormatError(f"has a damaged header at offset {offset}{after}: {cause}", COPY_AGAIN)
@@ -59,6 +70,16 @@ def refuse_sparse(member: Member) -> None:
         raise FormatError(
             f"{member} is a sparse file, whose bytes are not stored in one piece", "pack it again without --sparse"
         )
+
+
+def _expand_sparse(read: Read, member: Member) -> bytes:
+    """GNU tar has four ways to store the map of holes, and `tarfile` knows them all."""
+    stored = read(member.offset, read_entry(read, member.offset)[1] - member.offset)
+    try:
+        with tarfile.open(fileobj=io.BytesIO(stored), mode="r:") as archive:
+            return tarfile.ExFileObject(archive, next(iter(archive))).read()
+    except (tarfile.TarError, ValueError) as error:
+        raise FormatError(f"{member} is a damaged sparse file: {error}", COPY_AGAIN) from None
 
 
 def _read_records(read: Read, offset: int, size: int, type_: bytes) -> dict[bytes, bytes]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from releasebuild.formats.compression.decompress import Codec
+from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar.header import BLOCK, Member
 from releasebuild.formats.tar.scanner import Ending
@@ -30,6 +32,25 @@ class MemberFindings:
         for finding, message in self._first.items():
             others = self._counts[finding] - 1
             yield finding._replace(message=f"{message} (and {others:,} more like it)" if others else message)
+
+
+def raise_fatal(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        if finding.fatal:
+            raise FormatError(finding.message, finding.hint)
+
+
+def named(file: str, error: FormatError) -> FormatError:
+    """For a reader that users call: no step stands between them to add the file's name and show the hint."""
+    return FormatError(f"{file}: {error}; {error.hint}" if error.hint else f"{file}: {error}")
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise named(file, error) from None
 
 
 def not_a_file(member: Member) -> Finding:

@@ -36,6 +36,7 @@ KINDS: dict[bytes, Kind] = {
     b"5": "folder",
     b"6": "FIFO",
 }
+FILES = ("file", "sparse file")
 TYPES_WITHOUT_DATA = frozenset((b"1", b"2", b"3", b"4", b"5", b"6"))
 
 

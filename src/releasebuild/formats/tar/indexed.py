@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import mmap
 import operator
 import os
 import weakref
@@ -15,11 +14,11 @@ from typing import Any, BinaryIO, SupportsIndex
 
 from releasebuild.formats.compression.decompress import GZIP, Decompressor
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.entry import read_entry, refuse_sparse
-from releasebuild.formats.tar.findings import judge_ending
+from releasebuild.formats.tar.entry import read_content, refuse_sparse
+from releasebuild.formats.tar.findings import judge_ending, named, naming, raise_fatal
 from releasebuild.formats.tar.header import BLOCK, Member
-from releasebuild.formats.tar.native import REBUILD, NativeIndex, Stamp
-from releasebuild.formats.tar.random_access import open_view, reader_for
+from releasebuild.formats.tar.native import NativeIndex, Stamp, stale
+from releasebuild.formats.tar.random_access import Content, map_file, open_view, reader_for
 from releasebuild.formats.tar.scanner import Scanner, codec_of
 
 MAX_GUNZIPPED_SIZE = 1 << 30
@@ -57,11 +56,13 @@ class IndexedTar:
             self._path = os.path.abspath(name) if isinstance(name, str) else None
             self._label = name if isinstance(name, str) else "the shard"
             self._content = _map(file)
-            if isinstance(self._content, mmap.mmap):
-                self._closing.enter_context(self._content)
+            self._mapped = not isinstance(self._content, bytes)
             self._codec = codec_of(self._content[:BLOCK])
             self._read = reader_for(self._content, self._codec)
-            self._index = self._scan() if index is None else self._fitting(index)
+            if index is not None and not isinstance(index, NativeIndex):
+                index = _load_index(os.fspath(index))
+            with naming(self._label):
+                self._index = self._scan() if index is None else self._fitting(index)
             if cleanup_callback:
                 self._start(cleanup_callback, file.fileno())
 
@@ -86,13 +87,11 @@ class IndexedTar:
         if not -len(self) <= position < len(self):
             raise IndexError(f"{self._label} has {len(self)} files, so none is at index {position}")
         try:
-            member = self._confirm(self._index, position % len(self))
-            data = self._read(member.data_offset, member.size)
-            if len(data) < member.size:
-                raise FormatError(f"is truncated: it ends inside {member}")
+            member = self._index.confirm(self._read, position % len(self))
+            data = read_content(self._read, member)
             return member.name, _gunzipped(member, data) if self._gunzip and GZIP.recognises(data) else data
         except FormatError as error:
-            raise _naming(self._label, error) from None
+            raise named(self._label, error) from None
 
     def get_by_name(self, name: str) -> tuple[str, bytes]:
         """Of two files with one name, the last."""
@@ -112,6 +111,8 @@ class IndexedTar:
 
     def close(self) -> None:
         self._read = _read_closed
+        if self._mapped:
+            self._content = b""
         self._closing.close()
 
     def __enter__(self) -> IndexedTar:
@@ -122,8 +123,7 @@ class IndexedTar:
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy opens the shard again. Only one that has no path travels whole.
-        mapped = isinstance(self._content, mmap.mmap)
-        shard = self._path if mapped and self._path else io.BytesIO(self._content[:])
+        shard = self._path if self._mapped and self._path else io.BytesIO(self._content[:])
         return {"shard": shard, "index": self._index, "gunzip": self._gunzip, "cleanup_callback": self._callback}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -134,33 +134,15 @@ class IndexedTar:
         return {name: position for position, name in enumerate(self.names())}
 
     def _scan(self) -> NativeIndex:
-        try:
-            return NativeIndex.of(Stamp.of(open_view(self._content)), _files_of(Scanner(open_view(self._content))))
-        except FormatError as error:
-            raise _naming(self._label, error) from None
+        return NativeIndex.of(Stamp.of(open_view(self._content)), _files_of(Scanner(open_view(self._content))))
 
-    def _fitting(self, source: str | os.PathLike[str] | NativeIndex) -> NativeIndex:
-        index = source if isinstance(source, NativeIndex) else _load_index(os.fspath(source))
-        try:
-            if index.stamp != Stamp.of(open_view(self._content)):
-                raise _stale("its size, or its first or last bytes, have changed")
-            if self._codec is None:
-                for position in range(0, len(index), len(index) // _HEADERS_CHECKED_ON_OPENING + 1):
-                    self._confirm(index, position)
-        except FormatError as error:
-            raise _naming(self._label, error) from None
+    def _fitting(self, index: NativeIndex) -> NativeIndex:
+        if index.stamp != Stamp.of(open_view(self._content)):
+            raise stale("its size, or its first or last bytes, have changed")
+        if self._codec is None:
+            for position in range(0, len(index), len(index) // _HEADERS_CHECKED_ON_OPENING + 1):
+                index.confirm(self._read, position)
         return index
-
-    def _confirm(self, index: NativeIndex, position: int) -> Member:
-        """Read the member's own header, so that a stale index can never lead to another file's bytes."""
-        name, offset = index.name(position), index.offsets[position]
-        try:
-            member, _ = read_entry(self._read, offset)
-        except FormatError as error:
-            raise _stale(f"it {error}") from None
-        if not member or member[:5] != (name, "file", index.sizes[position], offset, index.data_offsets[position]):
-            raise _stale(f"{name} is no longer at offset {offset}")
-        return member
 
     def _start(self, callback: CleanupCallback, descriptor: int) -> None:
         own, path, pid = os.dup(descriptor), self._path, os.getpid()
@@ -174,9 +156,9 @@ class IndexedTar:
                 callback(path, own, "end")
 
 
-def _map(file: BinaryIO) -> mmap.mmap | bytes:
+def _map(file: BinaryIO) -> Content:
     with suppress(OSError, ValueError, AttributeError):  # it is empty, or not a file on disk
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return map_file(file.fileno())
     if file.seekable():
         file.seek(0)
     return file.read()
@@ -187,17 +169,12 @@ def _files_of(scanner: Scanner) -> Iterator[Member]:
         refuse_sparse(member)
         if member.kind == "file":
             yield member
-    for finding in judge_ending(scanner.ending):
-        if finding.fatal:
-            raise FormatError(finding.message, finding.hint)
+    raise_fatal(judge_ending(scanner.ending))
 
 
 def _load_index(path: str) -> NativeIndex:
-    with open(path, "rb") as file:
-        try:
-            return NativeIndex.read(file)
-        except FormatError as error:
-            raise _naming(path, error) from None
+    with open(path, "rb") as file, naming(path):
+        return NativeIndex.read(file)
 
 
 def _gunzipped(member: Member, data: bytes) -> bytes:
@@ -214,12 +191,3 @@ def _gunzipped(member: Member, data: bytes) -> bytes:
 
 def _read_closed(offset: int, size: int) -> bytes:
     raise ValueError("the IndexedTar is closed")
-
-
-def _stale(cause: str) -> FormatError:
-    return FormatError(f"does not fit its index: {cause}", REBUILD)
-
-
-def _naming(file: str, error: FormatError) -> FormatError:
-    """No step stands between this reader and the user to add the file's name and show the hint."""
-    return FormatError(f"{file}: {error}; {error.hint}" if error.hint else f"{file}: {error}")

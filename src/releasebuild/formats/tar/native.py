@@ -13,10 +13,13 @@ from typing import BinaryIO, NamedTuple
 from zlib import crc32
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.header import Member, decode_name, encode_name
+from releasebuild.formats.tar.entry import Read, read_entry
+from releasebuild.formats.tar.header import FILES, Member, decode_name, encode_name
 
 VERSION = 1
 REBUILD = "build the index again"
+SUFFIX, STEM_SUFFIX = ".index", ".rbidx"
+"""An index is named after its shard, or after its shard's stem."""
 
 _MAGIC = b"RBTARIDX"
 _PREAMBLE = struct.Struct("<8sII")  # magic, version, CRC-32 of all that follows
@@ -94,6 +97,26 @@ class NativeIndex:
 
     def name(self, position: int) -> str:
         return decode_name(self.names[self.name_ends[position - 1] if position else 0 : self.name_ends[position]])
+
+    def member(self, position: int) -> Member:
+        """What the index says of a file."""
+        place = self.sizes[position], self.offsets[position], self.data_offsets[position]
+        return Member(self.name(position), "file", *place, None)
+
+    def confirm(self, read: Read, position: int) -> Member:
+        """Read the member's own header, so that a stale index can never lead to another file's bytes."""
+        listed = self.member(position)
+        try:
+            member, _ = read_entry(read, listed.offset)
+        except FormatError as error:
+            raise stale(f"it {error}") from None
+        if not member or member.kind not in FILES or (member.name, member[2:5]) != (listed.name, listed[2:5]):
+            raise stale(f"{listed.name} is no longer at offset {listed.offset}")
+        return member
+
+
+def stale(cause: str) -> FormatError:
+    return FormatError(f"does not fit its index: {cause}", REBUILD)
 
 
 def _little_endian(table: array[int]) -> array[int]:

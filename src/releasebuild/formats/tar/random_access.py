@@ -1,30 +1,73 @@
-"""Reads any bytes of a mapped archive, plain or compressed, from any thread and after `fork`.
+"""Reads any bytes of an archive, plain or compressed, from any thread and after `fork`.
 
-Nothing here uses a file descriptor's position, which a forked process shares with its parent.
+Nothing here holds a file descriptor: a process has few, and a forked one shares their positions with its parent.
 """
 
 from __future__ import annotations
 
+import ctypes
 import io
+import mmap
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from importlib.util import find_spec
-from mmap import mmap
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol, cast
 
 from releasebuild.formats.compression.decompress import GZIP, Codec, Decompressor
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.entry import Read
 from releasebuild.formats.tar.window import CHUNK_SIZE, StreamingWindow
 
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
-def open_view(content: mmap | bytes) -> BinaryIO:
+
+class Content(Protocol):
+    """The bytes of a file, as stored."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> bytes: ...
+
+
+def map_file(descriptor: int) -> Content:
+    """The file, mapped for as long as the result lives. Python's own `mmap` holds a descriptor before 3.13."""
+    size = os.fstat(descriptor).st_size
+    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    content = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(content, _libc.munmap, address, size).atexit = False
+    return cast(Content, content)
+
+
+class FileContent:
+    """A file that is opened for each read. Unlike a mapped one, it may be cut short without killing the process."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._size = os.stat(path).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        with open(self._path, "rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+
+def open_view(content: Content) -> BinaryIO:
     """A file over the content, with a position of its own."""
     return io.BufferedReader(_View(content))
 
 
-def reader_for(content: mmap | bytes, codec: Codec | None) -> Read:
+def reader_for(content: Content, codec: Codec | None) -> Read:
     if codec is None:
         return lambda offset, size: content[offset : offset + size]
     if codec is GZIP and find_spec("indexed_gzip"):
@@ -33,7 +76,7 @@ def reader_for(content: mmap | bytes, codec: Codec | None) -> Read:
 
 
 class _View(io.RawIOBase):
-    def __init__(self, content: mmap | bytes) -> None:
+    def __init__(self, content: Content) -> None:
         self._content = content
         self._position = 0
 
@@ -77,7 +120,7 @@ class _OneAtATime:
 class _Rewinding:
     """Inflates forwards, and starts again from the beginning to go back."""
 
-    def __init__(self, content: mmap | bytes, codec: Codec) -> None:
+    def __init__(self, content: Content, codec: Codec) -> None:
         self._content = content
         self._codec = codec
         self._window = self._rewind()
@@ -88,11 +131,12 @@ class _Rewinding:
         return self._window.read(offset, size)
 
     def _rewind(self) -> StreamingWindow:
-        chunks = (self._content[at : at + CHUNK_SIZE] for at in range(0, len(self._content), CHUNK_SIZE))
+        content = self._content  # the chunks do not refer to `self`: a cycle would keep the file mapped
+        chunks = (content[at : at + CHUNK_SIZE] for at in range(0, len(content), CHUNK_SIZE))
         return StreamingWindow(iter(Decompressor(self._codec, chunks)))
 
 
-def _seeking_gzip(content: mmap | bytes) -> Read:
+def _seeking_gzip(content: Content) -> Read:
     import indexed_gzip  # type: ignore[import-untyped,import-not-found,unused-ignore]
 
     file = indexed_gzip.IndexedGzipFile(fileobj=open_view(content), spacing=CHUNK_SIZE, buffer_size=CHUNK_SIZE)

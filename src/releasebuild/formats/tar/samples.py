@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from releasebuild.formats.compression.decompress import ZSTD
+from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file
-from releasebuild.formats.tar.scanner import Member, Scanner
+from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file, raise_fatal
+from releasebuild.formats.tar.header import FILES
+from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 
-_FILES = ("file", "sparse file")
+Value = TypeVar("Value")
 
 _SORT = "write each sample's members together, for example with tar --sort=name"
 _NO_LITTER = "on macOS, pack with COPYFILE_DISABLE=1 and --exclude .DS_Store"
@@ -43,6 +46,48 @@ def _is_reserved(name: str) -> bool:
     return first.startswith("__") and first.endswith("__", 2)
 
 
+def group(members: Iterable[Member], load: Callable[[Member], Value]) -> Iterator[tuple[str, dict[str, Value]]]:
+    """Each sample's key, and by extension what `load` makes of its members."""
+    key, sample = "", dict[str, Value]()
+    for member in members:
+        if member.kind in FILES and (parts := split_name(member.name)):
+            if parts[0] != key:
+                if sample:
+                    yield key, sample
+                key, sample = parts[0], {}
+            if (extension := parts[1].lower()) in sample:
+                raise FormatError(f"{member} {_REPEATED_EXTENSION.message}")
+            sample[extension] = load(member)
+    if sample:
+        yield key, sample
+
+
+def scan_samples(scanner: Scanner, load: Callable[[Member], Value]) -> Iterator[tuple[str, dict[str, Value]]]:
+    """Like `group`, but the last sample is held back until the shard is known to be whole."""
+    last, common = None, None
+    for following in group(scanner, load):
+        if last:
+            common = set(last[1]) if common is None else common.intersection(last[1])
+            yield last
+        last = following
+    key, sample = last or ("", {})
+    raise_fatal(judge_last_sample(scanner.ending, key, (common or set()).difference(sample)))
+    if last:
+        yield last
+
+
+def judge_last_sample(ending: Ending, key: str, lacking: Collection[str]) -> Iterator[Finding]:
+    """`lacking` are the extensions that every sample has but the last."""
+    if lacking and not ending.marked:
+        yield Finding(
+            f"is truncated at offset {ending.offset}: it has no end-of-archive marker, "
+            f"and its last sample, {key}, lacks {', '.join(sorted(lacking))}",
+            fatal=True,
+        )
+    else:
+        yield from judge_ending(ending)
+
+
 @dataclass(slots=True)
 class Total:
     count: int = 0
@@ -70,8 +115,8 @@ def survey(scanner: Scanner, readers: Mapping[str, Callable[[Member], None]] | N
     samples, skipped_files, key, extensions = 0, 0, "", set[str]()
     for member in scanner:
         name, kind, size, _, _, _ = member
-        if not (parts := split_name(name)) or kind not in _FILES:
-            skipped_files += kind in _FILES
+        if not (parts := split_name(name)) or kind not in FILES:
+            skipped_files += kind in FILES
             _note_skipped(member, found)
             continue
         extension = parts[1].lower()
@@ -98,7 +143,7 @@ def survey(scanner: Scanner, readers: Mapping[str, Callable[[Member], None]] | N
 def _note_skipped(member: Member, found: MemberFindings) -> None:
     if member.kind == "folder" or _is_reserved(member.name):
         return
-    if member.kind not in _FILES:
+    if member.kind not in FILES:
         found.add(not_a_file(member), member)
     else:
         found.add(_HIDDEN_SKIPPED if member.name.rpartition("/")[2].startswith(".") else _NO_EXTENSION, member)
@@ -111,18 +156,10 @@ def _odd_key_finding(name: str, key: str) -> Finding:
 
 
 def _judge_whole(scanner: Scanner, samples: int, last_key: str, lacking: list[str]) -> Iterator[Finding]:
-    """`lacking` are the extensions that every sample has but the last."""
     ending, codec = scanner.ending, scanner.codec
     if not samples:
         yield Finding("is empty: it holds no samples", fatal=True)
-    if lacking and not ending.marked:
-        yield Finding(
-            f"is truncated at offset {ending.offset}: it has no end-of-archive marker, "
-            f"and its last sample, {last_key}, lacks {', '.join(lacking)}",
-            fatal=True,
-        )
-    else:
-        yield from judge_ending(ending)
+    yield from judge_last_sample(ending, last_key, lacking)
     # zstd reaches the loader through the zstd program, which reads every stream.
     if codec and codec is not ZSTD and ending.first_stream_end is not None:
         yield Finding(
