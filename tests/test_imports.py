@@ -16,6 +16,8 @@ MAY_IMPORT = {
     "api": [],
     "formats": ["posix"],
     "steps": ["api", "formats"],
+    "plugins": ["api", "formats.text", "steps"],
+    "dask_executor": ["api"],
     "spec": ["api", "formats.errors", "formats.text", "plugins"],
     "engine": ["api", "formats.errors", "plugins", "spec", "posix", "__version__"],
 }
@@ -41,6 +43,15 @@ def test_layer_imports_only_those_below_it(layer):
     }
     assert ours
     assert [(file, name) for file, name in ours if not f"{name}.".startswith(allowed)] == []
+
+
+def test_stages_of_the_engine_import_only_earlier_ones():
+    stages = ["report", "files", "executors", "cache", "lock", "plan", "outputs", "run"]
+    assert sorted(path.parent.name for path in PACKAGE.glob("engine/*/__init__.py")) == sorted(stages)
+    for position, stage in enumerate(stages):
+        for path in (PACKAGE / "engine" / stage).rglob("*.py"):
+            used = {name.split(".")[2] for name in imports(path) if name.startswith("releasebuild.engine.")}
+            assert used <= set(stages[: position + 1]), path
 
 
 def test_torch_is_never_imported_and_fcntl_in_one_place():

@@ -163,3 +163,16 @@ def test_check_sees_an_output_change_from_file_to_folder(project, flag):
     project.build()
     replace_in(project, "release.toml", "/x", "/x/")
     assert project.check(flag, exit=3).reasons("job") == ["output dist/x is now a folder"]
+
+
+def test_check_knows_the_file_that_a_build_under_an_older_lock_would_delete(project):
+    write_all(project, "src/a")
+    project.spec('[steps.c]\nuses = "copy"\ninputs = "src/*"\noutput = "dist"')
+    project.build()
+    older = project.read("release.lock")
+    write_all(project, "src/b")
+    project.build()
+    project.write("release.lock", older)
+    (project.root / "src/b").unlink()
+    for run in (project.check(exit=3), project.build("-n"), project.build()):
+        assert run.reasons("c") == ["output dist/b is obsolete"]

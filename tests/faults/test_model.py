@@ -99,6 +99,24 @@ def has_cause(record, last_built, before):
     return any(before.get(name) != content for name, content in last_built[1].items())
 
 
+def own_reasons(run):
+    """By step, those that are neither a predecessor's nor a mere matter of the lock."""
+    indirect = ("comes after", "input entry")
+    return {name: [r for r in run.reasons(name) if not r.startswith(indirect)] for name in run.statuses}
+
+
+def assert_agree(checked, previewed, built):
+    """What `check` or `-n` calls up to date does not run, and what they fault with nothing before it does."""
+    for name, reasons in own_reasons(previewed).items():
+        if previewed.statuses[name] == "up-to-date":
+            assert built.statuses[name] == "up-to-date"
+            assert own_reasons(checked)[name] == []
+        elif not any(reason.startswith("comes after") for reason in previewed.reasons(name)):
+            assert built.statuses[name] == "built"
+            assert own_reasons(checked)[name] == reasons
+    assert checked.exit_code == 3 or built.ran == []
+
+
 @pytest.mark.parametrize("round", range(3))
 def test_incremental_builds_equal_fresh_ones(project, tmp_path, round):
     rng = random.Random(f"{SEED} {round}")
@@ -120,7 +138,9 @@ def test_incremental_builds_equal_fresh_ones(project, tmp_path, round):
             unsure = set()
         before = contents(project)
         expected, records = from_scratch(project, tmp_path / "scratch")
+        checked, previewed = project.check(exit=None), project.build("-n")
         run = project.build(rng.choice(["-j1", "-j1", "-j1", "-j3"]))
+        assert_agree(checked, previewed, run)
 
         leftovers = {path.removeprefix("dist/") for path in run.json["leftovers"]}
         assert {name: content for name, content in contents(project).items() if name not in leftovers} == expected

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import threading
 from collections.abc import Collection, Mapping
 from contextlib import closing
 
 from releasebuild.api.errors import ReleaseError
 from releasebuild.engine.cache.mutex import only_build
+from releasebuild.engine.check import preview
 from releasebuild.engine.executors import open_workers
+from releasebuild.engine.lock.ownership import Ownership
+from releasebuild.engine.outputs.staging import sweep_abandoned
+from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.survey import Survey
+from releasebuild.engine.plan.verdict import Judge
 from releasebuild.engine.report.events import Reporter
-from releasebuild.engine.report.results import Result, StepResult, messages_of
-from releasebuild.engine.run.runner import Runner
+from releasebuild.engine.report.results import Result, StepResult, messages_of, worst
+from releasebuild.engine.run.runner import Flags, Runner
 from releasebuild.engine.run.schedule import Schedule
+from releasebuild.engine.state import open_state
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 
 
@@ -45,37 +50,33 @@ def build(
         spec = load_spec(spec_path, vars)
         graph = Graph.of(spec)
         names = graph.select([steps] if isinstance(steps, str) else steps)
-        with contextlib.ExitStack() as stack:
-            if not dry_run:
-                stack.enter_context(only_build(spec.file))
-            workers = stack.enter_context(closing(open_workers(spec, jobs, executor)))
-            write_lock = not (locked or dry_run)
-            survey = stack.enter_context(Survey.open(spec, graph, workers, write_lock=write_lock, rehash=rehash))
-            if dry_run:
-                from releasebuild.engine.check import preview
-
-                return preview(survey, names, reporter, always=always)
-            runner = Runner(survey, workers, reporter, always=always, force=force, strict=strict, locked=locked)
-            runner.sweep()
-            results = Schedule(graph, names, runner, jobs=workers.jobs, keep_going=keep_going).run(survey.stop)
-            return _conclude(survey, results, locked=locked)
+        if dry_run:
+            with closing(open_workers(spec, jobs, executor)) as workers:
+                return preview(spec, graph, names, workers, reporter, always=always, rehash=rehash)
+        with (
+            only_build(spec.file),
+            closing(open_workers(spec, jobs, executor)) as workers,
+            open_state(spec, workers, write_lock=not locked, rehash=rehash) as (cache, digests, ownership),
+        ):
+            sweep_abandoned(spec, cache)
+            judge, stop = Judge(ownership, digests, cache, rehash=rehash), threading.Event()
+            resolver, flags = Resolver(spec, graph, ownership), Flags(always, force, strict, locked)
+            runner = Runner(spec, resolver, judge, ownership, digests, cache, workers, reporter, stop, flags)
+            results = Schedule(graph, names, runner, jobs=workers.jobs, keep_going=keep_going).run(stop)
+            result = _conclude(ownership, results, locked=locked)
+            judge.save()
+            if result.status == "ok" and len(results) == len(spec.steps):
+                digests.forget_unused()
+            return result
     except (ReleaseError, OSError) as error:
         return Result.of_error(error)
 
 
-def _conclude(survey: Survey, results: Mapping[str, StepResult], *, locked: bool) -> Result:
-    statuses = {result.status for result in results.values()}
-    leftovers = tuple(dict.fromkeys(leftover.path for leftover in survey.ledger.leftovers()))
+def _conclude(ownership: Ownership, results: Mapping[str, StepResult], *, locked: bool) -> Result:
+    leftovers = tuple(dict.fromkeys(leftover.path for leftover in ownership.leftovers()))
     try:
-        survey.ledger.save()
+        ownership.save()
     except OSError as error:
         return Result("failed", messages_of(error), results, leftovers)
-    survey.settled.save()
-    if "failed" in statuses:
-        return Result("failed", (), results, leftovers)
-    errors = survey.ledger.header_errors() if locked else ()
-    if errors or "out-of-date" in statuses:
-        return Result("out-of-date", errors, results, leftovers)
-    if len(results) == len(survey.spec.steps):
-        survey.digests.forget_unused()
-    return Result("ok", (), results, leftovers)
+    errors = ownership.header_errors() if locked and worst(results) != "failed" else ()
+    return Result(worst(results, "out-of-date" if errors else "ok"), errors, results, leftovers)

@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.executors import open_workers
+from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.record import Leftover
 from releasebuild.engine.outputs.staging import Staging, discard
+from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.survey import Survey
+from releasebuild.engine.report.events import Meter
+from releasebuild.engine.state import open_state
 from releasebuild.spec.model import Spec
 
 _STAYS_OUT = "it was modified after it was built. Walks and globs skip it: name it among the inputs to release it"
@@ -31,39 +34,38 @@ def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: 
     graph.select(names)
     with (
         only_build(spec.file),
-        closing(open_workers(spec, None, None)) as workers,
-        Survey.open(spec, graph, workers, write_lock=not dry_run, rehash=False) as survey,
+        closing(open_workers(spec, None)) as workers,
+        open_state(spec, workers, write_lock=not dry_run) as (_, digests, ownership),
     ):
-        ledger = survey.ledger
-        files = [old for old in ledger.leftovers() if not names or old.step in names]
+        files = [old for old in ownership.leftovers() if not names or old.step in names]
         steps = [step for step in spec.steps.values() if not leftovers_only and (not names or step.name in names)]
-        files += [Leftover(*file, s.name, s.output or "") for s in steps for file in ledger.current_files(s)]
-        damage = survey.damage(files, survey.silent_meter())
-        sources = _sources(survey)
+        files += [Leftover(*file, s.name, s.output or "") for s in steps for file in ownership.current_files(s)]
+        damage = digests.damage(files, Meter.silent())
+        sources = _sources(Resolver(spec, graph, ownership))
         kept = {path: "it was modified after it was built" for path, how in damage.items() if how == "changed"}
-        kept |= {old.path: _STAYS_OUT for old in ledger.leftovers() if old.path in kept}
-        kept |= {file.path: "a step reads it" for file in files if ledger.places.key(file.path) in sources}
+        kept |= {old.path: _STAYS_OUT for old in ownership.leftovers() if old.path in kept}
+        kept |= {file.path: "a step reads it" for file in files if ownership.places.key(file.path) in sources}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
             for staging in filter(None, (Staging.of(step, spec.file) for step in steps)):
                 discard(staging.location)
-            _remove(list(intact.values()), survey)
-            ledger.release(file.path for file in files if file.path not in kept)
-            ledger.save_leftovers()
+            _remove(list(intact.values()), ownership.places)
+            ownership.release(file.path for file in files if file.path not in kept)
+            ownership.save_leftovers()
         return Cleaned(sorted(intact), kept)
 
 
-def _sources(survey: Survey) -> set[str]:
+def _sources(resolver: Resolver) -> set[str]:
     """The keys of the inputs that no step writes. A leftover is one of them once the spec names it."""
-    found = map(survey.inputs, survey.spec.steps.values())
-    return {survey.ledger.places.key(file.path) for inputs in found for file in inputs if file.producer is None}
+    found = map(resolver.inputs, resolver.spec.steps.values())
+    return {resolver.ownership.places.key(file.path) for inputs in found for file in inputs if file.producer is None}
 
 
-def _remove(files: Sequence[Leftover], survey: Survey) -> None:
+def _remove(files: Sequence[Leftover], places: Places) -> None:
     """The folders that this empties go too."""
     for file in files:
-        os.unlink(survey.ledger.places.location(file.path))
+        os.unlink(places.location(file.path))
         folder = file.path
         with contextlib.suppress(OSError):
             while (folder := os.path.dirname(folder)) and (folder.startswith(file.output) or not os.path.isabs(folder)):
-                os.rmdir(survey.ledger.places.location(folder))
+                os.rmdir(places.location(folder))

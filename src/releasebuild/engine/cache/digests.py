@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from releasebuild.api.errors import StepError
 from releasebuild.engine.cache.digest_table import DigestTable
 from releasebuild.engine.cache.store import Cache
-from releasebuild.engine.executors import Workers
+from releasebuild.engine.executors.threads import POLL_SECONDS
+from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.files.hashing import hash_files
 from releasebuild.engine.files.stamps import Stamp, settle, stamp_at
 from releasebuild.engine.report.events import Meter, Stopped
@@ -21,6 +23,17 @@ _BATCH_BYTES = 8_000_000
 
 Files = Mapping[str, Stamp]
 """Files by their path as spelled, each as it was when it was found."""
+
+
+class Recorded(Protocol):
+    """A file as the lock describes it."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def sha256(self) -> str: ...
 
 
 @dataclass
@@ -39,6 +52,7 @@ class Digests(DigestTable):
         self._flights: dict[tuple[str, Stamp], _Flight] = {}
         self._mutex = threading.Lock()
         self._pool = workers.pool()
+        self._closed = False
 
     def unknown(self, files: Files) -> dict[str, Stamp]:
         return {path: stamp for path, stamp in files.items() if self.known(path, stamp) is None}
@@ -59,8 +73,9 @@ class Digests(DigestTable):
                 meter.advance()
                 self.start({path: stamp}, meter)
                 continue
-            while not flight.landed.wait(0.1):
+            while not flight.landed.wait(POLL_SECONDS):
                 meter.advance()
+                self._pool.grow()
             if path in flight.errors:
                 raise flight.errors[path]
         return digest
@@ -68,6 +83,20 @@ class Digests(DigestTable):
     def get_all(self, files: Files, meter: Meter) -> dict[str, str]:
         self.start(files, meter)
         return {path: self.get(path, stamp, meter) for path, stamp in files.items()}
+
+    def damage(self, files: Sequence[Recorded], meter: Meter) -> dict[str, str]:
+        """By path, `is missing` or `changed` for each file that has none of the digests recorded for it."""
+        locations = {file.path: os.path.join(self._root, file.path) for file in files}
+        stamps = {path: stamp for path, location in locations.items() if (stamp := stamp_at(location))}
+        candidates = {
+            file.path: stamp
+            for file in files
+            if (stamp := stamps.get(file.path)) and stamp.size == file.size
+            if self.known(file.path, stamp) or os.path.isfile(locations[file.path])
+        }
+        digests = self.get_all(candidates, meter)
+        intact = {file.path for file in files if digests.get(file.path) == file.sha256}
+        return {path: "changed" if path in stamps else "is missing" for path in locations if path not in intact}
 
     @contextmanager
     def claim(self, files: Files) -> Iterator[Files]:
@@ -85,6 +114,7 @@ class Digests(DigestTable):
                 raise _changed(path)
 
     def close(self) -> None:
+        self._closed = True
         self._pool.close(wait=False)
 
     def _board(self, files: Files, flight: _Flight) -> Files:
@@ -102,10 +132,15 @@ class Digests(DigestTable):
         flight.landed.set()
 
     def _hash(self, batch: Files, flight: _Flight, meter: Meter) -> None:
+        def progress(count: int) -> None:
+            if self._closed:
+                raise Stopped
+            meter.advance(count)
+
         try:
-            meter.advance()
+            progress(0)
             locations = [os.path.join(self._root, path) for path in batch]
-            results = self._workers.run(hash_files, locations, meter.advance, reads=batch, isolate=False)
+            results = self._workers.run(hash_files, locations, progress, reads=batch, isolate=False)
             digests = {}
             for (path, stamp), location, result in zip(batch.items(), locations, results, strict=True):
                 if stamp_at(location) != stamp:

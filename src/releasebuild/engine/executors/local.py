@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from releasebuild.engine.executors import Argument, Value, Workers
+from releasebuild.engine.executors.threads import Value
+from releasebuild.engine.executors.workers import Argument, Workers
 from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
 

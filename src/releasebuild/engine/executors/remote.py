@@ -12,15 +12,13 @@ from importlib import import_module
 from typing import cast
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
-from releasebuild.engine.executors import Argument, Value, Workers
-from releasebuild.engine.executors.elastic import ElasticPool
-from releasebuild.engine.executors.remote_call import SAME_INSTALL, Errand, TrackedFuture, installation, run_errand
-from releasebuild.engine.executors.shared_files import Sighting
-from releasebuild.engine.executors.threads import Pool
-from releasebuild.engine.executors.timeouts import FILE_TIMEOUT
+from releasebuild.api.executor import FILE_TIMEOUT, WorkerLostError
+from releasebuild.engine.executors.remote_call import SAME_INSTALL, RemoteCall, installation, run_call
+from releasebuild.engine.executors.shared_files import SharedFile
+from releasebuild.engine.executors.threads import Pool, Value
+from releasebuild.engine.executors.workers import Argument, Workers
 from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
-from releasebuild.engine.report.failures import WorkerLostError
 from releasebuild.plugins.code import BUILT_IN
 from releasebuild.plugins.registry import Registry, hooks_of, importing, origin_of, plugin_error
 from releasebuild.spec.model import Spec, SpecFile
@@ -65,7 +63,7 @@ class RemoteWorkers(Workers):
         self._file_timeout = FILE_TIMEOUT.seconds()
         # The spec stands for the project's folder. It has been read, so editing it meanwhile does no harm.
         stamp = Stamp.of(os.stat(spec.location))
-        self._spec = Sighting.of(spec.location, stamp, self._file_timeout)._replace(looks=None)
+        self._spec = SharedFile.of(spec.location, stamp, self._file_timeout)._replace(looks=None)
 
     @property
     def slots(self) -> int:
@@ -73,7 +71,7 @@ class RemoteWorkers(Workers):
 
     def pool(self) -> Pool:
         # Twice what can run, so that each worker has its next task at hand.
-        return ElasticPool(lambda: min(2 * self.slots + _TRAVELLING, _MOST_IN_FLIGHT))
+        return Pool(lambda: min(2 * self.slots + _TRAVELLING, _MOST_IN_FLIGHT))
 
     def run(
         self,
@@ -84,10 +82,10 @@ class RemoteWorkers(Workers):
         reads: Mapping[str, Stamp],
         isolate: bool,
     ) -> Value:
-        files = [Sighting.of(os.path.join(self._root, path), reads[path], self._file_timeout) for path in reads]
-        errand = pickle.dumps(Errand(function, argument, [self._spec, *files]))
+        files = [SharedFile.of(os.path.join(self._root, path), reads[path], self._file_timeout) for path in reads]
+        call = pickle.dumps(RemoteCall(function, argument, [self._spec, *files]))
         with _blaming_executor():
-            future = self._executor.submit(run_errand, self._installation, errand)
+            future = self._executor.submit(run_call, self._installation, call)
         shown = _follow(future, progress)
         with _blaming_executor():
             value, done = future.result()
@@ -96,7 +94,7 @@ class RemoteWorkers(Workers):
 
     def await_files(self, locations: Sequence[str], progress: Progress) -> None:
         for location in locations:
-            if fault := Sighting(location, self._file_timeout).fault(progress):
+            if fault := SharedFile(location, self._file_timeout).fault(progress):
                 message = f"a worker wrote {location}, which after {self._file_timeout:g} s is not here: {fault}"
                 hint = f"put the output on the shared file system; if that is slow, raise {FILE_TIMEOUT.variable}"
                 raise WorkerLostError(message, hint=hint)
@@ -110,7 +108,7 @@ def _follow(future: Future[Value], progress: Progress) -> int:
     shown = 0
     try:
         while not future.done():
-            done = future.bytes_done if isinstance(future, TrackedFuture) else 0
+            done = getattr(future, "bytes_done", 0)
             progress(done - shown)
             shown = done
             with suppress(NotYet, CancelledError):

@@ -4,32 +4,24 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from releasebuild import __version__, posix
-from releasebuild.api.executor import relay
-from releasebuild.engine.executors.shared_files import Sighting
+from releasebuild.api.executor import WorkerLostError, relay
+from releasebuild.engine.executors.shared_files import SharedFile
 from releasebuild.engine.report.events import Progress
-from releasebuild.engine.report.failures import WorkerLostError
 from releasebuild.plugins.code import Code
 
 SAME_INSTALL = "install the same releasebuild on every machine, then restart the workers"
 
 
-class TrackedFuture(Future[Any]):
-    """Where such an executor delivers the progress."""
-
-    bytes_done = 0
-
-
 @dataclass(frozen=True)
-class Errand:
+class RemoteCall:
     function: Callable[[Any, Progress], object]
     argument: object
-    files: Sequence[Sighting]
+    files: Sequence[SharedFile]
 
 
 @cache
@@ -39,14 +31,14 @@ def installation() -> str:
     return f"releasebuild {__version__} (code {digest[:12]})"
 
 
-def run_errand(wanted: str, pickled_errand: bytes) -> tuple[object, int]:
+def run_call(wanted: str, pickled_call: bytes) -> tuple[object, int]:
     """The value, and the bytes done. Every version keeps these parameters, so a mismatch gets a message."""
     worker = f"the worker on {posix.host_name()}"
     if installation() != wanted:
         raise WorkerLostError(f"{worker} has {installation()}, and this machine has {wanted}", hint=SAME_INSTALL)
-    errand: Errand = pickle.loads(pickled_errand)
+    call: RemoteCall = pickle.loads(pickled_call)
     report = relay.get()
-    for file in errand.files:
+    for file in call.files:
         if fault := file.fault(report):
             hint = "every machine needs the project and its inputs at the same paths, on a shared file system"
             raise WorkerLostError(f"{worker} cannot see {file.location}: {fault}", hint=hint)
@@ -57,4 +49,4 @@ def run_errand(wanted: str, pickled_errand: bytes) -> tuple[object, int]:
         done += advance
         report(advance)
 
-    return errand.function(errand.argument, count), done
+    return call.function(call.argument, count), done

@@ -12,7 +12,7 @@ from releasebuild.engine.report.events import Progress
 _SECOND = 1_000_000_000
 
 
-class Sighting(NamedTuple):
+class SharedFile(NamedTuple):
     """A file as another machine saw it."""
 
     location: str
@@ -22,7 +22,7 @@ class Sighting(NamedTuple):
     """None if any file will do."""
 
     @classmethod
-    def of(cls, location: str, stamp: Stamp, timeout: float) -> Sighting:
+    def of(cls, location: str, stamp: Stamp, timeout: float) -> SharedFile:
         """Only a file that changed lately is worth waiting for."""
         age = max(time.time() - stamp.ctime / _SECOND, 0)
         return cls(location, timeout - age, _looks(stamp))

@@ -5,15 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from typing import NamedTuple
 
 from releasebuild import posix
 from releasebuild.api.patterns import Patterns
-from releasebuild.engine.files.selector import COMPILED, Selector, State
+from releasebuild.engine.files.selector import Selector, State
 from releasebuild.engine.files.stamps import Stamp, is_executable
-
-_NOTABLE = (*COMPILED, ".lock")
 
 
 class Listing:
@@ -46,8 +44,7 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
         folder = folders.pop()
         try:
             with posix.scan_folder(os.path.join(location, folder.prefix)) as children:
-                others = _take_ordinary(children, folder, selector, ignored, listing)
-                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in others))
+                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in children))
         except OSError as error:
             listing.faults.append((folder.prefix.rstrip("/"), f"cannot be listed: {error.strerror}"))
     return listing
@@ -69,31 +66,6 @@ def fault_of(location: str, found: os.stat_result | OSError) -> str:
     if found.errno == errno.ENOENT and os.path.islink(location):
         return f"is a dangling symbolic link to {os.readlink(location)}"
     return f"cannot be read: {found.strerror}"
-
-
-def _take_ordinary(
-    children: Iterable[os.DirEntry[str]], parent: _Folder, selector: Selector, ignored: Container[str], listing: Listing
-) -> Iterable[os.DirEntry[str]]:
-    """List the files to which no rule applies, as most of a large release are, and return the other entries."""
-    if parent.state is not None or selector.exclude:
-        return children
-    others = []
-    prefix, folder_key, take, make = parent.prefix, parent.keys[-1], listing.files.append, tuple.__new__
-    for child in children:
-        name = child.name
-        key = folder_key + name
-        if name[0] in "._" or name.endswith(_NOTABLE) or key in ignored or not child.is_file(follow_symlinks=False):
-            others.append(child)
-            continue
-        try:
-            found = child.stat()
-        except OSError:
-            others.append(child)
-        else:
-            # `Stamp.of` and `is_executable`, spelled out: the two calls would be a fifth of the walk.
-            stamp = make(Stamp, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
-            take((prefix + name, key, stamp, found.st_mode & stat.S_IXUSR != 0))
-    return others
 
 
 def _visit(

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from releasebuild.spec.model import Release
+from releasebuild.spec.model import Release, StepSpec
 
 
 class InputRecord(NamedTuple):
@@ -28,6 +28,17 @@ class Fingerprint(NamedTuple):
     produces: Literal["file", "folder"] | None
     inputs: Sequence[InputRecord]
     tracked: Sequence[InputRecord]
+
+    @classmethod
+    def declared(cls, step: StepSpec) -> Fingerprint:
+        """The part that the spec alone gives: all but the files."""
+        return cls(step.step.name, step.code.identity, step.options, step.output, step.step.produces, (), ())
+
+    def doubtful(self, old: Fingerprint) -> list[str]:
+        """The files that only a digest can tell from the old ones."""
+        unhashed = [new for new in (*self.inputs, *self.tracked) if new.sha256 is None]
+        sizes = {was.path: was.size for was in (*old.inputs, *old.tracked)} if unhashed else {}
+        return [new.path for new in unhashed if sizes.get(new.path) == new.size]
 
     def changes_since(self, old: Fingerprint) -> list[str]:
         """One reason for each difference. A file that is yet to be hashed differs only if its size does."""

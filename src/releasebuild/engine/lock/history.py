@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-import subprocess
+from typing import TYPE_CHECKING
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.engine.lock.reader import parse_lock
 from releasebuild.engine.lock.record import Lock
 from releasebuild.spec.model import Spec
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 
 class UnknownRevisionError(InvalidError):
@@ -50,7 +53,9 @@ def _output(folder: str, *arguments: str) -> bytes:
     return done.stdout
 
 
-def _git(folder: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _git(folder: str, *arguments: str) -> CompletedProcess[bytes]:
+    import subprocess
+
     try:
         return subprocess.run(["git", "-C", folder, *arguments], capture_output=True, stdin=subprocess.DEVNULL)
     except FileNotFoundError:

@@ -20,17 +20,15 @@ from releasebuild.spec.model import Spec, StepSpec
 _WRITTEN = "written"
 
 
-class Ledger:
-    def __init__(self, spec: Spec, cache: Cache, *, writable: bool, valid_digest: str | None) -> None:
-        """`valid_digest` is that of a lock which an earlier build read or wrote whole."""
+class Ownership:
+    def __init__(self, spec: Spec, cache: Cache, *, writable: bool) -> None:
         self.places = Places(spec.file.root)
         self.mutex = threading.RLock()
         """Held across a commit, so that two steps cannot both claim a file."""
         self.stored, self.stored_digest = Lock(), ""
         if (data := lock_bytes(spec.file.lock)) is not None:
             self.stored_digest = sha256(data).hexdigest()
-            name = os.path.basename(spec.file.lock)
-            self.stored = parse_lock(data, name, known_valid=self.stored_digest == valid_digest)
+            self.stored = parse_lock(data, os.path.basename(spec.file.lock))
         self._spec = spec
         self._cache = cache
         self._writable = writable
@@ -76,8 +74,9 @@ class Ledger:
     def put(self, step: str, record: Record) -> None:
         """Replace a step's record, and write the lock. If that fails, nothing has changed."""
         with self.mutex:
+            if (old := self._records.get(step)) == record:
+                return
             before = dict(self._records), list(self._former)
-            old = self._records.get(step)
             self._records[step] = record
             if old is not None and old.output != record.output:
                 self._former += _as_leftovers(step, old)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections import UserList
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from releasebuild.api.errors import InvalidError, Message
@@ -17,8 +15,6 @@ from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import Release
 
 Kind = TypeVar("Kind")
-
-_INPUTS_START, _INPUTS_END = b'\n      "inputs": [\n', b"\n      ]"
 
 
 def read_lock(location: str) -> Lock:
@@ -34,18 +30,16 @@ def lock_bytes(location: str) -> bytes | None:
         return None
 
 
-def parse_lock(data: bytes, shown: str, *, known_valid: bool = False) -> Lock:
-    """The inputs are most of a large lock. In one that is known to be valid, they are left until they are needed."""
+def parse_lock(data: bytes, shown: str) -> Lock:
     try:
-        text, unread = _without_inputs(data) if known_valid else (data, [])
-        document = json.loads(text)
+        document = json.loads(data)
         if (version := _expect(int, document["lock_version"])) > LOCK_VERSION:
             message = f"has lock_version {version}, and this releasebuild reads up to {LOCK_VERSION}"
             raise InvalidError(Message(message, shown, hint="upgrade releasebuild"))
         release = document["release"]
         return Lock(
             Release(release["name"], release["version"], _expect(dict, release["vars"])),
-            {name: _record(record, unread) for name, record in document["steps"].items()},
+            {name: _record(record) for name, record in document["steps"].items()},
             [
                 Leftover(*_output(item), _expect(str, item["step"]), _expect(str, item["output"]))
                 for item in document["leftovers"]
@@ -61,13 +55,12 @@ def parse_lock(data: bytes, shown: str, *, known_valid: bool = False) -> Lock:
         raise InvalidError(Message(f"is not a valid lock: {cause}", shown, hint=hint)) from None
 
 
-def _record(record: Mapping[str, Any], unread: Sequence[_UnreadInputs]) -> Record:
+def _record(record: Mapping[str, Any]) -> Record:
     output = None if record["output"] is None else _expect(str, record["output"])
     outputs = [_output(item) for item in record["outputs"]]
     if record["state"] != "built":
         return Record("pending" if record["state"] == "pending" else "failed", output, outputs)
-    listed, tracked = record["inputs"], list(map(_input, record["tracked"]))
-    inputs: Sequence[InputRecord] = unread[listed] if unread and type(listed) is int else list(map(_input, listed))
+    inputs, tracked = (list(map(_input, record[key])) for key in ("inputs", "tracked"))
     options, produces = _expect(dict, record["options"]), _produced(output, outputs)
     fingerprint = Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked)
     entries = [_expect(dict, entry) for entry in record["entries"]]
@@ -106,27 +99,3 @@ def _expect(kind: type[Kind], value: object) -> Kind:
     if not isinstance(value, kind):
         raise TypeError(f"{value!r} is not of type {kind.__name__}")
     return value
-
-
-def _without_inputs(data: bytes) -> tuple[bytes, list[_UnreadInputs]]:
-    """The lock with a number in place of each list of inputs, and those lists. No JSON string holds a line break."""
-    kept, lists, end = [], list[_UnreadInputs](), 0
-    while (start := data.find(_INPUTS_START, end)) >= 0 and (stop := data.find(_INPUTS_END, start)) >= 0:
-        kept += [data[end:start], b'"inputs": %d' % len(lists)]
-        lists.append(_UnreadInputs(memoryview(data)[start + len(_INPUTS_START) : stop]))
-        end = stop + len(_INPUTS_END)
-    return b"".join([*kept, data[end:]]), lists
-
-
-class _UnreadInputs(UserList[InputRecord]):
-    """Parsed on first use."""
-
-    def __init__(self, items: memoryview) -> None:
-        self._items = items
-
-    @cached_property
-    def data(self) -> list[InputRecord]:  # type: ignore[override]
-        return list(map(_input, json.loads(b"[%s]" % self._items)))
-
-    def __iter__(self) -> Iterator[InputRecord]:
-        return iter(self.data)

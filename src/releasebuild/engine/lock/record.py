@@ -14,7 +14,7 @@ from releasebuild import posix
 from releasebuild.api.errors import Message
 from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.lock.fingerprint import Fingerprint, InputRecord
-from releasebuild.engine.report.results import OutputFile
+from releasebuild.engine.report.results import OutputFile, StepResult, StepStatus
 from releasebuild.spec.model import Release
 
 LOCK_VERSION = 1
@@ -44,6 +44,16 @@ class Record:
     """Only when built."""
     entries: Sequence[Mapping[str, Any]] = ()
     warnings: Sequence[Message] = ()
+
+    def result(self, status: StepStatus) -> StepResult:
+        return StepResult(status, warnings=tuple(self.warnings), outputs=tuple(self.outputs))
+
+    def differences(self, locked: Record) -> list[str]:
+        """In what the two runs made."""
+        was, now = ({output.path: output for output in record.outputs} for record in (locked, self))
+        paths = sorted(path for path in was.keys() | now.keys() if was.get(path) != now.get(path))
+        reasons = [f"output {path} differs from the lock" for path in paths]
+        return reasons + (["warnings differ from the lock"] if locked.warnings != self.warnings else [])
 
     @cached_property
     def text(self) -> str:

@@ -11,57 +11,57 @@ from dataclasses import dataclass
 
 from releasebuild import posix
 from releasebuild.api.errors import Message, ReleaseError, StepError
-from releasebuild.engine.cache.digests import Files
+from releasebuild.engine.cache.digests import Digests, Files
 from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.stamps import Stamp, stamp_at
+from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
-from releasebuild.engine.plan.survey import Survey
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.failures import ContestedError
 from releasebuild.engine.report.results import OutputFile
-from releasebuild.spec.model import StepSpec
+from releasebuild.spec.model import SpecFile, StepSpec
 
 
 @dataclass(frozen=True)
 class Commit:
-    survey: Survey
+    spec: SpecFile
     step: StepSpec
     staging: Staging
-    input_stamps: Files
+    ownership: Ownership
+    digests: Digests
     meter: Meter
-    force: bool
 
-    def apply(self, files: Sequence[StagedFile], record: Record) -> None:
-        ledger = self.survey.ledger
-        with ledger.mutex:
+    def apply(self, files: Sequence[StagedFile], record: Record, inputs: Files, *, force: bool) -> None:
+        ownership = self.ownership
+        with ownership.mutex:
             self._require_uncontested(record.outputs)
-            old = ledger.written_files(self.step)
+            old = ownership.written_files(self.step)
             new_paths = {output.path for output in record.outputs}
             gone = [file for file in old if file.path not in new_paths]
-            obsolete = [file for file in gone if ledger.places.exists(file.path) and not self._is_folder(file.path)]
+            obsolete = [file for file in gone if ownership.places.exists(file.path) and not self._is_folder(file.path)]
             moving = [file for file in files if not self.staging.is_in_place(file, self._digest)]
             doomed = {file.path for file in obsolete}
-            if objections := [*self._modified(obsolete), *self._in_the_way(files, moving, doomed)]:
+            if objections := self._sources(files, doomed, inputs) or self._objections(moving, obsolete, force):
                 raise ReleaseError(*objections)
             self.meter.advance()  # the last moment at which an interruption leaves the old release as it was
-            ledger.note_written(self.step, record.outputs)
+            ownership.note_written(self.step, record.outputs)
             if moving or doomed:
-                ledger.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
+                ownership.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
                 self._move(moving, doomed)
-            ledger.release(doomed)
-            ledger.put(self.step.name, record)
+            ownership.release(doomed)
+            ownership.put(self.step.name, record)
 
     def _require_uncontested(self, outputs: Iterable[OutputFile]) -> None:
-        ledger = self.survey.ledger
-        owners = ledger.owners()
+        ownership = self.ownership
+        owners = ownership.owners()
         for output in outputs:
-            owner = owners.get(ledger.places.key(output.path))
+            owner = owners.get(ownership.places.key(output.path))
             if owner is not None and owner != self.step.name:
                 raise ContestedError(output.path, self.step.name, owner)
 
     def _modified(self, obsolete: Sequence[OutputFile]) -> list[Message]:
-        damaged = {} if self.force else self.survey.damage(obsolete, self.meter)
+        damaged = self.digests.damage(obsolete, self.meter)
         hint = "delete it or move it away, or pass --force to have it deleted"
         return [
             Message("is no longer an output, but was modified after it was built", path, hint=hint)
@@ -69,32 +69,36 @@ class Commit:
             if not self._is_as_last_written(path)
         ]
 
-    def _in_the_way(self, files: Iterable[StagedFile], moving: Iterable[StagedFile], doomed: set[str]) -> list[Message]:
-        """Existing files that the commit must not replace, or claim."""
-        ledger, spec = self.survey.ledger, self.survey.spec.file
-        sources = {*self.input_stamps.values(), stamp_at(spec.location), stamp_at(spec.lock)} - {None}
-        objections = [
+    def _sources(self, files: Iterable[StagedFile], doomed: set[str], inputs: Files) -> list[Message]:
+        places = self.ownership.places
+        sources = {*inputs.values(), stamp_at(self.spec.location), stamp_at(self.spec.lock)} - {None}
+        return [
             Message("is one of the step's sources, which are never replaced", path, hint="choose another output")
             for path in (*(self.staging.path_of(file.name) for file in files), *doomed)
-            if stamp_at(ledger.places.location(path)) in sources or ledger.places.key(path) == spec.lock
+            if stamp_at(places.location(path)) in sources or places.key(path) == self.spec.lock
         ]
-        mine = {file.path for file in ledger.current_files(self.step)}
-        leftovers = {(ledger.places.key(old.path), old.sha256) for old in ledger.leftovers()}
-        for file in () if objections else moving:
+
+    def _objections(self, moving: Iterable[StagedFile], obsolete: Sequence[OutputFile], force: bool) -> list[Message]:
+        """Existing files that the commit must not delete, replace or claim."""
+        ownership = self.ownership
+        objections = [] if force else self._modified(obsolete)
+        mine = {file.path for file in ownership.current_files(self.step)}
+        leftovers = {(ownership.places.key(old.path), old.sha256) for old in ownership.leftovers()}
+        for file in moving:
             path, location = self.staging.path_of(file.name), self.staging.location_of(file.name)
             if self._is_folder(path):
-                if not any(gone.startswith(f"{path}/") for gone in doomed):
+                if not any(gone.path.startswith(f"{path}/") for gone in obsolete):
                     objections.append(Message("is a folder, where the step writes a file", path, hint="move it away"))
-            elif os.path.lexists(location) and path not in mine and not self.force:
+            elif os.path.lexists(location) and path not in mine and not force:
                 digest = self._digest_at(path)
-                ours = (ledger.places.key(path), digest) in leftovers or self._is_as_last_written(path)
+                ours = (ownership.places.key(path), digest) in leftovers or self._is_as_last_written(path)
                 if digest != file.sha256 and not ours:
                     hint = "move it away, or pass --force to replace it"
                     objections.append(Message("exists, and no step wrote it", path, hint=hint))
         return objections
 
     def _move(self, files: Sequence[StagedFile], doomed: set[str]) -> None:
-        places = self.survey.ledger.places
+        places = self.ownership.places
         paths = {self.staging.path_of(file.name): file for file in files}
         # A file that gives way to a folder, or a folder to a file, has to go first.
         needed = {folder for path in paths for folder in self._folders_above(path)}
@@ -107,7 +111,7 @@ class Commit:
             except OSError as error:
                 raise StepError(f"cannot be written: {error.strerror}", file=path) from None
         stamps = {path: Stamp.of(os.stat(places.location(path))) for path in paths}
-        self.survey.digests.remember(stamps, {path: file.sha256 for path, file in paths.items()})
+        self.digests.remember(stamps, {path: file.sha256 for path, file in paths.items()})
         self._delete(doomed - blocking)
         for folder in {
             os.path.dirname(places.location(path)) for path in (*paths, *needed, *doomed, self.staging.output)
@@ -116,7 +120,7 @@ class Commit:
                 posix.sync_folder(folder)
 
     def _delete(self, paths: Iterable[str]) -> None:
-        places = self.survey.ledger.places
+        places = self.ownership.places
         for path in sorted(paths):
             os.unlink(places.location(path))
             with contextlib.suppress(OSError):
@@ -124,7 +128,7 @@ class Commit:
                     os.rmdir(places.location(folder))
 
     def _is_folder(self, path: str) -> bool:
-        location = self.survey.ledger.places.location(path)
+        location = self.ownership.places.location(path)
         return os.path.isdir(location) and not os.path.islink(location)
 
     def _folders_above(self, path: str) -> list[str]:
@@ -136,14 +140,14 @@ class Commit:
         return folders
 
     def _digest(self, path: str, stamp: Stamp) -> str:
-        return self.survey.digests.get(path, stamp, self.meter)
+        return self.digests.get(path, stamp, self.meter)
 
     def _digest_at(self, path: str) -> str | None:
-        location = self.survey.ledger.places.location(path)
+        location = self.ownership.places.location(path)
         return self._digest(path, Stamp.of(os.stat(location))) if os.path.isfile(location) else None
 
     def _is_as_last_written(self, path: str) -> bool:
-        written = self.survey.ledger.last_written(path)
+        written = self.ownership.last_written(path)
         return written is not None and written == self._digest_at(path)
 
 

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import stat
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
+from releasebuild.api.executor import WorkerLostError
+from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.places import PRIVATE_PREFIX, Places
 from releasebuild.engine.files.stamps import Stamp, is_executable
-from releasebuild.spec.model import SpecFile, StepSpec, below
+from releasebuild.engine.lock.record import temporary_lock
+from releasebuild.engine.report.events import Stopped
+from releasebuild.engine.report.failures import ContestedError
+from releasebuild.spec.model import Spec, SpecFile, StepSpec, below
+
+_KIND = "staging"
 
 
 class StagedFile(NamedTuple):
@@ -78,10 +86,38 @@ class Staging(NamedTuple):
                     os.unlink(location)
 
 
+@contextlib.contextmanager
+def staged(step: StepSpec, spec: SpecFile, cache: Cache) -> Iterator[Staging | None]:
+    """The step's staging folder, which goes afterwards unless the next build can carry on from it."""
+    if (staging := Staging.of(step, spec)) is None:
+        yield None
+        return
+    created = staging.missing_folders()
+    cache.put(_KIND, {staging.location: ""})
+    resumable = False
+    try:
+        yield staging
+    except BaseException as error:
+        resumable = isinstance(error, Stopped | WorkerLostError | ContestedError)
+        raise
+    finally:
+        if not resumable:
+            discard(staging.location, created)
+            cache.delete(_KIND, [staging.location])
+
+
+def sweep_abandoned(spec: Spec, cache: Cache) -> None:
+    """Remove a killed build's half-written lock, and its staging for steps that are gone or write elsewhere."""
+    current = {staging.location for step in spec.steps.values() if (staging := Staging.of(step, spec.file))}
+    for location in cache.all(_KIND).keys() - current:
+        discard(location)
+        cache.delete(_KIND, [location])
+    if os.path.lexists(temporary_lock(spec.file.lock)):
+        os.unlink(temporary_lock(spec.file.lock))
+
+
 def discard(location: str, created: Iterable[str] = ()) -> None:
     """Remove a staging folder, and those of the folders created for it that are then empty."""
-    import shutil
-
     shutil.rmtree(location, ignore_errors=True)
     for folder in created:
         with contextlib.suppress(OSError):

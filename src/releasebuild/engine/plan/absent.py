@@ -8,18 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from releasebuild.api.errors import Message
 from releasebuild.engine.files.selector import Selector
 from releasebuild.engine.lock.fingerprint import Fingerprint, InputRecord
-from releasebuild.engine.plan.inputs import named_outputs
-from releasebuild.engine.plan.survey import Survey, entry_changes
-from releasebuild.spec.model import Entry, StepSpec, below
+from releasebuild.engine.lock.ownership import Ownership
+from releasebuild.engine.plan.inputs import Inputs, named_outputs
+from releasebuild.engine.plan.order import Graph
+from releasebuild.spec.model import Entry, Spec, StepSpec, below
 
 
-class Absentees:
+class AbsentFiles:
     """An absent output is taken from the record of the step that wrote it, so that the lock must agree with itself."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._ledger = survey.ledger
-        self._places = survey.ledger.places
+    def __init__(self, spec: Spec, graph: Graph, ownership: Ownership) -> None:
+        self._spec, self._graph, self._ownership, self._places = spec, graph, ownership, ownership.places
         self._first_seen: dict[str, tuple[str, str | None]] = {}
         self.unseen: set[str] = set()
 
@@ -43,14 +42,9 @@ class Absentees:
         self.unseen.update(filter(self._is_absent, damage))
         return {path: how for path, how in damage.items() if path not in self.unseen}
 
-    def unexplained(self, step: StepSpec, missing: Sequence[Message]) -> Sequence[Message]:
-        """Entries that match nothing here are in order as long as they are the ones that were locked.
-
-        A dangling link is in order if it stands for a locked file or folder, as in git-annex.
-        """
-        if entry_changes(self._ledger.record(step.name), step):
-            return missing
-        links = [each for each in missing if each.file and os.path.islink(self._places.location(each.file))]
+    def unexplained(self, step: StepSpec, inputs: Inputs) -> Sequence[Message]:
+        """A dangling link is in order if it stands for a locked file or folder, as in git-annex."""
+        links = [each for each in inputs.missing if each.file and os.path.islink(self._places.location(each.file))]
         locked = [record.path for tracked in (False, True) for record in self._locked(step, tracked=tracked)]
         known = {path.rsplit("/", up)[0] for path in (locked if links else ()) for up in range(path.count("/") + 1)}
         return [link for link in links if link.file not in known]
@@ -59,14 +53,14 @@ class Absentees:
         locked = self._locked(step, tracked=tracked)
         executable = {record.path for record in locked if record.executable}
         if entry.step is not None:
-            for name, output in named_outputs(entry, self._ledger):
+            for name, output in named_outputs(entry, self._ownership):
                 if self._is_absent(output.path):
                     yield InputRecord(name, *output, output.path in executable, entry.step)
             return
         candidates = [record for record in locked if record.step is None] + [
             InputRecord("", *output, step=producer)
-            for producer in self._survey.graph.ancestors(step.name)
-            for output in self._ledger.current_files(self._survey.spec.steps[producer])
+            for producer in self._graph.ancestors(step.name)
+            for output in self._ownership.current_files(self._spec.steps[producer])
         ]
         keys = [self._places.spelled_key(record.path) for record in candidates]
         selector = Selector.of(entry, lambda path: self._would_exist(path, keys))
@@ -80,7 +74,7 @@ class Absentees:
                 yield record._replace(name=below(selector.name, relative), path=path, executable=path in executable)
 
     def _locked(self, step: StepSpec, *, tracked: bool) -> Sequence[InputRecord]:
-        record = self._ledger.record(step.name)
+        record = self._ownership.record(step.name)
         if record is None or record.fingerprint is None:
             return ()
         return record.fingerprint.tracked if tracked else record.fingerprint.inputs

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
 from operator import attrgetter
@@ -17,7 +17,7 @@ from releasebuild.engine.files.places import Places
 from releasebuild.engine.files.selector import Selector, name_of
 from releasebuild.engine.files.stamps import Stamp, is_executable
 from releasebuild.engine.files.walk import fault_of, walk
-from releasebuild.engine.lock.ownership import Ledger
+from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import Entry, Spec, StepSpec, below
@@ -35,16 +35,16 @@ class Found(NamedTuple):
     """The step that wrote it, unless it is a source."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Inputs:
-    files: list[Found] = field(default_factory=list)
+    files: Sequence[Found]
     """Sorted by name."""
-    tracked: dict[Entry, list[Found]] = field(default_factory=dict)
-    hidden: list[str] = field(default_factory=list)
+    tracked: Mapping[Entry, Sequence[Found]]
+    hidden: Sequence[str]
     """The dot files and dot folders that were skipped."""
-    missing: list[Message] = field(default_factory=list)
+    missing: Sequence[Message]
     """Entries that match nothing, and files that are not there."""
-    faults: list[Message] = field(default_factory=list)
+    faults: Sequence[Message]
 
     def __iter__(self) -> Iterator[Found]:
         return chain(self.files, *self.tracked.values())
@@ -55,20 +55,24 @@ class Inputs:
         return {file.path: file.stamp for file in self}
 
 
-def resolve(step: StepSpec, spec: Spec, ledger: Ledger, graph: Graph) -> Inputs:
-    """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
-    finder = _Finder(step.name, spec, ledger, graph)
-    inputs = finder.inputs
-    inputs.files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
-    inputs.tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
-    for entry in step.file_options.values():
-        if len(inputs.tracked[entry]) > 1:
-            inputs.faults.append(Message(f"is {len(inputs.tracked[entry])} files, where one is expected", entry.text))
-    if step.step.unique_names:
-        inputs.files = list(_one_per_name(inputs))
-    if step.step.needs_inputs and not (inputs.files or inputs.missing or inputs.faults):
-        inputs.missing.append(Message("has no input: all is excluded, or optional and absent"))
-    return inputs
+class Resolver(NamedTuple):
+    spec: Spec
+    graph: Graph
+    ownership: Ownership
+
+    def inputs(self, step: StepSpec) -> Inputs:
+        """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
+        finder = _Finder(step.name, *self)
+        files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
+        tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
+        for entry in step.file_options.values():
+            if len(tracked[entry]) > 1:
+                finder.faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
+        if step.step.unique_names:
+            files = list(_one_per_name(files, finder.faults))
+        if step.step.needs_inputs and not (files or finder.missing or finder.faults):
+            finder.missing.append(Message("has no input: all is excluded, or optional and absent"))
+        return Inputs(files, tracked, finder.hidden, finder.missing, finder.faults)
 
 
 def not_excluded(step: StepSpec, inputs: Inputs) -> Found | None:
@@ -80,9 +84,9 @@ def not_excluded(step: StepSpec, inputs: Inputs) -> Found | None:
     return next((f for f in inputs.files if patterns.matches(f.path) and not patterns.matches(f.name)), None)
 
 
-def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFile]]:
+def named_outputs(entry: Entry, ownership: Ownership) -> Iterator[tuple[str, OutputFile]]:
     """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
-    record = ledger.record(entry.step or "")
+    record = ownership.record(entry.step or "")
     if record is not None and record.output is not None:
         exclude = Patterns(entry.exclude)
         for output in record.outputs:
@@ -93,14 +97,16 @@ def named_outputs(entry: Entry, ledger: Ledger) -> Iterator[tuple[str, OutputFil
 
 
 class _Finder:
-    def __init__(self, step: str, spec: Spec, ledger: Ledger, graph: Graph) -> None:
-        self.inputs = Inputs()
+    def __init__(self, step: str, spec: Spec, graph: Graph, ownership: Ownership) -> None:
+        self.hidden: list[str] = []
+        self.missing: list[Message] = []
+        self.faults: list[Message] = []
         self._step, self._ancestors_of = step, cache(graph.ancestors)
         ancestors = self._ancestors_of(step)
         self._spec = spec
-        self._ledger = ledger
-        self._places: Places = ledger.places
-        self._owners: Mapping[str, str | None] = ledger.owners()
+        self._ownership = ownership
+        self._places: Places = ownership.places
+        self._owners: Mapping[str, str | None] = ownership.owners()
         self._foreign = {key for key, owner in self._owners.items() if owner not in ancestors}
         own_files = (spec.file.location, spec.file.lock, spec.schema_file)
         self._ignored = self._foreign | set(map(self._places.key, own_files))
@@ -127,11 +133,11 @@ class _Finder:
     def _outputs_of(self, entry: Entry, producer: str) -> list[Found]:
         if self._spec.steps[producer].output is None:
             self._unmatched(entry, "is a step that writes nothing; to run after it, use `needs`")
-        return [file for name, output in named_outputs(entry, self._ledger) for file in self._one(name, output.path)]
+        return [file for name, output in named_outputs(entry, self._ownership) for file in self._one(name, output.path)]
 
     def _below(self, entry: Entry, selector: Selector, location: str) -> list[Found]:
         listing = walk(location, selector, self._ignored)
-        self.inputs.hidden += (below(selector.base, path) for path in listing.hidden)
+        self.hidden += (below(selector.base, path) for path in listing.hidden)
         for path, cause in listing.faults:
             self._fault(below(selector.base, path), cause)
         for path, key in listing.ignored:
@@ -149,7 +155,7 @@ class _Finder:
         """The order is worked out from the spec alone, which does not show where a link leads."""
         if owner is not None and owner != self._step and self._step not in self._ancestors_of(owner):
             hint = f'add needs = "{owner}", or exclude it'
-            self.inputs.faults.append(Message(f"leads to an output of {owner}, which may run later", path, hint=hint))
+            self.faults.append(Message(f"leads to an output of {owner}, which may run later", path, hint=hint))
 
     def _one(self, name: str, path: str) -> list[Found]:
         location = self._places.location(path)
@@ -165,11 +171,11 @@ class _Finder:
 
     def _fault(self, path: str, cause: str) -> None:
         there = os.path.exists(self._places.location(path))
-        (self.inputs.faults if there else self.inputs.missing).append(Message(cause, path))
+        (self.faults if there else self.missing).append(Message(cause, path))
 
     def _unmatched(self, entry: Entry, cause: str) -> None:
         if not entry.optional:
-            self.inputs.missing.append(Message(cause, entry.path, hint=self._hint_for(entry.text)))
+            self.missing.append(Message(cause, entry.path, hint=self._hint_for(entry.text)))
 
     def _hint_for(self, text: str) -> str | None:
         if text in self._spec.steps:
@@ -187,18 +193,18 @@ def _sorted(files: Iterable[Found]) -> list[Found]:
     return sorted({(file.name, file.path): file for file in by_name}.values())
 
 
-def _one_per_name(inputs: Inputs) -> Iterator[Found]:
+def _one_per_name(files: Iterable[Found], faults: list[Message]) -> Iterator[Found]:
     first: dict[str, Found] = {}
-    for file in inputs.files:
+    for file in files:
         other = first.setdefault(file.name, file)
         if other is file:
             yield file
         elif other.stamp != file.stamp:
             hint = "exclude one, or give them a common `root` under [inputs] so that their names keep their folders"
-            inputs.faults.append(Message(f"and {other.path} are both named {file.name}", file.path, hint=hint))
+            faults.append(Message(f"and {other.path} are both named {file.name}", file.path, hint=hint))
     for folder, file in {name.rpartition("/")[0]: file for name, file in first.items()}.items():
         while folder:
             if folder in first:
                 cause = f"is named {file.name}, but {folder} is the name of the file {first[folder].path}"
-                inputs.faults.append(Message(cause, file.path, hint="exclude one"))
+                faults.append(Message(cause, file.path, hint="exclude one"))
             folder = folder.rpartition("/")[0]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from releasebuild.engine.report.results import StepResult
@@ -42,6 +44,10 @@ class Meter:
         self._done = 0
         self.total = 0
 
+    @classmethod
+    def silent(cls) -> Meter:
+        return cls(Reporter(), "", "hashing", ())
+
     def advance(self, count: int = 0) -> None:
         for stop in self._stops:
             if stop.is_set():
@@ -54,3 +60,35 @@ class Meter:
     def extend(self, count: int) -> None:
         with self._mutex:
             self.total += count
+
+
+class StepReporter:
+    """One step's events, from the start of its turn to its result."""
+
+    def __init__(self, reporter: Reporter, step: str, line: int | None, *stops: threading.Event) -> None:
+        self._reporter, self._step, self._line = reporter, step, line
+        self._over = threading.Event()
+        self._notes: list[str] = []
+        self._start = time.monotonic()
+        self.running = Meter(reporter, step, "running", (*stops, self._over))
+        self.hashing = Meter(reporter, step, "hashing", (*stops, self._over))
+        self.reasons: tuple[str, ...] = ()
+        """Why it was started."""
+
+    def started(self, reasons: Sequence[str]) -> None:
+        self.reasons = tuple(reasons)
+        self._reporter.started(self._step, reasons)
+
+    def note(self, text: str, *, detail: bool = False) -> None:
+        self._notes.append(text)
+        self._reporter.note(self._step, text, detail=detail)
+
+    def stop(self) -> None:
+        """Stop whatever still works for this step."""
+        self._over.set()
+
+    def finished(self, result: StepResult) -> StepResult:
+        self.stop()
+        result = replace(result, seconds=time.monotonic() - self._start, notes=tuple(self._notes), line=self._line)
+        self._reporter.finished(self._step, result)
+        return result

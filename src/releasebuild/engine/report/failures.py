@@ -14,10 +14,6 @@ class MisuseError(StepError):
     """A step broke a rule of the API."""
 
 
-class WorkerLostError(StepError):
-    """The work was sound, but where it ran is gone. What was finished is kept for the next build."""
-
-
 class ContestedError(StepError):
     """Another step owns a file. It may yet give it up, if its turn is still to come."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
@@ -35,6 +35,13 @@ class StepResult:
     """For a dry run or a check, the files that an out-of-date step would read."""
     line: int | None = None
     """Where the spec declares the step."""
+
+    def strictly(self) -> StepResult:
+        """With its warnings as errors."""
+        errors = [Message(f"{w.message} (a warning, with --strict)", w.file, hint=w.hint) for w in self.warnings]
+        return (
+            replace(self, status="failed", warnings=(), errors=(*self.errors, *errors), outputs=()) if errors else self
+        )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -79,6 +86,11 @@ class Result:
 
     def __getitem__(self, key: str) -> Any:
         return self.as_json()[key]
+
+
+def worst(results: Mapping[str, StepResult], otherwise: Status = "ok") -> Status:
+    statuses = {result.status for result in results.values()}
+    return "failed" if "failed" in statuses else "out-of-date" if "out-of-date" in statuses else otherwise
 
 
 def messages_of(error: ReleaseError | OSError) -> tuple[Message, ...]:

@@ -7,25 +7,25 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from subprocess import CompletedProcess
+from typing import Any
 
 from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
 from releasebuild.api.files import InputFile
+from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.places import Places
+from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.outputs.staging import StagedFile
 from releasebuild.engine.outputs.writers import StagedOutput
 from releasebuild.engine.plan.inputs import Found, Inputs
-from releasebuild.engine.plan.survey import Survey
+from releasebuild.engine.report.events import StepReporter
 from releasebuild.engine.report.failures import MisuseError
+from releasebuild.engine.run import child_process
 from releasebuild.engine.run.mapping import Mapper
 from releasebuild.engine.run.task import Findings, Outcome
-from releasebuild.engine.run.turn import Turn
 from releasebuild.spec.model import StepSpec, below
-
-if TYPE_CHECKING:
-    from subprocess import CompletedProcess
 
 
 class StepContext(Findings, Context):
@@ -33,30 +33,32 @@ class StepContext(Findings, Context):
 
     def __init__(
         self,
-        turn: Turn,
-        survey: Survey,
+        step: StepSpec,
         inputs: Inputs,
+        report: StepReporter,
+        ownership: Ownership,
+        digests: Digests,
         output: StagedOutput,
         mapper: Mapper,
         jobs: int,
     ) -> None:
-        places = survey.ledger.places
+        places = ownership.places
         super().__init__(places.root)
         self.root = Path(places.root)
         self.inputs = [_input_file(found, places) for found in inputs.files]
-        self.options = _with_files(turn.step, inputs, places)
+        self.options = _with_files(step, inputs, places)
         self.output = output
         self.jobs = jobs
-        self._running, self._hashing, self._note = turn.running, turn.hashing, turn.note
+        self._running, self._hashing, self._note = report.running, report.hashing, report.note
         self._stamps = inputs.stamps
-        self._digests, self._ledger, self._step = survey.digests, survey.ledger, turn.step
+        self._digests, self._ownership, self._step = digests, ownership, step
         self._mapper = mapper
         self._hashing_started = False
         self._pool = Pool(jobs)
         self._maps: list[Iterator[Any]] = []
         self._task_files: list[StagedFile] = []
         self._task_error: ReleaseError | None = None
-        turn.running.total = sum(file.size for file in self.inputs)
+        report.running.total = sum(file.size for file in self.inputs)
 
     def digest(self, file: InputFile) -> str:
         if not isinstance(file, InputFile) or file.spelled not in self._stamps:
@@ -81,7 +83,7 @@ class StepContext(Findings, Context):
         if not os.path.lexists(self.output.destination / name):
             return False
         path = below(self._step.output or "", name)
-        return all(file.path != path for file in self._ledger.written_files(self._step))
+        return all(file.path != path for file in self._ownership.written_files(self._step))
 
     def map(self, function: Callable[[Task, Item], Value], items: Iterable[Item]) -> Iterator[Value]:
         self._maps.append(self._absorb(self._mapper.map(function, items)))
@@ -93,8 +95,6 @@ class StepContext(Findings, Context):
             yield value
 
     def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
-        from releasebuild.engine.run import child_process
-
         return child_process.run(arguments, self.root, env or {}, self.progress)
 
     def finish(self) -> list[StagedFile]:

@@ -18,7 +18,7 @@ from releasebuild.engine.report.events import Meter
 from releasebuild.engine.run.task import Outcome
 
 
-class ItemMemory:
+class ItemCache:
     """An item is filed under all but its files' digests, so a new one is known to be new before they are hashed."""
 
     def __init__(

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from releasebuild.api.files import InputFile
 from releasebuild.engine.cache.digests import Digests, Files
-from releasebuild.engine.executors import Workers
 from releasebuild.engine.executors.threads import Pool
+from releasebuild.engine.executors.workers import Workers
+from releasebuild.engine.outputs.staging import Staging
+from releasebuild.engine.report.events import StepReporter
 from releasebuild.engine.report.failures import MisuseError
-from releasebuild.engine.run.item_cache import ItemMemory
+from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, Job, Outcome, find_function, run_job
-from releasebuild.engine.run.turn import Turn
+from releasebuild.spec.model import StepSpec
 
 # Results wait in memory behind a slow item, up to this many for each worker.
 _LOOKAHEAD = 4
@@ -32,24 +34,26 @@ class Mapper:
 
     def __init__(
         self,
-        turn: Turn,
+        step: StepSpec,
+        staging: Staging | None,
+        report: StepReporter,
         root: str,
         stamps: Files,
         digests: Digests,
-        memory: ItemMemory,
+        items: ItemCache,
         workers: Workers,
         *,
         recall: bool,
     ) -> None:
-        self._step, self._staging, self._running, self._hashing = turn.step, turn.staging, turn.running, turn.hashing
+        self._step, self._staging, self._running, self._hashing = step, staging, report.running, report.hashing
         self._root = root
         self._stamps = stamps
         self._digests = digests
-        self._memory = memory
+        self._items = items
         self._workers = workers
         self._recall = recall
         self._pool = workers.pool()
-        self._scribe = Pool(1)
+        self._storing = Pool(1)
         self.recalled: list[bool] = []
         """For each item so far, whether an earlier result served."""
 
@@ -65,11 +69,11 @@ class Mapper:
 
     def finish(self) -> None:
         """Wait until every success so far is remembered."""
-        self._scribe.submit(int).result()
+        self._storing.submit(int).result()
 
     def close(self) -> None:
         self._pool.close()
-        self._scribe.close()
+        self._storing.close()
 
     def _call(self, function: tuple[str, str], item: object) -> _Call:
         files: list[InputFile] = []
@@ -97,7 +101,7 @@ class Mapper:
     def _settle(self, call: _Call, own: set[str], isolate: bool) -> Outcome:
         self._running.advance()
         key = self._key(call)
-        outcome = self._memory.recall(key, call.files) if self._recall else None
+        outcome = self._items.recall(key, call.files) if self._recall else None
         self.recalled.append(outcome is not None)
         if outcome is not None:
             self._running.advance(outcome.progress)
@@ -109,9 +113,9 @@ class Mapper:
             return outcome
         self._workers.await_files([file.location for file in outcome.files], self._running.advance)
         if self._digests.unknown(stamps):
-            self._scribe.submit(self._memory.store, key, call.files, outcome)
+            self._storing.submit(self._items.store, key, call.files, outcome)
         else:
-            self._memory.store(key, call.files, outcome)
+            self._items.store(key, call.files, outcome)
         return outcome
 
     def _run(self, call: _Call, stamps: Files, isolate: bool) -> Outcome:
