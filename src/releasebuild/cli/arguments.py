@@ -15,8 +15,8 @@ from releasebuild.api.wording import suggest
 
 COMMANDS = ("build", "check", "verify", "diff", "inspect", "init", "steps", "schema", "graph", "clean")
 
-# Options that may come before the command and whose value could be mistaken for it.
-_WITH_VALUE = ("-f", "--file", "-C", "--directory", "--set", "-j", "--jobs", "--executor", "--junit")
+# Without a width, argparse imports shutil to ask for the terminal's, whether or not it prints anything.
+_FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=100)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,11 +25,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    command, rest = _split(argv)
-    if command is None and {"-h", "--help"} & set(rest):
-        _overview().parse_args(rest)
-    args = command_parser(command or "build").parse_intermixed_args(rest)
+    command = _find_command(argv)
+    args = command_parser(command or "build").parse_intermixed_args(argv if command else ["build", *argv])
     args.vars = dict(args.vars)
+    args.file = args.files[-1] if args.files else None
     args.spec = "release.toml" if args.file is None else args.file
     return args
 
@@ -43,6 +42,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     module = import_module(f"releasebuild.cli.commands.{command}")
     example = "\n".join(f"  {line}" for line in module.EXAMPLE.strip().splitlines())
     parser = _parser(f"releasebuild {command}", module.__doc__, f"example:\n{example}")
+    parser.add_argument("command", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     module.configure(parser)
     parser.set_defaults(run=module.run)
     _add_common(parser)
@@ -55,17 +55,25 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _split(argv: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The command, and the other words. Options may stand on either side of it."""
-    for index, word in enumerate(argv):
-        if not word.startswith("-") and not (index and argv[index - 1] in _WITH_VALUE):
-            if word not in COMMANDS:
-                hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {word}"
-                if word.endswith(".toml"):
-                    hint = f"to use that spec: releasebuild -f {word}"
-                raise InvalidError(Message(f"there is no command {word}", hint=hint))
-            return word, [*argv[:index], *argv[index + 1 :]]
-    return None, list(argv)
+def _find_command(argv: Sequence[str]) -> str | None:
+    """The first word that is no option's value. Subparsers would not allow a command's options to stand before it."""
+    parser = _Parser("releasebuild", add_help=False, formatter_class=_FORMATTER, allow_abbrev=False)
+    _add_common(parser)
+    parser.add_argument("-j", "--jobs", "--executor", "--junit")
+    parser.add_argument("-k", "-n", "-B", action="store_true")  # known, so that they can be joined, as in -kj 2
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("command", nargs="?")
+    parser.add_argument("rest", nargs=argparse.REMAINDER)
+    args = parser.parse_known_args(argv)[0]
+    word: str | None = args.command
+    if word is None and args.help:
+        _overview().parse_args(["--help"])
+    if word is not None and word not in COMMANDS:
+        hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {word}"
+        if word.endswith(".toml"):
+            hint = f"to use that spec: releasebuild -f {word}"
+        raise InvalidError(Message(f"there is no command {word}", hint=hint))
+    return word
 
 
 def _overview() -> argparse.ArgumentParser:
@@ -79,14 +87,20 @@ def _overview() -> argparse.ArgumentParser:
 
 
 def _parser(program: str, description: str | None, epilog: str) -> argparse.ArgumentParser:
-    # Without a width, argparse imports shutil to ask for the terminal's, whether or not it prints anything.
-    formatter = partial(argparse.RawDescriptionHelpFormatter, width=100)
-    return _Parser(program, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False)
+    return _Parser(program, description=description, epilog=epilog, formatter_class=_FORMATTER, allow_abbrev=False)
 
 
 def _add_common(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("options of every command").add_argument
-    add("-f", "--file", metavar="FILE", help="the spec (default: release.toml)")
+    add(
+        "-f",
+        "--file",
+        dest="files",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the spec (default: release.toml)",
+    )
     add("-C", "--directory", action="append", default=[], metavar="DIR", help="change to this folder first")
     add("--set", dest="vars", action="append", default=[], type=_assignment, metavar="X=Y", help="override a variable")
     add("--json", action="store_true", help="print one JSON document on stdout, on failure too")

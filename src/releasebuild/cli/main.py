@@ -69,6 +69,8 @@ def _answer(argv: Sequence[str], stdout: TextIO) -> Answer:
         return Answer(verbatim=True)
     except InvalidError as error:
         return Answer({"steps": {}}, status="invalid", errors=error.messages)
+    for ignored in (file for file in args.files if file != args.file):
+        _write(sys.stderr, [printable(f"warning: -f {ignored} is ignored, as the last -f counts: {args.file}")])
     try:
         with contextlib.redirect_stdout(sys.stderr):
             _enter(args.directory)

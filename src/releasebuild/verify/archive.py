@@ -1,23 +1,20 @@
 """Verifying an archive against its own manifest, as a stream."""
 
-import hashlib
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
-from itertools import chain
+from collections.abc import Iterator
 
 from releasebuild.api.errors import Message
+from releasebuild.engine.executors.threads import Pool
+from releasebuild.engine.report.events import Meter
 from releasebuild.formats.compression import decompress
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.hashing import sha256_alongside
 from releasebuild.formats.listings import manifest
 from releasebuild.formats.listings.names import inner_name
 from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.verify.report import Report, compare
-from releasebuild.verify.threads import Threads
-
-_WORTH_A_THREAD = 256 * 1024
 
 
 def is_archive(path: str) -> bool:
@@ -27,11 +24,11 @@ def is_archive(path: str) -> bool:
     return is_header(head) or decompress.detect_codec(head) is not None or tar_suffix(path) is not None
 
 
-def verify_archive(path: str, threads: Threads, *, pinned: bool) -> Report:
+def verify_archive(path: str, meter: Meter, *, pinned: bool) -> Report:
     """`pinned` says that the caller checks the digest of the whole, which vouches for an archive with no manifest."""
-    threads.meter.extend(os.path.getsize(path))
-    with open(path, "rb") as file:
-        scanner = Scanner(file, threads.meter.advance)
+    meter.extend(os.path.getsize(path))
+    with open(path, "rb") as file, Pool(1) as pool:
+        scanner = Scanner(file, meter.advance)
         members = (member for member in scanner if member.kind != "folder")
         first = next(members, None)
         try:
@@ -40,7 +37,7 @@ def verify_archive(path: str, threads: Threads, *, pinned: bool) -> Report:
             if pinned:
                 return Report(path)
             raise
-        found = _hash_members(scanner, members, threads)
+        found = _hash_members(scanner, members, pool)
     _check_ending(scanner.ending)
     expected = {prefix + entry.path: (entry.size, entry.sha256) for entry in entries}
     # A folder can pick up stray files in many innocent ways, but an archive cannot.
@@ -63,29 +60,16 @@ def _read_manifest(scanner: Scanner, first: Member | None) -> tuple[str, list[ma
         raise FormatError(f"{first.name}: {error}", error.hint) from None
 
 
-def _hash_members(scanner: Scanner, members: Iterator[Member], threads: Threads) -> dict[str, tuple[int, str] | None]:
+def _hash_members(scanner: Scanner, members: Iterator[Member], pool: Pool) -> dict[str, tuple[int, str] | None]:
     """Each member's size and digest, or None for a link or anything else that is not a file."""
     found: dict[str, tuple[int, str] | None] = {}
     for member in members:
         name = inner_name(member.name)
         if name in found:
             raise FormatError(f"holds {name} twice")
-        found[name] = (member.size, _sha256(scanner.chunks(member), threads)) if member.kind == "file" else None
+        is_file = member.kind == "file"
+        found[name] = (member.size, sha256_alongside(scanner.chunks(member), pool.submit)) if is_file else None
     return found
-
-
-def _sha256(chunks: Iterable[bytes], threads: Threads) -> str:
-    """Hashes each chunk while the next is being inflated."""
-    digest = hashlib.sha256()
-    previous: Future[None] | None = None
-    for chunk in chain(chunks, [b""]):
-        if previous:
-            previous.result()
-        if len(chunk) >= _WORTH_A_THREAD:
-            previous = threads.submit(digest.update, chunk)
-        else:
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _check_ending(ending: Ending) -> None:

@@ -5,13 +5,13 @@ import stat
 from dataclasses import replace
 
 from releasebuild.api.errors import Message, ReleaseError, blame
+from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_file
-from releasebuild.engine.report.events import Reporter
+from releasebuild.engine.report.events import Meter, Reporter
 from releasebuild.formats.errors import FormatError
 from releasebuild.verify.archive import is_archive, verify_archive
 from releasebuild.verify.folder import find_listing, verify_listing
 from releasebuild.verify.report import Report
-from releasebuild.verify.threads import Threads
 
 
 def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
@@ -20,13 +20,14 @@ def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
         path = find_listing(path)
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise ReleaseError(Message("is not a regular file or a folder", path))
-    with Threads(reporter) as threads:
-        if sha256 is None:
-            return _verify_contents(path, threads, pinned=False)
-        threads.meter.extend(os.path.getsize(path))
-        hashing = threads.submit(hash_file, path, threads.meter.advance)
-        report = _verify_contents(path, threads, pinned=True)
-        actual = threads.result(hashing)
+    meter = Meter(reporter, "verify", "hashing", [])
+    if sha256 is None:
+        return _verify_contents(path, meter, pinned=False)
+    meter.extend(os.path.getsize(path))
+    with Pool(1) as pool:
+        hashing = pool.submit(hash_file, path, meter.advance)
+        report = _verify_contents(path, meter, pinned=True)
+        actual = pool.result(hashing)
     if actual != sha256:
         mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", path, hint="download it again")
         return replace(report, errors=[mismatch, *report.errors])
@@ -34,9 +35,9 @@ def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
     return Report(path, verified=[path]) if report == Report(path) else report
 
 
-def _verify_contents(path: str, threads: Threads, *, pinned: bool) -> Report:
+def _verify_contents(path: str, meter: Meter, *, pinned: bool) -> Report:
     try:
         with blame(path, FormatError):
-            return verify_archive(path, threads, pinned=pinned) if is_archive(path) else verify_listing(path, threads)
+            return verify_archive(path, meter, pinned=pinned) if is_archive(path) else verify_listing(path, meter)
     except ReleaseError as error:
         return Report(path, errors=error.messages)

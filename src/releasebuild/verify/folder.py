@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_files
 from releasebuild.engine.files.walk import files_below
+from releasebuild.engine.report.events import Meter
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums, manifest
+from releasebuild.posix import cpu_count
 from releasebuild.verify.report import Report, compare
-from releasebuild.verify.threads import Threads
 
 _SIGNATURE_SUFFIXES = (".sig", ".asc", ".gpg", ".minisig")
 _SPEC_FILES = ("release.toml", "release.schema.json")
@@ -28,7 +30,7 @@ def find_listing(folder: str) -> str:
     raise ReleaseError(Message(f"has no SHA256SUMS and no {manifest.NAME}", folder, hint=hint))
 
 
-def verify_listing(path: str, threads: Threads) -> Report:
+def verify_listing(path: str, meter: Meter) -> Report:
     folder, own_name = os.path.split(path)
     expected = _load(path)
     # A list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to, nor its signature.
@@ -43,7 +45,7 @@ def verify_listing(path: str, threads: Threads) -> Report:
                 unlisted -= {manifest.NAME, *more}
     found: dict[str, str | None] = dict.fromkeys(unlisted)
     errors: list[Message] = []
-    for name, outcome in sorted(_hash_all(folder, expected, threads).items()):
+    for name, outcome in sorted(_hash_all(folder, expected, meter).items()):
         if not isinstance(outcome, OSError):
             found[name] = outcome
         elif not isinstance(outcome, FileNotFoundError | NotADirectoryError):
@@ -60,7 +62,7 @@ def _load(path: str) -> dict[str, str]:
         return {entry.path: entry.sha256 for entry in manifest.parse(file.read())}
 
 
-def _hash_all(folder: str, names: Iterable[str], threads: Threads) -> dict[str, str | OSError | None]:
+def _hash_all(folder: str, names: Iterable[str], meter: Meter) -> dict[str, str | OSError | None]:
     """Each name's digest, the reason why it cannot be read, or None for something that is not a file."""
     outcomes: dict[str, str | OSError | None] = {}
     sizes = {}
@@ -73,15 +75,16 @@ def _hash_all(folder: str, names: Iterable[str], threads: Threads) -> dict[str, 
             outcomes[name] = None
             if stat.S_ISREG(status.st_mode):  # opening a FIFO would block
                 sizes[name] = status.st_size
-    threads.meter.extend(sum(sizes.values()))
+    meter.extend(sum(sizes.values()))
     waiting = iter(sorted(sizes, key=sizes.__getitem__, reverse=True))
 
     # One loop per core, as a future per file costs more than hashing a small one. The largest go first, so that no
     # core is left alone with one at the end.
     def work() -> None:
         for name in waiting:
-            [outcomes[name]] = hash_files([os.path.join(folder, name)], threads.meter.advance)
+            [outcomes[name]] = hash_files([os.path.join(folder, name)], meter.advance)
 
-    for worker in [threads.submit(work) for _ in range(threads.cores)]:
-        threads.result(worker)
+    with Pool(cpu_count()) as pool:
+        for worker in [pool.submit(work) for _ in range(cpu_count())]:
+            pool.result(worker)
     return outcomes
