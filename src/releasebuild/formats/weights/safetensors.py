@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
 from releasebuild.formats.text.strict_json import parse_object
+from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.tensor import (
     DTYPE_BITS,
     MAX_DIMENSIONS,
@@ -135,7 +136,7 @@ class Entry(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, name: str, tensor: Tensor) -> Entry:
+    def of(cls, name: str, tensor: Tensor | Weight) -> Entry:
         shape = ",".join(map(str, tensor.shape))
         text = f',{_to_json(name)}:{{"dtype":"{tensor.dtype}","shape":[{shape}],"data_offsets":'
         return cls(text.encode(), tensor.dtype, tensor.size)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
-from releasebuild.formats.weights.tensors.storage import read_range, read_storage, write_exactly
+from releasebuild.formats.weights.tensors.storage import read_exactly, read_range, read_storage, write_exactly
 from releasebuild.formats.weights.tensors.tensor import Layout, Storage, Tensor
+
+Checked: TypeAlias = set[tuple[str, Storage]]
+"""The storages whose CRCs have been found right, with their paths."""
 
 
 class TensorReader:
@@ -18,14 +21,14 @@ class TensorReader:
     `scratch_folder`. `tick` is called often meanwhile, and may raise to stop the work.
     """
 
-    def __init__(self, scratch_folder: Path, tick: Callable[[], object]) -> None:
+    def __init__(self, scratch_folder: Path | None, tick: Callable[[], object], checked: Checked | None = None) -> None:
         self._scratch_folder = scratch_folder
         self._tick = tick
         self._source: IO[bytes] | None = None
         self._scratch: IO[bytes] | None = None
         self._scratch_size = 0
         self._in_scratch: dict[tuple[str, object], int] = {}
-        self._checked: set[tuple[str, Storage]] = set()
+        self._checked = set() if checked is None else checked
 
     def close(self) -> None:
         for file in (self._source, self._scratch):
@@ -36,14 +39,29 @@ class TensorReader:
         """Yield the tensor's values, cut as `read_range` cuts them. Finish one tensor before starting the next."""
         storage = tensor.storage
         if tensor.layout is None and storage.deflated_size is None and tensor.size == storage.size:
-            return read_storage(self._open(path), storage)
-        fd, offset = self._locate(path, storage)
-        offset += tensor.start
-        if tensor.layout is not None:
-            if (path, tensor) not in self._in_scratch:
-                self._in_scratch[path, tensor] = self._gather(fd, offset, tensor, tensor.layout)
-            fd, offset = self._scratch_fd(), self._in_scratch[path, tensor]
-        return read_range(fd, offset, tensor.size)
+            return self._stream(path, storage)
+        return read_range(*self._in_order(path, tensor), tensor.size)
+
+    def read(self, path: str, tensor: Tensor, start: int, size: int) -> bytes:
+        """Some of the tensor's bytes. Reads of any tensors may take turns."""
+        fd, offset = self._in_order(path, tensor)
+        return read_exactly(fd, offset + start, size)
+
+    def _stream(self, path: str, storage: Storage) -> Iterator[bytes]:
+        if storage.crc is None or (path, storage) in self._checked:
+            yield from read_range(self._open(path), storage.offset, storage.size)
+        else:
+            yield from read_storage(self._open(path), storage)
+            self._checked.add((path, storage))
+
+    def _in_order(self, path: str, tensor: Tensor) -> tuple[int, int]:
+        """A descriptor and an offset at which the tensor's values lie as they are to be read."""
+        fd, offset = self._locate(path, tensor.storage)
+        if tensor.layout is None:
+            return fd, offset + tensor.start
+        if (path, tensor) not in self._in_scratch:
+            self._in_scratch[path, tensor] = self._gather(fd, offset + tensor.start, tensor, tensor.layout)
+        return self._scratch_fd(), self._in_scratch[path, tensor]
 
     def _locate(self, path: str, storage: Storage) -> tuple[int, int]:
         """A descriptor and an offset at which the storage lies uncompressed, its CRC checked."""
@@ -53,9 +71,8 @@ class TensorReader:
                 self._in_scratch[path, storage.offset] = self._inflate(fd, storage)
             return self._scratch_fd(), self._in_scratch[path, storage.offset]
         if storage.crc is not None and (path, storage) not in self._checked:
-            for _ in read_storage(fd, storage):
+            for _ in self._stream(path, storage):
                 self._tick()
-            self._checked.add((path, storage))
         return fd, storage.offset
 
     def _inflate(self, fd: int, storage: Storage) -> int:

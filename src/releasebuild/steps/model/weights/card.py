@@ -14,8 +14,9 @@ from releasebuild.steps.model.weights.planning import Plan
 CARD_NAME = "README.md"
 
 
-def render_card(kind: str, base_model: str | None, plans: Sequence[Plan], digests: Mapping[str, str]) -> bytes:
+def render_card(plans: Sequence[Plan], digests: Mapping[str, str]) -> bytes:
     """`digests` has the SHA-256 of every shard, by its path."""
+    kind, base_model = plans[0].options["kind"], plans[0].options.get("base_model")
     lines = [
         "---",
         *([f"base_model: {_yaml_text(base_model)}"] if base_model else []),
@@ -46,7 +47,7 @@ def render_card(kind: str, base_model: str | None, plans: Sequence[Plan], digest
 def _summary(plan: Plan) -> str:
     title, checkpoint = plan.title, plan.checkpoint
     entry = title.path(title.index_name if plan.indexed else plan.shards[0].name)
-    dtypes = ", ".join(sorted({weight.tensor.dtype for weight in checkpoint.weights.values()}))
+    dtypes = ", ".join(sorted({weight.dtype for weight in checkpoint.weights.values()}))
     return (
         f"- {counted(len(checkpoint.weights), 'tensor')} ({dtypes}; {rb.format_size(checkpoint.size)}) "
         f"in {counted(len(plan.shards), 'shard')}: {markdown.escape(entry)}, "

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import releasebuild.api as rb
+from releasebuild.api.errors import FileName
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import Header, read_header
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.steps.model.weights.discovery import Files, Source, find_safetensors
 
 Select: TypeAlias = str | Sequence[str] | None
-
-
-class Weight(NamedTuple):
-    file: rb.InputFile
-    tensor: Tensor
 
 
 @dataclass(frozen=True)
@@ -34,18 +30,26 @@ class Checkpoint:
 
     @property
     def size(self) -> int:
-        return sum(weight.tensor.size for weight in self.weights.values())
+        return sum(weight.size for weight in self.weights.values())
+
+
+class Warner(Protocol):
+    """All that loading a source needs of a step, so that a script can do without one."""
+
+    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None: ...
 
 
 class SourceFormat(NamedTuple):
     name: str
     find: Callable[[Files], list[Source]]
-    load: Callable[[rb.Task, Source, Select], Checkpoint]
+    load: Callable[[Warner, Source, Select], Checkpoint]
     hint: str
     """For inputs that hold no such checkpoint."""
+    resumable: bool = False
+    """Whether it is what a trainer saves in order to resume, so that it is looked for in training state too."""
 
 
-def _load(task: rb.Task, source: Source, select: Select) -> Checkpoint:
+def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     headers = {shard: header_of(file) for shard, file in source.shards.items()}
     return Checkpoint(source, join_shards(task, source, headers), _merge_metadata(source, headers))
 
@@ -55,16 +59,16 @@ def header_of(file: rb.InputFile) -> Header:
         return read_header(stream)
 
 
-def join_shards(task: rb.Task, source: Source, headers: Mapping[str, Header]) -> dict[str, Weight]:
+def join_shards(task: Warner, source: Source, headers: Mapping[str, Header]) -> dict[str, Weight]:
     weights = {
-        name: Weight(source.shards[shard], tensor)
+        name: Weight.whole(shard, tensor)
         for shard, header in headers.items()
         for name, tensor in header.tensors.items()
     }
     check_index(source, {shard: header.tensors for shard, header in headers.items()})
     if not weights:
         raise rb.StepError("is an empty checkpoint: it holds no tensors", file=source.file)
-    size = sum(weight.tensor.size for weight in weights.values())
+    size = sum(weight.size for weight in weights.values())
     if source.index and (stated := source.index.metadata.get("total_size", size)) != size:
         task.warn(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes", file=source.file)
     return weights

@@ -36,7 +36,7 @@ class Source:
     @property
     def files(self) -> dict[str, rb.InputFile]:
         """The shards and the index."""
-        return {posixpath.basename(self.name): self.file, **self.shards}
+        return {self.name.removeprefix(self.title.path("")): self.file, **self.shards}
 
     def require_whole(self) -> None:
         if self.problem:

@@ -29,15 +29,15 @@ def manifest_of(
     checkpoint, folder = plan.checkpoint, plan.title.path("")
     return {
         "spec": {
-            "max_shard_bytes": ctx.options["max_shard_size"],
+            "max_shard_bytes": plan.options["max_shard_size"],
             "tensor_count": len(checkpoint.weights),
             "raw_tensor_bytes": checkpoint.size,
             "shard_count": len(plan.shards),
             "prefix": plan.title.stem,
-            "kind": ctx.options["kind"],
-            "base_model": ctx.options.get("base_model"),
+            "kind": plan.options["kind"],
+            "base_model": plan.options.get("base_model"),
         },
-        "source_file_sha256": {name: ctx.digest(file) for name, file in sorted(checkpoint.source.files.items())},
+        "source_file_sha256": {name: ctx.digest(file) for name, file in sorted(plan.origins.items())},
         "output_shards": [
             {"name": shard.name, "bytes": shard.size, "sha256": result["sha256"], "tensor_count": len(shard.tensors)}
             for shard, result in zip(plan.shards, written, strict=True)
@@ -49,7 +49,7 @@ def manifest_of(
         ],
         "tensor_sha256": dict(sorted(pair for result in written for pair in result["tensor_sha256"].items())),
         "output_index_sha256": None if index is None else index.sha256,
-        "read_back": ctx.options["verify"],
+        "read_back": plan.options["verify"],
         "dropped": sorted(checkpoint.dropped),
         "tied": [{"name": name, "same_as": first} for name, first in sorted(checkpoint.tied.items())],
     }

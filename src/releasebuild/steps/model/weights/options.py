@@ -82,7 +82,11 @@ TORCH_OPTIONS: dict[str, Any] = {
 
 
 def check_shard_options(setup: rb.Setup) -> None:
-    if not re.fullmatch(r"[^./\\\0-\x1f][^/\\\0-\x1f]*", setup.options.get("prefix", "model")):
+    check_file_names(setup.options.get("prefix", "model"), setup.options.get("variant", ""))
+
+
+def check_file_names(prefix: str, variant: str) -> None:
+    if not re.fullmatch(r"[^./\\\0-\x1f][^/\\\0-\x1f]*", prefix):
         raise rb.OptionError("prefix", "must be the start of a file name, without a folder or a leading dot")
-    if not re.fullmatch(r"[\w-]*", setup.options.get("variant", ""), re.ASCII):
+    if not re.fullmatch(r"[\w-]*", variant, re.ASCII):
         raise rb.OptionError("variant", "may hold only letters, digits, - and _")

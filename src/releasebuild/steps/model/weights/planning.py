@@ -6,13 +6,14 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, encode_header
 from releasebuild.formats.weights.torch.load import check_expansion
 from releasebuild.steps.model.weights.checkpoint import Checkpoint
+from releasebuild.steps.model.weights.discovery import Files
 from releasebuild.steps.model.weights.naming import ADAPTER, Title
 
 MAX_SHARDS = 99_999
@@ -31,6 +32,9 @@ class Plan:
     metadata: Mapping[str, str]
     shards: Sequence[Shard]
     indexed: bool
+    options: Mapping[str, Any]
+    origins: Files
+    """The inputs that the manifest names as its source."""
 
     @property
     def paths(self) -> list[str]:
@@ -39,28 +43,28 @@ class Plan:
         return [self.title.path(name) for name in (*names, self.title.manifest_name)]
 
 
-def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, title: Title) -> Plan:
+def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, title: Title, options: Mapping[str, Any]) -> Plan:
     with rb.blame(checkpoint.source.file, FormatError):
-        tensors = [weight.tensor for weight in checkpoint.weights.values()]
+        tensors = [piece.tensor for weight in checkpoint.weights.values() for piece in weight.pieces]
         check_expansion(tensors, sum(file.size for file in checkpoint.source.shards.values()))
-    limit = ctx.options["max_shard_size"]
+    limit = options["max_shard_size"]
     metadata = {"format": "pt", **checkpoint.metadata}
     names = list(checkpoint.weights)
-    entries = [Entry.of(name, weight.tensor) for name, weight in checkpoint.weights.items()]
+    entries = [Entry.of(name, weight) for name, weight in checkpoint.weights.items()]
     groups = [(names[span], size) for span, size in split(entries, metadata, limit)]
-    indexed = len(groups) > 1 or ctx.options["always_index"]
+    indexed = len(groups) > 1 or options["always_index"]
     if indexed and title.stem == ADAPTER:
         raise rb.StepError(
             "is an adapter, and PEFT cannot load one that is sharded or has an index",
             file=checkpoint.source.file,
             hint=f"leave always_index off, and set max_shard_size to at least {_file_size(entries, metadata)}",
         )
-    _check_oversize(ctx, checkpoint, {tensors[0]: size for tensors, size in groups if size > limit})
+    _check_oversize(ctx, checkpoint, options, {tensors[0]: size for tensors, size in groups if size > limit})
     if len(groups) > MAX_SHARDS:
         raise rb.StepError(f"would exceed the limit of {MAX_SHARDS:,} shards", file=checkpoint.source.file)
     file_names = title.shard_names(len(groups), numbered=indexed)
     shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
-    return Plan(checkpoint, title, metadata, shards, indexed)
+    return Plan(checkpoint, title, metadata, shards, indexed, options, checkpoint.source.files)
 
 
 def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:
@@ -93,16 +97,18 @@ def _file_size(entries: Sequence[Entry], metadata: Mapping[str, str]) -> int:
     return len(encode_header(entries, metadata)) + sum(entry.size for entry in entries)
 
 
-def _check_oversize(ctx: rb.Context, checkpoint: Checkpoint, sizes: Mapping[str, int]) -> None:
+def _check_oversize(
+    ctx: rb.Context, checkpoint: Checkpoint, options: Mapping[str, Any], sizes: Mapping[str, int]
+) -> None:
     if not sizes:
         return
     largest = max(sizes, key=sizes.__getitem__)
     others = f", and {len(sizes) - 1:,} smaller ones do not fit either" if len(sizes) > 1 else ""
     problem = (
         f"tensor {largest!r} needs a file of {sizes[largest]} bytes ({rb.format_size(sizes[largest])}), "
-        f"more than max_shard_size ({ctx.options['max_shard_size']}){others}"
+        f"more than max_shard_size ({options['max_shard_size']}){others}"
     )
-    if ctx.options["oversize"] == "refuse":
+    if options["oversize"] == "refuse":
         hint = f'set max_shard_size to at least {sizes[largest]}, or oversize = "own-shard"'
         raise rb.StepError(problem, file=checkpoint.source.file, hint=hint)
     ctx.info(f"{checkpoint.source.name}: {problem}; such a tensor gets its own shard")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
@@ -14,29 +15,41 @@ from releasebuild.steps.model.weights.checkpoint import SourceFormat
 from releasebuild.steps.model.weights.discovery import Files, below_common_folder
 from releasebuild.steps.model.weights.manifest import index_of, manifest_of
 from releasebuild.steps.model.weights.planning import Plan, plan_shards
-from releasebuild.steps.model.weights.shards import WrittenShard, shard_items, write_shard
-from releasebuild.steps.model.weights.sidecars import choose_sidecars, without_training_state
+from releasebuild.steps.model.weights.shards import ShardItem, WrittenShard, shard_items, write_shard
+from releasebuild.steps.model.weights.sidecars import choose_sidecars, without_hidden, without_training_state
 from releasebuild.steps.model.weights.sources import output_titles, pick_sources
 from releasebuild.steps.model.weights.transforms import transform
 
+Mapper: TypeAlias = Callable[
+    [Callable[[rb.Task, ShardItem], WrittenShard], Iterable[ShardItem]], Iterator[WrittenShard]
+]
+
 
 def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
-    files = without_training_state(ctx, below_common_folder(ctx.inputs))
-    if not (sources := source_format.find(files)):
-        aside = ", training state aside" if len(files) < len(ctx.inputs) else ""
+    files = below_common_folder(ctx.inputs)
+    if source_format.resumable:
+        sources = source_format.find(files)
+        files = without_training_state(ctx, without_hidden(files), sources)
+    else:
+        files = without_training_state(ctx, files, ())
+        sources = source_format.find(files)
+    if not sources:
+        aside = ", training state aside" if len(files) < len(ctx.inputs) and not source_format.resumable else ""
         raise rb.StepError(
             f"there is no {source_format.name} checkpoint among the inputs{aside}", hint=source_format.hint
         )
     picked = pick_sources(ctx, sources)
     titles = output_titles(ctx, picked)
     checkpoints = transform(ctx, [source_format.load(ctx, source, ctx.options.get("select")) for source in picked])
-    plans = [plan_shards(ctx, checkpoint, title) for checkpoint, title in zip(checkpoints, titles, strict=True)]
-    sidecars = choose_sidecars(ctx, files, sources, picked, titles)
-    _prepare_output(ctx, plans, sidecars)
+    plans = [plan_shards(ctx, *pair, ctx.options) for pair in zip(checkpoints, titles, strict=True)]
+    write_plans(ctx, plans, choose_sidecars(ctx, files, sources, picked, titles), ctx.map)
 
-    written = _write_shards(ctx, plans)
+
+def write_plans(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files, mapper: Mapper) -> None:
+    _prepare_output(ctx, plans, sidecars)
+    written = _write_shards(plans, mapper)
     small_files = dict(ctx.stream(lambda name: (name, ctx.output.copy(sidecars[name], name)), sidecars))
-    if ctx.options["card"] and CARD_NAME.lower() not in map(str.lower, sidecars):
+    if plans[0].options["card"] and CARD_NAME.lower() not in map(str.lower, sidecars):
         small_files[CARD_NAME] = _write_card(ctx, plans, written)
     for plan, shards in zip(plans, written, strict=True):
         _describe(ctx, plan, shards, small_files)
@@ -66,10 +79,10 @@ def _refuse_rival(ctx: rb.Context, plan: Plan) -> None:
         )
 
 
-def _write_shards(ctx: rb.Context, plans: Sequence[Plan]) -> list[list[WrittenShard]]:
+def _write_shards(plans: Sequence[Plan], mapper: Mapper) -> list[list[WrittenShard]]:
     """One map over the shards of all checkpoints, so that a pipeline of small ones still uses every core."""
-    items = (item for plan in plans for item in shard_items(plan, verify=ctx.options["verify"]))
-    written = iter(list(ctx.map(write_shard, items)))
+    items = (item for plan in plans for item in shard_items(plan))
+    written = iter(list(mapper(write_shard, items)))
     return [list(islice(written, len(plan.shards))) for plan in plans]
 
 
@@ -80,7 +93,7 @@ def _write_card(ctx: rb.Context, plans: Sequence[Plan], written: Sequence[Sequen
         for shard, result in zip(plan.shards, results, strict=True)
     }
     with ctx.output.open(CARD_NAME) as writer:
-        writer.write(render_card(ctx.options["kind"], ctx.options.get("base_model"), plans, digests))
+        writer.write(render_card(plans, digests))
     return writer
 
 

@@ -8,18 +8,19 @@ import releasebuild.api as rb
 from releasebuild.api.wording import counted, suggest
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
+from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Leaf, Node, Plain
-from releasebuild.steps.model.weights.checkpoint import Checkpoint, Select, SourceFormat, Weight, check_index
+from releasebuild.steps.model.weights.checkpoint import Checkpoint, Select, SourceFormat, Warner, check_index
 from releasebuild.steps.model.weights.discovery import Source, find_torch
 
 _MOST_PLACES_SHOWN = 20
 
 
-def _load(task: rb.Task, source: Source, select: Select) -> Checkpoint:
+def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     listed = source.index.weight_map if source.index else {}
     weights, refused, dropped, held = {}, {}, [], {}
     for shard, file in source.shards.items():
@@ -33,7 +34,7 @@ def _load(task: rb.Task, source: Source, select: Select) -> Checkpoint:
             elif problem := _why_unwritable(name, value):
                 refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
             elif isinstance(value, Tensor):
-                weights[name] = Weight(file, value)
+                weights[name] = Weight.whole(shard, value)
     check_index(source, held)
     return Checkpoint(source, weights, dropped=dropped, refused=refused)
 
@@ -48,7 +49,7 @@ def _why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | Non
     return name_problem(name)
 
 
-def read_state_dict(task: rb.Task, file: rb.InputFile, select: Select) -> tuple[dict[str, Leaf], list[str]]:
+def read_state_dict(task: Warner, file: rb.InputFile, select: Select) -> tuple[dict[str, Leaf], list[str]]:
     """Returns its values, and the dotted keys of what else the file holds."""
     with rb.blame(file, FormatError), file.open() as stream:
         root = _require_container(read_checkpoint(stream).root, "holds")

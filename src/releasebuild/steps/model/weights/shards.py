@@ -6,26 +6,25 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import zip_longest
-from typing import Any, TypedDict
+from itertools import starmap
+from typing import TypedDict
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.hashing import sha256_alongside
 from releasebuild.formats.weights.safetensors import Entry, data_order, encode_header, read_header
-from releasebuild.formats.weights.tensors.reader import TensorReader
-from releasebuild.formats.weights.tensors.storage import read_storage
-from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.steps.model.weights.checkpoint import Weight
+from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
+from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.steps.model.weights.planning import Plan
 
 
 class ShardItem(TypedDict):
     path: str
     metadata: Mapping[str, str]
-    files: list[rb.InputFile]
+    files: dict[str, rb.InputFile]
     tensors: str
-    """Rows of name, position in `files` and tensor, as JSON text: one value to copy and fingerprint, not a million."""
+    """Rows of name and weight, as JSON text: one value to copy and fingerprint, not a million."""
     verify: bool
 
 
@@ -34,48 +33,50 @@ class WrittenShard(TypedDict):
     tensor_sha256: dict[str, str]
 
 
-def shard_items(plan: Plan, *, verify: bool) -> Iterator[ShardItem]:
+def shard_items(plan: Plan) -> Iterator[ShardItem]:
+    files = plan.checkpoint.source.files
     checked: set[tuple[str, int]] = set()
     for shard in plan.shards:
-        files: dict[rb.InputFile, int] = {}
-        rows = []
-        for name in shard.tensors:
-            file, tensor = plan.checkpoint.weights[name]
-            # Only the first view of a storage checks its CRC, or a model in one flat buffer is read once per shard.
-            if (file.name, tensor.storage.offset) in checked:
-                tensor = tensor._replace(storage=tensor.storage._replace(crc=None))
-            elif tensor.storage.crc is not None:
-                checked.add((file.name, tensor.storage.offset))
-            rows.append((name, files.setdefault(file, len(files)), tensor))
-        path = plan.title.path(shard.name)
-        yield ShardItem(path=path, metadata=plan.metadata, files=list(files), tensors=json.dumps(rows), verify=verify)
+        weights = {name: _checked_once(plan.checkpoint.weights[name], checked) for name in shard.tensors}
+        yield ShardItem(
+            path=plan.title.path(shard.name),
+            metadata=plan.metadata,
+            files={piece.file: files[piece.file] for weight in weights.values() for piece in weight.pieces},
+            tensors=json.dumps(sorted(weights.items(), key=lambda row: data_order(row[1].dtype))),
+            verify=plan.options["verify"],
+        )
+
+
+def _checked_once(weight: Weight, checked: set[tuple[str, int]]) -> Weight:
+    """Only the first view of a storage checks its CRC, or a model in one flat buffer is read once per shard."""
+    pieces = []
+    for piece in weight.pieces:
+        storage = piece.tensor.storage
+        if (piece.file, storage.offset) in checked:
+            piece = piece._replace(tensor=piece.tensor._replace(storage=storage._replace(crc=None)))
+        elif storage.crc is not None:
+            checked.add((piece.file, storage.offset))
+        pieces.append(piece)
+    return weight._replace(pieces=tuple(pieces))
 
 
 def write_shard(task: rb.Task, item: ShardItem) -> WrittenShard:
-    weights = _weights_in_data_order(item)
+    weights = {name: Weight.from_json(row) for name, row in json.loads(item["tensors"])}
+    paths = {name: file.location for name, file in item["files"].items()}
     writer = task.output.open(item["path"])
-    with closing(TensorReader(writer.path.parent, task.progress)) as reader:
-        with writer, ThreadPoolExecutor(1) as helper:
-            entries = (Entry.of(name, weight.tensor) for name, weight in weights.items())
-            writer.write(encode_header(entries, item["metadata"]))
-            digests = {
-                name: sha256_alongside(_copy(task, _values(reader, weight), writer), helper.submit)
-                for name, weight in weights.items()
-            }
-        if item["verify"]:
-            _read_back(task, item["path"], writer, reader, weights)
+    try:
+        with closing(WeightReader(paths, writer.path.parent, task.progress)) as reader:
+            with writer, ThreadPoolExecutor(1) as helper:
+                writer.write(encode_header(starmap(Entry.of, weights.items()), item["metadata"]))
+                digests = {
+                    name: sha256_alongside(_copy(task, reader.chunks(name, weight), writer), helper.submit)
+                    for name, weight in weights.items()
+                }
+            if item["verify"]:
+                _read_back(task, item, writer, reader, weights)
+    except PieceError as error:
+        raise rb.StepError(str(error), file=item["files"][error.file], hint=error.hint) from None
     return WrittenShard(sha256=writer.sha256, tensor_sha256=digests)
-
-
-def _weights_in_data_order(item: ShardItem) -> dict[str, Weight]:
-    rows: list[Any] = json.loads(item["tensors"])
-    pairs = [(name, Weight(item["files"][position], Tensor.from_json(tensor))) for name, position, tensor in rows]
-    return dict(sorted(pairs, key=lambda pair: data_order(pair[1].tensor.dtype)))
-
-
-def _values(reader: TensorReader, weight: Weight) -> Iterator[bytes]:
-    with rb.blame(weight.file, FormatError):
-        yield from reader.chunks(weight.file.location, weight.tensor)
 
 
 def _copy(task: rb.Task, chunks: Iterable[bytes], writer: rb.Writer) -> Iterator[bytes]:
@@ -86,23 +87,27 @@ def _copy(task: rb.Task, chunks: Iterable[bytes], writer: rb.Writer) -> Iterator
 
 
 def _read_back(
-    task: rb.Task, path: str, writer: rb.Writer, reader: TensorReader, weights: Mapping[str, Weight]
+    task: rb.Task, item: ShardItem, writer: rb.Writer, reader: WeightReader, weights: Mapping[str, Weight]
 ) -> None:
     """Parse the shard as a loader would, and compare each tensor's bytes with a second reading of the source."""
-    with rb.blame(path, FormatError), writer.path.open("rb") as shard:
-        written = read_header(shard).tensors
+    with writer.path.open("rb") as shard:
+        with rb.blame(item["path"], FormatError):
+            written = read_header(shard).tensors
         for name, weight in weights.items():
             copy = written.get(name)
-            if copy is None or (copy.dtype, copy.shape) != (weight.tensor.dtype, weight.tensor.shape):
-                raise _differs(name, weight)
-            for expected, found in zip_longest(_values(reader, weight), read_storage(shard.fileno(), copy.storage)):
-                if found != expected:
-                    raise _differs(name, weight)
+            if copy is None or (copy.dtype, copy.shape) != (weight.dtype, weight.shape):
+                raise _differs(item, name, weight)
+            shard.seek(copy.storage.offset)
+            for expected in reader.chunks(name, weight):
+                if shard.read(len(expected)) != expected:
+                    raise _differs(item, name, weight)
                 task.progress()
 
 
-def _differs(name: str, weight: Weight) -> FormatError:
-    return FormatError(
-        f"tensor {name!r} reads back differently from its source, {weight.file.spelled}",
-        "either the source changed meanwhile, or the disk is failing",
+def _differs(item: ShardItem, name: str, weight: Weight) -> rb.StepError:
+    sources = listing({item["files"][piece.file].spelled: None for piece in weight.pieces}, 3)
+    return rb.StepError(
+        f"tensor {name!r} reads back differently from its source, {sources}",
+        file=item["path"],
+        hint="either the source changed meanwhile, or the disk is failing",
     )

@@ -16,9 +16,13 @@ from releasebuild.steps.model.weights.training_state import TRAINING_STATE, oute
 _MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)?\.json")
 
 
-def without_training_state(ctx: rb.Context, files: Files) -> Files:
+def without_hidden(files: Files) -> Files:
+    return {name: file for name, file in files.items() if "/." not in f"/{name}"}
+
+
+def without_training_state(ctx: rb.Context, files: Files, sources: Sequence[Source]) -> Files:
     patterns = rb.Patterns(TRAINING_STATE)
-    state = {name for name in files if patterns.matches(name)}
+    state = {name for name in files if patterns.matches(name)} - _names_of(sources)
     shown = {f"{folder}/" if (folder := outermost_folder(name, patterns)) else name for name in state}
     _list_left_out(ctx, "training state", sorted(shown))
     return {name: file for name, file in files.items() if name not in state}

@@ -10,7 +10,8 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
-from releasebuild.steps.model.weights.checkpoint import Checkpoint, Weight
+from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.steps.model.weights.checkpoint import Checkpoint
 from releasebuild.steps.model.weights.tensor_patterns import TensorPatterns
 
 WRAPPER_PREFIXES = ("module.", "_orig_mod.")
@@ -77,7 +78,7 @@ def _untie(ctx: rb.Context, checkpoint: Checkpoint) -> Checkpoint:
     tied = {
         name: first
         for name, weight in checkpoint.weights.items()
-        if weight.tensor.size and (first := first_names.setdefault(weight, name)) != name
+        if weight.size and (first := first_names.setdefault(weight, name)) != name
     }
     if ctx.options.get("tied") == "drop":
         weights = {name: weight for name, weight in checkpoint.weights.items() if name not in tied}

@@ -1,0 +1,123 @@
+"""Read a weight as one stream of little-endian, row-major bytes, however it is cut, with one source file open."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.tensors.pieces import Box, Piece, Weight
+from releasebuild.formats.weights.tensors.reader import Checked, TensorReader
+from releasebuild.formats.weights.tensors.storage import CHUNK_SIZE
+from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
+
+BAND_SIZE = 8 << 20
+"""How much is assembled at once from pieces that lie side by side. Each band costs a read of every one of them."""
+
+
+class PieceError(FormatError):
+    """Only the reader knows in which of a weight's files the fault lies."""
+
+    def __init__(self, message: str, hint: str | None, file: str) -> None:
+        super().__init__(message, hint)
+        self.file = file
+
+
+class WeightReader:
+    """`paths` says where the files of the pieces are. The other arguments are those of `TensorReader`."""
+
+    def __init__(
+        self,
+        paths: Mapping[str, str],
+        scratch_folder: Path | None,
+        tick: Callable[[], object],
+        checked: Checked | None = None,
+    ) -> None:
+        self._paths = paths
+        self._tick = tick
+        self._reader = TensorReader(scratch_folder, tick, checked)
+        self._compared: set[Piece] = set()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def chunks(self, name: str, weight: Weight) -> Iterator[bytes]:
+        """Yield whole elements, at most `CHUNK_SIZE` bytes of source at a time. Finish one weight before the next."""
+        pieces = self._without_replicas(name, weight.pieces)
+        if all(_is_run(piece.tensor.shape, weight.frame) for piece in pieces):
+            for piece in pieces:
+                with _in_file_of(piece):
+                    yield from self._reader.chunks(self._paths[piece.file], piece.tensor)
+        else:
+            yield from self._assemble(pieces, weight.frame)
+
+    def _without_replicas(self, name: str, pieces: Sequence[Piece]) -> Sequence[Piece]:
+        if len(pieces) == 1:
+            return pieces
+        firsts: dict[tuple[int, ...], Piece] = {}
+        for piece in pieces:
+            if (first := firsts.setdefault(piece.corner, piece)) != piece and piece not in self._compared:
+                self._compare(name, first, piece)
+                self._compared.add(piece)
+        return list(firsts.values())
+
+    def _compare(self, name: str, first: Piece, replica: Piece) -> None:
+        for start in range(0, first.tensor.size, CHUNK_SIZE):
+            size = min(CHUNK_SIZE, first.tensor.size - start)
+            if self._read(first, start, size) != self._read(replica, start, size):
+                raise PieceError(
+                    f"its replica of tensor {name!r} differs from that in {first.file}",
+                    "the files may come from different saves, or the ranks were out of step",
+                    replica.file,
+                )
+            self._tick()
+
+    def _assemble(self, pieces: Sequence[Piece], frame: Sequence[int]) -> Iterator[bytes]:
+        """A band is contiguous in the whole, so its share of each piece is contiguous in that piece: one read."""
+        import numpy as np  # slow to import, and few tensors need it
+
+        item = DTYPE_BITS[pieces[0].tensor.dtype] // 8
+        boxes = np.array([piece.box for piece in pieces])
+        for band in _bands(frame, item):
+            origin, end = np.array(band).T
+            values = np.empty(end - origin, f"<u{item}")
+            lows, highs = np.maximum(boxes[..., 0], origin), np.minimum(boxes[..., 1], end)
+            for number in np.flatnonzero((lows < highs).all(axis=1)):
+                piece, low, high = pieces[number], lows[number], highs[number]
+                share = values[tuple(map(slice, low - origin, high - origin))]
+                start = int(np.ravel_multi_index(low - piece.corner, piece.tensor.shape)) * item
+                share[...] = np.frombuffer(self._read(piece, start, share.nbytes), values.dtype).reshape(share.shape)
+            data = values.reshape(-1).view("u1")
+            for start in range(0, len(data), CHUNK_SIZE):
+                yield data[start : start + CHUNK_SIZE].tobytes()
+
+    def _read(self, piece: Piece, start: int, size: int) -> bytes:
+        with _in_file_of(piece):
+            return self._reader.read(self._paths[piece.file], piece.tensor, start, size)
+
+
+@contextmanager
+def _in_file_of(piece: Piece) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise PieceError(str(error), error.hint, piece.file) from None
+
+
+def _is_run(shape: Sequence[int], frame: Sequence[int]) -> bool:
+    """Whether a box of this shape is contiguous in the frame's row-major order."""
+    first_long = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
+    return shape[first_long + 1 :] == frame[first_long + 1 :]
+
+
+def _bands(frame: Sequence[int], item: int) -> Iterator[Box]:
+    """Cut the frame into contiguous boxes of at most `BAND_SIZE`, in row-major order."""
+    axis = next(axis for axis in range(len(frame)) if math.prod(frame[axis + 1 :]) * item <= BAND_SIZE)
+    step = BAND_SIZE // (math.prod(frame[axis + 1 :]) * item)
+    inner = [(0, size) for size in frame[axis + 1 :]]
+    for outer in itertools.product(*map(range, frame[:axis])):
+        for first in range(0, frame[axis], step):
+            yield (*((index, index + 1) for index in outer), (first, min(first + step, frame[axis])), *inner)
