@@ -27,11 +27,18 @@ if TYPE_CHECKING:
     from releasebuild.engine.build import build
     from releasebuild.engine.check import check
     from releasebuild.engine.report.results import Result, StepResult
+    from releasebuild.formats.errors import FormatError
     from releasebuild.formats.tar.indexed import IndexedTar
+    from releasebuild.formats.tar.indexed_samples import IndexedSamples
     from releasebuild.formats.tar.keep import keep_while_reading
+    from releasebuild.formats.tar.sample_reader import read_samples
+    from releasebuild.steps.model.weights.reading import read_weights
+    from releasebuild.steps.model.weights.writing import write_weights
 
 __all__ = [
     "Context",
+    "FormatError",
+    "IndexedSamples",
     "IndexedTar",
     "InputFile",
     "OptionError",
@@ -50,6 +57,9 @@ __all__ = [
     "format_size",
     "hookimpl",
     "keep_while_reading",
+    "read_samples",
+    "read_weights",
+    "write_weights",
 ]
 
 _OUTSIDE_API = {

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from releasebuild.api.errors import FileName
 from releasebuild.api.files import InputFile, Output
 
 if TYPE_CHECKING:
-    from pathlib import Path
     from subprocess import CompletedProcess
 
 Item = TypeVar("Item")
@@ -25,6 +25,10 @@ class Task(ABC):
     @abstractmethod
     def digest(self, file: InputFile) -> str:
         """The file's SHA-256 in hex, read only if it is not known yet."""
+
+    def read(self, file: InputFile) -> bytes:
+        """A small input, whole. Its digest is taken on the way, so that it need not be read again."""
+        return file.path.read_bytes()
 
     @abstractmethod
     def progress(self, advance: int = 0, *, total: int | None = None) -> None:

@@ -23,6 +23,11 @@ class Message:
     hint: str | None = None
     traceback: str | None = None
 
+    def __post_init__(self) -> None:
+        # A plugin may pass anything, such as the exception that it caught.
+        object.__setattr__(self, "message", str(self.message))
+        object.__setattr__(self, "hint", None if self.hint is None else str(self.hint))
+
     @classmethod
     def about(cls, file: FileName | None, message: str, hint: str | None = None) -> Message:
         if file is not None:

@@ -6,10 +6,8 @@ import io
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO
-
-if TYPE_CHECKING:
-    from pathlib import Path
+from pathlib import Path
+from typing import BinaryIO
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +25,14 @@ class InputFile:
 
     @property
     def path(self) -> Path:
-        from pathlib import Path
-
         return Path(self.location)
 
     def open(self) -> BinaryIO:
         return open(self.location, "rb")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Several times as fast as a frozen dataclass's own way, and a task may carry 100,000 of these.
+        return InputFile, (self.name, self.spelled, self.location, self.size, self.executable)
 
 
 class Writer(io.BufferedIOBase):

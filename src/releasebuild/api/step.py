@@ -16,6 +16,8 @@ class Setup(ABC):
     """Validated, with defaults filled in. Options that name files are still strings."""
     output: str | None
     """As typed, variables replaced, so a trailing `/` shows."""
+    paths: Mapping[str, str]
+    """Where each name under `[paths]` is on this machine. Never write one into an output."""
 
     @abstractmethod
     def track(self, entry: str) -> None:
@@ -34,6 +36,9 @@ class Step(ABC):
     - `"file"`: a path, tracked as an input, which arrives as an `InputFile`;
     - `"size"`: bytes or a string such as `"5GB"`, which arrives as an int (leave out `type`);
     - `"pattern"`: a string in which the wildcards that a variable brings are escaped as `[*]`.
+
+    A string with `"x-paths": "start"` (a path or glob) or `"anywhere"` (an argument) may hold a name from `[paths]`.
+    `setup.options` and the lock have it as `${data}`, and `ctx.options` has it filled in.
     """
 
     name: ClassVar[str]
