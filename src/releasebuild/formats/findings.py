@@ -13,3 +13,14 @@ class Finding(NamedTuple):
     name: str | None = None
     """Short and stable, since specs list it."""
     file: str | None = None
+
+
+class Rule(NamedTuple):
+    """A kind of finding. Calling it makes one."""
+
+    name: str
+    fatal: bool = True
+    hint: str | None = None
+
+    def __call__(self, message: str, file: str | None = None, hint: str | None = None) -> Finding:
+        return Finding(message, hint or self.hint, self.fatal, self.name, file)

@@ -9,8 +9,8 @@ from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.front_matter import states_licence
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
-_README = ("README", "README.*")
-_LICENCE = ("LICEN[CS]E*", "*[-_.]LICEN[CS]E", "*[-_.]LICEN[CS]E.*", "COPYING*", "UNLICENSE*")
+README = ("README", "README.*")
+LICENCE = ("LICEN[CS]E*", "*[-_.]LICEN[CS]E", "*[-_.]LICEN[CS]E.*", "COPYING*", "UNLICENSE*")
 _EXCLUDE = "exclude it from the release, or allow it"
 _MAX_FRONT_MATTER_SIZE = 4 * 1024**2
 
@@ -94,7 +94,7 @@ def lacking(release: Release, require: Sequence[str] | None) -> Iterator[Finding
 def _lacking_papers(release: Release) -> Iterator[Finding]:
     readmes, licences = (
         [file for file in release.having(rb.Patterns(patterns, ignore_case=True)) if file.size]
-        for patterns in (_README, _LICENCE)
+        for patterns in (README, LICENCE)
     )
     if not readmes:
         yield Finding("README.md is missing or empty", "say in it what the release holds and how to use it", True)
