@@ -1,0 +1,222 @@
+"""Which files the Hub and `datasets.load_dataset` take for a dataset's data, and in which splits.
+
+Paths are relative to the dataset's folder, where its card lies. Nothing here opens a file.
+"""
+
+import fnmatch
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from glob import has_magic
+from typing import Any, NamedTuple
+
+from releasebuild.formats.errors import FormatError
+
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "dev", "val"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
+
+_MEDIA = {
+    "images": "apng bmp dib eps fits gif grib ico jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm psd tga tif tiff webp",
+    "audio": "aiff au caf flac m4v mp3 mpg ogg opus raw wav webm wma wmv",
+    "video": "avi mkv mov mp4 mpeg",
+    "meshes": "glb gltf ply stl",
+    "PDF": "pdf",
+    "NIfTI": "nii",
+    "structures": "cif mmcif pdb",
+}
+_OTHERS = {
+    "Arrow": "arrow",
+    "CSV": "csv",
+    "CoNLL": "conll conllu",
+    "FASTA": "fa faa fasta fna",
+    "FASTQ": "fastq fq",
+    "HDF5": "h5 hdf5",
+    "JSON": "json jsonl ndjson",
+    "Lance": "lance",
+    "Parquet": "geoparquet gpq parquet",
+    "TSV": "tsv",
+    "Vortex": "vortex",
+    "WebDataset": "tar",
+    "XML": "xml",
+    "ZIP": "zip",
+    "tasks": "md toml",
+    "text": "txt",
+}
+FORMATS = {suffix: name for name, suffixes in (_MEDIA | _OTHERS).items() for suffix in suffixes.split()}
+"""The format that each suffix stands for, but for the rarest."""
+MEDIA = frozenset(_MEDIA)
+MEDIA_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+"""They describe the media files beside them."""
+
+_LANCE_SUFFIXES = ("idx", "manifest", "txn")
+"""Taken as data, though they stand for no format."""
+_PREFERRED = ("csv", "json", "jsonl", "arrow", "vortex", "lance", "parquet")
+"""Of suffixes that are equally common, the last wins."""
+_NEVER_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_SPLIT_NAME = re.compile(r"\w+(\.\w+)*")
+_SHARD = re.compile(r"data/([^/]*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
+_BREAK = "[-._ 0-9]"
+_WORD_IN_FOLDER = ("{}/", f"{{}}{_BREAK}[^/]*/", f"[^/]*{_BREAK}{{}}/", f"[^/]*{_BREAK}{{}}{_BREAK}[^/]*/")
+_WORD_IN_FILE = (f"{{}}{_BREAK}[^/]*$", f"[^/]*{_BREAK}{{}}{_BREAK}[^/]*$")
+
+
+class Config(NamedTuple):
+    """A subset of a dataset, which loads on its own."""
+
+    name: str
+    splits: dict[str, list[str]]
+    """The files that the loader reads, in its order. A file that two patterns match is there twice."""
+    settings: Mapping[str, Any]
+    """Its entry in the card's `configs`, if any."""
+    unmatched: Sequence[str] = ()
+    """Patterns in `data_files` that match no data, so that loading fails."""
+    unused: Sequence[str] = ()
+    """Patterns in `data_files` that match no data, beside others of their split that do."""
+
+
+def find_configs(paths: Iterable[str], front_matter: Mapping[str, Any] | None = None) -> list[Config]:
+    """What the loader reads, given the card's front matter. Raises `FormatError` if it would refuse `configs`."""
+    paths = sorted(paths)
+    if entries := (front_matter or {}).get("configs"):
+        if not isinstance(entries, list) or not all(isinstance(e, dict) and "config_name" in e for e in entries):
+            raise FormatError("configs must be a list of entries that each have a config_name")
+        return [_declared(entry, paths) for entry in entries]
+    splits = {split: list(filter(is_data, found)) for split, found in find_splits(paths).items()}
+    return [Config("default", {split: _of_one_format(found) for split, found in splits.items()}, {})]
+
+
+def find_splits(paths: Iterable[str]) -> dict[str, list[str]]:
+    """The splits that names suggest. Any file can found one, data or not, and files in none are left out."""
+    visible = sorted(path for path in paths if _is_visible(path))
+    sharded = defaultdict(list)
+    for path in visible:
+        if match := _SHARD.fullmatch(path):
+            sharded[match[1]].append(path)
+    if sharded:
+        return {split: sharded[split] for split in (*SPLIT_WORDS, *sorted(sharded)) if split in sharded}
+    for forms in (_WORD_IN_FOLDER, _WORD_IN_FILE):
+        if splits := {split: found for split, words in SPLIT_WORDS.items() if (found := _named(visible, words, forms))}:
+            return splits
+    return {"train": visible} if visible else {}
+
+
+def is_data(path: str) -> bool:
+    """Any suffix counts, not only the last: `0.tar.index` is a shard."""
+    return any(
+        suffix in FORMATS or suffix in _LANCE_SUFFIXES or (suffix.isupper() and FORMATS.get(suffix.lower()) in MEDIA)
+        for suffix in suffixes_of(path)
+    )
+
+
+def format_of(paths: Iterable[str]) -> str | None:
+    """The format in which the loader reads a split of these files: that of the commonest suffix."""
+    counts = Counter(
+        (posixpath.basename(path) not in MEDIA_TABLES, suffix)
+        for path in paths
+        for suffix in suffixes_of(path.lower())
+        if suffix in FORMATS
+    )
+    ranks = [
+        (is_own, count, _PREFERRED.index(suffix) if suffix in _PREFERRED else -1, suffix)
+        for (is_own, suffix), count in counts.items()
+    ]
+    return FORMATS[max(ranks)[-1]] if ranks else None
+
+
+def suffixes_of(path: str) -> list[str]:
+    return posixpath.basename(path).split(".")[1:]
+
+
+def _named(paths: Sequence[str], words: Sequence[str], forms: Sequence[str]) -> list[str]:
+    found: list[str] = []
+    for word in words:
+        candidates = [path for path in paths if word in path]
+        for form in forms:
+            found += filter(re.compile(f"(?:^|/){form.format(word)}").search, candidates)
+    return found
+
+
+def _of_one_format(paths: Sequence[str]) -> list[str]:
+    chosen = format_of(paths)
+    kept = {chosen, "ZIP"} | ({"CSV", "TSV"} if chosen in ("CSV", "TSV") else set())
+    return [
+        path
+        for path in paths
+        if any(FORMATS.get(suffix) in kept for suffix in suffixes_of(path.lower()))
+        or (chosen in MEDIA and path.endswith(MEDIA_TABLES))
+    ]
+
+
+def _declared(entry: Mapping[str, Any], paths: Sequence[str]) -> Config:
+    name, folder = str(entry["config_name"]), posixpath.normpath(str(entry.get("data_dir") or "."))
+    start = "" if folder == "." else f"{folder}/"
+    if entry.get("data_files") is None:
+        found = find_splits(path.removeprefix(start) for path in paths if path.startswith(start))
+        splits = {split: [start + path for path in listed if is_data(path)] for split, listed in found.items()}
+        return Config(name, splits, entry, [] if any(splits.values()) else [f"{start}**"])
+    splits, unmatched, unused = {}, [], []
+    for split, written in _patterns(entry["data_files"]).items():
+        # What lies elsewhere cannot be judged.
+        if patterns := [posixpath.normpath(start + pattern) for pattern in written if "://" not in pattern]:
+            matches = [[path for path in _glob(pattern, paths) if is_data(path)] for pattern in patterns]
+            splits[split] = [path for found in matches for path in found]
+            for pattern in (pattern for pattern, found in zip(patterns, matches, strict=True) if not found):
+                (unused if splits[split] and has_magic(pattern) else unmatched).append(pattern)
+    return Config(name, splits, entry, unmatched, unused)
+
+
+def _patterns(data_files: Any) -> dict[str, list[str]]:
+    if patterns := _texts(data_files):
+        return {"train": patterns}
+    entries = data_files if isinstance(data_files, list) else []
+    by_split = {
+        entry["split"]: patterns
+        for entry in entries
+        if isinstance(entry, dict) and entry.keys() == {"split", "path"} and (patterns := _texts(entry["path"]))
+        if isinstance(entry["split"], str) and _SPLIT_NAME.fullmatch(entry["split"])
+    }
+    if not by_split or len(by_split) < len(entries):
+        raise FormatError(
+            "data_files must be a pattern, a list of patterns, or a list of entries with a split and a path",
+            "each split is listed once, and its name has only letters, digits and underscores",
+        )
+    return by_split
+
+
+def _texts(value: Any) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return values if all(isinstance(text, str) for text in values) else []
+
+
+def _glob(pattern: str, paths: Sequence[str]) -> list[str]:
+    parts = pattern.split("/")
+    if any("**" in part and part != "**" for part in parts):
+        raise FormatError(f"the pattern {pattern} has ** beside other characters", "write **/* instead")
+    start = re.split(r"[*?\[]", pattern)[0]
+    return [
+        path
+        for path in paths
+        if path.startswith(start) and _fits(path.split("/"), parts) and _is_visible(path, pattern)
+    ]
+
+
+def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
+    if not (names and parts):
+        return not (names or parts)
+    if parts[0] == "**":
+        return len(parts) == 1 or any(_fits(names[skipped:], parts[1:]) for skipped in range(len(names)))
+    return fnmatch.fnmatchcase(names[0], parts[0]) and _fits(names[1:], parts[1:])
+
+
+def _is_visible(path: str, pattern: str = "") -> bool:
+    """Dot files, `__folders` and the files that describe a dataset count only for a pattern that spells them out."""
+    base = posixpath.basename(path)
+    return (base not in _NEVER_DATA or base == posixpath.basename(pattern)) and _special(path) == _special(pattern)
+
+
+def _special(path: str) -> tuple[int, int]:
+    return f"/{path}".count("/."), f"/{posixpath.dirname(path)}".count("/__")
