@@ -1,0 +1,56 @@
+"""The `template` step."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import releasebuild.api as rb
+
+_FILE = {"type": "string", "minLength": 1, "format": "file"}
+_DATA_SUFFIXES = (".json", ".toml", ".yaml", ".yml")
+
+
+class Template(rb.Step):
+    """Write a card or any other text from a Jinja template, with values, data files and the inputs' digests."""
+
+    name = "template"
+    produces = "file"
+    needs_inputs = False
+    options: Mapping[str, Any] = {
+        "required": ["template"],
+        "properties": {
+            "template": {**_FILE, "description": "The Jinja file."},
+            "values": {
+                "type": "object",
+                "default": {},
+                "description": 'Names that the template sees, such as { version = "${version}" }.',
+            },
+            "data": {
+                "type": "object",
+                "additionalProperties": _FILE,
+                "default": {},
+                "description": 'JSON, TOML or YAML files that it sees by name, such as { scores = "eval.json" }.',
+            },
+        },
+    }
+
+    def configure(self, setup: rb.Setup) -> None:
+        values, data = setup.options["values"], setup.options["data"]
+        for option in ("values", "data"):
+            if "files" in setup.options[option]:
+                raise rb.OptionError(option, "cannot have the name files, which stands for the step's inputs")
+        for name, path in data.items():
+            if name in values:
+                raise rb.OptionError("data", f"has the name {name}, which values has too", hint="rename one of them")
+            if os.path.splitext(path)[1].lower() not in _DATA_SUFFIXES:
+                raise rb.OptionError("data", f"cannot read {path}", hint=f"names end in {', '.join(_DATA_SUFFIXES)}")
+
+    def run(self, ctx: rb.Context) -> None:
+        from releasebuild.steps.files.templating.rendering import render
+
+        render(ctx)
+
+
+@rb.hookimpl
+def releasebuild_steps() -> list[type[rb.Step]]:
+    return [Template]

@@ -1,0 +1,1 @@
+"""How `template` renders: what a template sees, and how values stay text."""

@@ -1,0 +1,67 @@
+"""The names that a template sees."""
+
+import copy
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tomli
+
+import releasebuild.api as rb
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.text.decoding import decode_text
+from releasebuild.formats.text.yaml_document import parse_yaml
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "JSON": json.loads,
+    "TOML": tomli.loads,
+    "YAML": parse_yaml,
+    "YML": parse_yaml,
+}
+
+
+def names_for(ctx: rb.Context, used: Collection[str]) -> dict[str, Any]:
+    """`used` are the names that the template mentions: the weights are opened only for one that asks."""
+    values = copy.deepcopy(ctx.options["values"])  # a template can append to a list
+    data = {name: _read_data(file) for name, file in ctx.options["data"].items()}
+    files = [{"name": file.name, "size": file.size, "sha256": ctx.digest(file)} for file in ctx.inputs]
+    names = {"values": values, "data": data, **values, **data, "files": files}
+    if "checkpoints" in used and "checkpoints" not in names:
+        names["checkpoints"] = _checkpoints(ctx.inputs)
+    return names
+
+
+def _read_data(file: rb.InputFile) -> Any:
+    language = file.name.rpartition(".")[2].upper()
+    with rb.blame(file, FormatError):
+        try:
+            return _PARSERS[language](decode_text(file.path.read_bytes()))
+        except FormatError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"is not valid {language}: {error}") from None
+
+
+def _checkpoints(inputs: Sequence[rb.InputFile]) -> list[dict[str, Any]]:
+    from releasebuild.steps.model.weights.discovery import find_safetensors
+    from releasebuild.steps.model.weights.reading import read_weights
+
+    described = []
+    for source in find_safetensors({file.name: file for file in inputs}):
+        source.require_whole()
+        files = list(source.files.values())
+        elements: Counter[str] = Counter()
+        with rb.blame(source.file, FormatError):
+            for tensor in read_weights(files).values():
+                elements[tensor.dtype] += math.prod(tensor.shape)
+        described.append(
+            {
+                "name": source.name,
+                "parameters": elements.total(),
+                "dtypes": [dtype for dtype, _ in elements.most_common()],
+                "size": sum(file.size for file in files),
+            }
+        )
+    return described
