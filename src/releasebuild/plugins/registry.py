@@ -30,6 +30,12 @@ GROUP = "releasebuild"
 STEP_KEYS = ("uses", "inputs", "exclude", "output", "needs", "description")
 RESERVED_KEYS = ("when", "always", "timeout", "outputs")
 
+# No plugin can have these names. Any other built-in is younger than plugins that may have its name, and yields to them.
+_FIRST_BUILT_INS = (
+    *("command", "copy", "model-check", "release-check", "safetensors-reshard", "sha256sums", "tar-index", "tar-pack"),
+    *("torch-zip-convert", "webdataset-stats"),
+)
+
 _HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
 _LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
@@ -45,9 +51,9 @@ class Registry:
     def __init__(self) -> None:
         self.local_plugins: list[Code] = []
         self._local: dict[str, list[Provided]] = {}
+        self._found: dict[str, Provided | None] = {}
 
-    def add_local(self, root: str, spelled: str) -> None:
-        path = os.path.join(root, spelled)
+    def add_local(self, path: str, spelled: str) -> None:
         if not os.path.isfile(os.path.join(path, "__init__.py") if os.path.isdir(path) else path):
             raise plugin_error(spelled, "is not there", "name a Python file, or a folder with an __init__.py")
         with importing(spelled):
@@ -65,12 +71,14 @@ class Registry:
 
     def find(self, name: str) -> Provided | None:
         """The step of this name. Raises InvalidError if its plugin is broken, or if two claim it."""
-        claims = list(self._local.get(name, ()))
-        if name in builtin.NAMES:
-            code = Code(BUILT_IN, builtin.MODULES[name], "")
-            [step] = [provided.step for provided in _steps_of(code.load(), code) if provided.step.name == name]
-            claims.append(Provided(step, code._replace(identity=f"revision:{step.revision}")))
-        points = self.entry_points(name) if not claims or _may_be_installed(name) else []
+        if name not in self._found:
+            self._found[name] = self._claimed(name) or (_built_in(name) if name in builtin.NAMES else None)
+        return self._found[name]
+
+    def _claimed(self, name: str) -> Provided | None:
+        claims = [*self._local.get(name, ()), *([_built_in(name)] if name in _FIRST_BUILT_INS else ())]
+        known = claims or name in builtin.NAMES
+        points = self.entry_points(name) if not known or _may_be_installed(name) else []
         origins = [claim.code.origin for claim in claims] + [origin_of(point) for point in points]
         if len(origins) > 1:
             message = f"the step name {name} is taken by more than one plugin: {', '.join(origins)}"
@@ -95,7 +103,7 @@ def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
         manager.register(plugin, name=origin)
         manager.check_pending()
     except pluggy.PluginValidationError as error:
-        hint = "the hooks are releasebuild_steps() and releasebuild_executor(name)"
+        hint = "the hooks are releasebuild_steps(), releasebuild_executor(name) and releasebuild_store(url)"
         raise plugin_error(origin, f"has a bad hook: {str(error).partition(' in plugin <')[0]}", hint) from None
     if not manager.get_hookcallers(plugin):
         raise plugin_error(origin, "implements no hook", _HOOK_HINT)
@@ -117,14 +125,20 @@ def importing(
     """Blame a plugin for whatever its code raises before any step runs, other than the errors that are `passing`."""
     try:
         yield
-    except passing:
+    except (passing, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         message = f"plugin {origin} {doing}: {type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             hint = f"install {error.name} in the environment that runs releasebuild"
             raise InvalidError(Message(message, hint=hint)) from None
         raise InvalidError(Message(message, hint="fix the plugin", traceback=traceback.format_exc())) from None
+
+
+def _built_in(name: str) -> Provided:
+    code = Code(BUILT_IN, builtin.MODULES[name], "")
+    [step] = [provided.step for provided in _steps_of(code.load(), code) if provided.step.name == name]
+    return Provided(step, code._replace(identity=f"revision:{step.revision}"))
 
 
 def _load_installed(point: EntryPoint) -> Provided | None:
@@ -139,7 +153,7 @@ def _load_installed(point: EntryPoint) -> Provided | None:
     if offered:
         hint = f"name each entry point after its step: {', '.join(provided.step.name for provided in offered)}"
         raise plugin_error(origin, f"has an entry point {point.name}, but no step of that name", hint)
-    return None  # it offers an executor
+    return None  # it offers an executor or a store
 
 
 def _steps_of(plugin: object, code: Code) -> list[Provided]:

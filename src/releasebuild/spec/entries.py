@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys, as_list
-from releasebuild.spec.model import Entry, tidy
+from releasebuild.spec.model import Entry, declared_name, tidy
 from releasebuild.spec.source import MAX_DEPTH, Source
-from releasebuild.spec.variables import Variables, escape
+from releasebuild.spec.variables import UnboundError, Variables, escape
+
+MAX_BORROWED = 100_000
 
 
 def path_entry(text: str, pattern: str, **details: Any) -> Entry:
@@ -21,25 +25,40 @@ def path_entry(text: str, pattern: str, **details: Any) -> Entry:
     return Entry(tidy(text) + end, tidy(pattern) + end, **details)
 
 
+@dataclass(frozen=True)
 class EntryReader:
-    def __init__(self, source: Source, variables: Variables, sets: Mapping[str, Any], steps: Collection[str]) -> None:
-        self._source = source
-        self._variables = variables
-        self._typed_sets = sets
-        self._steps = steps
-        self._sets: dict[str, list[Entry]] = {}
-        self._reading: list[str] = []
-        for name in sets:  # also those that no step uses, for their mistakes
-            self._named_set(name, ("inputs", name))
+    _source: Source
+    _variables: Variables
+    _sets: MutableMapping[str, list[Entry]] = field(default_factory=dict)
+    _reading: list[str] = field(default_factory=list)
+
+    def bound(self, binding: Mapping[str, str]) -> EntryReader:
+        """The reader for an instance."""
+        return EntryReader(self._source, self._variables.bound(binding), ChainMap({}, self._sets))
+
+    def check_sets(self, binding: Mapping[str, str]) -> None:
+        """Read every set, used or not, for its mistakes. Those that no instance changes are kept for all."""
+        instance = self.bound(binding)
+        for name in self._source.document.get("inputs", {}):
+            try:
+                self._named_set(name, ("inputs", name))
+            except UnboundError:
+                instance._named_set(name, ("inputs", name))
 
     def read(self, typed: str | list[str], keys: Keys, **details: Any) -> list[Entry]:
-        entries = []
+        entries, borrowed = [], 0
         for text in as_list(typed):
             expanded = self._variables.expand_path(text, keys)
             if text.startswith("@"):
-                entries += self._reference(expanded, keys, **details)
+                entries += (found := self._reference(expanded, keys, **details))
+                borrowed += len(found)
+                # Sets that exclude different names from the same sets double their entries with each level.
+                if self._reading and borrowed > MAX_BORROWED:
+                    self._source.problem(keys, f"takes more entries from sets than the limit of {MAX_BORROWED:,}")
+                    return []
             elif expanded:
-                entries.append(path_entry(expanded, self._variables.expand(text, keys, pattern=True), **details))
+                pattern = self._variables.expand(text, keys, pattern=True, paths="start")
+                entries.append(path_entry(expanded, pattern, **details))
             else:
                 self._source.problem(keys, f"has an entry, {text}, that is empty once its variables are replaced")
         return entries
@@ -59,15 +78,15 @@ class EntryReader:
         ]
 
     def _reference(self, text: str, keys: Keys, *, root: str | None = None, optional: bool = False) -> list[Entry]:
-        name = text[1:]
+        name, sets, steps = text[1:], *(self._source.document.get(key, {}) for key in ("inputs", "steps"))
         if root is not None:
             self._source.problem(keys, f"cannot hold {text}, because the set has a root")
-        elif name in self._steps:
+        elif declared_name(name) in steps:
             return [Entry(text, text, step=name, optional=optional)]
-        elif name in self._typed_sets:
+        elif name in sets:
             return [entry._replace(optional=entry.optional or optional) for entry in self._named_set(name, keys)]
         else:
-            hint = suggest(text, (f"@{known}" for known in (*self._typed_sets, *self._steps)))
+            hint = suggest(text, (f"@{known}" for known in (*sets, *steps)))
             self._source.problem(keys, f"names {text}, which is neither an input nor a step", hint)
         return []
 
@@ -78,8 +97,10 @@ class EntryReader:
             self._source.problem(asked_at, f"is nested in more sets than the limit of {MAX_DEPTH}")
         elif name not in self._sets:
             self._reading.append(name)
-            self._sets[name] = self._read_set(self._typed_sets[name], ("inputs", name))
-            self._reading.pop()
+            try:
+                self._sets[name] = self._read_set(self._source.document["inputs"][name], ("inputs", name))
+            finally:
+                self._reading.pop()
         return self._sets.get(name, [])
 
     def _read_set(self, typed: Any, keys: Keys) -> list[Entry]:
@@ -90,6 +111,9 @@ class EntryReader:
         entries = self.read(typed.get("include", everything), (*keys, "include"), root=root)
         entries += self.read(typed.get("optional", []), (*keys, "optional"), root=root, optional=True)
         for entry in entries:
-            if root is not None and (entry.text.startswith("/") or ".." in entry.text.split("/")):
+            if root is not None and (self._is_absolute(entry.text) or ".." in entry.text.split("/")):
                 self._source.problem(keys, f"has an entry, {entry.text}, that leaves its root")
         return self.excluding(entries, typed.get("exclude", []), (*keys, "exclude"), hidden=typed.get("hidden", False))
+
+    def _is_absolute(self, path: str) -> bool:
+        return path.startswith(("/", *(f"${{{name}}}" for name in self._source.file.paths)))

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.step import Step
+from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys
 from releasebuild.plugins.code import Code
+
+NAME = re.compile(r"\w[\w.-]{0,49}")
+NAME_HINT = "use up to 50 letters, digits, _, - and ."
+
+
+def declared_name(name: str) -> str:
+    """`weights`, for the instance `weights:small:bf16`."""
+    return name.partition(":")[0]
 
 
 def tidy(path: str) -> str:
@@ -54,7 +66,11 @@ class StepSpec(NamedTuple):
     step: Step
     code: Code
     options: Mapping[str, Any]
-    """The effective options, as JSON data."""
+    """The effective options, as JSON data. Names under [paths] keep their spelling."""
+    local_options: Mapping[str, Any]
+    """The same, as the running step needs them: with this machine's paths, except in the options that are files."""
+    defaults: Mapping[str, Any]
+    """The effective value of each option that has a default, where it is not given."""
     entries: tuple[Entry, ...]
     tracked: tuple[Entry, ...]
     """Files that count in the fingerprint without being among `ctx.inputs`."""
@@ -63,6 +79,18 @@ class StepSpec(NamedTuple):
     output: str | None
     needs: tuple[str, ...]
     description: str | None
+    line: int | None
+
+
+class Target(NamedTuple):
+    """Where a folder is published."""
+
+    name: str
+    folder: str
+    to: str
+    """A URL, or the path of a folder."""
+    tag: str | None
+    private: bool
     line: int | None
 
 
@@ -78,11 +106,21 @@ class SpecFile(NamedTuple):
     shown: str
     """As the user gave it."""
     location: str
+    paths: Mapping[str, str] = {}
+    """The absolute location of each name under [paths], on this machine."""
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> SpecFile:
         folder, name = os.path.split(path)
         return cls(os.fspath(path), os.path.join(os.path.realpath(folder), name))
+
+    def locate(self, path: str) -> str:
+        """The absolute location of a path as the spec spells it. Neither links nor `..` are resolved."""
+        if path.startswith("${"):
+            head, _, rest = path.partition("/")
+            if head.endswith("}") and head[2:-1] in self.paths:
+                return below(self.paths[head[2:-1]], rest)
+        return path if path.startswith("/") else below(self.root, path)
 
     @property
     def root(self) -> str:
@@ -108,3 +146,25 @@ class Spec(NamedTuple):
     release: Release
     steps: Mapping[str, StepSpec]
     local_plugins: tuple[Code, ...]
+    targets: Mapping[str, Target]
+
+    def select_steps(self, words: Iterable[str]) -> list[str]:
+        """The steps that these names, instances and patterns mean, in the spec's order. No words means all."""
+        return _select(self.steps, words, "step")
+
+    def select_targets(self, words: Iterable[str]) -> list[str]:
+        return _select(self.targets, words, "target")
+
+
+def _select(names: Collection[str], words: Iterable[str], noun: str) -> list[str]:
+    meant = {word: [word] if word in names else [name for name in names if _means(word, name)] for word in words}
+    if unknown := [word for word in meant if not meant[word]]:
+        known = dict.fromkeys([*map(declared_name, names), *names])
+        raise InvalidError(*(Message(f"there is no {noun} {word}", hint=suggest(word, known)) for word in unknown))
+    wanted = set().union(*meant.values())
+    return [name for name in names if name in wanted or not meant]
+
+
+def _means(word: str, name: str) -> bool:
+    """Final values may be left out, and a final `:*` may match none, so `*:small:*` finds a value in any place."""
+    return fnmatchcase(f"{name}:", f"{word.removesuffix(':*')}:*")

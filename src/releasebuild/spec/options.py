@@ -1,4 +1,4 @@
-"""From a step's options as typed to its effective options. Both passes are made by `json_schema.rewrite`."""
+"""From a step's options as typed to its effective options. Each pass is made by `json_schema.rewrite`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from releasebuild.api.sizes import parse_size
 from releasebuild.formats.text.json_schema import Keys, Schema, as_list, as_table
 from releasebuild.spec.source import Source
-from releasebuild.spec.variables import Variables
+from releasebuild.spec.variables import Variables, filled_in
 
 
 class OptionReader:
@@ -25,7 +25,8 @@ class OptionReader:
         if isinstance(value, str):
             if "array" in (types := as_list(schema.get("type"))) and "string" not in types:
                 return [value]
-            return self._variables.expand(value, keys, pattern=schema.get("format") == "pattern")
+            paths = "start" if schema.get("format") == "file" else schema.get("x-paths")
+            return self._variables.expand(value, keys, pattern=schema.get("format") == "pattern", paths=paths)
         if isinstance(value, dict):
             return {self._variables.expand(key, (*keys, key)): item for key, item in value.items()}
         if isinstance(value, float) and not math.isfinite(value):
@@ -46,3 +47,7 @@ class OptionReader:
             absent = {key: as_table(part) for key, part in schema.get("properties", {}).items() if key not in value}
             return value | {key: part["default"] for key, part in absent.items() if "default" in part}
         return value
+
+    def localise(self, schema: Schema, value: Any, keys: Keys) -> Any:
+        """The complete value with this machine's paths."""
+        return filled_in(value, self._source.file.paths) if "x-paths" in schema and isinstance(value, str) else value

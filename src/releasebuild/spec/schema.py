@@ -22,6 +22,7 @@ def _table(properties: Mapping[str, Any], **more: Any) -> dict[str, Any]:
 
 
 _ITEM = {"type": "string", "minLength": 1}
+_VALUE = {"type": ["string", "integer"]}
 
 _STEP = {
     "uses": _text("The kind of step."),
@@ -45,6 +46,16 @@ _INPUT_SET = _table(
     items=_ITEM,
 )
 
+_TARGET = _table(
+    {
+        "folder": _text("The folder to send. A step writes its SHA256SUMS."),
+        "to": _text("A folder, s3://bucket/prefix, hf://owner/name or hf://datasets/owner/name."),
+        "tag": _text("The tag of a Hub repository. The default is v${version}, if there is a version."),
+        "private": {"type": "boolean", "default": True, "description": "For a repository that it creates."},
+    },
+    required=["folder", "to"],
+)
+
 
 def outline(step: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The schema of a spec whose steps each follow `step`: by default, any options at all."""
@@ -56,10 +67,21 @@ def outline(step: Mapping[str, Any] | None = None) -> dict[str, Any]:
             "vars": {
                 "type": "object",
                 "description": "Text for ${...}, which --set overrides.",
-                "additionalProperties": {"type": ["string", "integer"]},
+                "additionalProperties": _VALUE,
+            },
+            "paths": {
+                "type": "object",
+                "description": "Folders that differ between machines, for ${...}. The lock never holds their values.",
+                "additionalProperties": _ITEM,
+            },
+            "matrix": {
+                "type": "object",
+                "description": "Lists of values. A step or target that uses one as ${...} has an instance for each.",
+                "additionalProperties": {"type": ["array", "string", "integer"], "minItems": 1, "items": _VALUE},
             },
             "inputs": {"type": "object", "description": "Named sets of files.", "additionalProperties": _INPUT_SET},
             "steps": {"type": "object", "minProperties": 1, "additionalProperties": step},
+            "publish": {"type": "object", "description": "Where `publish` sends it.", "additionalProperties": _TARGET},
         },
         required=["steps"],
     )
@@ -93,7 +115,7 @@ def summary(step: type[Step]) -> str:
 
 
 def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
-    """An option's schema, widened to what loading accepts: one string for a list, a string or number for a size."""
+    """Widen an option's schema to what loading accepts: a string for a list or a size, `${name}` for a choice."""
     if meta is not PLAIN or not isinstance(schema, Mapping) or "anyOf" in keys:
         return schema
     typed = dict(schema)
@@ -101,4 +123,6 @@ def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
         typed["type"] = ["number", "string"]
     if schema.get("type") == "array":
         typed["type"] = ["array", "string"]
+    if "anyOf" not in schema and (narrow := {key: typed.pop(key) for key in ("enum", "pattern") if key in schema}):
+        typed["anyOf"] = [narrow, {"type": "string", "pattern": r"\$\{"}]
     return typed

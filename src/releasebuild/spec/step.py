@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
@@ -11,7 +11,7 @@ from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys, as_list, rewrite
 from releasebuild.plugins.registry import RESERVED_KEYS, STEP_KEYS, Provided, Registry, importing
 from releasebuild.spec.entries import EntryReader, path_entry
-from releasebuild.spec.model import Entry, StepSpec, tidy
+from releasebuild.spec.model import Entry, StepSpec, declared_name, tidy
 from releasebuild.spec.options import OptionReader
 from releasebuild.spec.schema import options_schema
 from releasebuild.spec.source import Source
@@ -20,9 +20,10 @@ from releasebuild.spec.variables import Variables, escape
 
 
 class _Setup(Setup):
-    def __init__(self, options: Mapping[str, Any], output: str | None) -> None:
+    def __init__(self, options: Mapping[str, Any], output: str | None, paths: Mapping[str, str]) -> None:
         self.options = options
         self.output = output
+        self.paths = paths
         self.tracked: list[Entry] = []
 
     def track(self, entry: str) -> None:
@@ -33,18 +34,25 @@ class _Setup(Setup):
             self.tracked.append(path_entry(path, escape(path), optional=True, file_only=True))
 
 
+class _Options(NamedTuple):
+    recorded: dict[str, Any]
+    local: dict[str, Any]
+    defaults: dict[str, Any]
+    files: dict[Keys, Entry]
+
+
 class StepReader(NamedTuple):
     source: Source
     variables: Variables
     entries: EntryReader
     registry: Registry
-    step_names: Collection[str]
     plugins_loaded: bool
     """False after a local plugin has failed, which explains any step that is then unknown."""
 
-    def read(self, name: str, table: Mapping[str, Any]) -> StepSpec | None:
+    def read(self, name: str) -> StepSpec | None:
         """The step, or None if its mistakes leave too little of it."""
-        keys: Keys = ("steps", name)
+        keys: Keys = ("steps", declared_name(name))
+        table = self.source.document["steps"].get(keys[1], {})
         inputs = self.entries.read(table.get("inputs", []), (*keys, "inputs"))
         needs = self._needs(table.get("needs", []), (*keys, "needs"))
         output = self.variables.expand_path(table["output"], (*keys, "output")) if "output" in table else None
@@ -58,8 +66,8 @@ class StepReader(NamedTuple):
             inputs, table.get("exclude", []), (*keys, "exclude"), hidden=provided.step.hidden_files
         )
         problems = self.source.problem_count
-        options, file_options = self._options(provided, table, keys)
-        setup = _Setup(options, output)
+        options = self._options(provided, table, keys)
+        setup = _Setup(options.recorded, output, self.source.file.paths)
         if self.source.problem_count > problems:  # `configure` may rely on valid options
             if provided.step.produces is not None:
                 self._check_output(provided.step, output, (*keys, "output"))
@@ -71,10 +79,12 @@ class StepReader(NamedTuple):
             name=name,
             step=step,
             code=provided.code,
-            options=options,
+            options=options.recorded,
+            local_options=options.local,
+            defaults=options.defaults,
             entries=tuple(inputs),
-            tracked=tuple(dict.fromkeys([*file_options.values(), *setup.tracked])),
-            file_options=file_options,
+            tracked=tuple(dict.fromkeys([*options.files.values(), *setup.tracked])),
+            file_options=options.files,
             output=None if output is None else tidy(output),
             needs=needs,
             description=description,
@@ -86,10 +96,11 @@ class StepReader(NamedTuple):
 
     def _needs(self, typed: str | list[str], keys: Keys) -> tuple[str, ...]:
         names = [self.variables.expand(text, keys).removeprefix("@") for text in as_list(typed)]
+        steps = self.source.document["steps"]
         for name in names:
-            if name not in self.step_names:
-                self.source.problem(keys, f"names {name}, which is not a step", suggest(name, self.step_names))
-        return tuple(name for name in names if name in self.step_names)
+            if declared_name(name) not in steps:
+                self.source.problem(keys, f"names {name}, which is not a step", suggest(name, steps))
+        return tuple(names)
 
     def _find(self, uses: str | None, keys: Keys) -> Provided | None:
         if uses is None:
@@ -104,9 +115,7 @@ class StepReader(NamedTuple):
             self.source.problem(keys, f"names {uses}, which no plugin supplies", hint)
         return provided
 
-    def _options(
-        self, provided: Provided, table: Mapping[str, Any], keys: Keys
-    ) -> tuple[dict[str, Any], dict[Keys, Entry]]:
+    def _options(self, provided: Provided, table: Mapping[str, Any], keys: Keys) -> _Options:
         for key in RESERVED_KEYS:
             if key in table:
                 hint = "did you mean output?" if key == "outputs" else "remove it"
@@ -114,16 +123,15 @@ class StepReader(NamedTuple):
         typed = {key: value for key, value in table.items() if key not in STEP_KEYS and key not in RESERVED_KEYS}
         schema = options_schema(provided.step)
         reader = OptionReader(self.source, self.variables)
-        options = rewrite(schema, typed, reader.expand, keys)
         with importing(provided.code.origin, "has an options schema that cannot be applied"):
+            options = rewrite(schema, typed, reader.expand, keys)
             noun = f"an option of {provided.step.name}"
             validate(self.source, keys, schema, options, unknown=noun, neighbours=STEP_KEYS)
-        options = dict(sorted(rewrite(schema, options, reader.complete, keys).items()))
-        return options, {
-            where[len(keys) :]: entry
-            for where, path in reader.files.items()
-            for entry in self.entries.one_file(path, where)
-        }
+            options = dict(sorted(rewrite(schema, options, reader.complete, keys).items()))
+            local = rewrite(schema, options, reader.localise) if self.source.file.paths else options
+            defaults = rewrite(schema, {}, OptionReader(self.source, self.variables).complete, keys)
+        files = {at[len(keys) :]: e for at, path in reader.files.items() for e in self.entries.one_file(path, at)}
+        return _Options(options, local, defaults, files)
 
     def _configure(self, provided: Provided, setup: Setup, keys: Keys) -> Step | None:
         with importing(provided.code.origin, "fails in configure"):

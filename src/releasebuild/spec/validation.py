@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.wording import suggest
-from releasebuild.formats.text.json_schema import Keys, accepts, as_list, is_plain
+from releasebuild.formats.text.json_schema import Keys, accepts, as_list, is_plain, validator
 from releasebuild.spec.source import Source
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def validate(
     source: Source,
     keys: Keys,
     schema: Mapping[str, Any],
-    value: object,
+    value: Any,
     *,
     unknown: str = "a known key",
     neighbours: Iterable[str] = (),
@@ -39,11 +39,7 @@ def validate(
     """
     if is_plain(schema) and accepts(schema, value):
         return True
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
-
-    # An empty registry keeps a `$ref` from being fetched over the network.
-    errors = list(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
+    errors = list(validator(schema).iter_errors(value))
     for error in errors:
         where = (*keys, *error.absolute_path)
         if error.validator == "additionalProperties":

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Collection, Mapping, MutableMapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from releasebuild.api.errors import Message
+from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys
 from releasebuild.spec.model import Release
@@ -16,6 +20,8 @@ MAX_CHAIN = 50
 
 _REFERENCE = re.compile(r"\$(?:\$|\{([^{}]*)(\}?))")
 _RELEASE_KEYS = ("name", "version")
+# Until a string is finished, a name under [paths] stands in it between NULs, which no text of the user's can hold.
+_PATH = re.compile("\0([^\0]*)\0")
 
 
 def escape(text: str) -> str:
@@ -23,71 +29,176 @@ def escape(text: str) -> str:
     return re.sub(r"[*?[]", r"[\g<0>]", text)
 
 
+class UnboundError(InvalidError):
+    """A name under [matrix] is used, and has no value here."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Message(f"${{{name}}} is under [matrix], so only a step, input, var or target can use it"))
+        self.name = name
+
+
+@dataclass(frozen=True)
 class Variables:
     """The release's name and version, and its vars. They may refer to each other; a `--set` value is only text."""
 
-    def __init__(self, source: Source, typed: Mapping[Keys, str], overrides: Mapping[str, str]) -> None:
-        self._source = source
-        self._typed = {str(keys[-1]): (keys, text) for keys, text in typed.items()}
-        self._values = dict(overrides)
-        self._expanding: list[str] = []
-        for name in _RELEASE_KEYS:
-            if ("vars", name) in typed:
-                source.problem(("vars", name), "is reserved", f"set {name} under [release]")
-        for name in overrides:
-            if name not in self._typed:
-                table = "release" if name in _RELEASE_KEYS else "vars"
-                hint = suggest(name, self._typed, None) or f"declare it under [{table}]"
-                source.add(Message(f"--set {name}: the spec has no such variable", hint=hint))
+    source: Source
+    typed: Mapping[str, tuple[Keys, str]]
+    values: MutableMapping[str, str]
+    """Those that are given, and those worked out so far."""
+    matrix: Collection[str]
+    _expanding: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, source: Source, overrides: Mapping[str, str], matrix: Collection[str]) -> Variables:
+        """Also tells the spec's file where its [paths] are."""
+        typed = _declared(source, overrides, matrix)
+        paths = [name for name, (keys, _) in typed.items() if keys[0] == "paths"]
+        given = {name: value for name, value in overrides.items() if name not in matrix}
+        inherited = {name: value for name in paths if (value := os.environ.get(_environment_name(name)))}
+        local = cls(source, typed, inherited | given, matrix)
+        source.file = source.file._replace(paths={name: local._location(name) for name in paths})
+        for name, value in given.items():  # or no other run on the same mount could be picked without recording it
+            head, slash, rest = value.partition("/")
+            if (path := head[2:-1]) in paths and head == f"${{{path}}}":
+                given[name] = f"\0{path}\0{slash}{rest}"
+        variables = cls(source, typed, given | {name: f"\0{name}\0" for name in paths}, matrix)
+        for name, (keys, _) in sorted(typed.items()):  # what no instance changes is worked out, and reported, once
+            with suppress(UnboundError):
+                variables._value(name, keys)
+        return variables
+
+    def bound(self, binding: Mapping[str, str]) -> Variables:
+        """The variables of an instance."""
+        return replace(self, values=ChainMap(dict(binding), self.values))
 
     def release(self) -> Release:
-        values = {name: self._value(name, keys) for name, (keys, _) in sorted(self._typed.items())}
-        return Release(values.pop("name", None), values.pop("version", None), values)
+        """As the lock has it, which no value under [paths] or [matrix] changes."""
+        spelled = self.bound({name: f"${{{name}}}" for name in self.matrix})
+        vars = {name: spelled._value(name, keys) for name, (keys, _) in sorted(self.typed.items()) if keys[0] == "vars"}
+        name, version = (self._constant(key) if key in self.typed else None for key in _RELEASE_KEYS)
+        return Release(name, version, {name: _spelled(value) for name, value in vars.items()})
 
-    def expand(self, text: str, keys: Keys, *, pattern: bool = False) -> str:
-        """Replace the variables in the string at these keys. In a pattern, their values match only themselves."""
+    def expand(self, text: str, keys: Keys, *, pattern: bool = False, paths: str | None = None) -> str:
+        """Replace the variables in the string at these keys. In a pattern, their values match only themselves.
+
+        A name under [paths] keeps its spelling. `paths` says where one may stand: at the "start", or "anywhere".
+        """
+        return self._finished(self._replaced(text, keys, pattern), keys, paths)
+
+    def expand_path(self, text: str, keys: Keys) -> str:
+        """An empty variable, as an unset one in CI gives, must not turn `${run}/*` into all of the machine."""
+        path, first = self.expand(text, keys, paths="start"), _REFERENCE.match(text)
+        if path.startswith("/") and first and first[2] and not self._value(first[1], keys):
+            self.source.problem(keys, f"becomes the absolute path {path}, because {first[0]} is empty")
+        return path
+
+    def _replaced(self, text: str, keys: Keys, pattern: bool = False) -> str:
         length = len(text)
 
-        def replace(match: re.Match[str]) -> str:
+        def value_of(match: re.Match[str]) -> str:
             nonlocal length
             if match[0] == "$$":
                 return "$"
             if not match[2]:
-                self._source.problem(keys, "has a ${ that is never closed", "write $$ for a dollar")
+                self.source.problem(keys, "has a ${ that is never closed", "write $$ for a dollar")
                 return match[0]
             value = self._value(match[1], keys)
             length += len(value)
             if length > MAX_LENGTH:
-                self._source.problem(keys, f"grows beyond the limit of {MAX_LENGTH:,} characters")
+                self.source.problem(keys, f"grows beyond the limit of {MAX_LENGTH:,} characters")
                 return ""
             return escape(value) if pattern else value
 
         if "\0" in text:
-            self._source.problem(keys, "holds a NUL character")
-        return _REFERENCE.sub(replace, text.replace("\0", ""))
+            self.source.problem(keys, "holds a NUL character")
+        return _REFERENCE.sub(value_of, text.replace("\0", ""))
 
-    def expand_path(self, text: str, keys: Keys) -> str:
-        """An empty variable, as an unset one in CI gives, must not turn `${run}/*` into all of the machine."""
-        path, first = self.expand(text, keys), _REFERENCE.match(text)
-        if path.startswith("/") and first and first[2] and not self._value(first[1], keys):
-            self._source.problem(keys, f"becomes the absolute path {path}, because {first[0]} is empty")
-        return path
+    def _finished(self, text: str, keys: Keys, paths: str | None) -> str:
+        if paths == "anywhere":  # a shell's own `$${data}` must not be taken for the path
+            for name in self.source.file.paths:
+                text = text.replace(f"${{{name}}}", f"$${{{name}}}")
+            return _spelled(text)
+        for match in _PATH.finditer(text):
+            if not (paths and match.start() == 0 and text[match.end() :][:1] in ("", "/")):
+                hint = "such a name can only be the first folder of a path, or stand in a command's `run` and `env`"
+                self.source.problem(keys, f"cannot hold {_spelled(match[0])} there, as it is under [paths]", hint)
+                return _PATH.sub(r"\1", text)
+        return _spelled(text)
+
+    def _constant(self, name: str) -> str:
+        keys = self.typed[name][0]
+        try:
+            return self._finished(self._value(name, keys), keys, None)
+        except UnboundError as error:
+            self.source.problem(keys, f"cannot use ${{{error.name}}}, as it is under [matrix]")
+            return name
+
+    def _location(self, name: str) -> str:
+        if not (value := self._constant(name)):
+            self.source.problem(("paths", name), "must not be empty")
+        return os.path.join(self.source.file.root, os.path.expanduser(value)).rstrip("/") or "/"
 
     def _value(self, name: str, asked_at: Keys) -> str:
-        if name in self._values:
-            return self._values[name]
-        if name not in self._typed:
-            hint = f"set {name} under [release]" if name in _RELEASE_KEYS else suggest(name, self._typed)
+        if name in self.values:
+            return self.values[name]
+        if name in self.matrix:
+            raise UnboundError(name)
+        if name not in self.typed:
+            known = [*self.typed, *self.matrix]
+            hint = f"set {name} under [release]" if name in _RELEASE_KEYS else suggest(name, known)
             hint = hint or "declare it under [vars], or write $$ for a dollar"
-            self._source.problem(asked_at, f"uses ${{{name}}}, which is not defined", hint)
+            self.source.problem(asked_at, f"uses ${{{name}}}, which is not defined", hint)
             return name
         if name in self._expanding:
-            self._source.problem(asked_at, f"refers to itself: {' -> '.join([*self._expanding, name])}")
+            self.source.problem(asked_at, f"refers to itself: {' -> '.join([*self._expanding, name])}")
             return name
         if len(self._expanding) >= MAX_CHAIN:
-            self._source.problem(asked_at, f"ends a chain of variables longer than the limit of {MAX_CHAIN}")
+            self.source.problem(asked_at, f"ends a chain of variables longer than the limit of {MAX_CHAIN}")
             return name
-        keys, text = self._typed[name]
+        keys, text = self.typed[name]
         self._expanding.append(name)
-        self._values[name] = self.expand(text, keys)
-        return self._values[self._expanding.pop()]
+        try:
+            self.values[name] = self._replaced(text, keys)
+        finally:
+            self._expanding.pop()
+        return self.values[name]
+
+
+def filled_in(text: str, paths: Mapping[str, str]) -> str:
+    """A string that may have names under [paths] anywhere, as this machine needs it."""
+
+    def fill(match: re.Match[str]) -> str:
+        return match[0] if match[2] not in paths else match[0][1:] if match[1] else paths[match[2]]
+
+    return re.sub(r"(\$?)\$\{([^{}]*)\}", fill, text)
+
+
+def _spelled(text: str) -> str:
+    return _PATH.sub(r"${\1}", text)
+
+
+def _environment_name(name: str) -> str:
+    return "RELEASEBUILD_PATH_" + re.sub("[.-]", "_", name.upper())
+
+
+def _declared(source: Source, overrides: Mapping[str, str], matrix: Collection[str]) -> dict[str, tuple[Keys, str]]:
+    """The keys and the text of each name but those of the matrix. All four tables share one namespace."""
+    typed: dict[str, tuple[Keys, str]] = {}
+    for section in ("release", "vars", "paths", "matrix"):
+        for name, value in source.document.get(section, {}).items():
+            if name in _RELEASE_KEYS and section != "release":
+                hint = f"set {name} under [release]" if section == "vars" else "choose another name"
+                source.problem((section, name), "is reserved", hint)
+            elif name in typed:
+                source.problem((section, name), f"is also under [{typed[name][0][0]}]", "rename one")
+            if section != "matrix":
+                typed.setdefault(name, ((section, name), str(value)))
+    for name, value in overrides.items():
+        if name in matrix:
+            hint = f"list the value under [matrix], and pick its instances: releasebuild '*:{value}:*'"
+            source.add(Message(f"--set {name}: a name under [matrix] cannot be set", hint=hint))
+        elif name not in typed:
+            table = "release" if name in _RELEASE_KEYS else "vars"
+            hint = suggest(name, typed, None) or f"declare it under [{table}]"
+            source.add(Message(f"--set {name}: the spec has no such variable", hint=hint))
+    return typed

@@ -4,9 +4,15 @@ Importing jsonschema takes longer than a build with no work. The check here can 
 does not understand goes to jsonschema, which alone finds mistakes.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 Schema = Mapping[str, Any]
 Keys = tuple[str | int, ...]
@@ -32,11 +38,16 @@ def as_table(schema: object) -> Schema:
     return schema if isinstance(schema, Mapping) else {}
 
 
-def rewrite(schema: object, value: Any, change: Callable[[Schema, Any, Keys], Any], keys: Keys = ()) -> Any:
+def rewrite(root: Schema, value: Any, change: Callable[[Schema, Any, Keys], Any], keys: Keys = ()) -> Any:
     """A copy of the value, in which it and then each of its parts has been through `change`."""
-    value = change(as_table(schema), value, keys)
-    parts = {key: rewrite(inner, value[key], change, (*keys, key)) for key, inner in _parts(as_table(schema), value)}
-    return parts if isinstance(value, dict) else list(parts.values()) if isinstance(value, list) else value
+
+    def visit(schema: object, value: Any, keys: Keys) -> Any:
+        schema = _flattened(root, as_table(schema), value)
+        value = change(schema, value, keys)
+        parts = {key: visit(inner, value[key], (*keys, key)) for key, inner in _parts(schema, value)}
+        return parts if isinstance(value, dict) else list(parts.values()) if isinstance(value, list) else value
+
+    return visit(root, value, keys)
 
 
 def accepts(schema: Schema | bool, value: Any) -> bool:
@@ -53,12 +64,51 @@ def is_plain(schema: object) -> bool:
     return accepts(PLAIN, schema)
 
 
+def validator(schema: Schema) -> Validator:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    # An empty registry keeps a `$ref` from being fetched over the network.
+    return Draft202012Validator(schema, registry=Registry())
+
+
 def _parts(schema: Schema, value: object) -> Iterator[tuple[Any, Any]]:
     """Each key or index of the value, with the schema of what is there."""
     if isinstance(value, dict):
-        yield from ((k, schema.get("properties", {}).get(k, schema.get("additionalProperties", True))) for k in value)
+        named, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+        for key in value:
+            matches = (inner for regex, inner in schema.get("patternProperties", {}).items() if re.search(regex, key))
+            yield key, named[key] if key in named else next(matches, others)
     elif isinstance(value, list):
-        yield from ((index, schema.get("items", True)) for index in range(len(value)))
+        yield from zip(
+            range(len(value)), chain(schema.get("prefixItems", ()), repeat(schema.get("items", True))), strict=False
+        )
+
+
+def _flattened(root: Schema, schema: Schema, value: Any) -> Schema:
+    """The schema, merged with those that it refers to and the branches that this value takes."""
+
+    def fits(branch: Any) -> bool:
+        return accepts(branch, value) if is_plain(branch) else validator(root).evolve(schema=branch).is_valid(value)
+
+    applied = list(schema.get("allOf", ()))
+    if "$ref" in schema:
+        from referencing import Registry
+        from referencing.jsonschema import DRAFT202012
+
+        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+        applied.append(resolver.lookup(schema["$ref"]).contents)
+    if "if" in schema:
+        applied.append(schema.get("then" if fits(schema["if"]) else "else"))
+    for keyword in ("anyOf", "oneOf"):
+        # A branch that spells the value out comes first: "auto" beside a size is no size.
+        branches = map(as_table, filter(fits, schema.get(keyword, ())))
+        applied += sorted(branches, key=lambda branch: branch.keys().isdisjoint(("const", "enum")))[:1]
+    for inner in (_flattened(root, as_table(inner), value) for inner in applied):
+        ours, theirs = schema.get("properties", {}), inner.get("properties", {})
+        both = {key: {**as_table(ours[key]), "allOf": [ours[key], theirs[key]]} for key in ours if key in theirs}
+        schema = {**inner, **schema, "properties": theirs | ours | both}
+    return schema
 
 
 def _has_format(name: str, text: str) -> bool:
@@ -77,7 +127,7 @@ _TYPE = {"enum": list(_TYPES)}
 
 # Per keyword: the schema of its argument, the type of the values that it is about, and whether such a value passes.
 _KEYWORDS: dict[str, tuple[object, str | None, Callable[[Any, Any], object]]] = {
-    **dict.fromkeys(("title", "description"), (_TEXT, None, lambda *_: True)),
+    **dict.fromkeys(("title", "description", "x-paths"), (_TEXT, None, lambda *_: True)),
     **dict.fromkeys(("items", "additionalProperties"), (PLAIN, None, lambda *_: True)),
     "properties": ({"type": "object", "additionalProperties": PLAIN}, None, lambda *_: True),
     "default": (True, None, lambda *_: True),

@@ -4,8 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-# Backslash escapes and the shell's own ${NAME} are matched only so that they are passed over.
-_TOKEN = re.compile(r"""\\.|\$\{\w+\}|['"]|\{(?P<field>\w+)\}""", re.DOTALL)
+# Backslash escapes and the shell's own ${NAME} are matched so that they are passed over.
+_TOKEN = re.compile(r"""\\.|\$?\$\{[\w.-]+\}|['"]|\{(?P<field>\w+)\}""", re.DOTALL)
 
 
 def fields(template: str) -> list[str]:
@@ -14,13 +14,18 @@ def fields(template: str) -> list[str]:
 
 
 def fill(template: str, values: Mapping[str, str | Sequence[str]]) -> str:
-    """Replace each known `{field}` with its word or words, quoted, also where the template has quotes around it."""
+    """Replace each known `{field}` with its word or words, quoted, also where the template has quotes around it.
+
+    A key spelled `${name}` is replaced where it stands so, and then `$${name}` is the shell's own.
+    """
     open_quote = ""
 
     def replace(token: re.Match[str]) -> str:
         nonlocal open_quote
         text = token[0]
-        if (value := values.get(token["field"])) is not None:
+        if text.startswith("$$") and text[1:] in values:
+            return text[1:]
+        if (value := values.get(token["field"] or text)) is not None:
             words = [value] if isinstance(value, str) else value
             if template[: token.start()].rstrip("'\"")[-1:].isspace():
                 words = [as_operand(word) for word in words]

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ INPUTS = "{inputs}"
 OUTPUT = "{output}"
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
-_PROGRAM = re.compile(r"(?<![\w./{}-])[\w./-]+\.(?:py|sh|bash|pl|rb|js|jl|R|awk|jq)(?![\w./-])")
+_SCRIPT_SUFFIX = r"\.(?:py|sh|bash|pl|rb|js|jl|R|awk|jq)"
+_PROGRAM = re.compile(rf"(?<![\w./{{}}-])(?:\$\{{[\w.-]+\}}/)?[\w./-]+{_SCRIPT_SUFFIX}(?![\w./-])")
+_INTERPRETER = re.compile(rf"python(?!.*{_SCRIPT_SUFFIX}$).*|bash|sh|node")
 
 
 class Command(rb.Step):
@@ -27,19 +30,19 @@ class Command(rb.Step):
         "properties": {
             "run": {
                 "type": "array",
-                "items": {"type": "string"},
+                "items": {"type": "string", "x-paths": "anywhere"},
                 "minItems": 1,
                 "description": "The program and its arguments, with `{inputs}` and `{output}`. No shell is involved.",
             },
             "env": {
                 "type": "object",
-                "additionalProperties": {"type": "string"},
+                "additionalProperties": {"type": "string", "x-paths": "anywhere"},
                 "default": {},
                 "description": "Environment variables to add. Their values may hold `{output}`.",
             },
             "sources": {
                 "type": "array",
-                "items": {"type": "string", "format": "pattern"},
+                "items": {"type": "string", "format": "pattern", "x-paths": "start"},
                 "default": [],
                 "description": "More files, folders or globs whose change reruns the step, such as imported modules.",
             },
@@ -48,24 +51,33 @@ class Command(rb.Step):
     }
 
     def configure(self, setup: rb.Setup) -> None:
-        run, env = setup.options["run"], setup.options["env"]
+        self._spelled: Sequence[str] = setup.options["run"]
+        self._paths = {f"${{{name}}}": location for name, location in setup.paths.items()}
+        run = list(map(self._local, self._spelled))
+        env = {key: self._local(value) for key, value in setup.options["env"].items()}
         _check_texts(run, env)
         _check_placeholders(run, env, setup.output)
         if setup.output is not None:
             self.produces = "folder" if setup.output.endswith("/") else "file"
         for entry in setup.options["sources"]:
             setup.track(entry)
-        for argument in run:
-            path = argument.partition("=")[2] if argument.startswith("-") else argument
-            if path and INPUTS not in path and OUTPUT not in path:
+        # Each machine has its own build of an interpreter, and the release is the same.
+        first = 1 if _INTERPRETER.fullmatch(os.path.basename(run[0])) else 0
+        for path in map(_path_in, self._spelled[first:]):
+            if not _has_placeholder(self._local(path)):
                 setup.track_if_file(path)
-        for path in _programs_in_script(run):
-            setup.track_if_file(path)
+        if (script := _script_position(run)) is not None:
+            for path in _PROGRAM.findall(self._spelled[script]):  # any other word may be a file that the script writes
+                setup.track_if_file(path)
 
     def run(self, ctx: rb.Context) -> None:
         staged = ctx.output.path() if self.produces else None
-        arguments = _expand(ctx.options["run"], ctx.inputs, str(staged))
+        arguments = self._arguments(ctx, str(staged))
         env = {key: value.replace(OUTPUT, str(staged)) for key, value in ctx.options["env"].items()}
+        for spelled, argument in zip(self._spelled[1:], ctx.options["run"][1:], strict=True):
+            if _is_untracked_folder(_path_in(argument), ctx):
+                folder = _path_in(spelled)
+                ctx.info(f"a change in the folder {folder} will not rerun this step: list it in `inputs` or `sources`")
         program = arguments[0]
         try:
             finished = ctx.execute(arguments, env)
@@ -79,6 +91,26 @@ class Command(rb.Step):
             raise rb.StepError(f"{program} succeeded, but wrote no output file at {OUTPUT}{shown}", hint=hint)
         if finished.stdout:
             ctx.info(finished.stdout)
+
+    def _local(self, text: str) -> str:
+        return re.sub(r"\$\{[\w.-]+\}", lambda match: self._paths.get(match[0], match[0]), text)
+
+    def _arguments(self, ctx: rb.Context, output: str) -> list[str]:
+        run = ctx.options["run"]
+        if not ctx.inputs and any(INPUTS in argument for argument in run):
+            raise rb.StepError(f"run uses {INPUTS}, but the step has no inputs")
+        mounts = tuple(self._paths)
+        paths = [f.location if f.spelled.startswith(mounts) else shell.as_operand(f.spelled) for f in ctx.inputs]
+        script = _script_position(run)
+        arguments = []
+        for at, argument in enumerate(run):
+            if at == script:
+                arguments.append(shell.fill(self._spelled[at], {**self._paths, "inputs": paths, "output": output}))
+            elif argument == INPUTS:
+                arguments += paths
+            else:
+                arguments.append(argument.replace(OUTPUT, output))
+        return arguments
 
     def _was_written(self, staged: Path) -> bool:
         return any(path.is_file() for path in (staged.rglob("*") if self.produces == "folder" else [staged]))
@@ -113,33 +145,33 @@ def _check_placeholders(run: Sequence[str], env: Mapping[str, str], output: str 
 def _script_position(run: Sequence[str]) -> int | None:
     """Where the script of `sh -c SCRIPT` is. A path that goes into it needs quotes, or it would be run as code."""
     in_shell = False
-    for at, argument in enumerate(run):
+    for at, argument in enumerate(run[:-1]):
         if in_shell and re.fullmatch("-[a-z]*c[a-z]*", argument):
             return at + 1
         in_shell = in_shell or os.path.basename(argument) in SHELLS
     return None
 
 
-def _programs_in_script(run: Sequence[str]) -> list[str]:
-    """The words of `sh -c SCRIPT` that are named like scripts. Any other may be a file that the script writes."""
-    position = _script_position(run) or len(run)
-    return [word for script in run[position : position + 1] for word in _PROGRAM.findall(script)]
+def _path_in(argument: str) -> str:
+    """What may be a path: the argument, or the value in `--flag=value`."""
+    return argument.partition("=")[2] if argument.startswith("-") else argument
 
 
-def _expand(run: Sequence[str], inputs: Sequence[rb.InputFile], output: str) -> list[str]:
-    if not inputs and any(INPUTS in argument for argument in run):
-        raise rb.StepError(f"run uses {INPUTS}, but the step has no inputs")
-    paths = [shell.as_operand(file.spelled) for file in inputs]
-    script = _script_position(run)
-    arguments = []
-    for at, argument in enumerate(run):
-        if at == script:
-            arguments.append(shell.fill(argument, {"inputs": paths, "output": output}))
-        elif argument == INPUTS:
-            arguments += paths
-        else:
-            arguments.append(argument.replace(OUTPUT, output))
-    return arguments
+def _has_placeholder(text: str) -> bool:
+    return INPUTS in text or OUTPUT in text
+
+
+def _is_untracked_folder(path: str, ctx: rb.Context) -> bool:
+    """Whether no input or source lies in it, and it lies in no source."""
+
+    def place(path: str) -> str:
+        return os.path.join(os.path.normpath(os.path.join(ctx.root, path)), "")
+
+    if not path.strip("/") or not os.path.isdir(folder := place(path)):
+        return False
+    sources = [place(re.split(r"[^/]*[*?[]", entry)[0]) for entry in ctx.options["sources"]]
+    tracked = chain(sources, (place(file.location) for file in ctx.inputs))
+    return not folder.startswith(tuple(sources)) and not any(other.startswith(folder) for other in tracked)
 
 
 def _ending(code: int) -> str:

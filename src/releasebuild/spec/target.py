@@ -1,0 +1,24 @@
+"""From one `[publish.<name>]` table to a `Target`."""
+
+from __future__ import annotations
+
+from releasebuild.spec.model import Target, declared_name, tidy
+from releasebuild.spec.variables import Variables
+
+
+def read_target(name: str, variables: Variables) -> Target | None:
+    """Whether a store knows its URL shows only when it is published, so that a build needs none of their extras."""
+    source, keys = variables.source, ("publish", declared_name(name))
+    table = source.document["publish"].get(keys[1], {})
+    texts = {key: variables.expand_path(table[key], (*keys, key)) for key in ("folder", "to") if key in table}
+    if "tag" in table:
+        texts["tag"] = variables.expand(table["tag"], (*keys, "tag"))
+    for key, text in texts.items():
+        if not text:
+            source.problem((*keys, key), "is empty once its variables are replaced")
+        elif text.partition("/")[0] == "~":
+            source.problem((*keys, key), "starts with ~, which is not expanded", "name the folder under [paths]")
+    if "folder" not in texts or "to" not in texts:
+        return None
+    to = texts["to"] if "://" in texts["to"] else tidy(texts["to"])
+    return Target(name, tidy(texts["folder"]), to, texts.get("tag"), table.get("private", True), source.line(keys))
