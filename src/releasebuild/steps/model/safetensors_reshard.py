@@ -13,6 +13,7 @@ class SafetensorsReshard(rb.Step):
     name = "safetensors-reshard"
     produces = "folder"
     unique_names = True
+    revision = 2
     options: Mapping[str, Any] = {"properties": SHARD_OPTIONS}
 
     def configure(self, setup: rb.Setup) -> None:

@@ -13,6 +13,7 @@ class TorchZipConvert(rb.Step):
     name = "torch-zip-convert"
     produces = "folder"
     unique_names = True
+    revision = 2
     options: Mapping[str, Any] = {"properties": TORCH_OPTIONS}
 
     def configure(self, setup: rb.Setup) -> None:

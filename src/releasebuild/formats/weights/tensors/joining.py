@@ -46,6 +46,12 @@ class WeightReader:
 
     def chunks(self, name: str, weight: Weight) -> Iterator[bytes]:
         """Yield whole elements, at most `CHUNK_SIZE` bytes of source at a time. Finish one weight before the next."""
+        chunks = self._stored(name, weight)
+        if not weight.pieces or (source := weight.pieces[0].tensor.dtype) == weight.dtype:
+            return chunks
+        return _cast(name, weight, source, chunks)
+
+    def _stored(self, name: str, weight: Weight) -> Iterator[bytes]:
         pieces = self._without_replicas(name, weight.pieces)
         if all(_is_run(piece.tensor.shape, weight.frame) for piece in pieces):
             for piece in pieces:
@@ -97,6 +103,20 @@ class WeightReader:
     def _read(self, piece: Piece, start: int, size: int) -> bytes:
         with _in_file_of(piece):
             return self._reader.read(self._paths[piece.file], piece.tensor, start, size)
+
+
+def _cast(name: str, weight: Weight, source: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    from releasebuild.formats.weights.tensors.casting import cast  # numpy is slow to import
+
+    try:
+        for chunk in chunks:
+            yield cast(chunk, source, weight.dtype)
+    except OverflowError as error:
+        raise PieceError(
+            f"tensor {name!r} holds {error.args[0]:.9g}, which would become infinite as {weight.dtype}",
+            "list it in keep_dtype, or choose a dtype with a wider range",
+            weight.pieces[0].file,
+        ) from None
 
 
 @contextmanager

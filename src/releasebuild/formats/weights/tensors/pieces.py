@@ -31,6 +31,7 @@ class Weight(NamedTuple):
     """It holds no data, and survives a trip through JSON. Equal weights are tied: they are the same stored values."""
 
     dtype: str
+    """Pieces that hold other floats are cast to it as they are read."""
     shape: tuple[int, ...]
     pieces: tuple[Piece, ...]
     """In row-major order of their corners. Those with one box are replicas, which must be equal."""

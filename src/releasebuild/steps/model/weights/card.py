@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.text import markdown
+from releasebuild.steps.model.weights.checkpoint import Checkpoint
 from releasebuild.steps.model.weights.planning import Plan
 
 CARD_NAME = "README.md"
@@ -51,8 +53,16 @@ def _summary(plan: Plan) -> str:
     return (
         f"- {counted(len(checkpoint.weights), 'tensor')} ({dtypes}; {rb.format_size(checkpoint.size)}) "
         f"in {counted(len(plan.shards), 'shard')}: {markdown.escape(entry)}, "
-        f"described in {markdown.escape(title.path(title.manifest_name))}"
+        f"described in {markdown.escape(title.path(plan.manifest))}{''.join(_changes(checkpoint))}"
     )
+
+
+def _changes(checkpoint: Checkpoint) -> Iterator[str]:
+    casts = Counter((dtype, checkpoint.weights[name].dtype) for name, dtype in checkpoint.cast.items())
+    for (source, target), count in sorted(casts.items()):
+        yield f"; {counted(count, 'tensor')} cast from {source} to {target}"
+    if checkpoint.renamed:
+        yield f"; {counted(len(checkpoint.renamed), 'tensor')} renamed"
 
 
 def _yaml_text(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
@@ -12,8 +13,15 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import Header, read_header
 from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.steps.model.weights.discovery import Files, Source, find_safetensors
+from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
 Select: TypeAlias = str | Sequence[str] | None
+
+_ABOUT_ONE_FILE = re.compile(
+    r"shard|hash|checksum|sha\d|md5|crc|offset|(\b|_)(part|size|bytes|count|tensors?|date|time|timestamp|created)(\b|_)",
+    re.IGNORECASE,
+)
+"""Keys of metadata that rightly differ between shards, such as `DCP_SHARDING_INFO`. No value is true of a new one."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,10 @@ class Checkpoint:
     dropped: Sequence[str] = ()
     tied: Mapping[str, str] = field(default_factory=dict)
     """From each name that is left out to the name that holds the same values."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """From each new name to the one in the source."""
+    cast: Mapping[str, str] = field(default_factory=dict)
+    """From the name of each tensor that is cast to the dtype that it had."""
     refused: Mapping[str, rb.StepError] = field(default_factory=dict)
     """Why each of these names cannot be written, which matters unless it is dropped."""
 
@@ -47,6 +59,14 @@ class SourceFormat(NamedTuple):
     """For inputs that hold no such checkpoint."""
     resumable: bool = False
     """Whether it is what a trainer saves in order to resume, so that it is looked for in training state too."""
+    lists_stripped: bool = True
+    """Whether `strip_prefix` alone counts as renaming. Where it never has, manifests must keep their bytes."""
+    screen: Callable[[Files], None] = lambda files: None
+    """Raises for inputs that look like this format, and must not be read as it."""
+
+    def sources_in(self, files: Files) -> list[Source]:
+        state = rb.Patterns(() if self.resumable else TRAINING_STATE)
+        return self.find({name: file for name, file in files.items() if not state.matches(name)})
 
 
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
@@ -82,17 +102,20 @@ def check_index(source: Source, held: Mapping[str, Collection[str]]) -> None:
 
 def _merge_metadata(source: Source, headers: Mapping[str, Header]) -> dict[str, str]:
     merged: dict[str, tuple[str, str]] = {}
+    differing = set()
     for shard, header in headers.items():
         for key, value in header.metadata.items():
             first_value, first_shard = merged.setdefault(key, (value, shard))
-            if value != first_value:
+            if value != first_value and _ABOUT_ONE_FILE.search(key):
+                differing.add(key)
+            elif value != first_value:
                 raise rb.StepError(
                     f"its metadata conflicts with that of {first_shard}: "
                     f"{key!r} is {value!r:.80} here and {first_value!r:.80} there",
                     file=source.shards[shard],
                     hint="the shards may come from different saves",
                 )
-    return {key: value for key, (value, _) in merged.items()}
+    return {key: value for key, (value, _) in merged.items() if key not in differing}
 
 
 _HINT = "give it a .safetensors file or a folder with one; PyTorch files need torch-zip-convert"

@@ -27,6 +27,13 @@ def manifest_of(
 ) -> dict[str, Any]:
     """Every name in it is relative to the checkpoint's folder, so it stays true of that folder alone."""
     checkpoint, folder = plan.checkpoint, plan.title.path("")
+    changes = {
+        "renamed": [{"name": name, "was": saved} for name, saved in sorted(checkpoint.renamed.items())],
+        "cast": [
+            {"name": name, "from": dtype, "to": checkpoint.weights[name].dtype}
+            for name, dtype in sorted(checkpoint.cast.items())
+        ],
+    }
     return {
         "spec": {
             "max_shard_bytes": plan.options["max_shard_size"],
@@ -52,4 +59,5 @@ def manifest_of(
         "read_back": plan.options["verify"],
         "dropped": sorted(checkpoint.dropped),
         "tied": [{"name": name, "same_as": first} for name, first in sorted(checkpoint.tied.items())],
+        **{key: entries for key, entries in changes.items() if entries},
     }

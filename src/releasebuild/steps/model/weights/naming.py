@@ -12,15 +12,26 @@ OTHER_SUFFIXES = ("gguf", "h5", "keras", "msgpack", "onnx", "ot", "tflite")
 MANIFEST_STEM = "reshard_manifest"
 ADAPTER = "adapter_model"
 
+SINGLE_FILES = {
+    ADAPTER: "PEFT",
+    "pytorch_lora_weights": "diffusers",
+    "pytorch_custom_diffusion_weights": "diffusers",
+    "learned_embeds": "diffusers",
+    "open_clip_model": "OpenCLIP",
+}
+"""The stems that are looked for as one file, with neither shards nor a variant, and the loader that does so."""
+
 _LOADER_PREFIXES = {
     "model": "model",
     "pytorch_model": "model",
     "tf_model": "model",
     "flax_model": "model",
     "rust_model": "model",
-    ADAPTER: ADAPTER,
     "diffusion_pytorch_model": "diffusion_pytorch_model",
     "diffusion_flax_model": "diffusion_pytorch_model",
+    "open_clip_pytorch_model": "open_clip_model",
+    "consolidated": "consolidated",
+    **{stem: stem for stem in SINGLE_FILES},
 }
 """From the stems that loaders look for, in any format, to the one that they want for safetensors."""
 
@@ -45,12 +56,16 @@ class Title(NamedTuple):
         """The stem under which a loader looks for these weights as safetensors, if it knows this one."""
         return _LOADER_PREFIXES.get(self.stem.lower())
 
+    @property
+    def label(self) -> str:
+        return self._with_variant(self.stem)
+
     def path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
 
     def shard_names(self, count: int, *, numbered: bool) -> list[str]:
         numbers = [f"-{number:05}-of-{count:05}" for number in range(1, count + 1)] if numbered else [""]
-        return [f"{self._with_variant(self.stem)}{number}.{SAFETENSORS}" for number in numbers]
+        return [f"{self.label}{number}.{SAFETENSORS}" for number in numbers]
 
     @property
     def index_name(self) -> str:
@@ -62,6 +77,17 @@ class Title(NamedTuple):
 
     def _with_variant(self, name: str) -> str:
         return f"{name}.{self.variant}" if self.variant else name
+
+
+class Target(NamedTuple):
+    """The names that a checkpoint is written under."""
+
+    title: Title
+    manifest: str
+    one_file_for: str | None = None
+    """The loader that could follow no index."""
+    indexed: bool = False
+    """Whether its loader looks only for an index."""
 
 
 class WeightsName(NamedTuple):

@@ -1,16 +1,63 @@
 """The options of every step that writes shards."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 
+
+class Precision(NamedTuple):
+    variant: str
+    dtype: str
+    torch: str
+
+
+PRECISIONS = {
+    spelling: precision
+    for precision, alias in (
+        (Precision("bf16", "BF16", "bfloat16"), "bfloat16"),
+        (Precision("fp16", "F16", "float16"), "half"),
+        (Precision("fp32", "F32", "float32"), "float"),
+    )
+    for spelling in (*map(str.lower, precision), alias, f"torch.{precision.torch}", f"torch.{alias}")
+}
+"""What `dtype` may say, in lower case."""
+
 SHARD_OPTIONS: dict[str, Any] = {
+    "drop": {
+        "type": "array",
+        "items": {"type": "string", "format": "pattern"},
+        "default": [],
+        "description": "Patterns of tensor names to leave out.",
+    },
+    "strip_prefix": {
+        "type": "array",
+        "items": {"type": "string", "minLength": 1},
+        "default": [],
+        "description": "Prefixes to remove from tensor names, such as `module.`.",
+    },
+    "rename": {
+        "type": "array",
+        "items": {"type": "array", "items": {"type": "string"}, "minItems": 2, "maxItems": 2},
+        "default": [],
+        "description": "Pairs of regular expression and replacement for tensor names, applied in order after "
+        "`strip_prefix`.",
+    },
+    "dtype": {
+        "type": "string",
+        "description": "`bf16`, `fp16` or `fp32`, or torch's name for one: what floats of 16 bits or more are cast to. "
+        "By default none is cast.",
+    },
+    "keep_dtype": {
+        "type": "array",
+        "items": {"type": "string", "format": "pattern"},
+        "default": [],
+        "description": "Patterns of tensor names that are not cast.",
+    },
     "max_shard_size": {"format": "size", "default": "5GB", "description": "The size of a file, header included."},
     "prefix": {
         "type": "string",
-        "description": "The stem of the files' names. By default `model`, or the source's if that is `adapter_model` "
-        "or `diffusion_pytorch_model`.",
+        "description": "The stem of the files' names. By default the source's if loaders look for it, else `model`.",
     },
     "variant": {
         "type": "string",
@@ -60,18 +107,6 @@ TORCH_OPTIONS: dict[str, Any] = {
         "description": "The dotted key, or the list of keys, of the mapping to convert. By default the only "
         "one that holds tensors.",
     },
-    "drop": {
-        "type": "array",
-        "items": {"type": "string", "format": "pattern"},
-        "default": [],
-        "description": "Patterns of tensor names to leave out.",
-    },
-    "strip_prefix": {
-        "type": "array",
-        "items": {"type": "string", "minLength": 1},
-        "default": [],
-        "description": "Prefixes to remove from tensor names, such as `module.`.",
-    },
     "tied": {
         "enum": ["keep", "drop"],
         "default": "keep",
@@ -83,6 +118,16 @@ TORCH_OPTIONS: dict[str, Any] = {
 
 def check_shard_options(setup: rb.Setup) -> None:
     check_file_names(setup.options.get("prefix", "model"), setup.options.get("variant", ""))
+    if (dtype := setup.options.get("dtype", "fp32")).lower() not in PRECISIONS:
+        raise rb.OptionError("dtype", f"must be bf16, fp16 or fp32, not {dtype!r}")
+    for pattern, replacement in setup.options["rename"]:
+        try:
+            re.sub(pattern, replacement, "")
+        except (re.error, IndexError, OverflowError) as error:
+            hint = r"a replacement names a group as \1 or \g<name>; TOML keeps backslashes between single quotes"
+            raise rb.OptionError(
+                "rename", f"cannot turn '{pattern}' into '{replacement}': {error}", hint=hint
+            ) from None
 
 
 def check_file_names(prefix: str, variant: str) -> None:

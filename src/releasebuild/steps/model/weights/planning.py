@@ -14,7 +14,7 @@ from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, enc
 from releasebuild.formats.weights.torch.load import check_expansion
 from releasebuild.steps.model.weights.checkpoint import Checkpoint
 from releasebuild.steps.model.weights.discovery import Files
-from releasebuild.steps.model.weights.naming import ADAPTER, Title
+from releasebuild.steps.model.weights.naming import Target, Title
 
 MAX_SHARDS = 99_999
 
@@ -29,6 +29,7 @@ class Shard(NamedTuple):
 class Plan:
     checkpoint: Checkpoint
     title: Title
+    manifest: str
     metadata: Mapping[str, str]
     shards: Sequence[Shard]
     indexed: bool
@@ -40,22 +41,23 @@ class Plan:
     def paths(self) -> list[str]:
         """Of every file that is written for it, from the output folder."""
         names = [shard.name for shard in self.shards] + [self.title.index_name] * self.indexed
-        return [self.title.path(name) for name in (*names, self.title.manifest_name)]
+        return [self.title.path(name) for name in (*names, self.manifest)]
 
 
-def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, title: Title, options: Mapping[str, Any]) -> Plan:
+def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: Target, options: Mapping[str, Any]) -> Plan:
     with rb.blame(checkpoint.source.file, FormatError):
         tensors = [piece.tensor for weight in checkpoint.weights.values() for piece in weight.pieces]
         check_expansion(tensors, sum(file.size for file in checkpoint.source.shards.values()))
-    limit = options["max_shard_size"]
+    title, limit = target.title, options["max_shard_size"]
     metadata = {"format": "pt", **checkpoint.metadata}
     names = list(checkpoint.weights)
     entries = [Entry.of(name, weight) for name, weight in checkpoint.weights.items()]
     groups = [(names[span], size) for span, size in split(entries, metadata, limit)]
-    indexed = len(groups) > 1 or options["always_index"]
-    if indexed and title.stem == ADAPTER:
+    indexed = len(groups) > 1 or options["always_index"] or target.indexed
+    if indexed and target.one_file_for:
         raise rb.StepError(
-            "is an adapter, and PEFT cannot load one that is sharded or has an index",
+            f"must stay one file: {target.one_file_for} looks for {title.shard_names(1, numbered=False)[0]}, "
+            "and cannot load it if it is sharded or has an index",
             file=checkpoint.source.file,
             hint=f"leave always_index off, and set max_shard_size to at least {_file_size(entries, metadata)}",
         )
@@ -64,7 +66,7 @@ def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, title: Title, options: 
         raise rb.StepError(f"would exceed the limit of {MAX_SHARDS:,} shards", file=checkpoint.source.file)
     file_names = title.shard_names(len(groups), numbered=indexed)
     shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
-    return Plan(checkpoint, title, metadata, shards, indexed, options, checkpoint.source.files)
+    return Plan(checkpoint, title, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
 
 
 def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import TypeAlias
 
@@ -12,12 +13,14 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.names import refuse_clashes
 from releasebuild.steps.model.weights.card import CARD_NAME, render_card
 from releasebuild.steps.model.weights.checkpoint import SourceFormat
-from releasebuild.steps.model.weights.discovery import Files, below_common_folder
+from releasebuild.steps.model.weights.config import recast_configs
+from releasebuild.steps.model.weights.discovery import Files
+from releasebuild.steps.model.weights.layout import lay_out
 from releasebuild.steps.model.weights.manifest import index_of, manifest_of
 from releasebuild.steps.model.weights.planning import Plan, plan_shards
 from releasebuild.steps.model.weights.shards import ShardItem, WrittenShard, shard_items, write_shard
 from releasebuild.steps.model.weights.sidecars import choose_sidecars, without_hidden, without_training_state
-from releasebuild.steps.model.weights.sources import output_titles, pick_sources
+from releasebuild.steps.model.weights.sources import choose_targets, pick_sources
 from releasebuild.steps.model.weights.transforms import transform
 
 Mapper: TypeAlias = Callable[
@@ -26,29 +29,36 @@ Mapper: TypeAlias = Callable[
 
 
 def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
-    files = below_common_folder(ctx.inputs)
-    if source_format.resumable:
-        sources = source_format.find(files)
-        files = without_training_state(ctx, without_hidden(files), sources)
-    else:
-        files = without_training_state(ctx, files, ())
-        sources = source_format.find(files)
+    files = lay_out(ctx, source_format)
+    source_format.screen(files)
+    sources = source_format.sources_in(files)
+    files = without_training_state(ctx, without_hidden(files) if source_format.resumable else files, sources)
     if not sources:
         aside = ", training state aside" if len(files) < len(ctx.inputs) and not source_format.resumable else ""
         raise rb.StepError(
             f"there is no {source_format.name} checkpoint among the inputs{aside}", hint=source_format.hint
         )
     picked = pick_sources(ctx, sources)
-    titles = output_titles(ctx, picked)
+    targets = choose_targets(ctx, picked, files)
     checkpoints = transform(ctx, [source_format.load(ctx, source, ctx.options.get("select")) for source in picked])
-    plans = [plan_shards(ctx, *pair, ctx.options) for pair in zip(checkpoints, titles, strict=True)]
-    write_plans(ctx, plans, choose_sidecars(ctx, files, sources, picked, titles), ctx.map)
+    if not ctx.options["rename"] and not source_format.lists_stripped:
+        checkpoints = [replace(checkpoint, renamed={}) for checkpoint in checkpoints]
+    plans = [plan_shards(ctx, *pair, ctx.options) for pair in zip(checkpoints, targets, strict=True)]
+    sidecars = choose_sidecars(ctx, files, sources, picked, [plan.title for plan in plans])
+    write_plans(ctx, plans, sidecars, recast_configs(ctx, plans, sidecars), ctx.map)
 
 
-def write_plans(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files, mapper: Mapper) -> None:
+def write_plans(
+    ctx: rb.Context, plans: Sequence[Plan], sidecars: Files, edited: Mapping[str, bytes], mapper: Mapper
+) -> None:
+    """`edited` has the contents of the sidecars that are not copied as they are."""
     _prepare_output(ctx, plans, sidecars)
     written = _write_shards(plans, mapper)
-    small_files = dict(ctx.stream(lambda name: (name, ctx.output.copy(sidecars[name], name)), sidecars))
+    copied = [name for name in sidecars if name not in edited]
+    small_files = dict(ctx.stream(lambda name: (name, ctx.output.copy(sidecars[name], name)), copied))
+    for name, content in edited.items():
+        with ctx.output.open(name) as small_files[name]:
+            ctx.progress(small_files[name].write(content))
     if plans[0].options["card"] and CARD_NAME.lower() not in map(str.lower, sidecars):
         small_files[CARD_NAME] = _write_card(ctx, plans, written)
     for plan, shards in zip(plans, written, strict=True):
@@ -102,7 +112,7 @@ def _describe(
 ) -> None:
     title, checkpoint = plan.title, plan.checkpoint
     index = ctx.output.write_json(index_of(plan), title.path(title.index_name)) if plan.indexed else None
-    ctx.output.write_json(manifest_of(ctx, plan, shards, index, small_files), title.path(title.manifest_name))
+    ctx.output.write_json(manifest_of(ctx, plan, shards, index, small_files), title.path(plan.manifest))
     ctx.info(
         f"{checkpoint.source.name}: {counted(len(checkpoint.weights), 'tensor')}, "
         f"{rb.format_size(checkpoint.size)}, in {counted(len(shards), 'shard')}"

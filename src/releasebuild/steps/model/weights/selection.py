@@ -40,7 +40,7 @@ def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
 
 
 _HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetensors need safetensors-reshard"
-TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT)
+TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT, lists_stripped=False)
 
 
 def _why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None:

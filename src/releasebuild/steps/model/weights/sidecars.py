@@ -13,7 +13,7 @@ from releasebuild.steps.model.weights.discovery import Files, Source
 from releasebuild.steps.model.weights.naming import MANIFEST_STEM, Title, parse_name
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE, outermost_folder
 
-_MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)?\.json")
+_MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)*\.json")
 
 
 def without_hidden(files: Files) -> Files:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import os
+import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.steps.model.weights.discovery import Source
-from releasebuild.steps.model.weights.naming import Title
+from releasebuild.steps.model.weights.config import named_weights
+from releasebuild.steps.model.weights.discovery import Files, Source
+from releasebuild.steps.model.weights.naming import MANIFEST_STEM, SINGLE_FILES, Target, Title
+from releasebuild.steps.model.weights.options import PRECISIONS
+
+_NAMED_IN_CONFIG = re.compile(r"(.+)\.safetensors(\.index\.json)?")
 
 
 def pick_sources(ctx: rb.Context, sources: Sequence[Source]) -> list[Source]:
@@ -28,26 +34,66 @@ def pick_sources(ctx: rb.Context, sources: Sequence[Source]) -> list[Source]:
     return picked
 
 
-def output_titles(ctx: rb.Context, sources: Sequence[Source]) -> list[Title]:
-    titles = [
-        Title(
-            source.title.folder,
-            ctx.options.get("prefix") or source.title.loader_prefix or "model",
-            ctx.options.get("variant", source.title.variant) or None,
-        )
-        for source in sources
-    ]
-    # Checkpoints whose shards would share a name would also share a manifest, whose name has no prefix.
-    rivals: defaultdict[str, list[str]] = defaultdict(list)
-    for source, title in zip(sources, titles, strict=True):
-        rivals[title.path(title.manifest_name)].append(source.file.spelled)
-    for manifest, names in rivals.items():
-        if len(names) > 1:
+def choose_targets(ctx: rb.Context, picked: Sequence[Source], files: Files) -> list[Target]:
+    named = named_weights(files)
+    targets = [_target(ctx, source, picked, _name_in_config(source, picked, files, named)) for source in picked]
+    neighbours: defaultdict[str, list[int]] = defaultdict(list)
+    for position, target in enumerate(targets):
+        neighbours[target.title.path(target.manifest)].append(position)
+    for manifest, positions in neighbours.items():
+        pairs = [(picked[position], targets[position].title.stem) for position in positions]
+        # Loaders tell their own files apart, but any other would pass for the folder's model.
+        wanted = {stem for source, stem in pairs if source.title.loader_prefix or source.name in named}
+        if len(pairs) > max(len(wanted), 1):
+            names = listing([source.file.spelled for source, _ in pairs], 20)
             raise rb.StepError(
-                f"{len(names)} checkpoints would get the same name, that of {manifest}: {listing(names, 20)}",
+                f"{len(pairs)} checkpoints would get the same name, that of {manifest}: {names}",
                 hint="pick one with source, or leave the others out with exclude",
             )
-    return titles
+        for position in sorted(positions, key=lambda position: targets[position].title.stem != "model")[1:]:
+            title = targets[position].title
+            own_manifest = title.manifest_name.replace(MANIFEST_STEM, f"{MANIFEST_STEM}.{title.stem}", 1)
+            targets[position] = targets[position]._replace(manifest=own_manifest)
+    for source, (title, *_) in zip(picked, targets, strict=True):
+        if title != source.title:
+            ctx.info(f"{source.name} gets another name: {source.title.label} becomes {title.label}")
+    return targets
+
+
+def _name_in_config(source: Source, picked: Sequence[Source], files: Files, named: Set[str]) -> str | None:
+    """A config may name this checkpoint, or a file that is yet to be written where this is the only one."""
+    alone = sum(other.title.folder == source.title.folder for other in picked) == 1
+    for path in sorted(named):
+        folder, name = posixpath.split(path)
+        if path == source.name or (alone and folder == source.title.folder and path not in files):
+            return name
+    return None
+
+
+def _target(ctx: rb.Context, source: Source, picked: Sequence[Source], name_in_config: str | None) -> Target:
+    if name_in_config and (match := _NAMED_IN_CONFIG.fullmatch(name_in_config)):
+        title = Title(source.title.folder, match[1], None)
+        if ctx.options.get("prefix", title.stem) != title.stem:
+            raise rb.StepError(
+                f"must be written as {name_in_config}, which transformers_weights in config.json names",
+                file=source.file,
+                hint="leave prefix out, or change the config",
+            )
+        return Target(title, title.manifest_name, None if match[2] else "transformers", indexed=bool(match[2]))
+    stem = ctx.options.get("prefix") or source.title.loader_prefix or "model"
+    title = Title(source.title.folder, stem, ctx.options.get("variant", _true_variant(ctx, source)) or None)
+    loader = SINGLE_FILES.get(stem)
+    if loader and title.variant and sum(other.title[:2] == source.title[:2] for other in picked) == 1:
+        ctx.info(f"{source.name} gets no variant in its name, since {loader} looks for none")
+        title = title._replace(variant=None)
+    return Target(title, title.manifest_name, loader)
+
+
+def _true_variant(ctx: rb.Context, source: Source) -> str | None:
+    """A variant that names a precision follows the cast."""
+    if "dtype" in ctx.options and (source.title.variant or "").lower() in PRECISIONS:
+        return PRECISIONS[ctx.options["dtype"].lower()].variant
+    return source.title.variant
 
 
 def _refuse_overlap(ctx: rb.Context, source: Source) -> None:

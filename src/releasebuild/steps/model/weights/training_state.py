@@ -2,6 +2,9 @@
 
 import releasebuild.api as rb
 
+_CODE = ("py", "pyi", "pyx", "ipynb", "sh", "c", "cc", "cpp", "cu", "cuh", "h", "hpp", "rs", "go", "java", "js", "ts")
+_DOCUMENTS = ("md", "mdx", "rst", "txt", "tex", "pdf", "html", "yaml", "yml", "toml")
+
 TRAINING_STATE: tuple[str, ...] = (
     "checkpoint-*/",
     "global_step*/",
@@ -13,8 +16,9 @@ TRAINING_STATE: tuple[str, ...] = (
     "rng_state*",
     "trainer_state.json",
     "training_args.bin",
+    *(f"!*.{suffix}" for suffix in (*_CODE, *_DOCUMENTS)),
 )
-"""Patterns as in `.gitignore`."""
+"""Patterns as in `.gitignore`. So `scheduler.py` is no state, but all that a `checkpoint-500/` holds is."""
 
 
 def outermost_folder(name: str, patterns: rb.Patterns) -> str | None:

@@ -19,7 +19,7 @@ from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
 from releasebuild.steps.model.weights.checkpoint import Checkpoint
 from releasebuild.steps.model.weights.discovery import Files, Source
-from releasebuild.steps.model.weights.naming import Title
+from releasebuild.steps.model.weights.naming import SINGLE_FILES, Target, Title
 from releasebuild.steps.model.weights.options import check_file_names
 from releasebuild.steps.model.weights.planning import plan_shards
 from releasebuild.steps.model.weights.reading import CHUNK_ELEMENTS, LazyTensor
@@ -65,12 +65,15 @@ def write_weights(
     except rb.OptionError as error:
         raise rb.StepError(str(error)) from None
     title = Title("", prefix, variant or None)
+    target = Target(title, title.manifest_name, SINGLE_FILES.get(prefix))
     with tempfile.NamedTemporaryFile(dir=ctx.output.path()) as spool:
         weights = _spool(ctx, tensors.items() if isinstance(tensors, Mapping) else tensors, spool)
         file = rb.InputFile(_COMPUTED, _COMPUTED, spool.name, spool.tell(), executable=False)
         checkpoint = Checkpoint(Source(_COMPUTED, file, title, {_COMPUTED: file}), weights, metadata or {})
-        plan = replace(plan_shards(ctx, checkpoint, title, options), origins={one.spelled: one for one in ctx.inputs})
-        write_plans(ctx, [plan], sidecars or {}, lambda write, items: ctx.stream(lambda item: write(ctx, item), items))
+        plan = replace(plan_shards(ctx, checkpoint, target, options), origins={one.spelled: one for one in ctx.inputs})
+        write_plans(
+            ctx, [plan], sidecars or {}, {}, lambda write, items: ctx.stream(lambda item: write(ctx, item), items)
+        )
 
 
 def _spool(ctx: rb.Context, tensors: Iterable[tuple[str, Value]], spool: IO[bytes]) -> dict[str, Weight]:
