@@ -61,8 +61,10 @@ class SourceFormat(NamedTuple):
     """Whether it is what a trainer saves in order to resume, so that it is looked for in training state too."""
     lists_stripped: bool = True
     """Whether `strip_prefix` alone counts as renaming. Where it never has, manifests must keep their bytes."""
-    screen: Callable[[Files], None] = lambda files: None
-    """Raises for inputs that look like this format, and must not be read as it."""
+    narrow: Callable[[rb.Context, Files], Files] = lambda ctx, files: files
+    """Leaves out or moves files before checkpoints are looked for."""
+    screen: Callable[[Files, Sequence[Source]], None] = lambda files, picked: None
+    """Sees all files and the picked checkpoints, if any, and raises for what must not be read as this format."""
 
     def sources_in(self, files: Files) -> list[Source]:
         state = rb.Patterns(() if self.resumable else TRAINING_STATE)

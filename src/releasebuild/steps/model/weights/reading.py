@@ -85,7 +85,7 @@ def read_weights(
 ) -> Mapping[str, LazyTensor]:
     """The one checkpoint in input files, a file or a folder. Only headers are read until values are asked for."""
     try:
-        source_format, found = _find(source)
+        source_format, found = find_checkpoint(source)
         found.require_whole()
         checkpoint = source_format.load(_PythonWarnings(), found, select)
         for error in checkpoint.refused.values():
@@ -110,7 +110,9 @@ def _as_format_error(message: Message) -> FormatError:
     return FormatError(str(message), message.hint)
 
 
-def _find(source: Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str]) -> tuple[SourceFormat, Source]:
+def find_checkpoint(
+    source: Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str],
+) -> tuple[SourceFormat, Source]:
     if isinstance(source, rb.InputFile):
         return _only_checkpoint([source], source.spelled)
     if not isinstance(source, str | os.PathLike):

@@ -29,16 +29,16 @@ Mapper: TypeAlias = Callable[
 
 
 def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
-    files = lay_out(ctx, source_format)
-    source_format.screen(files)
+    files = source_format.narrow(ctx, lay_out(ctx, source_format))
     sources = source_format.sources_in(files)
+    picked = pick_sources(ctx, sources) if sources else []
+    source_format.screen(files, picked)
     files = without_training_state(ctx, without_hidden(files) if source_format.resumable else files, sources)
     if not sources:
         aside = ", training state aside" if len(files) < len(ctx.inputs) and not source_format.resumable else ""
         raise rb.StepError(
             f"there is no {source_format.name} checkpoint among the inputs{aside}", hint=source_format.hint
         )
-    picked = pick_sources(ctx, sources)
     targets = choose_targets(ctx, picked, files)
     checkpoints = transform(ctx, [source_format.load(ctx, source, ctx.options.get("select")) for source in picked])
     if not ctx.options["rename"] and not source_format.lists_stripped:

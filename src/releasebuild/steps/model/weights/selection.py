@@ -31,7 +31,7 @@ def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
         for name, value in values.items():
             if isinstance(value, Plain):
                 dropped.append(name)
-            elif problem := _why_unwritable(name, value):
+            elif problem := why_unwritable(name, value):
                 refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
             elif isinstance(value, Tensor):
                 weights[name] = Weight.whole(shard, value)
@@ -43,7 +43,7 @@ _HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetens
 TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT, lists_stripped=False)
 
 
-def _why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None:
+def why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None:
     if isinstance(value, Unsupported):
         return FormatError(str(_cannot_hold(f"{name!r} is", value)), f"{value.way_out}, or leave it out with drop")
     return name_problem(name)
@@ -52,7 +52,16 @@ def _why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | Non
 def read_state_dict(task: Warner, file: rb.InputFile, select: Select) -> tuple[dict[str, Leaf], list[str]]:
     """Returns its values, and the dotted keys of what else the file holds."""
     with rb.blame(file, FormatError), file.open() as stream:
-        root = _require_container(read_checkpoint(stream).root, "holds")
+        root = read_checkpoint(stream).root
+    return select_values(task, file, root, select)[1:]
+
+
+def select_values(
+    task: Warner, file: rb.InputFile, root: Node, select: Select
+) -> tuple[Keys, dict[str, Leaf], list[str]]:
+    """Returns the selected keys, the values below them, and the dotted keys of the rest."""
+    with rb.blame(file, FormatError):
+        root = _require_container(root, "holds")
         keys, branch = _only_mapping(root) if select is None else _selected(root, select)
         values = _flatten(branch)
     if nested := [key for key, child in branch.children.items() if isinstance(child, Branch)]:
@@ -61,7 +70,7 @@ def read_state_dict(task: Warner, file: rb.InputFile, select: Select) -> tuple[d
             file=file,
             hint="if those are not the names that the model has, select the inner mapping",
         )
-    return values, list(_outside(root, keys))
+    return keys, values, list(_outside(root, keys))
 
 
 def _cannot_hold(subject: str, weight: Unsupported) -> FormatError:
