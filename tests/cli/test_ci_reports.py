@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from releasebuild.cli.reporters import github
 from support.toys import toy_spec
 
 AWKWARD = "a,b: 100% <b>*x*|[y](z)`\n::error::forged\x1b[31m"
@@ -78,6 +79,27 @@ def test_the_summary_is_a_table_in_which_a_name_stays_text(failing, summary):
     rows = [[cell.text for cell in row] for row in page.findall("table/tbody/tr")]
     assert [row[:2] for row in rows] == [["good", "built"], ["bad", "failed"], ["later", "skipped"]]
     assert rows[1][3] == "error: bad/a,b: 100% <b>*x*|[y](z)` ::error::forged\\x1b[31m: is bad"
+
+
+def test_no_more_annotations_than_github_shows_and_no_step_hides_another(project, summary):
+    for number in range(12):
+        project.write(f"bad/{number}", "CHECK")
+        project.write(f"bad/warn{number}", "WARN")
+    steps = {"noisy": "bad", "family": "bad/${n}", "last": "bad/0"}
+    tables = [f'[steps.{name}]\nuses = "gate"\ninputs = "{inputs}"' for name, inputs in steps.items()]
+    toy_spec(project, "\n".join([*tables, f"[matrix]\nn = {list(range(12))}"]))
+    shown = commands(project.build("-k", exit=1))
+    errors = [line for line in shown if line.startswith("::error")]
+    assert (len(errors), len(shown)) == (10, 20)
+    assert "::error file=project/release.toml,line=5,title=releasebuild step family%3A0::bad/0: is wrong" in errors
+    assert sum("step last::" in line for line in errors) == 1
+    assert "::the log has 16 more errors, in family:4, noisy, family:5" in errors[-1]
+
+
+def test_a_summary_too_large_for_github_keeps_the_failures(failing, summary, monkeypatch):
+    monkeypatch.setattr(github, "_MOST_TABLE_BYTES", 150)
+    failing.build("-k", exit=1)
+    assert [line[:7] for line in summary.read_text().splitlines()[4:] if line] == ["| bad |", "The log"]
 
 
 def test_nothing_is_annotated_elsewhere(failing):
