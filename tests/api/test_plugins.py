@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from releasebuild.plugins import code as plugin_code
-from support.toys import items_ran, lock, write_all
+from support.toys import items_ran, lock, replace_in, write_all
 
 HOOK = "\n@rb.hookimpl\ndef releasebuild_steps():\n    return [Mine]\n"
 
@@ -48,6 +48,50 @@ def test_options_arrive_complete(project):
     assert project.build().reasons("it") == ["input l[1].txt changed"]
     (project.root / "l[1].txt").unlink()
     assert project.build(exit=1).errors == ["l[1].txt: no such file or folder"]
+
+
+FILE = {"type": "string", "format": "file"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "typed", "taken"),
+    [
+        ({"$ref": "#/$defs/file"}, '"t.txt"', ""),
+        ({"allOf": [{"$ref": "#/$defs/file"}, {"minLength": 1}]}, '"t.txt"', ""),
+        ({"anyOf": [{"type": "null"}, FILE]}, '"t.txt"', ""),
+        ({"oneOf": [{"type": "string"}, {"type": "array", "items": {"$ref": "#/$defs/file"}}]}, '["t.txt"]', "[0]"),
+        ({"prefixItems": [{"type": "string"}, FILE]}, '["text", "t.txt"]', "[1]"),
+        ({"patternProperties": {"^in_": FILE}}, '{ in_a = "t.txt", b = "text" }', "['in_a']"),
+        (
+            {"properties": {"a": {}}, "if": {"required": ["b"]}, "then": {"properties": {"a": FILE}}},
+            '{ a = "t.txt", b = 1 }',
+            "['a']",
+        ),
+    ],
+)
+def test_file_option_is_tracked_however_its_schema_is_composed(project, schema, typed, taken):
+    options = {"$defs": {"file": FILE}, "properties": {"t": schema}}
+    run = f"ctx.output.copy(ctx.options['t']{taken})"
+    plugin(project, run, "file", f"t = {typed}", more=f"options = {options}")
+    for content in (b"old", b"new"):
+        project.write("t.txt", content)
+        project.build()
+        assert project.read("dist/out") == content
+
+
+@pytest.mark.parametrize(("typed", "value"), [("auto", "auto"), ("2kB", 2000)])
+def test_option_follows_the_branch_that_its_value_takes(project, typed, value):
+    options = {"properties": {"t": {"anyOf": [{"format": "size"}, {"const": "auto"}]}}}
+    plugin(project, "ctx.output.write_json(ctx.options['t'])", "file", f't = "{typed}"', more=f"options = {options}")
+    project.build()
+    assert json.loads(project.read("dist/out")) == value
+
+
+def test_plugin_keeps_its_name_from_a_younger_built_in(project):
+    plugin(project, "ctx.info('mine')", name="template")
+    replace_in(project, "release.toml", '"mine"', '"template"')
+    assert project.build().json["steps"]["it"]["notes"] == ["mine"]
+    assert project.run("steps", "--json").json["steps"]["template"]["origin"] == "mine.py"
 
 
 def test_files_by_writer_and_by_path(project):
@@ -132,6 +176,7 @@ def test_package_plugin_with_relative_imports(project):
         ({"top": "import no_such_module"}, "cannot be imported: ModuleNotFoundError", "install no_such_module"),
         ({"top": "def ("}, "cannot be imported: SyntaxError", "fix the plugin"),
         ({"top": "raise SystemExit(0)"}, "cannot be imported: SystemExit", "fix the plugin"),
+        ({"top": "import asyncio; raise asyncio.CancelledError"}, "cannot be imported: Cancelled", "fix the plugin"),
         ({"more": "options = {'properties': {'a': {'type': 'text'}}}"}, "schema is not valid", "JSON Schema"),
         ({"more": "options = {'a': {'type': 'string'}}"}, "has no `properties`", "JSON Schema"),
         ({"more": "options = {'properties': {'a': {'type': str}}}"}, "schema is not JSON", "JSON Schema"),
@@ -249,6 +294,12 @@ def test_installed_plugin_is_imported_only_when_used_and_known_by_its_code(proje
     assert "it: passed" in outcome(project)[1]
     install("good", source("assert ctx"))
     assert "code of the plugin mine changed" in outcome(project)[1]
+
+
+def test_installed_plugin_keeps_its_name_from_a_younger_built_in(project, install):
+    install("older", source(name="template"), "template")
+    project.spec('[steps.it]\nuses = "template"\ninputs = "data"')
+    assert "it: passed" in outcome(project)[1]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import random
 from jsonschema import Draft202012Validator
 
 from releasebuild.formats.text import json_schema
+from releasebuild.plugins.registry import Registry
+from releasebuild.steps import NAMES
 from support.seed import SEED
 
 SCALARS = [None, True, False, 0, 1, -1, 1.0, 2.5, "", "a", "b", "(", "string", "integer", "number", "array", "object"]
@@ -46,3 +48,8 @@ def test_agrees_with_jsonschema():
             verdicts.add(accepted := json_schema.accepts(candidate, instance))
             assert not accepted or Draft202012Validator(candidate).is_valid(instance), (candidate, instance)
     assert verdicts == {True, False}
+
+
+def test_every_built_in_step_has_a_plain_schema():
+    """Or a build with nothing to do would import jsonschema."""
+    assert [name for name in NAMES if not json_schema.is_plain(Registry().find(name).step.options)] == []

@@ -1,9 +1,13 @@
 """Specs as people write them, and their mistakes."""
 
+import cProfile
+import pstats
 import random
 
 import pytest
 
+from releasebuild.spec import entries
+from releasebuild.spec.load import load_spec
 from support.seed import SEED
 from support.toys import lock, toy_spec, write_all
 
@@ -155,6 +159,36 @@ def test_two_steps_declare_one_file(project):
 def test_unusable_spec(project, content, cause):
     project.write("release.toml", content)
     assert cause in project.build(exit=2).stderr
+
+
+def test_sets_that_double_their_entries_meet_a_limit(project, monkeypatch):
+    monkeypatch.setattr(entries, "MAX_BORROWED", 1000)
+    levels = [f'{k}{n + 1} = {{ include = ["@i{n}", "@j{n}"], exclude = "{k}{n}" }}' for n in range(30) for k in "ij"]
+    project.spec(
+        "\n".join(['steps.a = { uses = "model-check", inputs = "@i30" }', '[inputs]\ni0 = "f"\nj0 = "f"', *levels])
+    )
+    assert "inputs.i11.include takes more entries from sets than the limit of 1,000" in project.build(exit=2).stderr
+
+
+def test_loading_is_linear_in_steps(project):
+    def calls(count):
+        step = '[steps.s{0}]\nuses = "tar-pack"\ninputs = "s/{0}"\nneeds = "s0"\noutput = "dist/{0}.tar"\n'
+        spec = project.spec("".join(map(step.format, range(count))))
+        with cProfile.Profile() as profile:
+            load_spec(spec)
+        return pstats.Stats(profile).total_calls
+
+    calls(1)  # for the imports
+    assert calls(300) < 10.5 * calls(30)
+
+
+def test_defaults_are_those_of_an_option_left_out(project):
+    spec = project.spec('[steps.it]\nuses = "safetensors-reshard"\ninputs = "data"\noutput = "out"')
+    left_out = load_spec(spec).steps["it"]
+    spec.write_text(f"{spec.read_text()}\nmax_shard_size = 7")
+    given = load_spec(spec).steps["it"]
+    assert given.defaults == left_out.options != given.options
+    assert type(given.defaults["max_shard_size"]) is int
 
 
 def test_missing_spec_points_to_init(project):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.toys import contents
+from support.toys import contents, write_all
 
 
 def spec(project, run, rest=""):
@@ -142,3 +142,41 @@ def test_a_misspelt_placeholder_and_a_tilde_are_refused(project):
     assert "did you mean {inputs}?" in project.run(exit=2).stderr
     spec(project, ["touch", "{output}"], 'output = "~/out"')
     assert "output starts with ~, which is not expanded" in project.run(exit=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "tracked"),
+    [
+        ("python", False),
+        ("python3.13t", False),
+        ("bash", False),
+        ("node", False),
+        ("python_job.py", True),
+        ("nodes", True),
+    ],
+)
+def test_an_interpreter_is_not_tracked_and_any_other_program_is(project, program, tracked):
+    project.write(f"bin/{program}", "#!/bin/sh\n").chmod(0o755)
+    spec(project, [f"bin/{program}"])
+    project.build()
+    project.write(f"bin/{program}", "#!/bin/sh\n# another build\n")
+    assert project.build().ran == ["job"] * tracked
+
+
+@pytest.mark.parametrize(
+    ("rest", "noted"),
+    [
+        ("", True),
+        ('inputs = "lib2"', True),
+        ('sources = "lib2/*"', True),
+        ('inputs = "lib"', False),
+        ('sources = "lib"', False),
+        ('sources = "lib/sub/*.py"', False),
+        ('sources = "**/*.py"', False),
+    ],
+)
+def test_a_folder_argument_that_nothing_tracks_is_noted(project, rest, noted):
+    write_all(project, "lib/sub/a.py", "lib2/b.py")
+    spec(project, ["true", "--code=lib", "/", "word"], rest)
+    note = "a change in the folder lib will not rerun this step: list it in `inputs` or `sources`"
+    assert project.build().json["steps"]["job"]["notes"] == [note] * noted
