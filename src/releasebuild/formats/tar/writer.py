@@ -1,7 +1,10 @@
 """Reproducible tar archives: ustar headers, with PAX records for what ustar cannot hold."""
 
+import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
+from zlib import adler32
 
 BLOCK = 512
 MAX_NUMBER = 8**11 - 1
@@ -9,6 +12,12 @@ MAX_NUMBER = 8**11 - 1
 
 _RECORD = 20 * BLOCK
 _NAME_FIELD = 100
+
+PADDING = tuple(bytes(-rest % BLOCK) for rest in range(BLOCK))
+"""The zeros that follow a member's content, by its size modulo `BLOCK`."""
+
+# Name; mode, owner and group; size; time; checksum; type, link and magic.
+_pack_header = struct.Struct("100s24s12s12s8s356s").pack
 
 
 class Member(NamedTuple):
@@ -23,26 +32,38 @@ def pack(members: Iterable[Member], mtime: int) -> Iterator[bytes]:
     """The archive, in pieces."""
     offset = 0
     for member in members:
-        head, padding = header(member, mtime), _padding(member.size)
+        head, padding = header(member, mtime), PADDING[member.size % BLOCK]
         yield head
         yield from member.content
         yield padding
         offset += len(head) + member.size + len(padding)
-    yield bytes(2 * BLOCK) + _padding(offset + 2 * BLOCK, _RECORD)
+    yield ending(offset)
+
+
+def ending(offset: int) -> bytes:
+    """What follows the last member, which ends at this offset."""
+    return bytes(2 * BLOCK + -(offset + 2 * BLOCK) % _RECORD)
 
 
 def header(member: Member, mtime: int) -> bytes:
-    """All the blocks that come before a member's content."""
-    name, size, records = member.name.encode("utf-8", "surrogateescape"), member.size, b""
+    return file_header(member.name, member.size, mtime, member.executable)
+
+
+def file_header(text: str, size: int, mtime: int = 0, executable: bool = False) -> bytes:
+    """All the blocks that come before the content of the file with this name."""
+    if len(text) <= _NAME_FIELD and size <= MAX_NUMBER and text.isascii():
+        return _ustar_block(text.encode(), size, 0o755 if executable else 0o644, mtime, b"0")
+    name, records = text.encode("utf-8", "surrogateescape"), b""
     if len(name) > _NAME_FIELD or _is_unicode(name):
         records += _pax_record(b"path", name)
     if size > MAX_NUMBER:
         records += _pax_record(b"size", b"%d" % size)
         size = 0
-    block = _ustar_block(name, size, 0o755 if member.executable else 0o644, mtime, b"0")
+    block = _ustar_block(name[:_NAME_FIELD], size, 0o755 if executable else 0o644, mtime, b"0")
     if not records:
         return block
-    return _ustar_block(b"PaxHeader", len(records), 0o644, mtime, b"x") + records + _padding(len(records)) + block
+    extended = _ustar_block(b"PaxHeader", len(records), 0o644, mtime, b"x")
+    return extended + records + PADDING[len(records) % BLOCK] + block
 
 
 def _is_unicode(name: bytes) -> bool:
@@ -51,11 +72,19 @@ def _is_unicode(name: bytes) -> bool:
 
 
 def _ustar_block(name: bytes, size: int, mode: int, mtime: int, kind: bytes) -> bytes:
-    numbers = b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, size, mtime)
-    before = name[:_NAME_FIELD].ljust(_NAME_FIELD, b"\0") + numbers
-    after = kind + bytes(_NAME_FIELD) + b"ustar\x0000"
-    checksum = sum(before) + sum(b" " * 8) + sum(after)
-    return (before + b"%06o\0 " % checksum + after).ljust(BLOCK, b"\0")
+    ids, time, rest, rest_sum = _shared_fields(mode, mtime, kind)
+    digits = b"%011o" % size
+    # The low half of Adler-32 adds bytes up many times as fast as `sum`. It would wrap at 65,521, out of reach here.
+    checksum = adler32(name + digits, rest_sum) & 0xFFFF
+    return _pack_header(name, ids, digits, time, b"%06o\0 " % checksum, rest)
+
+
+@lru_cache(maxsize=8)
+def _shared_fields(mode: int, mtime: int, kind: bytes) -> tuple[bytes, bytes, bytes, int]:
+    """What the headers of an archive have in common, and its sum, with the checksum's own field as spaces."""
+    ids, time = b"%07o\0%07o\0%07o\0" % (mode, 0, 0), b"%011o" % mtime
+    rest = kind + bytes(_NAME_FIELD) + b"ustar\x0000"
+    return ids, time, rest, sum(ids + time + b" " * 8 + rest)
 
 
 def _pax_record(key: bytes, value: bytes) -> bytes:
@@ -63,7 +92,3 @@ def _pax_record(key: bytes, value: bytes) -> bytes:
     # The length counts its own digits, which can add one more.
     length = len(body) + len(str(len(body) + len(str(len(body)))))
     return b"%d%s" % (length, body)
-
-
-def _padding(size: int, unit: int = BLOCK) -> bytes:
-    return bytes(-size % unit)
