@@ -19,6 +19,8 @@ SPELLINGS = {
     "headed columns": "name\tcount\tsynset_id\ntench, Tinca tinca\t3\tn01\ncafé\t4\tn02\n",
     "empty first column": ";n01;tench, Tinca tinca\n;n02;café\n",
     "a row twice": "n01\ttench, Tinca tinca\nn02\tcafé\nn02\tcafé\n",
+    "id and names": "n01 tench, Tinca tinca\n\nn02 café\n",
+    "list of objects": '[{"id": "n01", "name": "tench, Tinca tinca"}, {"id": "n02", "name": "café"}]',
     "flat json": '{"n01": "tench, Tinca tinca",\n"n02": "café"}',
     "synsets": '\n{"v": 2, "synsets": {"n01": {"name": "tench, Tinca tinca"}, "n02": {"name": "café"}, "n3": {}}}',
 }
@@ -34,6 +36,39 @@ SAVES = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_labels(spelling, save):
     assert read_labels(io.BytesIO(SAVES[save](SPELLINGS[spelling]))) == LABELS
+
+
+@pytest.mark.parametrize("save", SAVES)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tench, Tinca tinca\ncafé\n",
+        'class_name\n"tench, Tinca tinca"\n\ncafé',
+        "n01 tench, Tinca tinca\nn02 café\n",
+        "1 café\n0 tench, Tinca tinca\n",
+        "tench, Tinca tinca\t0\ncafé\t1\n",
+        '["tench, Tinca tinca", "café"]',
+        '{"hidden_size": 8, "id2label": {"0": "tench, Tinca tinca", "1": "café"}}',
+        '{"café": 1, "tench, Tinca tinca": 0}',
+        '{"0": ["n01", "tench, Tinca tinca"], "1": ["n02", "café"]}',
+    ],
+)
+def test_every_way_to_name_numbered_categories(text, save):
+    labels = read_labels(io.BytesIO(SAVES[save](text)), ["0", "1"])
+    assert (labels["0"], labels["1"]) == ("tench, Tinca tinca", "café")
+
+
+@pytest.mark.parametrize(
+    "names", [["1 star", "2 stars"], ["#", "[UNK]"], ["[PAD]", "a"], ["label", "tag"], ["7", "10"]]
+)
+def test_a_list_of_odd_names_is_taken_as_it_is(names):
+    assert read_labels(io.BytesIO("\n".join(names).encode()), ["0", "1"]) == dict(zip("01", names, strict=True))
+
+
+@pytest.mark.parametrize("content", [b"Not Found", b'// labels, "v2\n{"n01": "a"}', b'labels = ["a", "b", "c"]'])
+def test_a_file_named_json_is_not_called_bad_csv(content):
+    with pytest.raises(FormatError, match="not valid JSON"):
+        read_labels(io.BytesIO(content), named_json=True)
 
 
 @pytest.mark.parametrize("delimiter", [b"\t", b","])
@@ -54,14 +89,16 @@ def test_quotes_inside_a_tsv_name_are_text():
     ("content", "cause"),
     [
         (b"", "is empty"),
-        (b"n01 tench\n", "holds no labels"),
+        (b"# nothing yet\n", "holds no labels"),
         (b"n01,a\nn02,tench, Tinca tinca\n", "3 columns on line 2"),
         (b"n01\ta\nn01\tb\n", "gives n01 two names"),
         (b'n01,"open', "not valid CSV on line 1"),
         (b'{"a":' * 100 + b"1" + b"}" * 100, "limit of 64 levels"),
         (b'{"n01": "a", "n01": "b"}', "twice"),
         (b'{"n01": ["a"]}', "not a string"),
-        (b'["a", "b"]', "not an object"),
+        (b"['a', 'b']", "not valid JSON"),
+        (b'["a",\n"b', "not valid JSON"),
+        (b"[1, 2]", "not a string"),
         (b"{'n01': 'a'}", "not valid JSON"),
         (b'{"a":' * 100_000, "not valid JSON"),
         (b"n01\tcaf\xe9\n", "not UTF-8"),

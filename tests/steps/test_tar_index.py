@@ -204,3 +204,40 @@ def test_sizes_counts_compressed_shards(project):
 def test_options_that_cannot_work_are_refused_before_the_build(dataset, option):
     spec(dataset, option)
     assert f"steps.index.{option.split()[0]}" in error(dataset, exit=2)
+
+
+def test_indexes_named_by_stem(dataset):
+    spec(dataset, 'naming = "stem"', output="shards")
+    dataset.build()
+    assert dataset.files("shards/train") == ["a.rbidx", "a.tar"]
+    assert len(rb.IndexedTar(dataset.root / "shards/train/a.tar", dataset.root / "shards/train/a.rbidx")) == 4
+    dataset.write("shards/train/a.tgz", COMPRESS["gzip"](labelled_shard("n01/a")))
+    assert "a.tgz: has the same stem as shards/train/a.tar" in error(dataset)
+
+
+@pytest.mark.parametrize(("splits", "names"), [("", ("train", "val")), ('splits = { x = "a*", y = "b*" }', "xy")])
+def test_one_wids_list_for_each_split(dataset, splits, names):
+    spec(dataset, f'formats = "wids"\nper_split = true\n{splits}')
+    dataset.build("--strict")
+    lists = {name: json.loads(dataset.read(f"index/{name}"))["shardlist"] for name in dataset.files("index")}
+    assert {name: [shard["url"] for shard in shards] for name, shards in lists.items()} == {
+        f"shardlist-{names[0]}.json": ["../shards/train/a.tar"],
+        f"shardlist-{names[1]}.json": ["../shards/val/b.tar"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "base"),
+    [("a#1.tar", ""), ("a?.tar", ""), ("a;b.tar", ""), ("v:1.tar", ""), ("it's.tar", 'base = "https://example.org"')],
+)
+def test_a_name_that_wids_would_read_as_a_url_is_refused(project, name, base):
+    project.write(f"shards/{name}", labelled_shard("n01/a"))
+    spec(project, f'formats = "wids"\n{base}', output="shards")
+    assert error(project).startswith(f"shards/{name}: has ")
+
+
+def test_base_names_that_collide_in_the_cache_of_wids_warn(dataset):
+    dataset.write("shards/val/a.tar", labelled_shard("n01/c"))
+    spec(dataset, 'formats = "wids"')
+    (warning,) = dataset.build().warnings
+    assert warning.endswith("train/a.tar and val/a.tar")

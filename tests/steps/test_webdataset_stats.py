@@ -1,7 +1,9 @@
+import hashlib
 import json
 
 import pytest
 
+from support.images import JPEG, PNG, WEBP
 from support.shards import (
     CASES,
     COMPRESS,
@@ -251,7 +253,7 @@ def test_meta_json_is_preferred_and_other_json_then_ignored(project):
         (b" " * ((16 << 20) + 1), "limit of 16 MiB"),
         (b"[" * 100_000, "not valid JSON"),
         (b'{"c": "x"} {}', "not valid JSON"),
-        (b'{"c": ["x", "y"]}', "not a single value"),
+        (b'{"c": [["x"], "y"]}', "not a single value"),
     ],
     ids=["large", "deep", "two documents", "list"],
 )
@@ -301,6 +303,9 @@ def test_a_label_may_spell_its_id_in_another_case(dataset):
         "disjoint = true",
         'labels = "x.tsv"',
         'unit = "shards"',
+        'category_member = "cls"\ncategory = "c"',
+        'object_scope = "global"',
+        'allow_shared = "x.txt"',
         "expect = { a = { sample = 1 } }",
         'info_fields = "bytes"',
     ],
@@ -308,3 +313,138 @@ def test_a_label_may_spell_its_id_in_another_case(dataset):
 def test_options_that_cannot_work_are_refused_before_the_build(dataset, option):
     spec(dataset, option)
     assert f"steps.stats.{option.split()[0]}" in error(dataset, exit=2)
+
+
+def per_category(project, split="all"):
+    return {name: each["n_samples"] for name, each in stats(project)["splits"][split]["samples_per_category"].items()}
+
+
+def test_a_text_member_gives_the_categories_and_numbers_sort_as_numbers(project):
+    texts = [b"10\n", b"\xef\xbb\xbf9\r\n", b"2, 3", b"[3, 2, 2]", b"big cat, wild\nlion"]
+    members = [pair for at, text in enumerate(texts) for pair in ((f"{at}.CLS", text), (f"{at}.json", {"id": at}))]
+    project.write("shards/0.tgz", COMPRESS["gzip"](make_tar(members)))
+    spec(project, 'category_member = "cls"\nobject = "id"')
+    table = [line.split()[:2] for line in notes(project.build("--strict"), "stats").splitlines()[1:6]]
+    assert table == [["category", "samples"], ["2", "2"], ["3", "2"], ["9", "1"], ["10", "1"]]
+    assert per_category(project) == {"2": 2, "3": 2, "9": 1, "10": 1, "big cat, wild": 1, "lion": 1}
+    assert stats(project)["objects"]["3"] == ["2", "3"]
+    spec(project, 'category_member = "label"')
+    assert "no sample has a label member" in error(project)
+
+
+def test_a_list_in_a_field_counts_under_each_value(project):
+    project.write("shards/0.tar", make_tar([(f"{at}.json", {"c": c}) for at, c in enumerate([["x", 1.0], [], "x"])]))
+    spec(project, 'category = "c"')
+    project.build("--strict")
+    assert (per_category(project), counts(project)) == ({"x": 2, "1": 1}, {"all": 3})
+
+
+def test_required_members(project):
+    project.write("shards/0.tar", make_tar([(name, b"x") for name in ("a.JPG", "a.txt", "b.png", "b.txt", "c.txt")]))
+    spec(project, 'require = ["jpg;png", ".txt"]')
+    assert error(project) == "shards/0.tar: has no jpg or png member, which is required, in sample c"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "finding"),
+    [
+        ("a.txt", b"", "empty-member"),
+        ("a.meta.json", b"{'a': 1}", "invalid-json"),
+        ("a.jpg", JPEG[:-9], "cut-image"),
+        ("a.png", PNG[:-1], "cut-image"),
+        ("a.webp", WEBP[:-1], "cut-image"),
+        ("a.JPEG", b"<html>Not Found</html>", "not-an-image"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_member_that_cannot_be_decoded_fails_unless_ignored(project, name, content, finding):
+    sound = [("b.jpg", JPEG + b"trailer"), ("b.png", JPEG), ("b.webp", WEBP), ("b.json", b"[]"), ("c.png", PNG)]
+    project.write("shards/0.tar", make_tar([(name, content), *sound]))
+    spec(project, "check_members = true")
+    (message,) = project.build(exit=1).errors
+    assert message.startswith(f"shards/0.tar: member {name} at offset 0")
+    assert message.endswith(f"[{finding}]")
+    spec(project, f'check_members = true\nignore = ["{finding}"]')
+    project.build("--strict")
+
+
+def test_a_large_image_is_hashed_and_checked_in_one_pass(project):
+    image = PNG[:-12] + bytes(18 << 20) + PNG[-12:]
+    for split, content in {"train": image, "val": image[:-1]}.items():
+        project.write(f"shards/{split}/0.tar.zst", COMPRESS["zstd"](make_tar([("a.png", content)])))
+    spec(project, 'check_members = true\ndisjoint_content = "png"')
+    (message,) = project.build(exit=1).errors
+    assert message.startswith("shards/val/0.tar.zst: member a.png")
+
+
+def test_a_shard_cut_inside_its_first_sample_fails(dataset):
+    dataset.write("shards/test/0.tar", make_tar([("0.jpg", b"x")]))
+    dataset.write("shards/test/1.tar", make_tar([("1.jpg", b"x")])[:1024])
+    dataset.write("shards/train/2.tar", labelled_shard("n01/a")[:1024])
+    spec(dataset)
+    (message,) = dataset.build(exit=1).errors
+    assert message.startswith("shards/train/2.tar: is truncated")
+    assert "lacks the meta.json" in message
+
+
+@pytest.mark.parametrize(
+    ("scope", "exit", "message"),
+    [
+        ("", 0, "under different categories, 1 id: b [shared-id]"),
+        ('object_scope = "global"', 1, "share 1 object: b"),
+        ('object_scope = "category"', 0, None),
+        ('ignore = ["shared-id"]', 0, None),
+        ("list_objects = false", 0, "under different categories, 1 id [shared-id]"),
+    ],
+)
+def test_one_id_under_two_categories(dataset, scope, exit, message):
+    dataset.write("shards/val/1.tar", labelled_shard("n02/b"))
+    spec(dataset, f"{LABELLED}disjoint = true\n{scope}")
+    run = dataset.build(exit=exit)
+    assert [text.endswith(message) for text in run.errors + run.warnings] == ([True] if message else [])
+
+
+def test_a_global_id_needs_no_category(dataset):
+    dataset.write("shards/test/0.tar", make_tar([("0.meta.json", {"obj_id": "z"})]))
+    spec(dataset, f'{LABELLED}disjoint = true\nobject_scope = "global"')
+    assert error(dataset) == "splits test and val are not disjoint: they share 1 object: z"
+
+
+def test_private_ids_reach_neither_the_output_nor_the_lock(project):
+    for split in ("train", "val"):
+        project.write(f"shards/{split}/0.tar", labelled_shard("n01/patient7"))
+    spec(project, f"{LABELLED}list_objects = false")
+    assert len(project.build().warnings) == 1
+    assert b"patient7" not in project.read("stats.json") + project.read("release.lock")
+    assert stats(project)["n_objects_total"] == 1
+
+
+def test_what_is_known_to_be_shared_passes(dataset):
+    dataset.write("shards/val/1.tar", labelled_shard("n01/b", "n02/a", prefix="t"))
+    digest = hashlib.sha256(b"picture t0 of n01/b").hexdigest()
+    spec(dataset, f'{LABELLED}disjoint = true\ndisjoint_content = "jpg"\nallow_shared = "known.txt"')
+    dataset.write("known.txt", "b\n")
+    objects, contents = sorted(dataset.build(exit=1).errors)
+    assert objects.endswith("1 object: n02/a")
+    assert digest[:32] in contents
+    dataset.write("known.txt", f"\ufeff# agreed\r\nb  # twins\r\n\r\nn02/a\r\n{digest.upper()}  t0.jpg\r\n")
+    dataset.build("--strict")
+    assert stats(dataset)["object_overlap_between_splits"] == {"train|val": 2}
+
+
+def test_a_split_without_the_compared_members_fails(dataset):
+    dataset.write("shards/test/0.tar", make_tar([("0.jpeg", b"picture t0 of n01/b")]))
+    spec(dataset, 'disjoint_content = "jpg"')
+    assert error(dataset) == "split test has no jpg member, so disjoint_content cannot be checked"
+
+
+@pytest.mark.parametrize("layout", ["{}/{}/0.tar", "{}/{}-0.tar"])
+def test_splits_below_the_top_folders_must_be_named(project, layout):
+    for language in ("de", "en"):
+        for split in ("train", "test"):
+            project.write("shards/" + layout.format(language, split), labelled_shard("n01/a"))
+    spec(project)
+    (failure,) = project.build(exit=1).json["steps"]["stats"]["errors"]
+    spec(project, failure["hint"].partition(": ")[2])
+    project.build()
+    assert counts(project) == {"train": 2, "test": 2}

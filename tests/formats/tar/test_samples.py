@@ -57,9 +57,18 @@ def test_no_marker_is_truncation_if_the_last_sample_is_short(members, fatal):
 
 
 @pytest.mark.parametrize(
-    ("codec", "cut", "lost"), [("bzip2", 1024, True), ("zstd", 1024, False), ("gzip", 4096, False)]
+    ("codec", "cut", "fatal"),
+    [("bzip2", 1024, [True]), ("zstd", 1024, [False]), ("zstd", 4096, []), ("gzip", 4096, [])],
 )
-def test_several_streams_are_fatal_only_if_the_loader_loses_members(codec, cut, lost):
+def test_several_streams_are_fatal_only_if_the_loader_loses_members(codec, cut, fatal):
     data = files("a.jpg", "b.jpg")
     result = survey_of(COMPRESS[codec](data[:cut]) + COMPRESS[codec](data[cut:]))
-    assert [finding.fatal for finding in result.findings] == ([True] if lost else [])
+    assert [finding.fatal for finding in result.findings] == fatal
+
+
+@pytest.mark.parametrize(
+    ("names", "fatal"), [(["a.jpg", "b.jpg", "a.cls", "b.cls"], True), (["a.jpg", "b.jpg", "a.jpg"], False)]
+)
+def test_a_key_that_returns_is_fatal_if_it_brings_the_rest_of_its_sample(names, fatal):
+    (finding,) = survey_of(files(*names)).findings
+    assert finding.fatal is fatal

@@ -202,6 +202,6 @@ def test_fuzzed_shards_scan_or_get_a_clear_error():
         scanner = Scanner(rng.choice([io.BytesIO, Pipe])(data))
         refused += 1
         with contextlib.suppress(FormatError):
-            survey(scanner, {"jpg": lambda member, scanner=scanner: list(scanner.chunks(member))})
+            survey(scanner, {"jpg": lambda member, _, scanner=scanner: list(scanner.chunks(member))}.get)
             refused -= 1
     assert 200 < refused < 1800

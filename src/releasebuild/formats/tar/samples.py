@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from releasebuild.formats.compression.decompress import ZSTD
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
+from releasebuild.formats.findings import Finding, Rule
 from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file, raise_fatal
 from releasebuild.formats.tar.header import FILES
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 
 Value = TypeVar("Value")
+Reader = Callable[[Member, int], None]
+"""Takes a member, and the number of its sample."""
 
 _SORT = "write each sample's members together, for example with tar --sort=name"
+_ONE_PIECE = "decompress it, and compress it again in one piece"
 _NO_LITTER = "on macOS, pack with COPYFILE_DISABLE=1 and --exclude .DS_Store"
 
 _REPEATED_EXTENSION = Finding("is a duplicate: its sample has that extension already, so the loader raises", fatal=True)
-_REPEATED_KEY = Finding("is not next to the rest of its sample, so the loader yields that key twice", _SORT)
+_REPEATED_KEY = Finding("has the key of an earlier sample, so the loader yields that key twice", _SORT)
+_APART = Rule("members-apart", hint=_SORT)("lies apart from the rest of its sample, which the loader yields in parts")
+_ZSTD_FRAMES = Rule("zstd-frames", fatal=False, hint=_ONE_PIECE)
 _NO_EXTENSION = Finding("has no extension, so the loader skips it")
 _HIDDEN_SKIPPED = Finding("is a hidden file, which the loader skips", _NO_LITTER)
 _HIDDEN_LOADED = Finding("is a hidden file, which the loader takes for a sample", _NO_LITTER)
@@ -90,6 +95,7 @@ def judge_last_sample(ending: Ending, key: str, lacking: Collection[str]) -> Ite
 
 @dataclass(slots=True)
 class Total:
+    reader: Reader | None
     count: int = 0
     size: int = 0
 
@@ -103,16 +109,19 @@ class Survey:
     """Regular files, those that the loader skips included."""
     first_key: str | None
     extensions: dict[str, Total]
+    shapes: dict[str, set[str]]
+    """The extensions of each sample, by its key."""
     findings: list[Finding]
 
 
-def survey(scanner: Scanner, readers: Mapping[str, Callable[[Member], None]] | None = None) -> Survey:
-    """Scan a shard to its end. A member whose extension is in `readers` is given to that one while it can be read."""
-    reader_for = (readers or {}).get
+def survey(scanner: Scanner, reader_for: Callable[[str], Reader | None] = lambda _: None) -> Survey:
+    """Scan a shard to its end. Each member is given to its extension's reader while it can be read."""
     found = MemberFindings()
     totals: dict[str, Total] = {}
-    keys: dict[str, None] = {}
-    samples, skipped_files, key, extensions = 0, 0, "", set[str]()
+    shapes: dict[str, set[str]] = {}
+    repeats: list[tuple[Member, set[str], set[str]]] = []
+    last, skipped_files, key = -1, 0, ""
+    extensions, shape = set[str](), set[str]()
     for member in scanner:
         name, kind, size, _, _, _ = member
         if not (parts := split_name(name)) or kind not in FILES:
@@ -121,23 +130,31 @@ def survey(scanner: Scanner, readers: Mapping[str, Callable[[Member], None]] | N
             continue
         extension = parts[1].lower()
         if parts[0] != key:
-            samples, key, extensions = samples + 1, parts[0], set()
-            if key in keys or key[-1] == "/":
-                found.add(_odd_key_finding(name, key), member)
-            keys[key] = None
+            if extensions != shape:  # samples that are alike share one set
+                shape = extensions
+            shapes[key] = shape
+            last, key, extensions = last + 1, parts[0], set()
+            if key[-1] == "/":
+                found.add(_APPLEDOUBLE if name.startswith("._", len(key)) else _HIDDEN_LOADED, member)
+            elif key in shapes:
+                repeats.append((member, shapes[key], extensions))
         elif extension in extensions:
             found.add(_REPEATED_EXTENSION, member)
         extensions.add(extension)
         if not (total := totals.get(extension)):
-            total = totals[extension] = Total()
+            total = totals[extension] = Total(reader_for(extension))
         total.count += 1
         total.size += size
-        if reader := reader_for(extension):
-            reader(member)
-    lacking = sorted({extension for extension, total in totals.items() if total.count == samples - 1} - extensions)
-    findings = [*found, *_judge_whole(scanner, samples, key, lacking)]
+        if total.reader:
+            total.reader(member, last)
+    shapes[key] = extensions
+    del shapes[""]
+    for member, earlier, later in repeats:
+        found.add(_APART if earlier.isdisjoint(later) else _REPEATED_KEY, member)
+    lacking = {extension for extension, total in totals.items() if total.count == last} - extensions
+    findings = [*found, *_judge_whole(scanner, last + 1, key, lacking)]
     files = skipped_files + sum(total.count for total in totals.values())
-    return Survey(samples, files, next(iter(keys), None), totals, findings)
+    return Survey(last + 1, files, next(iter(shapes), None), totals, shapes, findings)
 
 
 def _note_skipped(member: Member, found: MemberFindings) -> None:
@@ -149,22 +166,16 @@ def _note_skipped(member: Member, found: MemberFindings) -> None:
         found.add(_HIDDEN_SKIPPED if member.name.rpartition("/")[2].startswith(".") else _NO_EXTENSION, member)
 
 
-def _odd_key_finding(name: str, key: str) -> Finding:
-    if not key.endswith("/"):
-        return _REPEATED_KEY
-    return _APPLEDOUBLE if name.startswith("._", len(key)) else _HIDDEN_LOADED
-
-
-def _judge_whole(scanner: Scanner, samples: int, last_key: str, lacking: list[str]) -> Iterator[Finding]:
+def _judge_whole(scanner: Scanner, samples: int, last_key: str, lacking: set[str]) -> Iterator[Finding]:
     ending, codec = scanner.ending, scanner.codec
     if not samples:
         yield Finding("is empty: it holds no samples", fatal=True)
     yield from judge_last_sample(ending, last_key, lacking)
-    # zstd reaches the loader through the zstd program, which reads every stream.
-    if codec and codec is not ZSTD and ending.first_stream_end is not None:
-        yield Finding(
-            f"is several concatenated {codec.name} streams, and the loader stops after the first, "
-            f"at offset {ending.first_stream_end}",
-            "decompress it, and compress it again in one piece",
-            fatal=True,
-        )
+    if codec and ending.first_stream_end is not None:
+        stops = f"stops after the first, at offset {ending.first_stream_end}"
+        if codec is ZSTD:  # before 3.14 it reaches the loader through the zstd program, which reads every frame
+            yield _ZSTD_FRAMES(f"is several zstd frames, and on Python 3.14 the loader {stops}")
+        else:
+            yield Finding(
+                f"is several concatenated {codec.name} streams, and the loader {stops}", _ONE_PIECE, fatal=True
+            )

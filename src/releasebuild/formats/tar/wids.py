@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
@@ -25,6 +26,18 @@ def count_samples(files: Sequence[Member]) -> int:
             raise FormatError(f"{member} is a duplicate, which makes wids give later samples the wrong members")
         names.add(member.name)
     return sum(1 for _ in groupby(_key(member.name) for member in files if "." in member.name))
+
+
+def misread_in(path: str, base: str) -> str | None:
+    """The first character of a shard's path that would lead wids elsewhere. It puts a remote URL into a shell line."""
+    special = [r"[?#\t\r\n]", r";(?!.*/)"]
+    if not base:
+        special += [r"^ ", r"^[a-zA-Z][a-zA-Z0-9+.-]*:"]
+    elif re.match(r"(ht|f)tps?://", base):
+        special += [r"[\s%'\[\]{}]"]
+    elif "://" in base:
+        special += ["'"]
+    return found[0][-1] if (found := re.search("|".join(special), path)) else None
 
 
 def shard_list(shards: Iterable[tuple[str, int, str, int]]) -> dict[str, Any]:

@@ -1,31 +1,65 @@
 """The small files that describe a dataset, as people save them: names of categories, and `dataset_info.json`."""
 
-from __future__ import annotations
-
-import csv
-import json
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
-from releasebuild.formats.text.decoding import decode_text
-from releasebuild.formats.text.strict_json import MAX_DEPTH, is_too_deep
+from releasebuild.formats.text.rows import (
+    DELIMITERS,
+    Line,
+    looks_like_json,
+    parse_json,
+    read_text,
+    split_cells,
+    text_of,
+)
 
-MAX_SIZE = 64 << 20
+Pairs = Iterator[tuple[str, str]]
+"""Of id and name."""
 
-_SHAPES = 'write {"<id>": "<name>"}, {"synsets": {"<id>": {"name": "<name>"}}}, or two columns of TSV or CSV'
-_DELIMITERS = "\t;,"  # a later one is likelier to be part of a name
+_SHAPES = 'write {"<id>": "<name>"}, two columns of TSV or CSV, or one name on each line'
 _ID_HEADING = re.compile(r"((class|category|label|synset)[ _-]?)?id|synset|wnid|stem", re.IGNORECASE)
 _NAME_HEADING = re.compile(r"((class|category|label|synset|display)[ _-]?)?name|words", re.IGNORECASE)
+_LIST_HEADING = re.compile(rf"({_NAME_HEADING.pattern}|label)s?|class(es)?|categor(y|ies)", re.IGNORECASE)
+_ID_AND_NAME = re.compile(r'([^\s,;"]*\d[^\s,;"]*) +([^\s,;][^\t]*)')
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
-def read_labels(file: BinaryIO) -> dict[str, str]:
-    """Names by id, from JSON, TSV or CSV, told apart by content."""
-    text = _read_text(file)
-    pairs = _json_pairs(_parse_object(text)) if re.match(r'\s*(\{|\[\s*[]["{])', text) else _table_pairs(text)
+def in_order(text: str) -> tuple[bool, float, str]:
+    """A sort key: numbers by their value, then the rest."""
+    return (False, float(text), text) if _NUMBER.fullmatch(text) else (True, 0, text)
+
+
+def texts_of(value: Any) -> tuple[str, ...] | None:
+    """The categories that a value, or a list of values, stands for. None if it is or holds anything else."""
+    values = [item for item in (value if isinstance(value, list) else [value]) if item is not None]
+    if all(isinstance(item, str | int | float) for item in values):
+        return tuple(dict.fromkeys(map(text_of, values)))
+    return None
+
+
+def read_labels(file: BinaryIO, categories: Collection[str] = (), *, named_json: bool = False) -> dict[str, str]:
+    """Names by id. The form is told by content, and where that is ambiguous by the `categories` to be named."""
+    text = read_text(file)
+    if looks_like_json(text):
+        return _gather(_json_pairs(parse_json(text)))
+    if not named_json:
+        return _gather(_text_pairs(text, categories))
+    with suppress(FormatError):
+        if not re.search(r"[][{}]", text):
+            return _gather(_table_pairs(text))
+    return _gather(_json_pairs(parse_json(text)))
+
+
+def read_info(file: BinaryIO) -> dict[str, Any]:
+    if not isinstance(info := parse_json(read_text(file)), dict):
+        raise FormatError("is JSON, but not an object")
+    return info
+
+
+def _gather(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for id_, name in pairs:
         if name and labels.setdefault(id_, name) != name:
@@ -35,56 +69,74 @@ def read_labels(file: BinaryIO) -> dict[str, str]:
     return labels
 
 
-def read_info(file: BinaryIO) -> dict[str, Any]:
-    """A JSON object. NaN and the infinities, which Python writes and JSON lacks, become None."""
-    return _parse_object(_read_text(file))
+def _json_pairs(document: Any) -> Pairs:
+    if isinstance(document, dict):
+        inner = (document.get(key) for key in ("synsets", "id2label", "label2id", "categories"))
+        document = next((part for part in inner if isinstance(part, dict | list)), document)
+    if isinstance(document, list):
+        document = {
+            text_of(entry["id"] if isinstance(entry, dict) and isinstance(entry.get("id"), str | int) else at): entry
+            for at, entry in enumerate(document)
+        }
+    elif not isinstance(document, dict):
+        raise FormatError("is JSON, but neither an object nor a list", _SHAPES)
+    elif all(type(index) is int for index in document.values()):
+        yield from ((str(index), name.strip()) for name, index in document.items())
+        return
+    for id_, entry in document.items():
+        match entry.get("name") if isinstance(entry, dict) else entry:
+            case str(name):
+                yield id_.strip(), name.strip()
+            case [str(other_id), str(name)] if id_.isdecimal():
+                yield id_, name.strip()
+                if not other_id.isdecimal():
+                    yield other_id.strip(), name.strip()
+            case None:
+                pass
+            case _:
+                raise FormatError(f"gives {id_} a name that is not a string", _SHAPES)
 
 
-def _read_text(file: BinaryIO) -> str:
-    data = file.read(MAX_SIZE + 1)
-    if len(data) > MAX_SIZE:
-        raise FormatError(f"is larger than the limit of {MAX_SIZE >> 20} MiB")
-    refuse_impostor(data[:HEAD_SIZE])
-    return decode_text(data).replace("\r", "\n")
+def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
+    lines = [line for raw in text.split("\n") if (line := raw.strip()) and not re.match(r"#+ |sep=", line)]
+    numbers = {int(category) for category in categories if category.isdecimal() and len(category) < 20}
+    numbered = bool(numbers) and all(_NUMBER.fullmatch(category) for category in categories)
+    if _is_table(lines, numbered=numbered):
+        rows = list(_table_pairs(text))
+        backwards = (
+            numbered and all(name.isdecimal() for _, name in rows[1:]) and not any(i.isdecimal() for i, _ in rows)
+        )
+        yield from ((name, id_) for id_, name in rows) if backwards else rows
+        return
+    names = [_unquoted(line) for line in lines]
+    if names and _LIST_HEADING.fullmatch(names[0]) and max(numbers, default=0) < len(names) - 1:
+        del names[0]
+    pairs = [(found[1], found[2]) for name in names if (found := _ID_AND_NAME.fullmatch(name))]
+    ids = {id_ for id_, _ in pairs}
+    if len(pairs) < len(names) or len(ids) < len(pairs):
+        yield from ((str(at), name) for at, name in enumerate(names))
+    elif numbered and not ids.issuperset(map(str, numbers)) and max(numbers) < len(names):
+        # Counted from 0 after all: `1 star`, or ImageNet's synsets for a dataset that holds their positions.
+        yield from ((str(at), names[at] if id_[0].isdecimal() else name) for at, (id_, name) in enumerate(pairs))
+    else:
+        yield from pairs
 
 
-def _parse_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text, object_pairs_hook=_unambiguous, parse_float=_finite, parse_constant=_finite)
-    except FormatError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise FormatError("is JSON, but not an object")
-    if is_too_deep(value):
-        raise FormatError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
-    return value
+def _is_table(lines: list[str], *, numbered: bool) -> bool:
+    """In `n01 tench, Tinca tinca`, and in a list of such names for numbered categories, a comma separates nothing."""
+    bare = [re.sub(r'^"[^"]*"', "x", line).strip(DELIMITERS) for line in lines]
+    divided = [line for line in bare if re.search(f"[{DELIMITERS}]", line)]
+    if not divided or all(_ID_AND_NAME.fullmatch(line) for line in bare):
+        return False
+    return not numbered or any(re.search(r"[\t;]|,(?! )|^\d+ *,|, *\d+$", line) for line in divided)
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if fields.setdefault(key, value) != value:
-            raise FormatError(f"has the key {key!r} twice, with different values")
-    return fields
+def _unquoted(line: str) -> str:
+    line = line.strip(DELIMITERS) or line
+    return line[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")+"', line) else line
 
 
-def _finite(text: str) -> float | None:
-    return number if math.isfinite(number := float(text)) else None
-
-
-def _json_pairs(document: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    synsets = document.get("synsets")
-    for id_, entry in (synsets if isinstance(synsets, dict) else document).items():
-        name = entry.get("name") if isinstance(entry, dict) else entry
-        if isinstance(name, str):
-            yield id_.strip(), name.strip()
-        elif name is not None:
-            raise FormatError(f"gives {id_} a name that is not a string", _SHAPES)
-
-
-def _table_pairs(text: str) -> Iterator[tuple[str, str]]:
+def _table_pairs(text: str) -> Pairs:
     rows = _rows(text)
     # Titles have one cell, and stand above the table.
     rows = rows[next((at for at, (_, cells) in enumerate(rows) if len(cells) > 1), len(rows)) :]
@@ -101,36 +153,15 @@ def _table_pairs(text: str) -> Iterator[tuple[str, str]]:
         yield cells[id_column], cells[name_column]
 
 
-def _rows(text: str) -> list[tuple[int, list[str]]]:
+def _rows(text: str) -> list[Line]:
     """The cells of each row that has any, with its line number."""
     lines = ["" if line.startswith(("#", "sep=")) else line.strip(" ") for line in text.split("\n")]
     # An id holds no separator, so the one that separates is the first on most lines.
-    firsts = [found[0] for line in lines if (found := re.search(f"[{_DELIMITERS}]", line))]
-    split = _split(lines, max(_DELIMITERS, key=firsts.count))
-    rows = [(number, cells) for number, raw in split if (cells := _trimmed(raw))]
+    firsts = [found[0] for line in lines if (found := re.search(f"[{DELIMITERS}]", line))]
+    rows = split_cells(lines, max(DELIMITERS, key=firsts.count))
     # A spreadsheet's table need not start in the first column.
     margin = min((next(at for at, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
     return [(number, cells[margin:]) for number, cells in rows]
-
-
-def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        rows = [(reader.line_num, cells) for cells in reader]
-        if delimiter != "\t" or not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
-            return rows
-    except csv.Error as error:
-        if delimiter != "\t":
-            raise FormatError(f"is not valid CSV on line {reader.line_num}: {error}") from None
-    # TSV that no spreadsheet wrote has no quoting: its quotes do not pair up, or would swallow whole rows.
-    return [(number, line.split("\t")) for number, line in enumerate(lines, 1)]
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
 
 
 def _headed_columns(cells: list[str]) -> tuple[int, int] | None:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.steps.dataset.splits.options import SPLITS
 
-_OPTIONS = {
+_OPTIONS: dict[str, dict[str, Any]] = {
     "formats": {
         "type": "array",
         "items": {"type": "string", "enum": ["native", "wids", "dali", "sizes", "npy"]},
@@ -19,6 +20,14 @@ _OPTIONS = {
         "minItems": 1,
         "description": 'Patterns of the members to index, such as "*.JPEG". By default, every regular file.',
     },
+    "naming": {
+        "type": "string",
+        "enum": ["shard", "stem"],
+        "default": "shard",
+        "description": "For native: shard gives 0.tar.index, and stem gives 0.rbidx, which datasets leaves alone.",
+    },
+    "per_split": {"type": "boolean", "default": False, "description": "For wids: write one list for each split."},
+    "splits": {**SPLITS, "description": "For per_split: patterns for each split. By default, folders."},
     "base": {
         "type": "string",
         "description": "For wids and npy: the folder or URL that replaces the shards' common folder in written paths.",
@@ -37,7 +46,14 @@ _OPTIONS = {
     },
 }
 
-_FORMATS_OF_OPTION = {"base": ("wids", "npy"), "tarlog_base": ("npy",), "class_names": ("npy",), "min_count": ("npy",)}
+_FORMATS_OF_OPTION = {
+    "naming": ("native",),
+    "per_split": ("wids",),
+    "base": ("wids", "npy"),
+    "tarlog_base": ("npy",),
+    "class_names": ("npy",),
+    "min_count": ("npy",),
+}
 
 
 class TarIndex(rb.Step):
@@ -46,19 +62,25 @@ class TarIndex(rb.Step):
     name = "tar-index"
     produces = "folder"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
+    revision = 2
 
     def configure(self, setup: rb.Setup) -> None:
+        self._output = setup.output or ""
         chosen = set(setup.options["formats"])
         for option, formats in _FORMATS_OF_OPTION.items():
-            if setup.options.get(option) and chosen.isdisjoint(formats):
+            if setup.options.get(option) not in (None, "", _OPTIONS[option].get("default")) and chosen.isdisjoint(
+                formats
+            ):
                 raise rb.OptionError(option, f"has no effect unless formats includes {' or '.join(formats)}")
         if "members" in setup.options and chosen == {"wids"}:
             raise rb.OptionError("members", "has no effect on wids, which reads every member of a shard")
+        if "splits" in setup.options and not setup.options["per_split"]:
+            raise rb.OptionError("splits", "has no effect unless per_split is true")
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.steps.dataset.shards.indexing.indexes import write_indexes
 
-        write_indexes(ctx)
+        write_indexes(ctx, self._output)
 
 
 @rb.hookimpl

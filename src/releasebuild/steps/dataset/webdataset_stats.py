@@ -4,32 +4,42 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.steps.dataset.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
+from releasebuild.steps.findings import ignore_option
 
-_TEXT = {"type": "string", "minLength": 1}
+_FINDINGS = "cut-image cut-shard empty-member invalid-json members-apart not-an-image shared-id zstd-frames"
 
 _OPTIONS = {
-    "splits": {
-        "type": "object",
-        "minProperties": 1,
-        "additionalProperties": {"type": "array", "minItems": 1, "items": {**_TEXT, "format": "pattern"}},
-        "description": 'Patterns for each split, such as { train = "train-*", val = "val-*" }. By default, folders.',
+    "splits": SPLITS,
+    "expect": EXPECT,
+    "require": {
+        "type": "array",
+        "items": TEXT,
+        "description": 'Extensions that every sample must have, such as ["jpg;png", "cls"]. A semicolon means "or".',
     },
-    "expect": {
-        "type": "object",
-        "additionalProperties": {
-            "type": "object",
-            "minProperties": 1,
-            "additionalProperties": {"type": "integer", "minimum": 0},
-        },
-        "description": "Counts of shards, samples or objects that must hold, such as { train = { samples = 50000 } }.",
+    "check_members": {
+        "type": "boolean",
+        "default": False,
+        "description": "Fail on an empty member, JSON that does not parse, and a JPEG, PNG or WebP file that is cut.",
     },
     "metadata": {
-        **_TEXT,
+        **TEXT,
         "description": "Extension of the JSON member with the category and object. By default meta.json, else json.",
     },
-    "category": {**_TEXT, "description": "Dotted field of the metadata that holds a sample's category."},
-    "object": {**_TEXT, "description": "Dotted field of the metadata that holds the id of what a sample shows."},
-    "labels": {**_TEXT, "format": "file", "description": "File of category names: JSON, or two-column TSV or CSV."},
+    "category": {**TEXT, "description": "Dotted field of the metadata that holds a sample's category."},
+    "category_member": {**TEXT, "description": 'Extension of a text member that holds the category, such as "cls".'},
+    "object": {**TEXT, "description": "Dotted field of the metadata that holds the id of what a sample shows."},
+    "object_scope": {
+        "type": "string",
+        "enum": ["global", "category"],
+        "description": "Whether an id is one object everywhere or in each category. Unset: the latter, and warn.",
+    },
+    "list_objects": {
+        "type": "boolean",
+        "default": True,
+        "description": "Write the objects' ids, which may be private.",
+    },
+    "labels": LABELS,
     "unit": {
         "type": "string",
         "pattern": r"^\w+$",
@@ -38,7 +48,7 @@ _OPTIONS = {
     },
     "info_fields": {
         "type": "array",
-        "items": _TEXT,
+        "items": TEXT,
         "description": "Fields to copy from each split's dataset_info.json; null where absent.",
     },
     "disjoint": {
@@ -48,9 +58,11 @@ _OPTIONS = {
     },
     "disjoint_content": {
         "type": "array",
-        "items": _TEXT,
+        "items": TEXT,
         "description": 'Extensions whose bytes must not occur in two splits, such as ["jpg"].',
     },
+    "allow_shared": ALLOW_SHARED,
+    "ignore": ignore_option(_FINDINGS.split()),
 }
 
 
@@ -60,22 +72,27 @@ class WebDatasetStats(rb.Step):
     name = "webdataset-stats"
     produces = "file"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
+    revision = 2
 
     def configure(self, setup: rb.Setup) -> None:
         options, unit = setup.options, setup.options["unit"]
         if unit in ("shards", "objects"):
             raise rb.OptionError("unit", f"cannot be {unit}, which are counted too")
-        if "labels" in options and "category" not in options:
-            raise rb.OptionError("labels", "needs category, the field whose values it names")
+        categorised = "category" in options or "category_member" in options
+        if "category" in options and "category_member" in options:
+            raise rb.OptionError("category_member", "cannot go with category: a sample's category is in one place")
+        if "labels" in options and not categorised:
+            raise rb.OptionError("labels", "needs category or category_member, whose values it names")
+        if "object_scope" in options and "object" not in options:
+            raise rb.OptionError("object_scope", "needs object, the field that holds the ids")
+        if "allow_shared" in options and "object" not in options and not options.get("disjoint_content"):
+            raise rb.OptionError("allow_shared", "needs object or disjoint_content, which find what is shared")
         if options["disjoint"] and "object" not in options:
             raise rb.OptionError("disjoint", "needs object, the field to compare", hint="or set disjoint_content")
-        countable = sorted({"shards", "samples", unit} | ({"objects"} if "object" in options else set()))
-        for split, counts in options.get("expect", {}).items():
-            if unknown := sorted(counts.keys() - countable):
-                raise rb.OptionError("expect", f"cannot count {unknown[0]} in {split}, only {', '.join(countable)}")
+        check_countable(options, {"shards", "samples", unit} | ({"objects"} if "object" in options else set()))
         measured = {"n_shards", f"n_{unit}", "bytes", "extensions"}
         measured |= {"n_objects", "objects"} if "object" in options else set()
-        measured |= {f"{unit}_per_category"} if "category" in options else set()
+        measured |= {f"{unit}_per_category"} if categorised else set()
         if taken := sorted(measured.intersection(options.get("info_fields", ()))):
             raise rb.OptionError("info_fields", f"cannot copy {taken[0]}, which is measured from the shards")
 

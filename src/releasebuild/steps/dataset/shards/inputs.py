@@ -1,14 +1,13 @@
-"""Which inputs are shards, how they lie in folders, and what their categories are called."""
+"""Which inputs are shards, and how they lie in folders."""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.suffixes import tar_suffix
-from releasebuild.formats.text.labels import read_labels
 
 
 class Shard(NamedTuple):
@@ -17,8 +16,11 @@ class Shard(NamedTuple):
     """Its path inside the dataset: `train/0.tar`, or `0.tar` in a flat folder."""
 
 
-def find_shards(ctx: rb.Context, *, used: Iterable[rb.InputFile] = ()) -> list[Shard]:
-    """The inputs that are named like archives, sorted by place. The others are listed, unless they are `used`."""
+def find_shards(ctx: rb.Context, *, used: Iterable[rb.InputFile] = (), output: str = "") -> list[Shard]:
+    """The inputs that are named like archives, sorted by place. The others are listed, unless they are `used`.
+
+    `output` is the step's output folder as the spec spells it.
+    """
     files = list({os.path.normpath(file.location): file for file in ctx.inputs if tar_suffix(file.name)}.values())
     if not files:
         raise rb.StepError(
@@ -28,25 +30,35 @@ def find_shards(ctx: rb.Context, *, used: Iterable[rb.InputFile] = ()) -> list[S
     known = set(used)
     if others := [file.spelled for file in ctx.inputs if not tar_suffix(file.name) and file not in known]:
         ctx.info(f"not shards, so left out: {listing(others)}")
-    top = _top_folder(files, os.path.normpath(ctx.output.destination))
-    return sorted((Shard(file, path_below(top, file)) for file in files), key=lambda shard: shard.place)
+    if any(map(mount_of, [output, *(file.spelled for file in files)])):
+        paths = {file: _without_mount(file.spelled) for file in files}
+        top = _top_folder(paths, _without_mount(output) if output else None)
+    else:
+        paths = {file: os.path.normpath(file.location) for file in files}
+        top = _top_folder(paths, os.path.normpath(ctx.output.destination))
+    shards = (Shard(file, path[len(top) :].lstrip("/")) for file, path in paths.items())
+    return sorted(shards, key=lambda shard: shard.place)
 
 
-def _top_folder(files: Sequence[rb.InputFile], output: str) -> str:
-    common = common_folder(files)
-    if os.path.commonpath([common, output]) == output:
+def mount_of(spelled: str) -> str | None:
+    """The name under `[paths]` that a path starts with. Its value differs between machines, so no output holds it."""
+    return found[1] if (found := re.match(r"\$\{([^}]+)\}", spelled)) else None
+
+
+def _without_mount(spelled: str) -> str:
+    """A path that is the same on every machine: the name stands for its value, as a folder."""
+    return os.path.normpath("/" + re.sub(r"^\$\{([^}]+)\}", r"\1", spelled).lstrip("/"))
+
+
+def _top_folder(paths: Mapping[rb.InputFile, str], output: str | None) -> str:
+    folders = {os.path.dirname(path) for path in paths.values()}
+    common = os.path.commonpath(list(folders))
+    if output and os.path.commonpath([common, output]) == output:
         return output  # built in place, so what is written for a shard goes beside it
     # `shards` holding only `train/` is a dataset of one split, and keeps its layout when `val/` arrives.
-    if all(folder_of(file) == common and file.name.count("/") > 1 for file in files):
+    if len(folders) == 1 and all(file.name.count("/") > 1 for file in paths):
         return os.path.dirname(common)
     return common
-
-
-def load_labels(file: rb.InputFile | None) -> dict[str, str]:
-    if file is None:
-        return {}
-    with rb.blame(file, FormatError), file.open() as stream:
-        return read_labels(stream)
 
 
 def folder_of(file: rb.InputFile) -> str:
@@ -55,7 +67,3 @@ def folder_of(file: rb.InputFile) -> str:
 
 def common_folder(files: Iterable[rb.InputFile]) -> str:
     return os.path.commonpath(list({folder_of(file) for file in files}))
-
-
-def path_below(folder: str, file: rb.InputFile) -> str:
-    return os.path.normpath(file.location)[len(folder) :].lstrip("/")

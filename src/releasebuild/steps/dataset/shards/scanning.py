@@ -1,6 +1,6 @@
 """Scans one shard inside a task, so that a bad one fails the step without hiding the other bad ones."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import BinaryIO, TypeVar
 
 import releasebuild.api as rb
@@ -14,7 +14,10 @@ Value = TypeVar("Value")
 
 
 def scan_shard(
-    task: rb.Task, file: rb.InputFile, work: Callable[[Scanner, BinaryIO], tuple[Value, Iterable[Finding]]]
+    task: rb.Task,
+    file: rb.InputFile,
+    work: Callable[[Scanner, BinaryIO], tuple[Value, Iterable[Finding]]],
+    ignore: Collection[str] = (),
 ) -> Value | None:
     """Report what `work` finds, and return its value, or None if the shard has failed the step."""
     try:
@@ -24,4 +27,4 @@ def scan_shard(
     except FormatError as error:
         task.check(False, str(error), file=file, hint=error.hint)
         return None
-    return value if report(task, [*judge_name(file.name, scanner.codec), *found], file) else None
+    return value if report(task, [*judge_name(file.name, scanner.codec), *found], file, ignore=ignore) else None

@@ -3,23 +3,37 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
 from releasebuild.formats.tar import detic, wids
+from releasebuild.formats.tar.suffixes import stem_of
 from releasebuild.steps.dataset.shards.indexing.shard import TARLOG_FOLDER, Request, Summary, class_of, index_shard
-from releasebuild.steps.dataset.shards.inputs import Shard, common_folder, find_shards, load_labels, path_below
+from releasebuild.steps.dataset.shards.inputs import Shard, find_shards, mount_of
+from releasebuild.steps.dataset.splits.assignment import assign_splits
+from releasebuild.steps.dataset.splits.categories import load_labels
 
 
-def write_indexes(ctx: rb.Context) -> None:
-    formats, members = sorted(set(ctx.options["formats"])), ctx.options.get("members")
-    class_names = load_labels(ctx.options.get("class_names"))
-    shards = find_shards(ctx)
+def write_indexes(ctx: rb.Context, output: str) -> None:
+    """`output` is as the spec spells it."""
+    options = ctx.options
+    formats, members = sorted(set(options["formats"])), options.get("members")
+    shards = find_shards(ctx, output=output)
+    class_names = load_labels(options.get("class_names"), [class_of(shard.place) for shard in shards])
     if "npy" in formats:
-        _refuse_shared_stems(shards)
+        _refuse_shared_stems(shards, class_of, "npy knows a class by its stem")
+    if "dali" in formats or options["naming"] == "stem":
+        _refuse_shared_stems(shards, stem_of, "an index is named after it")
+    _refuse_mounts(options, shards, output)
+    rebased = _rebased(shards, options["base"]) if "base" in options else {}
+    lists = _shard_lists(ctx, shards, rebased) if "wids" in formats else {}
 
-    requests = [Request(shard=file, place=place, formats=formats, members=members) for file, place in shards]
+    requests = [
+        Request(shard=file, place=place, formats=formats, naming=options["naming"], members=members)
+        for file, place in shards
+    ]
     results = zip(ctx.map(index_shard, requests), shards, strict=True)
     summaries = {shard: summary for summary, shard in results if summary}
     if len(summaries) < len(shards):
@@ -27,38 +41,61 @@ def write_indexes(ctx: rb.Context) -> None:
     if members and not any(summary["files"] for summary in summaries.values()):
         raise rb.StepError(f"members matches no file in any shard: {listing(members)}", hint="letter case matters")
 
-    rebased = _rebased(shards, ctx.options["base"]) if "base" in ctx.options else {}
-    if "wids" in formats:
-        _write_shard_list(ctx, summaries, rebased)
+    for name, urls in lists.items():
+        entries = [(url, *facts, shard.file.size) for shard, url in urls.items() if (facts := summaries[shard]["wids"])]
+        ctx.output.write_json(wids.shard_list(entries), name)
     if "sizes" in formats:
         _write_sizes(ctx, summaries)
     if "npy" in formats:
         _write_classes(ctx, summaries, rebased, class_names)
 
 
-def _refuse_shared_stems(shards: Sequence[Shard]) -> None:
+def _refuse_shared_stems(shards: Sequence[Shard], stem: Callable[[str], str], why: str) -> None:
     seen: dict[str, rb.InputFile] = {}
     for file, place in shards:
-        if (other := seen.setdefault(class_of(place), file)) != file:
+        if (other := seen.setdefault(stem(place), file)) != file:
+            hint = "index them in separate steps, or rename one"
+            raise rb.StepError(f"has the same stem as {other.spelled}, and {why}", file=file, hint=hint)
+
+
+def _refuse_mounts(options: Mapping[str, Any], shards: Sequence[Shard], output: str) -> None:
+    """A wids list leads from the output to the shards, and npy's arrays lead to both from the spec's folder."""
+    mounts, own = {mount_of(shard.file.spelled) for shard in shards}, mount_of(output)
+    needs = [("npy", "base", mounts), ("npy", "tarlog_base", {own})]
+    needs += [("wids", "base", mounts | {own})] if mounts != {own} else []
+    for format_, option, names in needs:
+        if format_ in options["formats"] and option not in options and (name := min(filter(None, names), default="")):
             raise rb.StepError(
-                f"has the same stem as {other.spelled}, and npy knows a class by its stem",
-                file=file,
-                hint="index each folder in a step of its own",
+                f"{format_} would have to spell the value of ${{{name}}}, which differs between machines",
+                hint=f"set {option} to the folder or URL where readers will find the files",
             )
 
 
 def _rebased(shards: Sequence[Shard], base: str) -> dict[Shard, str]:
-    folder = common_folder(shard.file for shard in shards)
-    return {shard: posixpath.join(base, path_below(folder, shard.file)) for shard in shards}
+    folder = posixpath.commonpath([posixpath.dirname(shard.place) for shard in shards])
+    return {shard: posixpath.join(base, shard.place[len(folder) :].lstrip("/")) for shard in shards}
 
 
-def _write_shard_list(ctx: rb.Context, summaries: Mapping[Shard, Summary], rebased: Mapping[Shard, str]) -> None:
-    entries = [
-        (rebased.get(shard) or os.path.relpath(shard.file.location, ctx.output.destination), *facts, shard.file.size)
-        for shard, summary in summaries.items()
-        if (facts := summary["wids"])
-    ]
-    ctx.output.write_json(wids.shard_list(entries), "shardlist.json")
+def _shard_lists(ctx: rb.Context, shards: Sequence[Shard], rebased: Mapping[Shard, str]) -> dict[str, dict[Shard, str]]:
+    """The URL of each shard, by the name of its wids list."""
+    urls = rebased or {shard: os.path.relpath(shard.file.location, ctx.output.destination) for shard in shards}
+    by_name = defaultdict(list)
+    for shard, url in urls.items():
+        if odd := wids.misread_in(url.removeprefix(base := ctx.options.get("base", "")), base):
+            ctx.check(False, f"has {odd!r} in its path, which wids reads as a URL", file=shard.file, hint="rename it")
+        by_name[posixpath.basename(url)].append(shard.place)
+    if twins := [" and ".join(places[:2]) for places in by_name.values() if len(places) > 1]:
+        ctx.warn(
+            f"shards have one base name, so with a cache_dir wids serves one for the other: {listing(twins, 3)}",
+            hint="give each shard a name of its own, such as train-000.tar",
+        )
+    if not ctx.options["per_split"]:
+        return {"shardlist.json": dict(urls)}
+    shard_of = {shard.file: shard for shard in shards}
+    return {
+        f"shardlist-{split}.json": {shard_of[file]: urls[shard_of[file]] for file in files}
+        for split, files in assign_splits(shards, ctx.options.get("splits")).items()
+    }
 
 
 def _write_sizes(ctx: rb.Context, summaries: Mapping[Shard, Summary]) -> None:

@@ -12,7 +12,7 @@ from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar import dali, detic, wids
 from releasebuild.formats.tar.entry import refuse_sparse
 from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file
-from releasebuild.formats.tar.native import NativeIndex, Stamp
+from releasebuild.formats.tar.native import STEM_SUFFIX, SUFFIX, NativeIndex, Stamp
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 from releasebuild.formats.tar.suffixes import stem_of
@@ -29,6 +29,7 @@ class Request(TypedDict):
     shard: rb.InputFile
     place: str
     formats: list[str]
+    naming: str
     members: list[str] | None
 
 
@@ -82,7 +83,8 @@ def _render(
 ) -> Iterator[tuple[str, bytes]]:
     place, formats = request["place"], request["formats"]
     if "native" in formats:
-        yield f"{place}.index", NativeIndex.of(Stamp.of(stream), selected).render()
+        name = stem_of(place) + STEM_SUFFIX if request["naming"] == "stem" else place + SUFFIX
+        yield name, NativeIndex.of(Stamp.of(stream), selected).render()
     if "dali" in formats:
         yield f"{stem_of(place)}.idx", dali.render(selected)
     if "npy" in formats:

@@ -8,7 +8,7 @@ import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.labels import read_info
 from releasebuild.steps.dataset.shards.inputs import common_folder, folder_of
-from releasebuild.steps.dataset.shards.statistics.splits import Split
+from releasebuild.steps.dataset.shards.statistics.totals import Split
 
 NAME = "dataset_info.json"
 

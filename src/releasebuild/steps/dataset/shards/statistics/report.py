@@ -8,7 +8,8 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import columns, counted
-from releasebuild.steps.dataset.shards.statistics.splits import Object, Split
+from releasebuild.steps.dataset.shards.statistics.totals import Object, Split
+from releasebuild.steps.dataset.splits.categories import category_table
 
 _TABLE_ROWS = 10
 
@@ -19,6 +20,9 @@ class Report:
     labels: Mapping[str, str]
     categories: bool
     objects: bool
+    global_ids: bool
+    """Whether an object is its id alone, in any category."""
+    list_objects: bool
 
     def document(self, splits: Sequence[Split], extras: Mapping[str, Mapping[str, Any]]) -> Any:
         """`extras` holds more keys for each split."""
@@ -29,7 +33,7 @@ class Report:
             overlaps = {f"{a.name}|{b.name}": len(a.objects & b.objects) for a, b in combinations(splits, 2)}
             document |= {
                 "n_objects_total": len(everything),
-                "objects": self._listing(_by_category(everything)),
+                **self._listing(everything),
                 "object_overlap_between_splits": overlaps,
                 "splits_are_object_disjoint": not any(overlaps.values()),
             }
@@ -40,7 +44,6 @@ class Report:
             extension: {"count": count, "bytes": split.extension_bytes[extension]}
             for extension, count in split.extension_counts.items()
         }
-        ids = _by_category(split.objects)
         document: dict[str, Any] = {
             "n_shards": len(split.shards),
             f"n_{self.unit}": split.samples,
@@ -48,11 +51,12 @@ class Report:
             "extensions": extensions,
         }
         if self.objects:
-            document |= {"n_objects": len(split.objects), "objects": self._listing(ids)}
+            document |= {"n_objects": len(split.objects), **self._listing(split.objects)}
         if self.categories:
+            objects = split.objects_per_category()
             document[f"{self.unit}_per_category"] = {
                 category: {"name": self.labels.get(category, "?"), f"n_{self.unit}": count}
-                | ({"n_objects": len(ids.get(category, ()))} if self.objects else {})
+                | ({"n_objects": objects[category]} if self.objects else {})
                 for category, count in split.categories.items()
             }
         return document
@@ -63,21 +67,24 @@ class Report:
         totals += [counted(len(split.objects), "object")] if self.objects else []
         lines = [f"{split.name}: {', '.join(totals)}, {rb.format_size(split.size)}"]
         rows = self._category_rows(split) if split.categories else _extension_rows(split)
-        lines += [f"  {line}" for line in columns(rows[: _TABLE_ROWS + 1], numbers_from=2 if split.categories else 1)]
+        numbers_from = 2 if rows[0][1] == "name" else 1
+        lines += [f"  {line}" for line in columns(rows[: _TABLE_ROWS + 1], numbers_from=numbers_from)]
         if (more := len(rows) - 1 - _TABLE_ROWS) > 0:
             lines.append(f"  and {more:,} more")
         return "\n".join(lines)
 
     def _category_rows(self, split: Split) -> list[list[str]]:
-        ids = _by_category(split.objects)
-        rows = [["category", "name", self.unit, "objects"]] + [
-            [category, self.labels.get(category, "?"), f"{count:,}", f"{len(ids.get(category, ())):,}"]
-            for category, count in sorted(split.categories.items(), key=lambda item: (-item[1], item[0]))
-        ]
-        return rows if self.objects else [row[:-1] for row in rows]
+        heading, *rows = table = category_table(split.categories, self.labels, self.unit)
+        if not self.objects:
+            return table
+        objects = split.objects_per_category()
+        return [[*heading, "objects"], *([*row, f"{objects[row[0]]:,}"] for row in rows)]
 
-    def _listing(self, ids: Mapping[str, list[str]]) -> Mapping[str, list[str]] | list[str]:
-        return ids if self.categories else ids.get("", [])
+    def _listing(self, objects: Iterable[Object]) -> dict[str, Any]:
+        if not self.list_objects:
+            return {}
+        ids = _by_category(objects)
+        return {"objects": ids if self.categories and not self.global_ids else ids.get("", [])}
 
 
 def _extension_rows(split: Split) -> list[list[str]]:
