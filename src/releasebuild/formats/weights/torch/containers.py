@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, Literal, NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.weights.tensors.storage import read_exactly, read_storage
-from releasebuild.formats.weights.tensors.tensor import Storage
-from releasebuild.formats.weights.torch.rebuild import CONSTRUCTORS, StorageId, StorageIds
+from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
+from releasebuild.formats.weights.torch.rebuild import CONSTRUCTORS, PickledTensor, StorageId, StorageIds
 from releasebuild.formats.weights.torch.unpickle import unpickle
 from releasebuild.formats.weights.torch.zip_directory import ZipDirectory
 
@@ -19,14 +19,18 @@ _COUNT_SIZE = 8
 
 
 class Contents(NamedTuple):
+    format: Literal["zip", "legacy"]
     value: object
     storages: dict[str, Storage]
     big_endian: bool
 
+    def locate(self, saved: PickledTensor) -> Tensor:
+        return saved.locate(self.storages, self.big_endian)
 
-def read_zip(file: BinaryIO, file_size: int) -> Contents:
+
+def read_zip(file: BinaryIO, size: int, start: int = 0) -> Contents:
     """The format since torch 1.6."""
-    archive = _Archive(file.fileno(), file_size)
+    archive = _Archive(file.fileno(), size, start)
     if archive.has("constants.pkl"):
         raise FormatError(
             "is a TorchScript archive: a program, not a state dict",
@@ -45,7 +49,7 @@ def read_zip(file: BinaryIO, file_size: int) -> Contents:
             raise FormatError(f"is corrupt: data/{key} has {storage.size:,} bytes, not {ids[key].size:,}", COPY_AGAIN)
     if {storage.crc for storage in storages.values() if storage.size} == {0} and _is_blank(file, storages):
         raise FormatError("holds no weights: it was saved with skip_data", "save it again outside skip_data")
-    return Contents(value, storages, byte_order == b"big")
+    return Contents("zip", value, storages, byte_order == b"big")
 
 
 def _is_blank(file: BinaryIO, storages: dict[str, Storage]) -> bool:
@@ -57,9 +61,9 @@ def _is_blank(file: BinaryIO, storages: dict[str, Storage]) -> bool:
 class _Archive:
     """The members below the archive's top folder, whatever that is called."""
 
-    def __init__(self, fd: int, file_size: int) -> None:
+    def __init__(self, fd: int, size: int, start: int) -> None:
         self._fd = fd
-        self._directory = ZipDirectory(fd, file_size)
+        self._directory = ZipDirectory(fd, size, start)
         tops = [name.removesuffix("data.pkl") for name in self._directory.entries if f"/{name}".endswith("/data.pkl")]
         if len(tops) != 1:
             raise FormatError(
@@ -119,7 +123,7 @@ def read_legacy(file: BinaryIO, file_size: int) -> Contents:
         if count * ids[key].item_size != storage.size:
             raise FormatError(f"is corrupt: the storage at byte {position:,} has the wrong size", COPY_AGAIN)
         position = storage.offset + storage.size
-    return Contents(value, storages, big_endian=False)
+    return Contents("legacy", value, storages, big_endian=False)
 
 
 def _read_pickle(stream: IO[bytes]) -> tuple[object, dict[str, StorageId]]:

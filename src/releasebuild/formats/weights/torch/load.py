@@ -11,7 +11,7 @@ from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.weights.safetensors import looks_like_safetensors
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch import zip_directory
-from releasebuild.formats.weights.torch.containers import read_legacy, read_zip
+from releasebuild.formats.weights.torch.containers import Contents, read_legacy, read_zip
 from releasebuild.formats.weights.torch.tree import Node, build_tree
 
 HEAD_SIZE = 512
@@ -32,6 +32,11 @@ def looks_like_torch(head: bytes) -> bool:
 
 
 def read_checkpoint(file: BinaryIO) -> TorchFile:
+    contents = read_contents(file)
+    return TorchFile(contents.format, build_tree(contents.value, contents.locate))
+
+
+def read_contents(file: BinaryIO) -> Contents:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     head = file.read(HEAD_SIZE)
@@ -40,8 +45,7 @@ def read_checkpoint(file: BinaryIO) -> TorchFile:
     zipped = head.startswith(zip_directory.MAGIC)
     if not zipped and not _is_legacy(head):
         raise _not_a_checkpoint(head)
-    value, storages, big_endian = (read_zip if zipped else read_legacy)(file, size)
-    return TorchFile("zip" if zipped else "legacy", build_tree(value, lambda saved: saved.locate(storages, big_endian)))
+    return read_zip(file, size) if zipped else read_legacy(file, size)
 
 
 def check_expansion(tensors: Collection[Tensor], file_size: int) -> None:

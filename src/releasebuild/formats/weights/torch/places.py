@@ -10,6 +10,8 @@ from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.rebuild import Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
 
+_MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "square_avg", "row_var", "col_var")
+
 
 class Place(NamedTuple):
     keys: Keys
@@ -29,13 +31,21 @@ class Place(NamedTuple):
 def find_places(branch: Branch, keys: Keys = ()) -> Iterator[Place]:
     """Every container with tensors directly in it. Numbered ones, such as an optimizer's state, count as one."""
     inner = {key: child for key, child in branch.children.items() if isinstance(child, Branch)}
-    if len(inner) > 1 and branch.kind == "mapping" and all(key.isdigit() for key in inner):
+    numbered = len(inner) > 1 and branch.kind == "mapping" and all(key.isdigit() for key in inner)
+    if numbered or branch.kind == "optimizer":
         yield Place(keys, [leaf for _, leaf in branch.leaves() if not isinstance(leaf, Plain)], named=False)
         return
     if weights := [child for child in branch.children.values() if isinstance(child, Tensor | Unsupported)]:
         yield Place(keys, weights, named=branch.kind == "mapping")
     for key, child in inner.items():
         yield from find_places(child, (*keys, key))
+
+
+def holds_moments(key: str, node: Node) -> bool:
+    """Whether a tensor in it has a name that torch's optimizers give to their state."""
+    if isinstance(node, Branch):
+        return any(holds_moments(*item) for item in node.children.items())
+    return isinstance(node, Tensor) and key.rpartition(".")[2] in _MOMENTS
 
 
 def resolve(root: Node, select: str | Sequence[str]) -> list[tuple[Keys, Node]]:

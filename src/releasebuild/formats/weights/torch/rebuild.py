@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, MAX_DIMENSIONS, Layout, Storage, Tensor, are_counts
-from releasebuild.formats.weights.torch.unpickle import Constructor, Global
+from releasebuild.formats.weights.torch.unpickle import Constructor, Global, Placeholder
 
-_DTYPES = {
+DTYPES = {
     "bool": "BOOL",
     "uint8": "U8",
     "uint16": "U16",
@@ -61,6 +61,8 @@ class Unsupported(NamedTuple):
 
     what: str
     way_out: str
+    part: Placeholder | None = None
+    """A `DTensor` or `ShardedTensor` as it was pickled, for joining it with those of the other ranks."""
 
 
 class StorageId(NamedTuple):
@@ -132,8 +134,8 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, dtype_name: str
     if type(storage) is not StorageId:
         raise FormatError("its pickle has a tensor without a storage")
     dtype_name = dtype_name or storage.dtype
-    if (dtype := _DTYPES.get(dtype_name)) is None:
-        return Unsupported(f"a {dtype_name} tensor", "cast it to a type that safetensors has, and save again")
+    if (dtype := DTYPES.get(dtype_name)) is None:
+        return unsupported_dtype(dtype_name)
     layout = _layout(max(DTYPE_BITS[dtype] // 8, 1), shape, strides)
     start = _first_byte(storage, offset, layout)
     if flags is not None and (type(flags) is not dict or not flags.keys() <= {"conj", "neg"}):
@@ -145,6 +147,10 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, dtype_name: str
     if dtype == "F4" and not shape:
         return Unsupported("a packed float4 scalar", "give it a dimension with tensor.reshape(1), and save again")
     return PickledTensor(dtype, storage, start, layout)
+
+
+def unsupported_dtype(name: str) -> Unsupported:
+    return Unsupported(f"a {name} tensor", "cast it to a type that safetensors has, and save again")
 
 
 def _layout(item_size: int, shape: Any, strides: Any) -> Layout:
@@ -188,13 +194,19 @@ def _wrapped(args: tuple[Any, ...]) -> object:
 def _device_tensor(args: tuple[Any, ...]) -> object:
     """A copy on the CPU, which torch casts to the dtype that follows."""
     data, dtype = args[0], args[1]
-    same = type(data) is PickledTensor and type(dtype) is Global and _DTYPES.get(dtype.name) == data.dtype
+    same = type(data) is PickledTensor and type(dtype) is Global and DTYPES.get(dtype.name) == data.dtype
     return data if same else _ON_DEVICE
 
 
 def _subclass(args: tuple[Any, ...]) -> object:
     """A tensor with attributes, or of a subclass: another constructor and its arguments."""
-    function, _kind, inner = args[:3]
+    function, kind, inner = args[:3]
+    if type(kind) is Global and kind.name in ("DTensor", "ShardedTensor"):
+        part = Placeholder(kind.name, inner)
+        part.state = args[3]
+        return Unsupported(
+            f"one rank's part of a {kind.name}", "give all ranks' files to torch-distributed-convert", part
+        )
     constructor = CONSTRUCTORS.get(function) if type(function) is Global else None
     if constructor is None or constructor is _subclass or type(inner) is not tuple:
         return _UNKNOWN

@@ -32,7 +32,7 @@ class Plain(NamedTuple):
 class Branch:
     """A container with a tensor somewhere below it."""
 
-    kind: Literal["mapping", "list", "object"]
+    kind: Literal["mapping", "list", "object", "optimizer"]
     children: dict[str, Node]
 
     def leaves(self, above: Keys = ()) -> Iterator[tuple[Keys, Leaf]]:

@@ -52,10 +52,15 @@ _ORDERED_DICT = Global("collections", "OrderedDict")
 _RECONSTRUCTORS = (Global("copyreg", "_reconstructor"), Global("copy_reg", "_reconstructor"))
 
 
-def unpickle(stream: IO[bytes], constructors: Mapping[Global, Constructor], load_persistent: Constructor) -> object:
-    """Read one pickle. A call of a global in `constructors` goes to that function, any other gives a `Placeholder`."""
+def unpickle(
+    stream: IO[bytes], constructors: Mapping[Global, Constructor], load_persistent: Constructor, scale: int = 1
+) -> object:
+    """Read one pickle. A call of a global in `constructors` goes to that function, any other gives a `Placeholder`.
+
+    `scale` multiplies the limits on instructions and containers.
+    """
     try:
-        return _Machine(stream, constructors, load_persistent).run()
+        return _Machine(stream, constructors, load_persistent, scale).run()
     except FormatError:
         raise
     except (IndexError, ValueError) as error:
@@ -71,7 +76,11 @@ def _beyond(limit: int, what: str) -> FormatError:
 
 
 class _Machine:
-    def __init__(self, stream: IO[bytes], constructors: Mapping[Global, Constructor], load: Constructor) -> None:
+    def __init__(
+        self, stream: IO[bytes], constructors: Mapping[Global, Constructor], load: Constructor, scale: int
+    ) -> None:
+        self.max_instructions = scale * MAX_INSTRUCTIONS
+        self.max_containers = scale * MAX_CONTAINERS
         self.stream = stream
         self.constructors = constructors
         self.load_persistent = load
@@ -83,7 +92,7 @@ class _Machine:
 
     def run(self) -> object:
         read, stack, marks = self.stream.read, self.stack, self.marks
-        for _ in range(MAX_INSTRUCTIONS):
+        for _ in range(self.max_instructions):
             opcode = read(1)
             if instruction := _PRODUCERS.get(opcode):
                 stack.append(instruction(self))
@@ -95,7 +104,7 @@ class _Machine:
                 raise _corrupt(f"0x{opcode.hex()} is not a known instruction" if opcode else "it is truncated")
             if len(stack) + len(marks) > MAX_STACK:
                 raise _beyond(MAX_STACK, "values on its stack")
-        raise _beyond(MAX_INSTRUCTIONS, "instructions")
+        raise _beyond(self.max_instructions, "instructions")
 
     # Operands
 
@@ -160,8 +169,8 @@ class _Machine:
 
     def container(self, value: Any) -> Any:
         self.containers += 1
-        if self.containers > MAX_CONTAINERS:
-            raise _beyond(MAX_CONTAINERS, "containers and objects")
+        if self.containers > self.max_containers:
+            raise _beyond(self.max_containers, "containers and objects")
         return value
 
     # The memo
@@ -169,7 +178,7 @@ class _Machine:
     def put(self, index: int) -> None:
         if index == len(self.memo):
             self.memo.append(self.stack[-1])
-        elif 0 <= index < len(self.memo) + MAX_STACK and index < MAX_INSTRUCTIONS:
+        elif 0 <= index < len(self.memo) + MAX_STACK and index < self.max_instructions:
             self.memo += [_UNSET] * (index + 1 - len(self.memo))
             self.memo[index] = self.stack[-1]
         else:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
@@ -36,11 +37,14 @@ class _Entry(NamedTuple):
 
 
 class ZipDirectory:
-    def __init__(self, fd: int, file_size: int) -> None:
+    """Of the archive of `size` bytes that begins at `start`. Its storages count from the file's start."""
+
+    def __init__(self, fd: int, size: int, start: int = 0) -> None:
         self._fd = fd
+        self._start = start
         try:
-            size, self._data_end = _find_directory(fd, file_size)
-            self.entries = _parse_directory(read_exactly(fd, self._data_end, size))
+            length, self._data_end = _find_directory(self._read, size)
+            self.entries = _parse_directory(self._read(self._data_end, length))
         except struct.error:
             raise _corrupt("a record of its ZIP directory is cut short") from None
 
@@ -54,27 +58,30 @@ class ZipDirectory:
         if entry.header_offset > self._data_end:
             raise _corrupt(f"its member {name} starts outside the archive")
         # The local header's extra field differs from the directory's: torch pads it to align the data.
-        magic, *lengths = _LOCAL_HEADER.unpack(read_exactly(self._fd, entry.header_offset, _LOCAL_HEADER.size))
+        magic, *lengths = _LOCAL_HEADER.unpack(self._read(entry.header_offset, _LOCAL_HEADER.size))
         offset = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
         deflated = entry.method == _DEFLATED
         if magic != MAGIC or offset + entry.packed_size > self._data_end:
             raise _corrupt(f"its member {name} is not where the ZIP directory says")
         if not deflated and entry.size != entry.packed_size:
             raise _corrupt(f"its member {name} has two sizes")
-        return Storage(offset, entry.size, entry.packed_size if deflated else None, entry.crc)
+        return Storage(self._start + offset, entry.size, entry.packed_size if deflated else None, entry.crc)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return read_exactly(self._fd, self._start + offset, size)
 
 
-def _find_directory(fd: int, file_size: int) -> tuple[int, int]:
+def _find_directory(read: Callable[[int, int], bytes], file_size: int) -> tuple[int, int]:
     """The central directory's size and offset."""
     tail_size = min(file_size, _END64_LOCATOR.size + _END.size + _MAX_COMMENT_SIZE)
-    tail = read_exactly(fd, file_size - tail_size, tail_size)
+    tail = read(file_size - tail_size, tail_size)
     end = tail.rfind(b"PK\x05\x06", 0, max(tail_size - _END.size + 4, 0))
     if end < _END64_LOCATOR.size:
         raise FormatError("is truncated: the ZIP central directory at its end is missing", COPY_AGAIN)
     _, size, offset = _END.unpack_from(tail, end)
     magic, end64 = _END64_LOCATOR.unpack_from(tail, end - _END64_LOCATOR.size)
     if magic == b"PK\x06\x07":
-        magic, size, offset = _END64.unpack(read_exactly(fd, min(end64, file_size), _END64.size))
+        magic, size, offset = _END64.unpack(read(min(end64, file_size), _END64.size))
         if magic != b"PK\x06\x06":
             raise _corrupt("its ZIP64 end record is missing")
     if offset + size > file_size:

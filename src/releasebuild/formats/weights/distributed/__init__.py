@@ -1,0 +1,4 @@
+"""Checkpoints that many ranks saved together, read without torch.
+
+`discovery.find_saves` recognises them among files, and `load.read_save` reads one: by `dcp`, `zero` or `rank_files`.
+"""

@@ -1,0 +1,15 @@
+"""Read what a distributed checkpoint holds. No tensor data is read."""
+
+from releasebuild.formats.weights.distributed import dcp, rank_files, zero
+from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded, blaming
+
+_READERS = {"dcp": dcp.read, "zero": zero.read, "ranks": rank_files.read}
+
+
+def read_save(save: Save, paths: Paths) -> Sharded:
+    """This, and the result's `weights`, raise `PieceError`, which has the name of the file at fault."""
+    if save.problem:
+        raise save.problem
+    with blaming(save.files[0]):
+        root, weights = _READERS[save.kind](save, paths)
+    return Sharded(root, lambda wanted: blaming(save.files[0])(weights)(wanted))
