@@ -22,7 +22,7 @@ _value_at = json.JSONDecoder().raw_decode
 
 def named_weights(files: Files) -> set[str]:
     """The paths that a config's `transformers_weights` makes transformers load, instead of `model.safetensors`."""
-    configs = {name: _read(file) for name, file in files.items() if posixpath.basename(name) == CONFIG_NAME}
+    configs = {name: read_config(file) for name, file in files.items() if posixpath.basename(name) == CONFIG_NAME}
     return {
         posixpath.normpath(posixpath.join(posixpath.dirname(name), named))
         for name, config in configs.items()
@@ -30,7 +30,7 @@ def named_weights(files: Files) -> set[str]:
     }
 
 
-def _read(file: rb.InputFile) -> dict[str, Any]:
+def read_config(file: rb.InputFile) -> dict[str, Any]:
     """One that cannot be parsed names nothing. It is carried as it is, for `model-check` to judge."""
     try:
         config = json.loads(file.path.read_bytes())
@@ -55,7 +55,11 @@ def recast_configs(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> d
             raise rb.StepError(
                 f"is not JSON in UTF-8, so its dtype cannot be set: {error}", file=sidecars[name]
             ) from None
-        if plan.checkpoint.cast and not ctx.options["keep_dtype"] and _read(sidecars[name]).get("quantization_config"):
+        if (
+            plan.checkpoint.cast
+            and not ctx.options["keep_dtype"]
+            and read_config(sidecars[name]).get("quantization_config")
+        ):
             ctx.warn(
                 "describes a quantised model, whose scales dtype has cast with the other floats",
                 file=sidecars[name],

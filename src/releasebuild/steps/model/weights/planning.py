@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, encode_header
+from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, data_order, encode_header
+from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.torch.load import check_expansion
 from releasebuild.steps.model.weights.checkpoint import Checkpoint
 from releasebuild.steps.model.weights.discovery import Files
 from releasebuild.steps.model.weights.naming import Target, Title
+from releasebuild.steps.model.weights.shards import ShardItem
 
 MAX_SHARDS = 99_999
 
@@ -67,6 +70,33 @@ def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: Target, options
     file_names = title.shard_names(len(groups), numbered=indexed)
     shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
     return Plan(checkpoint, title, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
+
+
+def shard_items(plan: Plan) -> Iterator[ShardItem]:
+    files = plan.checkpoint.source.files
+    checked: set[tuple[str, int]] = set()
+    for shard in plan.shards:
+        weights = {name: _checked_once(plan.checkpoint.weights[name], checked) for name in shard.tensors}
+        yield ShardItem(
+            path=plan.title.path(shard.name),
+            metadata=plan.metadata,
+            files={piece.file: files[piece.file] for weight in weights.values() for piece in weight.pieces},
+            tensors=json.dumps(sorted(weights.items(), key=lambda row: data_order(row[1].dtype))),
+            verify=plan.options["verify"],
+        )
+
+
+def _checked_once(weight: Weight, checked: set[tuple[str, int]]) -> Weight:
+    """Only the first view of a storage checks its CRC, or a model in one flat buffer is read once per shard."""
+    pieces = []
+    for piece in weight.pieces:
+        storage = piece.tensor.storage
+        if (piece.file, storage.offset) in checked:
+            piece = piece._replace(tensor=piece.tensor._replace(storage=storage._replace(crc=None)))
+        elif storage.crc is not None:
+            checked.add((piece.file, storage.offset))
+        pieces.append(piece)
+    return weight._replace(pieces=tuple(pieces))
 
 
 def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:

@@ -17,8 +17,8 @@ from releasebuild.steps.model.weights.config import recast_configs
 from releasebuild.steps.model.weights.discovery import Files
 from releasebuild.steps.model.weights.layout import lay_out
 from releasebuild.steps.model.weights.manifest import index_of, manifest_of
-from releasebuild.steps.model.weights.planning import Plan, plan_shards
-from releasebuild.steps.model.weights.shards import ShardItem, WrittenShard, shard_items, write_shard
+from releasebuild.steps.model.weights.planning import Plan, plan_shards, shard_items
+from releasebuild.steps.model.weights.shards import ShardItem, WrittenShard, write_shard
 from releasebuild.steps.model.weights.sidecars import choose_sidecars, without_hidden, without_training_state
 from releasebuild.steps.model.weights.sources import choose_targets, pick_sources
 from releasebuild.steps.model.weights.transforms import transform

@@ -13,10 +13,9 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.hashing import sha256_alongside
-from releasebuild.formats.weights.safetensors import Entry, data_order, encode_header, read_header
+from releasebuild.formats.weights.safetensors import Entry, encode_header, read_header
 from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
 from releasebuild.formats.weights.tensors.pieces import Weight
-from releasebuild.steps.model.weights.planning import Plan
 
 
 class ShardItem(TypedDict):
@@ -31,33 +30,6 @@ class ShardItem(TypedDict):
 class WrittenShard(TypedDict):
     sha256: str
     tensor_sha256: dict[str, str]
-
-
-def shard_items(plan: Plan) -> Iterator[ShardItem]:
-    files = plan.checkpoint.source.files
-    checked: set[tuple[str, int]] = set()
-    for shard in plan.shards:
-        weights = {name: _checked_once(plan.checkpoint.weights[name], checked) for name in shard.tensors}
-        yield ShardItem(
-            path=plan.title.path(shard.name),
-            metadata=plan.metadata,
-            files={piece.file: files[piece.file] for weight in weights.values() for piece in weight.pieces},
-            tensors=json.dumps(sorted(weights.items(), key=lambda row: data_order(row[1].dtype))),
-            verify=plan.options["verify"],
-        )
-
-
-def _checked_once(weight: Weight, checked: set[tuple[str, int]]) -> Weight:
-    """Only the first view of a storage checks its CRC, or a model in one flat buffer is read once per shard."""
-    pieces = []
-    for piece in weight.pieces:
-        storage = piece.tensor.storage
-        if (piece.file, storage.offset) in checked:
-            piece = piece._replace(tensor=piece.tensor._replace(storage=storage._replace(crc=None)))
-        elif storage.crc is not None:
-            checked.add((piece.file, storage.offset))
-        pieces.append(piece)
-    return weight._replace(pieces=tuple(pieces))
 
 
 def write_shard(task: rb.Task, item: ShardItem) -> WrittenShard:
