@@ -50,6 +50,15 @@ def test_agrees_with_jsonschema():
     assert verdicts == {True, False}
 
 
+def test_doubts_what_it_does_not_know():
+    for unknown, instance in (
+        ({"const": 1}, 2),
+        ({"enum": [1]}, True),
+        ({"patternProperties": {"a": False}}, {"a": 1}),
+    ):
+        assert not json_schema.accepts({"items": unknown}, [instance])
+
+
 def test_every_built_in_step_has_a_plain_schema():
     """Or a build with nothing to do would import jsonschema."""
     assert [name for name in NAMES if not json_schema.is_plain(Registry().find(name).step.options)] == []

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.wording import suggest
-from releasebuild.formats.text.json_schema import Keys, accepts, as_list, is_plain, validator
+from releasebuild.formats.text.json_schema import Keys, accepts, as_list, validator
 from releasebuild.spec.source import Source
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def validate(
 
     `unknown` is what an unknown key of the value is not, and `neighbours` are further spellings to suggest for it.
     """
-    if is_plain(schema) and accepts(schema, value):
+    if accepts(schema, value):
         return True
     errors = list(validator(schema).iter_errors(value))
     for error in errors:

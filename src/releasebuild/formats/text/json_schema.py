@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -51,12 +51,14 @@ def rewrite(root: Schema, value: Any, change: Callable[[Schema, Any, Keys], Any]
 
 
 def accepts(schema: Schema | bool, value: Any) -> bool:
-    """Whether the value is surely valid under a plain schema."""
+    """Whether the value is surely valid under a well-formed schema."""
     if isinstance(schema, bool):
         return schema
-    tests = [(argument, *_KEYWORDS[keyword][1:]) for keyword, argument in schema.items()]
-    passes = all(test(argument, value) for argument, kind, test in tests if not kind or type(value) in _TYPES[kind])
-    return passes and all(accepts(inner, value[key]) for key, inner in _parts(schema, value))
+    for keyword, argument in schema.items():
+        _, kind, passes = _KEYWORDS.get(keyword, _UNKNOWN)
+        if (kind is None or type(value) in _TYPES[kind]) and not passes(argument, value):
+            return False
+    return all(accepts(inner, value[key]) for key, inner in _parts(schema, value))
 
 
 def is_plain(schema: object) -> bool:
@@ -80,9 +82,8 @@ def _parts(schema: Schema, value: object) -> Iterator[tuple[Any, Any]]:
             matches = (inner for regex, inner in schema.get("patternProperties", {}).items() if re.search(regex, key))
             yield key, named[key] if key in named else next(matches, others)
     elif isinstance(value, list):
-        yield from zip(
-            range(len(value)), chain(schema.get("prefixItems", ()), repeat(schema.get("items", True))), strict=False
-        )
+        schemas = chain(schema.get("prefixItems", ()), repeat(schema.get("items", True)))
+        yield from enumerate(islice(schemas, len(value)))
 
 
 def _flattened(root: Schema, schema: Schema, value: Any) -> Schema:
@@ -91,6 +92,8 @@ def _flattened(root: Schema, schema: Schema, value: Any) -> Schema:
     def fits(branch: Any) -> bool:
         return accepts(branch, value) if is_plain(branch) else validator(root).evolve(schema=branch).is_valid(value)
 
+    if schema.keys().isdisjoint(("allOf", "$ref", "if", "anyOf", "oneOf")):
+        return schema
     applied = list(schema.get("allOf", ()))
     if "$ref" in schema:
         from referencing import Registry
@@ -106,7 +109,7 @@ def _flattened(root: Schema, schema: Schema, value: Any) -> Schema:
         applied += sorted(branches, key=lambda branch: branch.keys().isdisjoint(("const", "enum")))[:1]
     for inner in (_flattened(root, as_table(inner), value) for inner in applied):
         ours, theirs = schema.get("properties", {}), inner.get("properties", {})
-        both = {key: {**as_table(ours[key]), "allOf": [ours[key], theirs[key]]} for key in ours if key in theirs}
+        both = {key: {**as_table(ours[key]), "allOf": [theirs[key], ours[key]]} for key in ours if key in theirs}
         schema = {**inner, **schema, "properties": theirs | ours | both}
     return schema
 
@@ -136,7 +139,7 @@ _KEYWORDS: dict[str, tuple[object, str | None, Callable[[Any, Any], object]]] = 
         None,
         lambda names, value: any(type(value) in _TYPES[name] for name in as_list(names)),
     ),
-    "enum": (_TEXTS, None, lambda choices, value: value in choices),
+    "enum": (_TEXTS, None, lambda choices, value: isinstance(value, str) and value in choices),
     "anyOf": ({"type": "array", "items": PLAIN, "minItems": 1}, None, lambda of, v: any(accepts(s, v) for s in of)),
     "required": (_TEXTS, "object", lambda keys, table: all(key in table for key in keys)),
     "minProperties": (_COUNT, "object", lambda count, table: len(table) >= count),
@@ -150,4 +153,5 @@ _KEYWORDS: dict[str, tuple[object, str | None, Callable[[Any, Any], object]]] = 
     "exclusiveMinimum": (_NUMBER, "number", lambda bound, number: number > bound),
     "maximum": (_NUMBER, "number", lambda bound, number: number <= bound),
 }
+_UNKNOWN = False, None, lambda *_: False
 PLAIN["properties"] = {keyword: argument for keyword, (argument, _, _) in _KEYWORDS.items()}
