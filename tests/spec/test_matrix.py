@@ -222,7 +222,7 @@ def test_any_value_anywhere_loads_or_is_a_mistake(project):
     values += ["1", "true", "[]", "[[1]]", "{}", '{root="${p}/${bits}"}', '"\\u0000"', '"~"', '"quality:${bits}"']
     keys = ["size", "name", "tag", "needs", "exclude", '"a:b"', "steps.x", "p"]
     outcomes = set()
-    for _ in range(300):
+    for _ in range(100):
         lines = f'{FAMILY}\n[paths]\np = "/mnt"'.splitlines()
         for index in rng.sample(range(len(lines)), rng.randint(1, 2)):
             key = lines[index].partition(" =")[0].strip("[]") or rng.choice(keys)

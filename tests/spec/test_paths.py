@@ -109,7 +109,7 @@ def test_a_command_gets_the_value_as_text_and_the_lock_its_name(project, run):
         inputs = "${{output}}/b"
         run = {json.dumps(run)}
         env.MORE = "${{output}}/c"
-        sources = "${{output}}/c*"
+        sources = "${{output}}/a*"
         output = "out"
         """
     )
@@ -118,6 +118,23 @@ def test_a_command_gets_the_value_as_text_and_the_lock_its_name(project, run):
     assert " mount" not in json.dumps(lock(project))
     shutil.move(first, second)
     assert project.build("--set", f"output={second}").ran == []
-    for name in ("job.sh", "c"):
+    for name in ("job.sh", "a", "c"):
         (second / name).write_text((second / name).read_text() + "\n")
         assert project.build("--set", f"output={second}").reasons("job") == [f"input ${{output}}/{name} changed"]
+
+
+def test_a_command_notes_what_it_names_there_and_nothing_tracks(project):
+    write_all(project, "mount/in/a", "mount/b", "mount/c", "mount/d")
+    project.spec(
+        """
+        paths.data = "mount"
+        [steps.job]
+        uses = "command"
+        inputs = "${data}/c"
+        run = ["sh", "-c", "cat ${data}/b ${data}/c > ${data}/log"]
+        env = { FOLDER = "${data}/in", FILE = "${data}/d" }
+        """
+    )
+    notes = project.build().json["steps"]["job"]["notes"]
+    assert [note.split()[3] for note in notes] == ["${data}/in", "${data}/b"]
+    assert project.build().ran == []

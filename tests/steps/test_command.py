@@ -178,5 +178,5 @@ def test_an_interpreter_is_not_tracked_and_any_other_program_is(project, program
 def test_a_folder_argument_that_nothing_tracks_is_noted(project, rest, noted):
     write_all(project, "lib/sub/a.py", "lib2/b.py")
     spec(project, ["true", "--code=lib", "/", "word"], rest)
-    note = "a change in the folder lib will not rerun this step: list it in `inputs` or `sources`"
+    note = "a change in lib will not rerun this step: list it in `inputs` or `sources`"
     assert project.build().json["steps"]["job"]["notes"] == [note] * noted

@@ -18,6 +18,7 @@ SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 _SCRIPT_SUFFIX = r"\.(?:py|sh|bash|pl|rb|js|jl|R|awk|jq)"
 _PROGRAM = re.compile(rf"(?<![\w./{{}}-])(?:\$\{{[\w.-]+\}}/)?[\w./-]+{_SCRIPT_SUFFIX}(?![\w./-])")
+_MOUNTED = re.compile(r"(?<!\$)\$\{[\w.-]+\}[\w./-]*")
 _INTERPRETER = re.compile(rf"python(?!.*{_SCRIPT_SUFFIX}$).*|bash|sh|node")
 
 
@@ -63,21 +64,22 @@ class Command(rb.Step):
             setup.track(entry)
         # Each machine has its own build of an interpreter, and the release is the same.
         first = 1 if _INTERPRETER.fullmatch(os.path.basename(run[0])) else 0
-        for path in map(_path_in, self._spelled[first:]):
-            if not _has_placeholder(self._local(path)):
-                setup.track_if_file(path)
-        if (script := _script_position(run)) is not None:
-            for path in _PROGRAM.findall(self._spelled[script]):  # any other word may be a file that the script writes
-                setup.track_if_file(path)
+        named = [path for path in map(_path_in, self._spelled[first:]) if not _has_placeholder(self._local(path))]
+        # The lock has no value of [paths], so only the files there can show that another mount differs.
+        named += [value for value in setup.options["env"].values() if value.startswith(tuple(self._paths))]
+        script = "" if (at := _script_position(run)) is None else self._spelled[at]
+        self._tracked = [*named, *_PROGRAM.findall(script)]  # any other word may be a file that the script writes
+        self._named = [*named, *(word for word in _MOUNTED.findall(script) if word.startswith(tuple(self._paths)))]
+        for path in self._tracked:
+            setup.track_if_file(path)
 
     def run(self, ctx: rb.Context) -> None:
         staged = ctx.output.path() if self.produces else None
         arguments = self._arguments(ctx, str(staged))
         env = {key: value.replace(OUTPUT, str(staged)) for key, value in ctx.options["env"].items()}
-        for spelled, argument in zip(self._spelled[1:], ctx.options["run"][1:], strict=True):
-            if _is_untracked_folder(_path_in(argument), ctx):
-                folder = _path_in(spelled)
-                ctx.info(f"a change in the folder {folder} will not rerun this step: list it in `inputs` or `sources`")
+        for path in dict.fromkeys(self._named):
+            if self._is_unseen(path, ctx):
+                ctx.info(f"a change in {path} will not rerun this step: list it in `inputs` or `sources`")
         program = arguments[0]
         try:
             finished = ctx.execute(arguments, env)
@@ -111,6 +113,20 @@ class Command(rb.Step):
             else:
                 arguments.append(argument.replace(OUTPUT, output))
         return arguments
+
+    def _is_unseen(self, path: str, ctx: rb.Context) -> bool:
+        """Whether it is there and untracked: no input or source lies in it, and it lies in no source."""
+
+        def place(path: str) -> str:
+            return os.path.join(os.path.normpath(os.path.join(ctx.root, path)), "")
+
+        here = place(self._local(path))
+        is_there = os.path.isdir if path in self._tracked else os.path.exists
+        if not path.strip("/") or not is_there(here[:-1]):
+            return False
+        sources = [place(re.split(r"[^/]*[*?[]", entry)[0]) for entry in ctx.options["sources"]]
+        tracked = chain(sources, (place(file.location) for file in ctx.inputs))
+        return not here.startswith(tuple(sources)) and not any(other.startswith(here) for other in tracked)
 
     def _was_written(self, staged: Path) -> bool:
         return any(path.is_file() for path in (staged.rglob("*") if self.produces == "folder" else [staged]))
@@ -159,19 +175,6 @@ def _path_in(argument: str) -> str:
 
 def _has_placeholder(text: str) -> bool:
     return INPUTS in text or OUTPUT in text
-
-
-def _is_untracked_folder(path: str, ctx: rb.Context) -> bool:
-    """Whether no input or source lies in it, and it lies in no source."""
-
-    def place(path: str) -> str:
-        return os.path.join(os.path.normpath(os.path.join(ctx.root, path)), "")
-
-    if not path.strip("/") or not os.path.isdir(folder := place(path)):
-        return False
-    sources = [place(re.split(r"[^/]*[*?[]", entry)[0]) for entry in ctx.options["sources"]]
-    tracked = chain(sources, (place(file.location) for file in ctx.inputs))
-    return not folder.startswith(tuple(sources)) and not any(other.startswith(folder) for other in tracked)
 
 
 def _ending(code: int) -> str:
