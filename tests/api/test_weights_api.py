@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 
 import releasebuild as rb
-from support.checkpoints import CASES, Stored, f32, failure, layers, load_tensors, safetensors_file, write_sharded
+from support import ranks
+from support.checkpoints import (
+    CASES,
+    Stored,
+    f32,
+    failure,
+    layers,
+    load_tensors,
+    safetensors_file,
+    torch_zip,
+    view,
+    write_sharded,
+)
 
 
 def stored(weights):
@@ -49,6 +61,28 @@ def test_errors_name_the_file(project):
     weights = rb.read_weights(CASES / "flipped_bit/model.pt")
     with pytest.raises(rb.FormatError, match=r"model\.pt: is corrupt"):
         stored(weights)
+
+
+@pytest.mark.parametrize("case", sorted(ranks.CASES.glob("*/case.json")), ids=lambda path: path.parent.name)
+def test_reads_distributed_checkpoints_also_in_a_trainers_folder(project, case):
+    verdict = json.loads(case.read_text())
+    ranks.copy_case(project, case.parent.name, "run/checkpoint-5")
+    project.write("run/config.json", "{}")
+    for source in (project.root / "run/checkpoint-5", project.root / "run", *project.root.glob("run/*/.metadata")):
+        if verdict["verdict"] == "refuse":
+            with pytest.raises(rb.FormatError) as raised:
+                rb.read_weights(source)
+            assert any(word in f"{raised.value} {raised.value.hint}" for word in verdict["words"])
+        else:
+            weights = rb.read_weights(source, select=verdict.get("select"))
+            assert stored(weights) == load_tensors(case.parent / "expected.safetensors")
+    project.write("run/pytorch_model.bin", torch_zip({"final": view()}))
+    assert list(rb.read_weights(project.root / "run")) == ["final"]
+
+
+def test_one_ranks_file_is_no_checkpoint():
+    with pytest.raises(rb.FormatError, match="rank"):
+        rb.read_weights(ranks.CASES / "dtensor_rank_files/checkpoint/model_world_size_2_rank_0.pt")
 
 
 def use_plugin(project, *lines):

@@ -6,6 +6,7 @@ import pytest
 from safetensors import safe_open
 
 from support.checkpoints import f32, failure, layers, notes, safetensors_file, torch_zip, use_step, view, write_sharded
+from support.ranks import copy_case
 
 SMALL = safetensors_file(layers(2))
 
@@ -100,3 +101,17 @@ def test_metadata_about_one_shard_is_no_conflict(project):
         project.write(f"src/model-0000{number}-of-00002.safetensors", safetensors_file(tensors, metadata))
     reshard(project).build()
     assert safe_open(project.root / "out/model.safetensors", "np").metadata() == {"DCP_VERSION": "1.0", "format": "pt"}
+
+
+def test_torch_zip_convert_sends_rank_files_on(project):
+    copy_case(project, "dtensor_rank_files")
+    use_step(project, "torch-zip-convert")
+    assert "torch-distributed-convert" in failure(project)
+
+
+@pytest.mark.parametrize("options", [{}, {"source": "consolidated.00.pth"}])
+def test_half_of_a_tensor_parallel_model_is_never_converted(project, options):
+    for rank in range(2):
+        project.write(f"src/consolidated.0{rank}.pth", torch_zip({"w": view(str(rank))}))
+    use_step(project, "torch-zip-convert", **options)
+    assert "knowing its architecture" in failure(project)

@@ -21,10 +21,11 @@ class TorchZipConvert(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
+        from releasebuild.steps.model.distributed.source import refuse_ranks
         from releasebuild.steps.model.weights.release import write_release
         from releasebuild.steps.model.weights.selection import TORCH_FORMAT
 
-        write_release(ctx, TORCH_FORMAT)
+        write_release(ctx, TORCH_FORMAT._replace(screen=refuse_ranks))
 
 
 @rb.hookimpl

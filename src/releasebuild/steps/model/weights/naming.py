@@ -57,6 +57,11 @@ class Title(NamedTuple):
         return _LOADER_PREFIXES.get(self.stem.lower())
 
     @property
+    def model(self) -> tuple[str, str]:
+        """The same for `model.safetensors`, `pytorch_model.fp16.bin` and `tf_model.h5` in one folder."""
+        return self.folder, self.loader_prefix or self.stem
+
+    @property
     def label(self) -> str:
         return self._with_variant(self.stem)
 

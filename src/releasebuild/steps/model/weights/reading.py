@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,18 +18,24 @@ import releasebuild.api as rb
 from releasebuild.api.errors import FileName, Message
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
-from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
+from releasebuild.formats.weights.tensors.joining import WeightReader
 from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.reader import Checked
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
+from releasebuild.steps.model.distributed.source import DISTRIBUTED, naming, paths_of, refuse_ranks
 from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Checkpoint, Select, SourceFormat
 from releasebuild.steps.model.weights.discovery import Files, Source, below_common_folder
-from releasebuild.steps.model.weights.naming import parse_name
+from releasebuild.steps.model.weights.naming import SAFETENSORS, parse_name
 from releasebuild.steps.model.weights.selection import TORCH_FORMAT
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
+Inputs: TypeAlias = Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str]
+Found: TypeAlias = tuple[SourceFormat, Source]
+
 CHUNK_ELEMENTS = 1 << 18
+_DCP_METADATA = ".metadata"
 
 
 @dataclass(frozen=True)
@@ -80,75 +86,93 @@ class LazyTensor:
         return NUMPY_DTYPES[self.dtype]
 
 
-def read_weights(
-    source: Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str], *, select: Select = None
-) -> Mapping[str, LazyTensor]:
+def read_weights(source: Inputs, *, select: Select = None) -> Mapping[str, LazyTensor]:
     """The one checkpoint in input files, a file or a folder. Only headers are read until values are asked for."""
-    try:
-        source_format, found = find_checkpoint(source)
-        found.require_whole()
-        checkpoint = source_format.load(_PythonWarnings(), found, select)
+    if isinstance(source, str | os.PathLike):
+        label = os.fspath(source)
+    else:
+        source = [source] if isinstance(source, rb.InputFile) else list(source)
+        label = listing([file.spelled for file in source], 3) or "an empty list of files"
+    if not (found := find_checkpoints(source)):
+        raise FormatError(f"{label}: holds no checkpoint")
+    if len(found) > 1:
+        names = listing([one.name for _, one in found])
+        raise FormatError(f"{label}: holds {len(found)} checkpoints: {names}", "give the file, index or folder of one")
+    return open_checkpoint(*found[0], select)
+
+
+def open_checkpoint(source_format: SourceFormat, source: Source, select: Select) -> Mapping[str, LazyTensor]:
+    with _outside_a_step():
+        source.require_whole()
+        checkpoint = source_format.load(_PythonWarnings(), source, select)
         for error in checkpoint.refused.values():
             raise error
-    except rb.StepError as error:
-        raise _as_format_error(error.messages[0]) from None
-    paths = {name: file.location for name, file in found.files.items()}
-    read = partial(_read, checkpoint, paths, set())
+    read = partial(_read, checkpoint, paths_of(source.files), set())
     return {name: LazyTensor(w.dtype, w.shape, partial(read, name)) for name, w in checkpoint.weights.items()}
 
 
 def _read(checkpoint: Checkpoint, paths: Mapping[str, str], checked: Checked, name: str) -> Iterator[bytes]:
     """Each reading has a reader of its own, so that any number can go on at once, in any thread."""
+    reader = WeightReader(paths, None, lambda: None, checked)
+    with _outside_a_step(), naming(checkpoint.source.files), closing(reader):
+        yield from reader.chunks(name, checkpoint.weights[name])
+
+
+@contextmanager
+def _outside_a_step() -> Iterator[None]:
     try:
-        with closing(WeightReader(paths, None, lambda: None, checked)) as reader:
-            yield from reader.chunks(name, checkpoint.weights[name])
-    except PieceError as error:
-        raise _as_format_error(Message.about(checkpoint.source.files[error.file], str(error), error.hint)) from None
+        yield
+    except rb.StepError as error:
+        raise FormatError(str(error.messages[0]), error.messages[0].hint) from None
 
 
-def _as_format_error(message: Message) -> FormatError:
-    return FormatError(str(message), message.hint)
-
-
-def find_checkpoint(
-    source: Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str],
-) -> tuple[SourceFormat, Source]:
-    if isinstance(source, rb.InputFile):
-        return _only_checkpoint([source], source.spelled)
+def find_checkpoints(source: Inputs) -> list[Found]:
+    """All of them, by their names below the folder that the files share."""
     if not isinstance(source, str | os.PathLike):
-        files = list(source)
-        return _only_checkpoint(files, listing([file.spelled for file in files], 3) or "no files")
+        return _checkpoints_among([source] if isinstance(source, rb.InputFile) else source)
     path = Path(source)
-    if path.is_dir():
-        return _only_checkpoint(_files_below(path), str(path))
+    if path.is_dir() or (path.name == _DCP_METADATA and path.exists()):
+        return _checkpoints_among(_files_below(path if path.is_dir() else path.parent))
+    file = _input(path)
     if (name := parse_name(path.name)) and name.is_index:
-        return _only_checkpoint(_files_below(path.parent), str(path), only=_input(path))
-    return _only_checkpoint([_input(path)], str(path))
+        source_format = SAFETENSORS_FORMAT if name.suffix == SAFETENSORS else TORCH_FORMAT
+        beside = source_format.find(_by_path(_files_below(path.parent)))
+        return [(source_format, one) for one in beside if one.file.location == file.location]
+    return _checkpoints_among([file])
 
 
-def _only_checkpoint(
-    inputs: Iterable[rb.InputFile], label: str, only: rb.InputFile | None = None
-) -> tuple[SourceFormat, Source]:
-    """Of a model that is there in two formats, loaders take the safetensors."""
-    # By path, not by name: what matters is which files lie beside each other.
-    files: Files = below_common_folder(replace(file, name=file.location) for file in inputs)
-    if len(files) > 1:
-        state = rb.Patterns(TRAINING_STATE)
-        files = {name: file for name, file in files.items() if not state.matches(name)}
-    for source_format in (SAFETENSORS_FORMAT, TORCH_FORMAT):
-        found = [one for one in source_format.find(files) if only is None or one.file.location == only.location]
-        if len(found) > 1:
-            names = listing([one.name for one in found])
-            raise FormatError(f"{label}: holds {len(found)} checkpoints: {names}", "give the file or index of one")
-        if found:
-            return source_format, found[0]
-    raise FormatError(f"{label}: holds no checkpoint")
+def _by_path(inputs: Iterable[rb.InputFile]) -> Files:
+    """Not by name: what matters is which files lie beside each other."""
+    return below_common_folder(replace(file, name=file.location) for file in inputs)
+
+
+def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
+    """Of one model in several formats, safetensors come first, as for loaders. Training state is the last resort."""
+    files = _by_path(inputs)
+    state = rb.Patterns(TRAINING_STATE if len(files) > 1 else ())
+    joined = [one for one in DISTRIBUTED.find(files) if len(files) > 1 or not one.problem]
+    ranks = {one.title.path(name) for one in joined for name in one.files}
+    ranks.update(name for save in find_saves(paths_of(files)) for name in save.companions if joined)
+    found: list[Found] = []
+    for source_format in (SAFETENSORS_FORMAT, TORCH_FORMAT, DISTRIBUTED):
+        models = {one.title.model for _, one in found}
+        claimed = {one.name for _, one in found} | (set() if source_format is DISTRIBUTED else ranks)
+        found += [
+            (source_format, one)
+            for one in (joined if source_format is DISTRIBUTED else source_format.find(files))
+            if one.name not in claimed and one.title.model not in models and not state.matches(one.name)
+        ]
+    if len(files) == 1 and not joined:
+        with _outside_a_step():
+            refuse_ranks(files, [one for _, one in found])
+    return found or [(DISTRIBUTED, one) for one in joined]
 
 
 def _files_below(folder: Path) -> Iterator[rb.InputFile]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (_input(path) for name in names if name[0] != "." and (path := Path(parent, name)).is_file())
+        paths = (Path(parent, name) for name in names if not name.startswith(".") or name == _DCP_METADATA)
+        yield from (_input(path) for path in paths if path.is_file())
 
 
 def _input(path: Path) -> rb.InputFile:

@@ -33,7 +33,7 @@ def choose_sidecars(
 ) -> Files:
     """The files to carry, given all checkpoints, those that are written, and the titles that those are given."""
     converted, checkpoints = _names_of(picked), _names_of(sources)
-    models = {_model(title) for title in (*titles, *(source.title for source in sources))}
+    models = {title.model for title in (*titles, *(source.title for source in sources))}
     carried = {}
     left_out: defaultdict[str, list[str]] = defaultdict(list)
     for name, file in files.items():
@@ -41,7 +41,7 @@ def choose_sidecars(
             continue
         if name in checkpoints:
             left_out["not picked by source"].append(name)
-        elif (parsed := parse_name(name)) and _model(parsed.title) in models:
+        elif (parsed := parse_name(name)) and parsed.title.model in models:
             left_out["weights in another format"].append(name)
         elif _MANIFEST.fullmatch(posixpath.basename(name)):
             left_out["describes an earlier sharding"].append(name)
@@ -56,11 +56,6 @@ def choose_sidecars(
 
 def _names_of(sources: Iterable[Source]) -> set[str]:
     return {source.title.path(name) for source in sources for name in source.files}
-
-
-def _model(title: Title) -> tuple[str, str]:
-    """The same for `model.safetensors`, `pytorch_model.fp16.bin` and `tf_model.h5` in one folder."""
-    return title.folder, title.loader_prefix or title.stem
 
 
 def _list_left_out(ctx: rb.Context, reason: str, names: Sequence[str]) -> None:
