@@ -4,7 +4,8 @@ import csv
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
 from typing import Any, BinaryIO, NamedTuple
 
 from releasebuild.formats.errors import FormatError
@@ -15,6 +16,8 @@ from releasebuild.formats.text.strict_json import MAX_DEPTH, is_too_deep
 MAX_SIZE = 64 << 20
 DELIMITERS = "\t;,"
 """A later one is likelier to be part of a cell."""
+
+_MOST_TITLE_LINES = 100
 
 Line = tuple[int, list[str]]
 """Its number, and its cells."""
@@ -30,6 +33,12 @@ class Entry(NamedTuple):
     @property
     def is_comment(self) -> bool:
         return self.readings[0].startswith("#")
+
+
+class Row(NamedTuple):
+    line: int
+    values: dict[str, Any]
+    problem: str | None = None
 
 
 def read_text(file: BinaryIO, limit: int | None = MAX_SIZE) -> str:
@@ -90,12 +99,75 @@ def _readings(line: str) -> Iterator[str]:
             yield re.split(separator, line, maxsplit=1)[0].strip()
 
 
+def read_rows(file: BinaryIO, column: str) -> list[Row]:
+    """JSON Lines, a JSON list of objects, or a table whose header has this column. A table's values stay text.
+
+    A bad row is returned with its problem, so that all of them can be reported.
+    """
+    text = read_text(file, None)
+    if looks_like_json(text) and text.lstrip()[0] == "[":
+        return [_json_row(number, value) for number, value in enumerate(parse_json(text), 1)]
+    lines = text.split("\n")
+    if looks_like_json(text):
+        return [_json_line(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    start, delimiter = _find_header(lines, column)
+    (_, raw_header), *body = _split([""] * start + lines[start:], delimiter)[start:]
+    header = _trimmed(raw_header)
+    if twice := next((name for name in header if name and header.count(name) > 1), None):
+        raise FormatError(f"has two columns named {twice}")
+    rows = []
+    for number, raw in body:
+        cells, problem = _trimmed(raw), None
+        if not cells or cells == header or (len(raw) == 1 < len(header) and cells[0].startswith("#")):
+            continue
+        if len(cells) > len(header):
+            problem = f"has {len(cells)} cells, but the header has {len(header)}"
+        elif len(raw) < len(header) and number == len(lines):
+            problem = f"ends after {len(raw)} of {len(header)} cells, so the file seems to be cut short"
+        # A column without a name is a margin, or the row numbers that pandas writes.
+        rows.append(
+            Row(number, {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}, problem)
+        )
+    return rows
+
+
+def column_of(rows: Sequence[Row], name: str) -> str:
+    """The column with this name, if need be in another letter case."""
+    if any(name in row.values for row in rows) or not any(row.values for row in rows):
+        return name
+    names = dict.fromkeys(column for row in rows for column in row.values)
+    if found := next((column for column in names if column.casefold() == name.casefold()), None):
+        return found
+    raise FormatError(f"has no column {name}", f"its columns are {', '.join(islice(names, 30))}")
+
+
+def _json_line(number: int, line: str) -> Row:
+    try:
+        return _json_row(number, parse_json(line))
+    except FormatError as error:
+        return Row(number, {}, str(error).replace("line 1 ", ""))
+
+
+def _json_row(number: int, value: Any) -> Row:
+    return Row(number, value) if isinstance(value, dict) else Row(number, {}, "is not a JSON object")
+
+
+def _find_header(lines: list[str], column: str) -> tuple[int, str]:
+    """The first line that has the column, and its delimiter. Titles and comments may stand above it."""
+    for at, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        for delimiter in sorted(DELIMITERS + "|", key=line.count, reverse=True):
+            if column.casefold() in (cell.strip().strip('"').strip().casefold() for cell in line.split(delimiter)):
+                return at, delimiter
+    first = next((line for line in lines if line.strip()), "")
+    raise FormatError(f"has no header with the column {column}", f"it starts with: {first[:200]}")
+
+
 def split_cells(lines: list[str], delimiter: str) -> list[Line]:
     """The rows that have any cell, without spaces around the cells or empty cells at the end."""
-    return [(number, cells) for number, raw in split_raw(lines, delimiter) if (cells := trimmed(raw))]
+    return [(number, cells) for number, raw in _split(lines, delimiter) if (cells := _trimmed(raw))]
 
 
-def split_raw(lines: list[str], delimiter: str) -> list[Line]:
+def _split(lines: list[str], delimiter: str) -> list[Line]:
     reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, cells) for cells in reader]
@@ -108,7 +180,7 @@ def split_raw(lines: list[str], delimiter: str) -> list[Line]:
     return [(number, line.split("\t")) for number, line in enumerate(lines, 1)]
 
 
-def trimmed(cells: list[str]) -> list[str]:
+def _trimmed(cells: list[str]) -> list[str]:
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()

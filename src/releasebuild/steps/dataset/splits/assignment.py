@@ -3,15 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
+from releasebuild.formats.listings.data_files import SPLIT_WORDS
 
 Placed = tuple[rb.InputFile, str]
 """A file, and its path inside the dataset."""
 
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "test")
-_WORD = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?![a-z])")
+_WORD = re.compile(f"(?<![a-z])({'|'.join(chain(*SPLIT_WORDS.values()))})(?![a-z])")
 
 
 def split_word(name: str) -> str | None:

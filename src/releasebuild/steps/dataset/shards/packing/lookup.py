@@ -1,0 +1,61 @@
+"""Finds the sample that a table's row, or a line of `remove`, names."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from releasebuild.steps.dataset.shards.packing.samples import Sample, portable
+
+_FROM_ELSEWHERE = re.compile(r"/|\.\./|[a-zA-Z]+:/")
+
+
+class Lookup:
+    """By a file's path, with or without the extension, or by key; whole, or any part from a folder on."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._samples = samples
+        self._indexes: dict[tuple[int, bool], dict[str, list[Sample]]] = {}
+
+    def find(self, text: str) -> list[Sample]:
+        """Several, if the text is ambiguous. Letter case counts only where it tells samples apart."""
+        path = normalised(text)
+        if _FROM_ELSEWHERE.match(path):
+            # The path of another machine ends in a whole name.
+            tails = (_tail(path, depth) for depth in range(path.count("/"), 0, -1))
+            return next(filter(None, (_called(self._ending_in(end), end, 0) for end in tails)), [])
+        found = self._ending_in(path)
+        return found if len(found) < 2 else _called(found, path, 0) or _called(found, path, 1) or found
+
+    def _ending_in(self, path: str) -> list[Sample]:
+        depth = path.count("/") + 1
+        return self._index(depth, folded=False).get(path) or self._index(depth, folded=True).get(path.casefold(), [])
+
+    def _index(self, depth: int, *, folded: bool) -> dict[str, list[Sample]]:
+        if (index := self._indexes.get((depth, folded))) is None:
+            index = self._indexes[depth, folded] = {}
+            for sample in self._samples:
+                for end in {_tail(path.casefold() if folded else path, depth) for path in _paths(sample)}:
+                    index.setdefault(end, []).append(sample)
+        return index
+
+
+def normalised(text: str) -> str:
+    path = text.strip().replace("\\", "/")
+    return posixpath.normpath(path if path.isascii() else portable(path))
+
+
+def _tail(path: str, depth: int) -> str:
+    """The last so many components."""
+    return "/".join(path.rsplit("/", depth)[-depth:])
+
+
+def _paths(sample: Sample) -> Iterator[str]:
+    yield sample.key
+    for extension, file in sample.files:
+        path = file.spelled if file.spelled.isascii() else portable(file.spelled)
+        yield from (path, path[: -len(extension) - 1], f"{sample.key}.{extension}")
+
+
+def _called(samples: list[Sample], path: str, above: int) -> list[Sample]:
+    """Those whose name has just so many folders before the path."""
+    return [sample for sample in samples if sample.stem.count("/") == path.count("/") + above]

@@ -1,0 +1,112 @@
+"""Groups loose files into samples, and gives each a key that the loaders read back whole."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing
+from releasebuild.formats.findings import Finding
+
+_PAPERS = ("README", "LICENSE", "LICENCE")
+_LITTER = ("Thumbs.db", "desktop.ini", "Desktop.ini")
+_COMPRESSED = ("gz", "bz2", "xz", "zst", "lz4")
+# `datasets` skips a base name that starts with `__`, and `webdataset` a top folder like `__x__`.
+_SKIPPED_START = re.compile(r"^(?=__[^/]*__/)|(?:^|(?<=/))(?=__[^/]*$)")
+
+
+@dataclass(slots=True, eq=False)
+class Sample:
+    stem: str
+    """The name that its files share."""
+    key: str
+    """Depends on that name alone, so that no other file can change where the sample goes."""
+    files: list[tuple[str, rb.InputFile]]
+    """With their extensions, in lower case."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """The members that no file holds, by extension."""
+    group: str | None = None
+
+    @property
+    def folder(self) -> str:
+        return self.stem.rpartition("/")[0]
+
+    @property
+    def spelled(self) -> str:
+        return self.files[0][1].spelled
+
+
+def gather(ctx: rb.Context) -> list[Sample]:
+    """One sample for each name. What is no sample's is left out, with a note or a warning."""
+    own = {os.path.normpath(ctx.options[option].location) for option in ("table", "remove") if option in ctx.options}
+    suspects = (*_PAPERS, *_LITTER, *map(os.path.basename, own))
+    samples: dict[str, Sample] = {}
+    others, bare = [], []
+    for file in ctx.inputs:
+        name = file.name if file.name.isascii() else portable(file.name)
+        base = name[name.rfind("/") + 1 :]
+        if base.startswith(suspects) and (_is_about_the_data(base) or os.path.normpath(file.location) in own):
+            others.append(file.spelled)
+            continue
+        start, _, extension = base.rpartition(".")
+        if not (start and extension):
+            bare.append(file.spelled)
+            continue
+        if extension.lower() in _COMPRESSED and (inner := re.search(r".\.([a-zA-Z]+)$", start)):
+            extension = f"{inner[1]}.{extension}"
+        stem = name[: -len(extension) - 1]
+        if sample := samples.get(stem):
+            sample.files.append((extension.lower(), file))
+        else:
+            samples[stem] = Sample(stem, _safe_key(stem), [(extension.lower(), file)])
+    if others:
+        ctx.info(f"not samples, so left out: {listing(others)}")
+    if bare:
+        ctx.warn(f"left out, since loaders skip a file without an extension: {listing(bare)}", hint="rename or exclude")
+    return list(samples.values())
+
+
+def portable(name: str) -> str:
+    """The same text on every system: macOS may store accents apart, and a name need not be UTF-8."""
+    text = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    return unicodedata.normalize("NFC", text.replace("\\x", "_x"))
+
+
+def _is_about_the_data(base: str) -> bool:
+    return base in _LITTER or base.removesuffix(".md").removesuffix(".txt") in _PAPERS
+
+
+def _safe_key(stem: str) -> str:
+    """A loader ends the key at the first dot of the base name."""
+    start = stem.rfind("/") + 1
+    key = (stem[:start] + stem[start:].replace(".", "_")).replace("\n", "_")
+    return _SKIPPED_START.sub("x", key) if "__" in key else key
+
+
+def judge_collisions(samples: Iterable[Sample]) -> Iterator[Finding]:
+    hint = "rename or exclude one of them"
+    by_key: dict[str, Sample] = {}
+    for sample in samples:
+        if (other := by_key.setdefault(sample.key, sample)) is not sample:
+            yield Finding(f"has the same key as {other.spelled}: {sample.key}", hint, True, file=sample.spelled)
+        holders = dict.fromkeys(sample.texts, "what the step writes")
+        for extension, file in sample.files:
+            if extension in holders:
+                message = f"has the same key and extension as {holders[extension]}: {sample.key}.{extension}"
+                yield Finding(message, hint if extension not in sample.texts else "exclude it", True, file=file.spelled)
+            holders[extension] = file.spelled
+
+
+def judge_extensions(samples: Sequence[Sample]) -> Iterator[Finding]:
+    shapes: dict[frozenset[str], list[Sample]] = {}
+    for sample in samples:
+        shapes.setdefault(frozenset(dict(sample.files)), []).append(sample)
+    if len(shapes) > 1:
+        kinds = [
+            f"{len(alike):,} with {'+'.join(sorted(shape))} (such as {alike[0].spelled})"
+            for shape, alike in sorted(shapes.items(), key=lambda item: -len(item[1]))
+        ]
+        hint = "datasets needs the same extensions in every sample: rename, convert or exclude the odd ones"
+        yield Finding(f"the samples differ in their extensions: {listing(kinds, 5)}", hint, name="mixed-extensions")
