@@ -12,6 +12,7 @@ def noise(length, alphabet=string.ascii_letters + string.digits):
 
 
 TOKEN = "hf_" + noise(34)
+HEX = noise(40, "0123456789abcdef")
 KEY_START = "-----BEGIN " + "OPENSSH PRIVATE KEY-----"
 
 
@@ -31,6 +32,15 @@ KEY_START = "-----BEGIN " + "OPENSSH PRIVATE KEY-----"
         (f"xoxb-1234567890-{noise(24)}", "Slack"),
         (f"pypi-AgE{noise(150)}", "PyPI"),
         (f'"WANDB_API_KEY": "{noise(40, "0123456789abcdef")}"', "Weights"),
+        (f'os.environ["WANDB_API_KEY"] = "{HEX}"', "Weights"),
+        (f"os.environ.setdefault('WANDB_API_KEY', '{HEX}')", "Weights"),
+        (f'"wandb.login(relogin=True, key=\\"{HEX}\\")"', "Weights"),
+        (f"wandb login --relogin {HEX}", "Weights"),
+        (f"key: local-{HEX}", "Weights"),
+        (f"wandb_v1_{noise(27)}_{noise(49)}", "Weights"),
+        (f"hf_oauth_{noise(34)}", "Hugging Face"),
+        (f"hf_jwt_eyJ{noise(17)}.{noise(2000)}.{noise(86)}", "Hugging Face"),
+        (f"ghs_123456_eyJ{noise(33)}.{noise(300)}.{noise(86)}", "GitHub"),
         (f"{KEY_START}\r\n{noise(70)}", "private key"),
         (f'"key": "{KEY_START}\\n{noise(70)}"', "private key"),
     ],
@@ -47,6 +57,9 @@ def test_finds(text, kind):
         "hf_hub_download hf_" + "x" * 34,
         "hf_YourAccessTokenGoesRightHere123456",
         "AKIA" + "IOSFODNN7EXAMPLE",
+        "hf_oauth_authorized_organisation_members: true, hf_jwt_expiration_minutes_for_v2_of_the_api",
+        f'wandb.login(key=os.environ["WANDB_API_KEY"]); revision = "{HEX}"',
+        "wandb_v1_compatibility_layer_for_the_old_logging_api",
         f"task-{noise(48)}",
         f"{noise(40)}AKIA{noise(16, string.ascii_uppercase)}+{noise(9)}",
         f"A key starts with `{KEY_START}`.",

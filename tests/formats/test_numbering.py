@@ -1,6 +1,6 @@
 import pytest
 
-from releasebuild.formats.listings.numbering import find_gaps
+from releasebuild.formats.listings.numbering import find_gaps, find_mixed_exports
 
 WEIGHTS, TABLE, SHARD = "m/model-{:05}-of-00003.safetensors", "train-{:05}-of-00003.parquet", "train-{:06}.tar.gz"
 
@@ -33,3 +33,31 @@ def test_gaps(form, present, gaps):
 
 def test_a_hash_after_the_count_does_not_split_a_series():
     assert list(find_gaps(["train-00000-of-00002-4f0a11.parquet", "train-00001-of-00002-be77c0.parquet"])) == []
+
+
+@pytest.mark.parametrize(
+    ("names", "gaps"),
+    [
+        ("train/00.tar train/02.tar val/01.tar", []),
+        ("train-00-of-03.tar train-01-of-03.tar test-02-of-03.tar", []),
+        ("train-00-of-04.tar train-01-of-04.tar test-03-of-04.tar", ["train-02-of-04.tar"]),
+        ("train/00.tar train/02.tar val/00.tar val/01.tar", ["train/01.tar"]),
+        ("en/train/00.tar en/train/02.tar de/val/01.tar", ["en/train/01.tar"]),
+    ],
+)
+def test_numbers_may_run_on_across_splits(names, gaps):
+    assert [gap.first for gap in find_gaps(names.split())] == gaps
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "mixed"),
+    [
+        ("a-00-of-01.parquet", "a-00-of-02.parquet", True),
+        ("a-00-of-01-4f0a11.parquet", "a-00-of-01-be77c0.parquet", True),
+        ("a-00-of-01-4f0a11.parquet", "a-00-of-02.parquet", True),
+        ("a-00-of-01.parquet", "b-00-of-02.parquet", False),
+        ("m-01-of-01.fp16.safetensors", "m-01-of-02.safetensors", False),
+    ],
+)
+def test_two_exports(first, second, mixed):
+    assert list(find_mixed_exports([second, first])) == ([[first, second]] if mixed else [])

@@ -3,10 +3,13 @@ import io
 import json
 import string
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save
+
+from releasebuild.steps.audit.checks import rules
 
 TOKEN = "hf_" + string.ascii_letters[:34]
 CARD = "---\nlicense: mit\n---\n# A model\n"
@@ -99,6 +102,23 @@ def test_each_fault_that_releases_have_shipped_with_fails_a_gate(project, change
         ({"debug.log": "x", "a.pt": torch_zip()}, 'forbid = "*.log"', "debug.log: matches a pattern in forbid"),
         ({"SHA256SUMS": f"{'0' * 64}  gone.txt\n"}, "", "lists gone.txt, which is missing"),
         ({}, 'allow = "*"', "nothing is checked"),
+        ({"README.md": "---\nlicense: mit\nname: x: y\n---\n"}, "", "not allowed here at line 3 [front-matter]"),
+        ({"README.md": "---\nlicense: mit\nlicense: other\n---\n"}, "", "the key license is repeated"),
+        ({"README.md": "---\n- mit\n---\n", "LICENSE": "MIT"}, "", "is not a YAML table"),
+        ({"README.md": CARD.encode("utf-16")}, "", "is not UTF-8"),
+        ({"README.md": CARD.replace("license", "License")}, "", "would not see the licence"),
+        ({"README.md": CARD.replace("license", "licence"), "LICENSE": "MIT"}, "", "would not see the licence"),
+        ({"README.md": CARD.replace("mit\n---", "mit\n...")}, "", "would not see the licence"),
+        ({"README.md": CARD.replace("mit\n---", "mit\n")}, "", "would not see the licence"),
+        ({"README.md": f"<!-- generated -->\n{CARD}"}, "", "would not see the licence"),
+        ({"README.md": CARD.replace("mit", "Apache 2.0")}, "", "would not know the license 'Apache 2.0'"),
+        ({"model-00001-of-00001.safetensors": shard("a")}, "", "shards of 2 exports lie side by side"),
+        ({"config.json": "{}\n{}\n"}, "", "config.json: is not valid JSON: Extra data"),
+        ({"rows.json": '{}\n{}\n{"a'}, "", "at line 3"),
+        ({"MD5SUMS": f"{'0' * 32}  tokenizer.json\n"}, "", "tokenizer.json: does not have the digest that model/MD5"),
+        ({"md5sum.txt": f"MD5 (gone) = {'0' * 32}\n"}, "", "lists gone, which is missing"),
+        ({"tokenizer.json.sha1": "0" * 40}, "", "tokenizer.json: does not have the digest"),
+        ({"sums/checksums.txt": f"{'0' * 128} *./tokenizer.json\r\n"}, "", "tokenizer.json: does not have the digest"),
     ],
 )
 def test_each_mistake_is_one_error(project, changes, options, cause):
@@ -125,6 +145,12 @@ def test_names_that_differ_only_in_case_collide(project):
         ({"pytorch_model.bin": torch_zip(), "tests/bad.json": "{"}, 'allow = ["*.bin", "tests/"]'),
         ({"train-00.tar": "x", "train-02.tar": "x"}, 'allow = "train-01.tar"'),
         ({"SHA256SUMS": f"{hashlib.sha256(b'{}').hexdigest()}  tokenizer.json\n"}, ""),
+        ({"MD5SUMS": f"{hashlib.md5(b'{}').hexdigest().upper()}  tokenizer.json\n"}, ""),
+        ({"B2SUMS": f"{hashlib.blake2b(b'{}').hexdigest()}  tokenizer.json\n", "checksums.txt": "See the wiki"}, ""),
+        ({"README.md": "---\nlicense: [mit, cc0-1.0]\nbase_model: [gpt2, a-b/c.d]\n---"}, ""),
+        ({"README.md": "Title\n---\nLicense: MIT\n\n---\n", "LICENSE": "MIT", "docs/README.md": "---\n[\n---\n"}, ""),
+        ({"eval.json": "{}", "results.csv": "a\n1\n", "test/notes.txt": "x", "rows.json": "{}\n\n{}\n"}, ""),
+        ({"a.pt": "x", "notes.txt": ""}, 'ignore = ["pickle", "empty-file"]'),
     ],
 )
 def test_no_false_alarm(project, changes, options):
@@ -147,12 +173,31 @@ def test_a_finding_in_a_large_file_is_remembered_under_the_right_name(project):
     files = {"a.txt": "\n" * 100_000, "b.txt": "small", "c.txt": "\n" * 2_000_000 + TOKEN}
     for _ in range(2):
         assert check(project, files, exit=1).errors == [
-            "model/c.txt: holds a Hugging Face access token on line 2000001"
+            "model/c.txt: holds a Hugging Face access token on line 2000001 [credential]"
         ]
 
 
 def test_an_empty_file_is_a_warning(project):
-    assert check(project, {"notes.txt": ""}, exit=0).warnings == ["model/notes.txt: is empty"]
+    assert check(project, {"notes.txt": ""}, exit=0).warnings == ["model/notes.txt: is empty [empty-file]"]
+
+
+@pytest.mark.parametrize("path", ["/scratch/base", "./base", "runs/42/last", "C:\\base"])
+def test_a_local_base_model_is_a_warning(project, path):
+    [warning] = check(project, {"README.md": f"---\nlicense: mit\nbase_model: {path}\n---\n"}, exit=0).warnings
+    assert warning.endswith("base_model in its front matter is not the id of a repository [base-model]")
+
+
+def test_ignore_accepts_one_kind_of_finding_and_refuses_an_unknown_name(project):
+    files = {"a.pt": "x", ".env": "A=1"}
+    assert check(project, files, 'ignore = "pickle"', exit=1).errors == [
+        "model/.env: is a file for secrets [secret-file]"
+    ]
+    assert "did you mean pickle?" in check(project, files, 'ignore = "pickles"', exit=2).stderr
+
+
+def test_the_manual_lists_every_finding():
+    page = (Path(__file__).parents[2] / "docs/steps/release-check.md").read_text()
+    assert [name for name in rules.NAMES if f"| `{name}` |" not in page] == []
 
 
 def test_a_crowded_folder_is_a_warning(project, monkeypatch):

@@ -4,6 +4,8 @@ from releasebuild.formats.errors import COPY_AGAIN, FormatError
 
 HEAD_SIZE = 256
 """How many of a file's first bytes are enough to tell."""
+LFS_POINTER = "is a Git LFS pointer, not the file itself"
+FETCH_FROM_LFS = "fetch it with: git lfs pull"
 
 
 def is_lfs_pointer(head: bytes) -> bool:
@@ -15,6 +17,6 @@ def refuse_impostor(head: bytes) -> None:
     if not head:
         raise FormatError("is empty (0 bytes)", COPY_AGAIN)
     if is_lfs_pointer(head):
-        raise FormatError("is a Git LFS pointer, not the file itself", "fetch it with: git lfs pull")
+        raise FormatError(LFS_POINTER, FETCH_FROM_LFS)
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
         raise FormatError("is an HTML or XML page, probably the error page of a download", COPY_AGAIN)

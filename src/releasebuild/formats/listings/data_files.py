@@ -49,9 +49,11 @@ _OTHERS = {
 FORMATS = {suffix: name for name, suffixes in (_MEDIA | _OTHERS).items() for suffix in suffixes.split()}
 """The format that each suffix stands for, but for the rarest."""
 MEDIA = frozenset(_MEDIA)
+TABLES = frozenset(("Arrow", "CSV", "JSON", "Parquet", "TSV"))
 MEDIA_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 """They describe the media files beside them."""
 
+_COMPRESSED = ("bz2", "gz", "gzip", "lz4", "xz", "zst", "zstd")
 _LANCE_SUFFIXES = ("idx", "manifest", "txn")
 """Taken as data, though they stand for no format."""
 _PREFERRED = ("csv", "json", "jsonl", "arrow", "vortex", "lance", "parquet")
@@ -125,6 +127,12 @@ def format_of(paths: Iterable[str]) -> str | None:
         for (is_own, suffix), count in counts.items()
     ]
     return FORMATS[max(ranks)[-1]] if ranks else None
+
+
+def own_format(path: str) -> str | None:
+    """What a file is, by its last suffix apart from compression."""
+    suffixes = [suffix for suffix in suffixes_of(path.lower()) if suffix not in _COMPRESSED]
+    return FORMATS.get(suffixes[-1]) if suffixes else None
 
 
 def suffixes_of(path: str) -> list[str]:

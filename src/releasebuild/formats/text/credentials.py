@@ -16,13 +16,22 @@ _TOKENS = (
     ("an OpenAI or Anthropic API key", r"sk-(?:(?:proj|svcacct|admin|ant)-[\w-]{40,250}|[A-Za-z0-9]{48})"),
     ("a Slack access token", r"xox[abeprs]-\d[\w-]{20,250}"),
     ("a PyPI access token", r"pypi-AgE[\w-]{50,500}"),
-    ("a Weights & Biases API key", r"""WANDB_API_KEY["' :=]{1,8}[0-9a-f]{40}"""),
+    ("a Weights & Biases API key", r"wandb_v1_(?=[a-z_]{0,39}[A-Z0-9])[\w-]{40,250}"),
+    ("a Weights & Biases API key", r"local-[0-9a-f]{40}"),
+    # Forty hex digits are usually a commit, so only their place tells. In a notebook, quotes are escaped.
+    ("a Weights & Biases API key", r"""WANDB_API_KEY[]"'\\\s:=,]{1,24}[0-9a-f]{40}"""),
+    ("a Weights & Biases API key", r"""wandb(?:\.login\([^()]{0,200}?["']| login (?:--\w+ )?["']?)[0-9a-f]{40}"""),
 )
-# The line break sets a key apart from prose that mentions its first line. In JSON, the break is an escape.
-_PRIVATE_KEY = ("a private key", r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\r\n]|\\[rn])")
+# These can be longer than a window's context, so they are known by how they start.
+_STARTS = (
+    ("a Hugging Face access token", r"hf_(?:oauth|jwt)_(?:(?=[a-z0-9_.-]{0,29}[A-Z])[\w.-]{30}|[a-z0-9]{30})"),
+    ("a GitHub access token", r"ghs_[A-Za-z0-9]{1,36}_eyJ[\w.-]{20}"),
+    # The line break sets a key apart from prose that mentions its first line. In JSON, the break is an escape.
+    ("a private key", r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\r\n]|\\[rn])"),
+)
 _PATTERNS = [
     *((kind, re.compile(pattern.encode() + rb"(?![A-Za-z0-9])")) for kind, pattern in _TOKENS),
-    (_PRIVATE_KEY[0], re.compile(_PRIVATE_KEY[1].encode())),
+    *((kind, re.compile(pattern.encode())) for kind, pattern in _STARTS),
 ]
 _PLACEHOLDER = re.compile(rb"x{12}|0{16}|example|your_?(?:access|api|key|token)", re.IGNORECASE)
 _INSIDE_A_WORD = re.compile(rb"(?<=[A-Za-z0-9])(?<!\\[nrt])(?<!%[0-9A-F]{2})")

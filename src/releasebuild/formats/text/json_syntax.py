@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from releasebuild.formats.errors import FormatError
 
@@ -38,6 +39,18 @@ def check_lines(chunks: Iterable[bytes]) -> None:
             _check(line, number)
 
 
+def is_json_lines(chunks: Iterable[bytes]) -> bool:
+    """Whether the first line is a whole value, and another follows."""
+    lines = list(islice(filter(bytes.strip, _lines(chunks)), 2))
+    if len(lines) < 2:
+        return False
+    try:
+        _check(lines[0], 1)
+    except FormatError:
+        return False
+    return True
+
+
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
@@ -49,13 +62,10 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _check(data: bytes | bytearray, first_line: int) -> None:
-    hint = None
     try:
         _DECODER.decode(data.decode())
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at line {first_line + error.lineno - 1}, column {error.colno}"
-        if error.msg == "Extra data":
-            hint = "if it has one value per line, name it .jsonl"
     except UnicodeDecodeError as error:
         line = first_line + data.count(b"\n", 0, error.start)
         cause = f"line {line} is not UTF-8"
@@ -63,4 +73,4 @@ def _check(data: bytes | bytearray, first_line: int) -> None:
         cause = "it is nested too deeply to be read"
     else:
         return
-    raise FormatError(f"is not valid JSON: {cause}", hint)
+    raise FormatError(f"is not valid JSON: {cause}")

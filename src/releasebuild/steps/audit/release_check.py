@@ -1,17 +1,13 @@
 """The `release-check` step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.formats.findings import Finding
-from releasebuild.steps.audit.checks import checksum_lists, layout, policy
-from releasebuild.steps.audit.checks.contents import inspect_file
-from releasebuild.steps.findings import report
+from releasebuild.steps.audit.checks import rules
+from releasebuild.steps.findings import ignore_option, report
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}}
-_SMALL = 64 * 1024
-"""A file up to this size is inspected sooner than it is handed to a worker and remembered."""
 
 
 class ReleaseCheck(rb.Step):
@@ -20,6 +16,7 @@ class ReleaseCheck(rb.Step):
     name = "release-check"
     unique_names = True
     hidden_files = True
+    revision = 2
     options: Mapping[str, Any] = {
         "properties": {
             "require": {
@@ -32,35 +29,14 @@ class ReleaseCheck(rb.Step):
             },
             "allow": {**_PATTERNS, "default": [], "description": "Patterns of files that are exempt from every check."},
             "max_file_size": {"format": "size", "default": "50GB", "description": "The most that one file may hold."},
+            "ignore": ignore_option(rules.NAMES),
         },
     }
 
     def run(self, ctx: rb.Context) -> None:
-        report(ctx, _findings(ctx))
+        from releasebuild.steps.audit.checks.audit import audit
 
-
-def _findings(ctx: rb.Context) -> Iterator[Finding]:
-    release = policy.Release(ctx.inputs)
-    allow = rb.Patterns(ctx.options["allow"])
-    files = [file for file in ctx.inputs if not release.matches(allow, file.name)]
-    if not files:
-        raise rb.StepError("allow exempts every input, so nothing is checked", hint="make its patterns narrower")
-    yield from policy.lacking(release, ctx.options.get("require"))
-    yield from policy.forbidden(release, files, ctx.options.get("forbid"))
-    yield from layout.missing_shards(ctx.inputs, lambda name: release.matches(allow, name))
-    yield from layout.bad_sizes(files, ctx.options["max_file_size"])
-    yield from layout.case_collisions(files)
-    yield from layout.crowded_folders(files)
-    yield from _in_contents(ctx, files)
-    yield from checksum_lists.stale_checksums(files, ctx.digest)
-
-
-def _in_contents(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[Finding]:
-    items = [{"file": file, "forbid_pickles": "forbid" not in ctx.options} for file in files]
-    mapped = ctx.map(inspect_file, [item for item, file in zip(items, files, strict=True) if file.size > _SMALL])
-    for item, file in zip(items, files, strict=True):
-        for fields in next(mapped) if file.size > _SMALL else inspect_file(ctx, item):
-            yield Finding(*fields)._replace(file=file.spelled)
+        report(ctx, audit(ctx), ignore=ctx.options["ignore"])
 
 
 @rb.hookimpl

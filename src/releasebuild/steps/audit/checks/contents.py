@@ -8,9 +8,11 @@ from typing import Any
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import is_lfs_pointer, refuse_impostor
+from releasebuild.formats.impostors import FETCH_FROM_LFS, LFS_POINTER, is_lfs_pointer
 from releasebuild.formats.text import json_syntax
 from releasebuild.formats.text.credentials import find_credentials
+from releasebuild.steps.audit.checks import rules
+from releasebuild.steps.audit.checks.endings import judge_container
 from releasebuild.steps.audit.checks.policy import PICKLED_WEIGHTS
 
 _HEAD_SIZE = 8192
@@ -20,7 +22,8 @@ _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TORCH_SAVE = re.compile(
     rb"PK\x03\x04.{26}[^/]{1,255}/data\.pkl|\x80.{1,10}\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", re.DOTALL
 )
-_JSON_CHECKS = {"json": json_syntax.check_document, "jsonl": json_syntax.check_lines, "ndjson": json_syntax.check_lines}
+_ONE_DOCUMENT = re.compile(r"(?:.*[-_.])?(?:config|index|tokenizer|vocab|tokens|tokens_map|dataset_infos?)\.json")
+"""What loaders read with `json.load`, so that JSON Lines will not do."""
 
 
 def inspect_file(task: rb.Task, item: Mapping[str, Any]) -> list[Finding]:
@@ -33,18 +36,28 @@ def inspect_file(task: rb.Task, item: Mapping[str, Any]) -> list[Finding]:
         findings.append(PICKLED_WEIGHTS.finding)
     if head.startswith(_UTF16_MARKS) or b"\0" not in head:
         findings += [
-            Finding(f"holds {kind} on line {line}", "revoke it, and take it out of the file", True)
-            for kind, line in find_credentials(_text_of(task, file))
+            rules.CREDENTIAL(f"holds {kind} on line {line}") for kind, line in find_credentials(_text_of(task, file))
         ]
-    try:
-        if is_lfs_pointer(head):
-            refuse_impostor(head)
-        if check := _JSON_CHECKS.get(file.path.suffix[1:].lower()):
-            check(_text_of(task, file))
-    except FormatError as error:
-        findings.append(Finding(str(error), error.hint, not isinstance(error, json_syntax.TooLargeError)))
+    if is_lfs_pointer(head):
+        findings.append(rules.LFS_POINTER(LFS_POINTER, hint=FETCH_FROM_LFS))
+    else:
+        findings += [*_judge_json(task, file, item["name"]), *judge_container(task, file, item["name"], head)]
     task.progress(file.size)
     return findings
+
+
+def _judge_json(task: rb.Task, file: rb.InputFile, name: str) -> Iterator[Finding]:
+    if not name.endswith((".json", ".jsonl", ".ndjson")):
+        return
+    try:
+        lines = not name.endswith(".json") or (
+            not _ONE_DOCUMENT.fullmatch(name) and json_syntax.is_json_lines(_text_of(task, file))
+        )
+        (json_syntax.check_lines if lines else json_syntax.check_document)(_text_of(task, file))
+    except json_syntax.TooLargeError as error:
+        yield rules.UNCHECKED(str(error))
+    except FormatError as error:
+        yield rules.INVALID_JSON(str(error))
 
 
 def _text_of(task: rb.Task, file: rb.InputFile) -> Iterator[bytes]:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import releasebuild.api as rb
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.listings.names import folders_of
-from releasebuild.formats.listings.numbering import find_gaps
+from releasebuild.formats.listings.numbering import find_gaps, find_mixed_exports
+from releasebuild.steps.audit.checks import rules
 
 MAX_FOLDER_ENTRIES = 10_000
 _MEANT_TO_BE_EMPTY = ("__init__.py", "py.typed", ".gitkeep", ".keep", ".nojekyll", "_SUCCESS")
@@ -18,16 +19,21 @@ def bad_sizes(files: Iterable[rb.InputFile], limit: int) -> Iterator[Finding]:
     for file in files:
         if file.size > limit:
             message = f"has {file.size:,} bytes, more than max_file_size ({rb.format_size(limit)})"
-            yield Finding(message, "split it into shards, or raise max_file_size", True, file=file.spelled)
+            yield rules.TOO_LARGE(message, file.spelled)
         elif not file.size and posixpath.basename(file.name) not in _MEANT_TO_BE_EMPTY:
-            yield Finding("is empty", file=file.spelled)
+            yield rules.EMPTY_FILE("is empty", file.spelled)
 
 
 def missing_shards(files: Iterable[rb.InputFile], allowed: Callable[[str], bool]) -> Iterator[Finding]:
     for first, length in find_gaps(file.name for file in files):
         if not allowed(first):
             others = f", along with {length - 1} more" if length > 1 else ""
-            yield Finding(f"{first} is missing from the numbered shards{others}", fatal=True)
+            yield rules.MISSING_SHARD(f"{first} is missing from the numbered shards{others}")
+
+
+def mixed_exports(files: Iterable[rb.InputFile]) -> Iterator[Finding]:
+    for names in find_mixed_exports(file.name for file in files):
+        yield rules.MIXED_EXPORTS(f"shards of {len(names)} exports lie side by side: {' and '.join(names)}")
 
 
 def case_collisions(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
@@ -36,7 +42,7 @@ def case_collisions(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
     for file in files:
         if (other := taken.setdefault(_folded(file.name), file.name)) != file.name:
             message = f"collides with {other} where case is ignored, as on macOS and Windows"
-            yield Finding(message, "rename one of them", True, file=file.spelled)
+            yield rules.CASE_COLLISION(message, file.spelled)
 
 
 def crowded_folders(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
@@ -45,7 +51,7 @@ def crowded_folders(files: Sequence[rb.InputFile]) -> Iterator[Finding]:
     for folder, count in sorted(entries.items()):
         if count > MAX_FOLDER_ENTRIES:
             message = f"{folder or 'the top folder'} has {count:,} entries, more than {MAX_FOLDER_ENTRIES:,}"
-            yield Finding(message, "hubs limit a folder's size: use subfolders or shards")
+            yield rules.CROWDED_FOLDER(message)
 
 
 def _folded(name: str) -> str:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.formats.findings import Finding
+from releasebuild.formats.text import front_matter
 from releasebuild.formats.text.decoding import decode_text
-from releasebuild.formats.text.front_matter import states_licence
+from releasebuild.steps.audit.checks import rules
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
 README = ("README", "README.*")
 LICENCE = ("LICEN[CS]E*", "*[-_.]LICEN[CS]E", "*[-_.]LICEN[CS]E.*", "COPYING*", "UNLICENSE*")
-_EXCLUDE = "exclude it from the release, or allow it"
-_MAX_FRONT_MATTER_SIZE = 4 * 1024**2
 
 
 class Ban(NamedTuple):
@@ -22,23 +21,21 @@ class Ban(NamedTuple):
 
 PICKLED_WEIGHTS = Ban(
     ("*.pt", "*.pth", "*.ckpt", "*.pkl", "*.pickle", "*pytorch_model*.bin", "adapter_model*.bin"),
-    Finding(
-        "is a pickle, which can run code when it is loaded", "convert it with torch-zip-convert, or allow it", True
-    ),
+    rules.PICKLE("is a pickle, which can run code when it is loaded"),
 )
 DEFAULT_BANS = (
     Ban(
-        (*TRAINING_STATE, "!*.py", "!*.md", "!*.yaml", "!*.yml"),  # optimizer.py is source code, not state
-        Finding("is training state", _EXCLUDE, True),
+        TRAINING_STATE,
+        rules.TRAINING_STATE("is training state"),
     ),
     PICKLED_WEIGHTS,
     Ban(
         (".env", ".env.*", ".netrc", ".pypirc", ".git-credentials", "!*.example", "!*.sample", "!*.template"),
-        Finding("is a file for secrets", "take it out of the release", True),
+        rules.SECRET_FILE("is a file for secrets"),
     ),
     Ban(
         ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx"),
-        Finding("is named like a private key", "take it out of the release", True),
+        rules.SECRET_FILE("is named like a private key"),
     ),
 )
 
@@ -67,7 +64,7 @@ def forbidden(release: Release, files: Iterable[rb.InputFile], forbid: Sequence[
         patterns = rb.Patterns(forbid, ignore_case=True)
         for file in files:
             if release.matches(patterns, file.name):
-                yield Finding("matches a pattern in forbid", _EXCLUDE, True, file=file.spelled)
+                yield rules.FORBIDDEN("matches a pattern in forbid", file.spelled)
         return
     bans = [(rb.Patterns(ban.patterns, ignore_case=True), ban.finding) for ban in DEFAULT_BANS]
     for file in files:
@@ -84,11 +81,10 @@ def lacking(release: Release, require: Sequence[str] | None) -> Iterator[Finding
     for pattern in require:
         found = release.having(rb.Patterns([pattern]))
         if not found:
-            yield Finding(
-                f"{pattern} is required, but missing", "add it to the release, and to this step's inputs", True
-            )
+            hint = "add it to the release, and to this step's inputs"
+            yield rules.REQUIRED(f"{pattern} is required, but missing", hint=hint)
         elif not any(file.size for file in found):
-            yield Finding("is required, but empty", fatal=True, file=found[0].spelled)
+            yield rules.REQUIRED("is required, but empty", found[0].spelled)
 
 
 def _lacking_papers(release: Release) -> Iterator[Finding]:
@@ -97,15 +93,11 @@ def _lacking_papers(release: Release) -> Iterator[Finding]:
         for patterns in (README, LICENCE)
     )
     if not readmes:
-        yield Finding("README.md is missing or empty", "say in it what the release holds and how to use it", True)
+        yield rules.NO_README("README.md is missing or empty")
     if not licences and not any(map(_states_licence, readmes)):
-        yield Finding(
-            "no licence: there is no LICENSE file, and no license in the front matter of README.md",
-            "without one, nobody may use the release",
-            True,
-        )
+        yield rules.NO_LICENCE("no licence: there is no LICENSE file, and no license in the front matter of README.md")
 
 
 def _states_licence(readme: rb.InputFile) -> bool:
     with readme.open() as source:
-        return states_licence(decode_text(source.read(_MAX_FRONT_MATTER_SIZE), errors="replace"))
+        return front_matter.states_licence(decode_text(source.read(front_matter.MAX_SIZE), errors="replace"))

@@ -1,0 +1,128 @@
+import bz2
+import gzip
+import io
+import lzma
+import random
+import zipfile
+
+import pyarrow as pa
+import pytest
+import zstandard
+
+from support.seed import SEED
+from support.tables import CARD, LAYOUTS, configs, data_file, tar, write_dataset
+
+
+def check(project, data, others, *, inputs='"set"', options="", exit):
+    write_dataset(project, data, others)
+    project.spec(f'[steps.gate]\nuses = "release-check"\ninputs = {inputs}\n{options}')
+    return project.build("-j", "1", exit=exit)
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def arrow_file():
+    table = pa.table({"a": [1]})
+    with pa.ipc.new_file(buffer := io.BytesIO(), table.schema) as writer:
+        writer.write(table)
+    return buffer.getvalue()
+
+
+ROWS = data_file("a.jsonl")
+WHOLE = {
+    "parquet": data_file("a.parquet"),
+    "jsonl.gz": gzip.compress(ROWS),
+    "jsonl.zst": zstandard.compress(ROWS),
+    "jsonl.xz": lzma.compress(ROWS),
+    "jsonl.bz2": bz2.compress(ROWS),
+    "tgz": gzip.compress(tar({"a": ROWS})),
+    "zip": zipped({"inner.zip": zipped({"a": ROWS}), "b": ROWS}),
+    "arrow": arrow_file(),
+}
+
+
+def test_a_file_that_is_cut_anywhere_fails_and_a_whole_one_passes(project):
+    rng = random.Random(SEED)
+    whole = {f"whole.{suffix}": data for suffix, data in WHOLE.items()}
+    cut = {
+        f"cut{size}.{suffix}": data[:size]
+        for suffix, data in WHOLE.items()
+        for size in (len(data) - 1, 9, *rng.sample(range(9, len(data)), 12))
+    }
+    cut["cut.tar"] = tar({"a": bytes(2000)})[:1500]
+    cut["cut.tar.gz"] = gzip.compress(cut["cut.tar"])
+    cut["page.parquet"] = b"<html>Not found</html>"
+    errors = check(project, "", whole | cut, exit=1).errors
+    assert sorted(error.partition(": ")[0] for error in errors) == sorted(f"set/{name}" for name in cut)
+    assert all(error.endswith("[truncated]") for error in errors)
+
+
+@pytest.mark.parametrize(
+    ("data", "others", "warning"),
+    [
+        ("", {"a.tar": tar({"a": b"x"})[:1024]}, "a.tar: has no end-of-archive marker"),
+        ("", {"a.txt.gz": ROWS}, "a.txt.gz: does not start as a .gz file does"),
+        ("train/0.tar", {"val/0.tar": data_file("train/0.tar")}, "val/0.tar: has the same bytes as set/train/0.tar"),
+        ("a.jsonl", {"b.jsonl": ROWS}, "b.jsonl: has the same bytes"),
+        ("a.csv", {"README.md": configs(train=["*.csv", "old/*"])}, "README.md: old/*, in the data_files"),
+    ],
+)
+def test_warnings(project, data, others, warning):
+    [found] = check(project, data, others, exit=0).warnings
+    assert found.startswith(f"set/{warning}")
+
+
+@pytest.mark.parametrize(("data", "others", "culprit"), LAYOUTS)
+def test_what_the_loader_would_misread_is_named(project, data, others, culprit):
+    warnings = check(project, data, others, exit=0).warnings
+    assert [warning.partition(": ")[0] for warning in warnings] == ([f"set/{culprit}"] if culprit else [])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"model-0.1.0.tar.gz": WHOLE["tgz"], "model-0.1.0.tar.gz.sig": "x", "eval.csv": "a"},
+        {"requirements.txt": "numpy", "pyproject.toml": "[project]", "test/test_a.py": "x"},
+        {"train/a/1.png": "x" * 99, "train/b/1.png": "x" * 99, "train/metadata.csv": "file_name", "classes.txt": "a"},
+        {"train.json": '{\n"data": []}', "dev.json": '{\n"data": [1]}'},
+    ],
+)
+def test_other_kinds_of_release_raise_no_alarm(project, files):
+    assert check(project, "", files, exit=0).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("card", "cause"),
+    [
+        (configs(train="train-*.csv"), "train-*.csv, in the data_files of the config default, matches no data file"),
+        (configs(train=["data/*", "more.csv"]), "more.csv, in the data_files"),
+        (configs(train="data/*", test="data/test*"), "data/test*, in the data_files"),
+        (configs(**{"dev-a": "data/*"}), "data_files must be"),
+        (configs(train="data/**.csv"), "has ** beside other characters"),
+        (CARD.format("configs:\n- data_files: data/*\n"), "each have a config_name"),
+        (CARD.format("configs:\n- config_name: en\n  data_dir: en\n"), "en/**, in the data_files of the config en"),
+        (configs(train="data/*").encode("utf-8-sig"), "byte order mark"),
+    ],
+)
+def test_configs_that_would_not_load_fail(project, card, cause):
+    [error] = check(project, "data/train-0.csv", {"README.md": card}, exit=1).errors
+    assert error.startswith("set/README.md: ")
+    assert cause in error
+
+
+@pytest.mark.parametrize("inputs", ['["set/README.md", "set/a/data"]', '["README.md", "set/a"]'])
+def test_data_files_are_found_wherever_the_card_comes_from(project, inputs):
+    project.write("README.md", configs(train="data/*"))
+    assert (
+        check(project, "a/data/0.csv", {"README.md": configs(train="a/data/*")}, inputs=inputs, exit=0).warnings == []
+    )
+
+
+def test_two_configs_may_have_equal_files(project):
+    card = CARD.format("configs:\n- {config_name: all, data_dir: all}\n- {config_name: en, data_dir: en}\n")
+    assert check(project, "", {"README.md": card, "all/0.jsonl": ROWS, "en/0.jsonl": ROWS}, exit=0).warnings == []

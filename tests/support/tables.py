@@ -1,0 +1,79 @@
+"""Small data files of each kind, and dataset folders that are sound or that `load_dataset` misreads."""
+
+import gzip
+import io
+import json
+import tarfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+CARD = "---\nlicense: mit\n{}---\n# A dataset\n"
+
+
+def parquet(columns, **options):
+    pq.write_table(pa.table(columns), buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def tar(members):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def configs(**patterns):
+    files = [{"split": split, "path": path} for split, path in patterns.items()]
+    return CARD.format(f"configs: {json.dumps([{'config_name': 'default', 'data_files': files}])}\n")
+
+
+def data_file(name):
+    """Two rows that no other file has, in the format that the name says."""
+    texts = [f"{name} {number} " + "word " * 9 for number in range(2)]
+    if name.endswith(".gz"):
+        return gzip.compress(data_file(name.removesuffix(".gz")))
+    if name.endswith(".tar"):
+        return tar({f"{number}.txt": text.encode() for number, text in enumerate(texts)})
+    if name.endswith(".parquet"):
+        return parquet({"txt": texts})
+    return "\n".join(["txt", *texts, ""]).encode() if name.endswith(".csv") else json_lines({"txt": t} for t in texts)
+
+
+STATS = '{\n  "splits": {"n": 2}\n}\n'
+
+# The data files, the other files, and the one that is to blame.
+LAYOUTS = [
+    ("data/train-00000-of-00001.parquet data/test-00000-of-00001.parquet", {"stats.json": STATS}, None),
+    ("train/0.tar train/1.tar val/0.tar", {"stats.json": STATS, "train/0.rbidx": "x", "train/sizes.json": STATS}, None),
+    ("train.jsonl.gz test.jsonl.gz", {"stats.json": STATS, "LICENSE.txt": "MIT"}, None),
+    ("data/train.json", {"dataset_info.json": "{}", ".cache/test.json": STATS}, None),
+    ("rows.csv", {"download.py": "x", "notes.md": "x"}, None),
+    ("00000.tar 00001.tar", {"00000.tar.index": "x", "README.md": configs(train="*.tar")}, None),
+    ("a/0.parquet b/0.parquet", {"eval.py": "x", "README.md": configs(train=["./a/*", "b/**/*.parquet"])}, None),
+    ("train/0.tar", {"train/0.tar.index": "x" * 600}, "train/0.tar.index"),
+    ("00000.tar", {"sizes.json": '{"00000.tar": 2}'}, "sizes.json"),
+    ("00000.tar", {"00000.parquet": parquet({"url": ["u"]})}, "00000.parquet"),
+    ("00000.tar", {"release.toml": "x = 1"}, "release.toml"),
+    ("rows.jsonl", {"stats.json": STATS}, "stats.json"),
+    ("rows.parquet", {"eval.py": "x"}, "eval.py"),
+    ("rows.parquet", {"rows.parquet.bak": "x"}, "rows.parquet.bak"),
+    ("train.csv", {"test-notes.txt": "x"}, "test-notes.txt"),
+    ("rows.csv", {"a.txt": "x", "b.txt": "y"}, "a.txt"),
+    ("data/0.tar", {"data/0.tar.idx": "x" * 600, "README.md": configs(train="data/*")}, "data/0.tar.idx"),
+    ("train.parquet test.jsonl", {}, "test.jsonl"),
+    ("train/train_a/0.csv", {}, "train/train_a/0.csv"),
+    ("train_test/0.csv", {}, "train_test/0.csv"),
+]
+
+
+def write_dataset(project, data, others, folder="set"):
+    files = {"README.md": CARD.format("")} | {name: data_file(name) for name in data.split()} | others
+    for name, content in files.items():
+        project.write(f"{folder}/{name}", content)
