@@ -1,8 +1,9 @@
-"""Whether text is JSON, judged without keeping what it holds."""
+"""Whether text is JSON, judged without keeping what it holds, and where it is not."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from releasebuild.formats.errors import FormatError
 
@@ -62,8 +63,13 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _check(data: bytes | bytearray, first_line: int) -> None:
+    parse_json(data, first_line, _DECODER.decode)
+
+
+def parse_json(data: bytes | bytearray, first_line: int = 1, decode: Callable[[str], Any] = json.loads) -> Any:
+    """The value of UTF-8 text that starts on that line of its file."""
     try:
-        _DECODER.decode(data.decode())
+        return decode(data.decode())
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at line {first_line + error.lineno - 1}, column {error.colno}"
     except UnicodeDecodeError as error:
@@ -71,6 +77,6 @@ def _check(data: bytes | bytearray, first_line: int) -> None:
         cause = f"line {line} is not UTF-8"
     except RecursionError:
         cause = "it is nested too deeply to be read"
-    else:
-        return
+    except ValueError:
+        cause = "a number has too many digits"
     raise FormatError(f"is not valid JSON: {cause}")

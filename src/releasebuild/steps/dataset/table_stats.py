@@ -1,0 +1,56 @@
+"""The `table-stats` step."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+import releasebuild.api as rb
+from releasebuild.steps.dataset.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
+from releasebuild.steps.dataset.tables import rules
+from releasebuild.steps.findings import ignore_option
+
+_COLUMNS = {"type": "array", "items": TEXT, "default": []}
+_OPTIONS = {
+    "splits": {
+        **SPLITS,
+        "description": 'Patterns for each split, such as { train = "a-*" }. By default, as on the Hub.',
+    },
+    "expect": {**EXPECT, "description": "Counts of shards or samples that must hold: { train = { samples = 50000 } }."},
+    "category": {**TEXT, "description": "The column that holds a row's category."},
+    "labels": LABELS,
+    "disjoint": {**_COLUMNS, "description": "Columns whose values must not occur in two splits."},
+    "unique": {**_COLUMNS, "description": "Columns whose values must not repeat in one split."},
+    "allow_shared": ALLOW_SHARED,
+    "ignore": ignore_option(rules.NAMES),
+}
+
+
+class TableStats(rb.Step):
+    """Measure a dataset's Parquet, JSON Lines or CSV files, and fail if they would not load or splits leak."""
+
+    name = "table-stats"
+    produces = "file"
+    options: Mapping[str, Any] = {"properties": _OPTIONS}
+
+    def configure(self, setup: rb.Setup) -> None:
+        options = setup.options
+        if "labels" in options and "category" not in options:
+            raise rb.OptionError("labels", "needs category, the column whose values it names")
+        if "allow_shared" in options and not options["disjoint"]:
+            raise rb.OptionError("allow_shared", "needs disjoint, the columns to compare")
+        check_countable(options, ("shards", "samples"))
+        if find_spec("pyarrow") is None:
+            hint = (
+                'install the tables extra: pip install ".[tables]" in a clone of releasebuild, or pip install pyarrow'
+            )
+            raise rb.OptionError("uses", "is table-stats, which needs pyarrow", hint=hint)
+
+    def run(self, ctx: rb.Context) -> None:
+        from releasebuild.steps.dataset.tables.statistics import write_statistics
+
+        write_statistics(ctx)
+
+
+@rb.hookimpl
+def releasebuild_steps() -> list[type[rb.Step]]:
+    return [TableStats]

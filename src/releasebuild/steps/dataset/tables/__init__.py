@@ -1,0 +1,1 @@
+"""The parts of `table-stats`: reading Parquet, JSON Lines and CSV as `datasets` does, and adding up."""

@@ -1,0 +1,124 @@
+"""What is done with one table, perhaps on another machine."""
+
+from base64 import b64decode, b64encode
+from collections import Counter
+from typing import TypedDict
+
+import pyarrow as pa
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.findings import Finding
+from releasebuild.steps.dataset.tables import rules
+from releasebuild.steps.dataset.tables.columns import misfits
+from releasebuild.steps.dataset.tables.json_batches import Place, free_places
+from releasebuild.steps.dataset.tables.reading import Table, read_batches
+from releasebuild.steps.dataset.tables.values import as_text, digest_of, values_in
+
+_EXAMPLE_LENGTH = 64
+
+
+class Columns(TypedDict):
+    """As the first batch of a dataset sets them."""
+
+    file: str
+    schema: str
+    types: dict[str, str]
+    free: list[Place]
+
+
+class Request(TypedDict):
+    table: Table
+    columns: Columns | None
+    """What the rows must fit, if that is known."""
+    category: str | None
+    keys: list[str]
+    """The columns whose values are compared."""
+
+
+class Measurement(TypedDict):
+    rows: int
+    types: dict[str, str]
+    filled: dict[str, int]
+    """For each column, the rows in which it is not null."""
+    categories: dict[str, int]
+    digests: dict[str, str]
+    """For each key, those of its values, joined and in base64."""
+    findings: list[Finding]
+
+
+class Search(TypedDict):
+    table: Table
+    key: str
+    digests: list[str]
+
+
+def first_columns(task: rb.Task, table: Table) -> Columns | None:
+    """None if it has no rows, or cannot be read, which measuring it reports."""
+    try:
+        batch = next(read_batches(table, lambda _: task.progress(), lambda _: None), None)
+    except FormatError:
+        return None
+    if batch is None:
+        return None
+    free = free_places(batch)
+    types = {field.name: "json" if [field.name] in free else str(field.type) for field in batch.schema}
+    schema = b64encode(batch.schema.remove_metadata().serialize()).decode()
+    return Columns(file=table["file"].name, schema=schema, types=types, free=free)
+
+
+def measure_table(task: rb.Task, request: Request) -> Measurement | None:
+    """None if it cannot be read, which fails the step without hiding the other bad files."""
+    try:
+        return _measure(task, request)
+    except FormatError as error:
+        task.check(False, str(error), file=request["table"]["file"], hint=error.hint)
+        return None
+
+
+def find_values(task: rb.Task, search: Search) -> list[str]:
+    """Some of the values that have these digests, to show."""
+    wanted, found = set(map(bytes.fromhex, search["digests"])), {}
+    for batch in read_batches(search["table"], lambda _: task.progress(), lambda _: None):
+        found |= {digest: value for value in values_in(batch, search["key"]) if (digest := digest_of(value)) in wanted}
+        if len(found) == len(wanted):
+            break
+    texts = (" ".join(as_text(value).split()) or '""' for value in found.values())
+    return [text if len(text) <= _EXAMPLE_LENGTH else f"{text[:_EXAMPLE_LENGTH]}…" for text in texts]
+
+
+def _measure(task: rb.Task, request: Request) -> Measurement:
+    table, columns, category = request["table"], request["columns"], request["category"]
+    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(columns["schema"]))) if columns else None
+    rows, types, findings, misfit = 0, dict[str, str](), list[Finding](), dict[str, Finding]()
+    filled, categories = Counter[str](), Counter[str]()
+    digests = {key: bytearray() for key in request["keys"]}
+    for batch in read_batches(table, task.progress, findings.append):
+        if len(set(batch.column_names)) < batch.num_columns:
+            raise FormatError(f"has two columns of one name: {listing(batch.column_names)}")
+        rows += batch.num_rows
+        for name, column in zip(batch.column_names, batch.columns, strict=True):
+            types.setdefault(name, str(column.type))
+            filled[name] += len(column) - column.null_count
+        if columns and batch.num_rows:
+            misfit = dict(misfits(batch, schema, columns["file"], from_json=table["format"] == "JSON")) | misfit
+        for value in values_in(batch, category) if category else ():
+            categories.update(
+                {as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None}
+            )
+        for key, joined in digests.items():
+            joined += b"".join(map(digest_of, values_in(batch, key)))
+    # A row of JSON may well leave a field out.
+    if columns and rows and table["format"] != "JSON" and (lacking := [n for n in columns["types"] if n not in types]):
+        findings.append(
+            rules.MISSING_COLUMN(f"lacks columns of {columns['file']}, which load as null: {listing(lacking)}")
+        )
+    return Measurement(
+        rows=rows,
+        types=types,
+        filled=dict(filled),
+        categories=dict(categories),
+        digests={key: b64encode(joined).decode() for key, joined in digests.items()},
+        findings=[*misfit.values(), *findings],
+    )

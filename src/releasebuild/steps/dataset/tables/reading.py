@@ -1,0 +1,88 @@
+"""A table file as batches of rows, of the types that `datasets` gives them."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, TypedDict
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import releasebuild.api as rb
+from releasebuild.formats.compression.decompress import Decompressor, detect_codec
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
+from releasebuild.formats.findings import Finding
+from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.tar.window import CHUNK_SIZE, Progress, read_chunks
+from releasebuild.steps.dataset.tables.csv_batches import csv_batches
+from releasebuild.steps.dataset.tables.json_batches import Place, json_batches
+
+_BATCH_SIZE = 8 * 1024**2
+_BATCH_ROWS = 10_000
+
+
+class Table(TypedDict):
+    file: rb.InputFile
+    format: str
+    delimiter: str
+    field: str | None
+    """The key under which a JSON document holds the rows."""
+    free: list[Place] | None
+    """Where JSON values have no one type, and are held as text. None until the first batch has settled that."""
+
+
+def read_batches(table: Table, progress: Progress, note: Callable[[Finding], object]) -> Iterator[pa.Table]:
+    """Raises `FormatError` unless the file can be read to its end."""
+    with table["file"].open() as stream:
+        head = stream.read(HEAD_SIZE)
+        if head or table["format"] != "JSON":
+            refuse_impostor(head)
+        codec = detect_codec(head)
+        if table["format"] == "Parquet":
+            if codec:
+                raise FormatError(f"is compressed with {codec.name}", "Parquet compresses itself: decompress the file")
+            yield from _parquet_batches(stream, progress)
+            progress(table["file"].size)
+            return
+        chunks = read_chunks(stream, head, progress)
+        text = io.BufferedReader(_Joined(iter(Decompressor(codec, chunks)) if codec else chunks), CHUNK_SIZE)
+        if table["format"] == "JSON":
+            yield from json_batches(text, table["free"], table["field"])
+        else:
+            yield from csv_batches(text, table["delimiter"], note)
+
+
+def _parquet_batches(stream: BinaryIO, progress: Progress) -> Iterator[pa.Table]:
+    try:
+        # Without a buffer, or with pre-buffering, a whole row group is held at once.
+        file = pq.ParquetFile(stream, buffer_size=CHUNK_SIZE, pre_buffer=False, page_checksum_verification=True)
+        yield file.schema_arrow.empty_table()
+        for number in range(file.num_row_groups):
+            group, rows = file.metadata.row_group(number), 0
+            size = max(1, min(_BATCH_ROWS, _BATCH_SIZE * group.num_rows // max(1, group.total_byte_size)))
+            for batch in file.iter_batches(size, row_groups=[number], use_threads=False):
+                batch.validate(full=True)
+                rows += batch.num_rows
+                progress(0)
+                yield pa.Table.from_batches([batch])
+            if rows != group.num_rows:
+                raise FormatError(f"has {rows:,} rows where its footer states {group.num_rows:,}", COPY_AGAIN)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise FormatError(f"cannot be read as Parquet: {cause}", COPY_AGAIN) from None
+
+
+class _Joined(io.RawIOBase):
+    """Chunks as a file."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size

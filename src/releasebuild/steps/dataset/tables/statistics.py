@@ -1,0 +1,92 @@
+"""The work of `table-stats`: measure every table, check the whole, and report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing, suggest
+from releasebuild.formats.findings import Finding
+from releasebuild.formats.listings.data_files import own_format
+from releasebuild.steps.dataset.splits.categories import name_categories
+from releasebuild.steps.dataset.splits.checks import check_counts, load_allowed
+from releasebuild.steps.dataset.tables import repeats, rules
+from releasebuild.steps.dataset.tables.json_batches import Place
+from releasebuild.steps.dataset.tables.layout import Subset, find_subsets
+from releasebuild.steps.dataset.tables.measure import Columns, Request, first_columns, measure_table
+from releasebuild.steps.dataset.tables.reading import Table
+from releasebuild.steps.dataset.tables.split import Split
+from releasebuild.steps.findings import report
+
+_FOLLOWED = ("config_name", "data_dir", "data_files", "default", "delimiter", "description", "field", "sep", "version")
+
+
+def write_statistics(ctx: rb.Context) -> None:
+    options = ctx.options
+    allowed = load_allowed(options.get("allow_shared"))
+    subsets = find_subsets(ctx)
+    ctx.progress(total=sum(file.size for subset in subsets for file in subset.files))
+    measured = [_measure(ctx, subset) for subset in subsets]
+    if not all(measured):
+        return  # totals without the bad files would only raise false alarms
+    for together in measured:
+        for key in options["unique"]:
+            repeats.check_unique(ctx, together, key)
+        for key in options["disjoint"] if len(together) > 1 or all(len(other) == 1 for other in measured) else ():
+            repeats.check_disjoint(ctx, together, key, allowed)
+    splits = [split for together in measured for split in together]
+    empty = (f"split {split.name} has no rows, which datasets cannot load" for split in splits if not split.rows)
+    report(ctx, map(rules.EMPTY_SPLIT, empty), ignore=options["ignore"])
+    counts = {split.name: {"shards": len(split.tables), "samples": split.rows} for split in splits}
+    check_counts(ctx, counts, options.get("expect", {}))
+    labels = _labels(ctx, splits, options["category"]) if "category" in options else None
+    for split in splits:
+        ctx.info(split.summary(labels))
+    ctx.output.write_json({"splits": {split.name: split.describe(labels) for split in splits}})
+
+
+def _measure(ctx: rb.Context, subset: Subset) -> list[Split]:
+    """Its splits, or none if a file cannot be read."""
+    columns = _columns(ctx, subset)
+    free, types = (columns["free"], columns["types"]) if columns else ([], {})
+    if unknown := [str(name) for name in subset.settings if name not in _FOLLOWED]:
+        ctx.info(f"the card sets {listing(unknown)}, so columns and types are not compared")
+        columns = None
+    keys = list(dict.fromkeys([*ctx.options["disjoint"], *ctx.options["unique"]]))
+    splits = {name: Split(name, dict(types)) for name in subset.splits}
+    tables = [(name, _table(file, subset.settings, free)) for name, files in subset.splits.items() for file in files]
+    requests = [Request(table=t, columns=columns, category=ctx.options.get("category"), keys=keys) for _, t in tables]
+    all_read = True
+    for (name, table), measurement in zip(tables, ctx.map(measure_table, requests), strict=True):
+        if measurement is None:
+            all_read = False
+            continue
+        report(ctx, map(Finding._make, measurement["findings"]), table["file"], ignore=ctx.options["ignore"])
+        splits[name].add(table, measurement)
+    return list(splits.values()) if all_read else []
+
+
+def _columns(ctx: rb.Context, subset: Subset) -> Columns | None:
+    for file in subset.files:
+        [columns] = ctx.map(first_columns, [_table(file, subset.settings)])
+        if columns:
+            return columns
+    return None
+
+
+def _table(file: rb.InputFile, settings: Mapping[str, Any], free: list[Place] | None = None) -> Table:
+    kind = own_format(file.name) or ""
+    delimiter = settings.get("delimiter") or settings.get("sep") or ("\t" if kind == "TSV" else ",")
+    delimiter = "\t" if delimiter == r"\t" else delimiter
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n':
+        raise rb.StepError(
+            f"cannot be split at {delimiter!r}, which the card sets: that is not one character", file=file
+        )
+    field = settings.get("field")
+    return Table(file=file, format=kind, delimiter=delimiter, field=str(field) if field else None, free=free)
+
+
+def _labels(ctx: rb.Context, splits: Sequence[Split], column: str) -> dict[str, str]:
+    categories = {category for split in splits for category in split.categories}
+    hint = None if column in splits[0].types else suggest(column, splits[0].types, "the columns are")
+    found = ctx.check(categories, f"no row has a value of {column}, which category names", hint=hint)
+    return name_categories(ctx, categories) if found else {}

@@ -1,0 +1,230 @@
+import bz2
+import gzip
+import hashlib
+import json
+import lzma
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from releasebuild.steps.dataset.tables import rules
+from support.fuzz import mutations
+from support.tables import CARD, configs, data_file, json_lines, parquet
+
+ROWS = [{"id": 1, "text": "é, ok"}, {"id": 2, "text": None}]
+CSV = 'id,text\n1,"é, ok"\n2,\n'
+LINES = json_lines(ROWS)
+PARQUET = parquet({"id": [1, 2], "text": ["é, ok", None]})
+
+
+def build(project, files, options="", *, inputs='"set"', exit=0):
+    for name, content in files.items():
+        project.write(f"set/{name}", content)
+    project.spec(f'[steps.stats]\nuses = "table-stats"\ninputs = {inputs}\noutput = "stats.json"\n{options}\n')
+    return project.build("-j", "1", exit=exit)
+
+
+def splits(project):
+    return json.loads(project.read("stats.json"))["splits"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.parquet", PARQUET),
+        ("a.jsonl", LINES),
+        ("a.json", json.dumps(ROWS, indent=2).encode()),
+        ("a.json", LINES.replace(b"\n", b"\r\n\r\n").decode().encode("utf-8-sig")),
+        ("a.jsonl.gz", gzip.compress(LINES[:9]) + gzip.compress(LINES[9:])),
+        ("a.jsonl.zst", zstandard.compress(LINES)),
+        ("a.csv", CSV.encode()),
+        ("a.csv", CSV.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
+        ("a.csv.xz", lzma.compress(CSV.strip().encode())),
+        ("a.tsv.bz2", bz2.compress("id\ttext\n1\té, ok\n2\t\n".encode())),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_format_gives_the_same_statistics(project, name, content):
+    assert build(project, {name: content, "LICENSE": "MIT", "sizes.json": "{\n}"}).warnings == []
+    columns = {"id": {"type": "int64", "nulls": 0}, "text": {"type": "string", "nulls": 1}}
+    assert splits(project) == {"train": {"n_shards": 1, "n_samples": 2, "bytes": len(content), "columns": columns}}
+
+
+TWO_CONFIGS = CARD.format("configs:\n- {config_name: en, data_dir: en}\n- {config_name: de, data_dir: de}\n")
+SHARDED = "data/train_sft-00000-of-00001.csv data/train_gen-00000-of-00001.csv"
+
+
+@pytest.mark.parametrize(
+    ("names", "card", "inputs", "options", "shards"),
+    [
+        ("train/0.csv train/1.csv val/0.csv", None, '"set"', "", {"train": 2, "validation": 1}),
+        ("a-train.csv dev.csv test1.csv", None, '"set"', "", {"train": 1, "validation": 1, "test": 1}),
+        (SHARDED, None, '"set"', "", {"train_gen": 1, "train_sft": 1}),
+        (SHARDED, None, '"set/data/*"', "", {"train_gen": 1, "train_sft": 1}),
+        ("test/0.csv", None, '"set/test"', "", {"test": 1}),
+        ("a.csv b.csv", None, '"set"', 'splits = { fit = "a.*", held = "b.*" }', {"fit": 1, "held": 1}),
+        ("a.csv b.csv c.csv", configs(fit="a.csv", held="b*"), '"set"', "", {"fit": 1, "held": 1}),
+        ("en/train.csv de/test.csv", TWO_CONFIGS, '"set"', "", {"en/train": 1, "de/test": 1}),
+    ],
+)
+def test_splits(project, names, card, inputs, options, shards):
+    files = {name: data_file(name) for name in names.split()} | ({"README.md": card} if card else {})
+    assert build(project, files, options, inputs=inputs).warnings == []
+    assert {name: split["n_shards"] for name, split in splits(project).items()} == shards
+
+
+def test_the_card_says_how_to_read(project):
+    card = CARD.format(
+        "configs:\n- {config_name: a, data_files: a.csv, sep: ;}\n- {config_name: b, data_files: b.json, field: rows}\n"
+    )
+    files = {"README.md": card, "a.csv": "id;text\n1;a\n", "b.json": json.dumps({"rows": ROWS}, indent=1)}
+    assert build(project, files).warnings == []
+    assert [list(split["columns"]) for split in splits(project).values()] == [["id", "text"]] * 2
+
+
+def test_features_in_the_card_replace_the_guess_from_the_first_rows(project):
+    card = CARD.format("dataset_info:\n  features:\n  - {name: n, dtype: float64}\n")
+    run = build(project, {"README.md": card, "train.csv": "n\n1\n", "test.csv": "n\n0.5\n"})
+    assert "the card sets features, so columns and types are not compared" in run.stderr
+
+
+def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_output(project):
+    build(project, {"a.jsonl": LINES})
+    earlier = project.read("stats.json")
+    bad = {
+        "b.jsonl": (LINES + b'{"id": 3, "te', "Unterminated string starting at line 3"),
+        "c.jsonl.gz": (gzip.compress(LINES)[:-4], "is truncated"),
+        "d.jsonl": (LINES + b"[1]\n", "line 3 is not a JSON object"),
+        "e.jsonl": (LINES + b'{"text": "\xe9"}\n', "line 3 is not UTF-8"),
+        "f.jsonl": (b"<html>Not found", "is an HTML"),
+        "g.jsonl": (b"null\n" + LINES, "line 1 is not a JSON object"),
+        "h.jsonl": (b'{"id": 1, "id": 2}\n', "twice"),
+    }
+    errors = build(project, {name: content for name, (content, _) in bad.items()}, exit=1).errors
+    for error, (name, (_, cause)) in zip(errors, bad.items(), strict=True):
+        assert error.startswith(f"set/{name}: ")
+        assert cause in error
+    assert project.read("stats.json") == earlier
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "cause"),
+    [
+        ({"a.parquet": PARQUET[:-9]}, "", "a.parquet: cannot be read as Parquet"),
+        ({"a.parquet": PARQUET[:4] + bytes(40) + PARQUET[44:]}, "", "a.parquet: cannot be read as Parquet"),
+        ({"a.parquet.gz": gzip.compress(PARQUET)}, "", "is compressed with gzip"),
+        ({"a.csv": CSV + '3,"cut\nhere'}, "", "ends inside a quoted cell of the row that starts on line 4"),
+        ({"a.csv": CSV + "3"}, "", "has 1 cells on line 4, but 2"),
+        ({"a.csv": CSV + "3,a,b\n"}, "", "has 3 cells on line 4, but 2"),
+        ({"a.csv": CSV.encode("latin-1")}, "", "is not UTF-8 text (line 2)"),
+        ({"a.csv": ""}, "", "is empty"),
+        ({"a.parquet": parquet({"id": [3]}), "b.parquet": PARQUET}, "", "b.parquet: has the column text, which set/a"),
+        (
+            {"a.csv": CSV, "test.txt": "", "b.csv": "id,text\nx,y\n"},
+            "",
+            "b.csv: its column id is string, but set/a.csv",
+        ),
+        ({"a.jsonl": '{"n": null}', "b.jsonl": '{"n": 1}'}, "", "makes it null"),
+        ({"train.csv": CSV, "test.jsonl": LINES}, "", "files of different formats"),
+        ({"train.csv": CSV, "test.csv": "id,text\n"}, "", "split test has no rows"),
+        ({"a.txt": "x"}, "", "no table among the inputs"),
+        ({"a.csv": CSV, "README.md": configs(train="b*")}, "", "README.md: b*, in its data_files, matches none"),
+        ({"a.csv": CSV}, "expect = { train = { samples = 3 } }", "split train has 2 samples, but 3 are expected"),
+        ({"a.csv": CSV, "b.csv": "id,text\n2,b\n"}, 'unique = "id"', "repeats 1 value of id, as in set/a.csv: 2"),
+        ({"a.csv": CSV}, 'disjoint = "id"', "nothing to compare"),
+        ({"a.csv": CSV}, 'unique = "key"', "split train has no value of key"),
+        ({"a.csv": CSV}, 'category = "label"', "no row has a value of label"),
+        ({"train.csv": CSV, "test.csv": "id,text\n3,\n"}, 'disjoint = "text"', "split test has no value of text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_mistake_is_one_error(project, files, options, cause):
+    [error] = build(project, files, options, exit=1).errors
+    assert cause in error
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        ({"a.parquet": PARQUET, "b.parquet": parquet({"id": [3]})}, "missing-column"),
+        ({"a.csv": CSV + "3\n"}, "short-row"),
+        ({"a.csv": "id;text\n1;a\n"}, "delimiter"),
+        ({"train.csv": CSV, "more.csv": CSV}, "no-split"),
+    ],
+)
+def test_a_warning_has_a_name_that_ignore_accepts(project, files, name):
+    [warning] = build(project, files).warnings
+    assert warning.endswith(f"[{name}]")
+    assert build(project, files, f'ignore = "{name}"').warnings == []
+
+
+def test_a_leak_is_found_whatever_the_type_and_can_be_allowed(project):
+    files = {
+        "train.parquet": parquet(
+            {"patient": [7.0, 8.0, None], "image": [{"bytes": data} for data in (b"a", b"b", b"c")]}
+        ),
+        "test.parquet": parquet({"patient": [7, 9, None], "image": [{"bytes": data} for data in (b"d", b"b", b"e")]}),
+    }
+    options, digest = 'disjoint = ["patient", "image.bytes"]\n', hashlib.sha256(b"b").hexdigest()
+    assert build(project, files, options, exit=1).errors == [
+        f"splits train and test are not disjoint: they share 1 value of {key}, as in set/test.parquet: {value}"
+        for key, value in (("patient", 7), ("image.bytes", digest))
+    ]
+    project.write("known.txt", f"7\n{digest}  b.png\n")
+    assert build(project, files, options + 'allow_shared = "known.txt"').ran == ["stats"]
+
+
+def test_categories_are_counted_and_named(project):
+    project.write("classes.txt", "cat\ndog\nbird\n")
+    rows = [{"meta": {"tags": [10, 1]}}, {"meta": {"tags": [1, 1], "note": "x"}}, {"meta": {"tags": [2]}}, {}]
+    build(project, {"a.jsonl": json_lines(rows)}, 'category = "meta.tags"\nlabels = "classes.txt"')
+    train = splits(project)["train"]
+    assert train["columns"] == {"meta": {"type": "json", "nulls": 1}}
+    assert list(train["samples_per_category"].items()) == [
+        ("1", {"n_samples": 2, "name": "dog"}),
+        ("2", {"n_samples": 1, "name": "bird"}),
+        ("10", {"n_samples": 1, "name": "?"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "whole"),
+    [("parquet", PARQUET), ("jsonl", LINES), ("csv", CSV.encode())],
+    ids=["parquet", "jsonl", "csv"],
+)
+def test_damaged_files_never_crash_it(project, suffix, whole):
+    files = {f"{number}.{suffix}": data for number, data in enumerate([whole, *mutations(whole, 150)])}
+    run = build(project, files, 'category = "text"\nunique = "id"', exit=1)
+    assert all(error.startswith("set/") for error in run.errors)
+    assert "Traceback" not in run.stderr
+
+
+def test_without_pyarrow_it_is_exit_2_with_the_install_line(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "pip install pyarrow" in build(project, {"a.csv": CSV}, exit=2).stderr
+
+
+def test_a_build_with_nothing_to_do_imports_no_reader(project):
+    project.write("t.jinja", "{{ stats.splits.train.n_samples }}")
+    others = """
+        [steps.card]
+        uses = "template"
+        template = "t.jinja"
+        data = { stats = "stats.json" }
+        output = "card.md"
+        [steps.audit]
+        uses = "release-check"
+        inputs = "set"
+    """
+    build(project, {"a.csv": CSV, "README.md": CARD.format("")}, others)
+    script = "import sys; from releasebuild.cli.main import main; assert main([]) == 0; print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", script], cwd=project.root, capture_output=True, text=True, check=True)
+    assert {"pyarrow", "numpy", "yaml", "jinja2", "jsonschema", "zlib_ng"}.intersection(run.stdout.split()) == set()
+
+
+def test_the_manual_lists_every_finding():
+    page = (Path(__file__).parents[2] / "docs/steps/table-stats.md").read_text()
+    assert [name for name in rules.NAMES if f"| `{name}` |" not in page] == []
