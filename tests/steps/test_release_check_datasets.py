@@ -87,6 +87,7 @@ def test_what_the_loader_would_misread_is_named(project, data, others, culprit):
     "files",
     [
         {"model-0.1.0.tar.gz": WHOLE["tgz"], "model-0.1.0.tar.gz.sig": "x", "eval.csv": "a"},
+        {"model-2025-03-01.tar.gz": WHOLE["tgz"], "eval.csv": "a"},
         {"requirements.txt": "numpy", "pyproject.toml": "[project]", "test/test_a.py": "x"},
         {"train/a/1.png": "x" * 99, "train/b/1.png": "x" * 99, "train/metadata.csv": "file_name", "classes.txt": "a"},
         {"train.json": '{\n"data": []}', "dev.json": '{\n"data": [1]}'},

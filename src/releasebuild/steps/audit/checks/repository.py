@@ -17,7 +17,11 @@ from releasebuild.formats.text.decoding import decode_text
 from releasebuild.steps.audit.checks import policy
 
 CARD = "README.md"
-SHARD_NAME = re.compile(r"(?:^|[-_/])(?:0\d*(?:[-_][^/.]*)?\.|(?:train|val|valid|validation|dev|test)(?:/|\.|[-_]?\d))")
+SHARD_NAME = re.compile(
+    r"(?:^|[-_/])(?:train|val|valid|validation|dev|test)(?:/|\.|[-_]?\d)"
+    # A number with a leading zero, unless it is part of a date or a version.
+    r"|(?<!20\d\d)(?<!20\d\d[-_]\d\d)(?:^|[-_/])0\d*(?:[-_][^/.]*)?\.(?!\d)"
+)
 _PAPERS = rb.Patterns([*policy.README, *policy.LICENCE, "*sums.txt", "*sum.txt"], ignore_case=True)
 _HEAD_SIZE = 8192
 
