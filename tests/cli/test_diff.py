@@ -69,3 +69,20 @@ def test_a_release_does_not_differ_from_itself_saved_on_windows(two_releases):
 def test_what_is_no_release_is_an_error(two_releases):
     assert "v7: is neither a file nor a git revision" in two_releases.run("diff", "v7", exit=2).stderr
     assert "release.toml" in two_releases.run("diff", "release.toml", exit=1).stderr
+
+
+def test_the_bytes_to_upload_are_those_of_the_added_and_changed_files(two_releases):
+    def upload(*sides):
+        return two_releases.run("diff", "--json", *sides).json["upload_bytes"]
+
+    size = len(two_releases.read("dist/new") + two_releases.read("dist/edited"))
+    assert upload("old.sums") == upload("old.sums", "dist/SHA256SUMS") == upload("v1", "dist") == size
+    assert upload("v1") == size + len(two_releases.read("dist/SHA256SUMS"))
+    assert upload("dist/SHA256SUMS", "old.sums") is None
+    assert f"{size} B to upload, in 2 files" in two_releases.run("diff", "old.sums").stdout
+
+
+def test_a_revision_comes_before_a_folder_of_its_name(two_releases):
+    two_releases.write("v1/SHA256SUMS", two_releases.read("dist/SHA256SUMS"))
+    assert files(two_releases, "v1", "dist")[2] == ["edited"]
+    assert files(two_releases, "./v1", "dist")[2] == []

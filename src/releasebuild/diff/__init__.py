@@ -1,1 +1,1 @@
-"""What changed between two releases, for `releasebuild diff`."""
+"""What changed between two releases or two models, for `releasebuild diff`."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from releasebuild.diff.records import Digests, ReleaseRecord
+from releasebuild.diff.records import File, Listing, ReleaseRecord
 from releasebuild.engine.lock.fingerprint import release_changes
 from releasebuild.engine.lock.record import Lock, Record
 
@@ -18,6 +18,8 @@ class Changes:
     removed: Sequence[str]
     changed: Sequence[str]
     unchanged: int
+    upload_bytes: int | None
+    """Of the added and the changed files. None if the size of one is not known."""
     release: Sequence[str] = ()
     """How name, version and vars differ. Only two locks can tell."""
     steps: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -36,10 +38,13 @@ def compare(old: ReleaseRecord, new: ReleaseRecord) -> Changes:
     return _file_changes(_as_listed(old, new), _as_listed(new, old))
 
 
-def _file_changes(old: Digests, new: Digests) -> Changes:
+def _file_changes(old: Listing, new: Listing) -> Changes:
     common = old.keys() & new.keys()
-    changed = sorted(path for path in common if old[path] != new[path])
-    return Changes(sorted(new.keys() - common), sorted(old.keys() - common), changed, len(common) - len(changed))
+    changed = sorted(path for path in common if old[path].sha256 != new[path].sha256)
+    added = sorted(new.keys() - common)
+    sizes = [size for path in (*added, *changed) if (size := new[path].size) is not None]
+    upload = sum(sizes) if len(sizes) == len(added) + len(changed) else None
+    return Changes(added, sorted(old.keys() - common), changed, len(common) - len(changed), upload)
 
 
 def _step_changes(old: Record | None, new: Record | None) -> list[str]:
@@ -51,33 +56,34 @@ def _step_changes(old: Record | None, new: Record | None) -> list[str]:
     return new.fingerprint.changes_since(old.fingerprint)
 
 
-def _as_listed(record: ReleaseRecord, other: ReleaseRecord) -> Digests:
+def _as_listed(record: ReleaseRecord, other: ReleaseRecord) -> Listing:
     """A list as it is. For a lock, the one among the lists that it could have that is most like the other."""
     if not isinstance(record, Lock):
         return record
     assert not isinstance(other, Lock)
-    digests = set(other.values())
+    digests = {file.sha256 for file in other.values()}
 
-    def likeness(listing: Digests) -> tuple[int, int]:
-        return len(listing.keys() & other.keys()), len(digests.intersection(listing.values()))
+    def likeness(listing: Listing) -> tuple[int, int]:
+        return len(listing.keys() & other.keys()), len(digests.intersection(file.sha256 for file in listing.values()))
 
     return max(_listings(record), key=likeness)
 
 
-def _listings(lock: Lock) -> Iterator[Digests]:
+def _listings(lock: Lock) -> Iterator[Listing]:
     """What its `sha256sums` steps listed, sources included. Then its outputs, as seen from each of their folders."""
     for record in lock.steps.values():
         if record.fingerprint is not None and record.fingerprint.uses == "sha256sums":
             folder = posixpath.dirname(record.output or "") or "."
-            yield {posixpath.relpath(file.path, folder): file.sha256 or "" for file in record.fingerprint.inputs}
+            inputs = record.fingerprint.inputs
+            yield {posixpath.relpath(file.path, folder): File(file.sha256 or "", file.size) for file in inputs}
     yield _outputs(lock)
-    by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for path, digest in _outputs(lock).items():
+    by_folder: defaultdict[str, dict[str, File]] = defaultdict(dict)
+    for path, file in _outputs(lock).items():
         parts = path.split("/")
         for depth in range(1, len(parts)):
-            by_folder["/".join(parts[:depth])]["/".join(parts[depth:])] = digest
+            by_folder["/".join(parts[:depth])]["/".join(parts[depth:])] = file
     yield from by_folder.values()
 
 
-def _outputs(lock: Lock) -> Digests:
-    return {path: output.sha256 for path, output in lock.outputs.items()}
+def _outputs(lock: Lock) -> Listing:
+    return {path: File(output.sha256, output.size) for path, output in lock.outputs.items()}

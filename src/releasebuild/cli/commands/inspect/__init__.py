@@ -1,4 +1,4 @@
-"""Show what a checkpoint or a shard holds: keys to select, dtypes, sizes, samples."""
+"""Show what a checkpoint, a folder of them or a shard holds: keys to select, dtypes, sizes, samples."""
 
 import argparse
 import os
@@ -8,27 +8,36 @@ from collections.abc import Callable
 from releasebuild.api.errors import blame
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.commands.inspect import checkpoint as inspect_checkpoint
+from releasebuild.cli.commands.inspect import folder as inspect_folder
 from releasebuild.cli.commands.inspect import shard as inspect_shard
 from releasebuild.formats.compression.decompress import detect_codec
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.suffixes import tar_suffix
+from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.safetensors import looks_like_safetensors
 from releasebuild.formats.weights.torch.load import looks_like_torch
 from releasebuild.steps.model.weights.naming import parse_name
 
 EXAMPLE = """
 releasebuild inspect runs/42/last.pt
+releasebuild inspect runs/42/checkpoint-9000
 releasebuild inspect shards/train/000000.tar
 """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="FILE", help="a PyTorch or safetensors file, an index of them, or a tar shard")
+    parser.add_argument(
+        "path", metavar="PATH", help="a PyTorch or safetensors file, an index of them, a folder, or a tar shard"
+    )
 
 
 def run(args: argparse.Namespace) -> Answer:
+    if args.path.endswith((METADATA, ".distcp")) and os.path.isfile(args.path):  # neither is of use alone
+        return inspect_folder.describe(os.path.dirname(args.path) or ".")
+    if os.path.isdir(args.path):
+        return inspect_folder.describe(args.path)
     with blame(args.path, FormatError):
         return _describer(args.path)(args.path)
 
@@ -36,7 +45,7 @@ def run(args: argparse.Namespace) -> Answer:
 def _describer(path: str) -> Callable[[str], Answer]:
     """By content. The name only picks the reader that can best say what is wrong with a file that none recognises."""
     if not stat.S_ISREG(os.stat(path).st_mode):
-        raise FormatError("is not a regular file", "name one checkpoint, its index, or one shard")
+        raise FormatError("is not a regular file", "name one checkpoint, its index, a folder, or one shard")
     with open(path, "rb") as file:
         head = file.read(BLOCK)
     refuse_impostor(head)

@@ -10,6 +10,8 @@ from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted
 from releasebuild.cli.answer import Answer
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.distributed.load import read_save
+from releasebuild.formats.weights.distributed.save import Paths, Save
 from releasebuild.formats.weights.index import read_index
 from releasebuild.formats.weights.safetensors import looks_like_safetensors, read_header
 from releasebuild.formats.weights.tensors.tensor import Tensor
@@ -18,6 +20,7 @@ from releasebuild.formats.weights.torch.places import find_places, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Node, Plain
 
+_FORMATS = {"dcp": "torch-distributed", "zero": "deepspeed-zero", "ranks": "torch-rank-files"}
 _MOST_SHOWN = 12
 """Of a mapping's values, and of its numbered groups. `--json` has them all."""
 
@@ -26,6 +29,15 @@ def describe(path: str) -> Answer:
     """Describe a PyTorch file, a safetensors file, or an index with its shards. Raises FormatError."""
     with open(path, "rb") as file:
         kind, root = _read_sharded(file, path) if path.lower().endswith(".json") else _read(file, path)
+    return _answer(kind, root, "torch-zip-convert")
+
+
+def describe_save(save: Save, paths: Paths) -> Answer:
+    """Describe a distributed checkpoint by its tensors as they are once joined. Raises PieceError."""
+    return _answer(_FORMATS[save.kind], read_save(save, paths).root, "torch-distributed-convert")
+
+
+def _answer(kind: str, root: Node, step: str) -> Answer:
     places = list(find_places(root)) if isinstance(root, Branch) else []
     fields = {
         "format": kind,
@@ -43,7 +55,7 @@ def describe(path: str) -> Answer:
     }
     lines = [f"{kind}: {_summary(root)}", *(_table(list(_rows(root, 1))) if isinstance(root, Branch) else ())]
     if choices := [select_line(root, place.keys) for place in places if place.named and place.keys]:
-        lines += ["", "to convert one mapping with torch-zip-convert:", *(f"  {choice}" for choice in choices)]
+        lines += ["", f"to convert one mapping with {step}:", *(f"  {choice}" for choice in choices)]
     return Answer(fields, lines)
 
 
@@ -100,7 +112,7 @@ def _rows(branch: Branch, depth: int) -> Iterator[tuple[str, str]]:
     """Every named container is shown, since it may be the one to select."""
     indent, listed = "  " * depth, 0
     for key, child in branch.children.items():
-        named_container = isinstance(child, Branch) and not key.isdigit()
+        named_container = isinstance(child, Branch) and not key.isdigit() and branch.kind != "optimizer"
         listed += not named_container
         if named_container or listed <= _MOST_SHOWN:
             yield indent + key, _summary(child)

@@ -1,0 +1,120 @@
+"""Reads the tensors of a model: from a folder or a checkpoint, or as digests from a `reshard_manifest.json`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from releasebuild.api.errors import StepError, blame
+from releasebuild.diff.records import BLANK, File, ReleaseRecord, list_in, read_file
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.text.decoding import decode_text
+from releasebuild.formats.text.strict_json import parse_object
+from releasebuild.formats.weights.distributed.dcp import METADATA
+from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, looks_like_safetensors, read_header
+from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
+from releasebuild.steps.model.weights.checkpoint import SourceFormat
+from releasebuild.steps.model.weights.discovery import Source
+from releasebuild.steps.model.weights.naming import MANIFEST_STEM, parse_name
+from releasebuild.steps.model.weights.reading import LazyTensor, find_checkpoints, open_checkpoint
+
+_MANIFEST = f"{MANIFEST_STEM}.json"
+
+
+class Recorded(NamedTuple):
+    """A tensor in a manifest. That has no shapes, and only the dtypes of what was cast, but the shards' headers do."""
+
+    sha256: str
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    cast_from: str | None = None
+
+
+Tensors = Mapping[str, LazyTensor | Recorded]
+
+
+class Model(NamedTuple):
+    checkpoints: Mapping[str, Tensors]
+    """By their folder and stem, which no sharding or format changes."""
+    files: ReleaseRecord | None = None
+    """What a folder's checksum list, or the manifest, says of the release's files."""
+    sources: object = None
+    """The digests of the files that it was converted from, if a manifest has them."""
+
+
+def is_model(path: str) -> bool:
+    if not os.path.isfile(path):  # a pipe cannot be read twice
+        return os.path.isdir(path) and bool(find_checkpoints(path) or os.path.isfile(os.path.join(path, _MANIFEST)))
+    with open(path, "rb") as file:
+        head = file.read(HEAD_SIZE)
+    weights = looks_like_torch(head) or looks_like_safetensors(head) or parse_name(path) or path.endswith(METADATA)
+    return bool(weights) or _is_manifest(path)
+
+
+def read_model(path: str, select: str | None) -> Model:
+    if os.path.isfile(path) and _is_manifest(path):
+        return _read_manifest(path)
+    if not (found := find_checkpoints(path)):
+        return _read_manifest(os.path.join(path, _MANIFEST))
+    checkpoints = {}
+    for source_format, source in found:
+        title = source.title
+        label = title.path(".".join(filter(None, [title.loader_prefix or title.stem, title.variant])))
+        if label in checkpoints:
+            raise StepError("holds several checkpoints of one model", file=path, hint="name the folder or file of one")
+        checkpoints[label] = _open(source_format, source, select)
+    listed = list_in(path) if os.path.isdir(path) else None
+    return Model(checkpoints, read_file(listed) if listed else None)
+
+
+def _open(source_format: SourceFormat, source: Source, select: str | None) -> Tensors:
+    """`select` is for the side that needs it, so that a training checkpoint can be compared with its release."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they are advice on converting it
+        if select is not None:
+            with suppress(FormatError):
+                return open_checkpoint(source_format, source, None)
+        return open_checkpoint(source_format, source, select)
+
+
+def _is_manifest(path: str) -> bool:
+    """Its first key, as it is written, or else its name."""
+    with open(path, "rb") as file:
+        start = file.read(HEAD_SIZE).translate(None, BLANK)
+    return start.startswith((b'{"spec":', b'{"dropped":')) or os.path.basename(path).startswith(MANIFEST_STEM)
+
+
+def _read_manifest(path: str) -> Model:
+    with open(path, "rb") as file, blame(path, FormatError):
+        manifest = parse_object(decode_text(file.read(MAX_HEADER_SIZE)), "it")
+        if type(digests := manifest.get("tensor_sha256")) is not dict:
+            raise FormatError("is not a reshard manifest: it has no tensor_sha256")
+        tensors = {name: Recorded(str(digest)) for name, digest in digests.items()}
+        shards, others = (
+            _rows(manifest, key, name=str, sha256=str, bytes=int) for key in ("output_shards", "small_files")
+        )
+        for cast in _rows(manifest, "cast", **dict.fromkeys(["name", "from", "to"], str)):
+            if cast["name"] in tensors:
+                tensors[cast["name"]] = tensors[cast["name"]]._replace(dtype=cast["to"], cast_from=cast["from"])
+    for shard in shards:
+        location = os.path.join(os.path.dirname(path), shard["name"])
+        with suppress(OSError, ValueError):  # without it, the digests are still compared
+            if os.path.isfile(location) and os.path.getsize(location) == shard["bytes"]:
+                with open(location, "rb") as file:
+                    held = read_header(file).tensors
+                for name in held.keys() & tensors.keys():
+                    tensors[name] = tensors[name]._replace(dtype=held[name].dtype, shape=held[name].shape)
+    files = {row["name"]: File(row["sha256"], row["bytes"]) for row in (*shards, *others)}
+    return Model({"model": tensors}, files, manifest.get("source_file_sha256"))
+
+
+def _rows(manifest: Mapping[str, Any], key: str, **kinds: type) -> list[dict[str, Any]]:
+    rows = manifest.get(key, [])
+    if type(rows) is not list or not all(
+        type(row) is dict and type(row.get(name)) is kind for row in rows for name, kind in kinds.items()
+    ):
+        raise FormatError(f"is not a reshard manifest: its {key} is not a list of {', '.join(kinds)}")
+    return rows
