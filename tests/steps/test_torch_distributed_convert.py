@@ -202,6 +202,8 @@ def test_deepspeed_with_model_parallelism_is_refused(project, extra, kind):
         ["consolidated.01.pth", "params.json"],
         ["iter_0000100/mp_rank_00/model_optim_rng.pt", "iter_0000100/mp_rank_01/model_optim_rng.pt", "config.json"],
         ["mp_rank_00_000/model_optim_rng.pt", "mp_rank_00_001/model_optim_rng.pt"],
+        ["rank0.safetensors", "rank1.safetensors"],
+        ["model0-mp2.safetensors", "model1-mp2.safetensors"],
         ["model_tp0.pt", "model_tp1.pt"],
         ["rank_0/model.pt", "rank_1/model.pt"],
     ],
@@ -219,7 +221,7 @@ def test_equal_replicas_are_one_model(project):
     assert load_tensors(project.root / "out") == {"w": f32(4)}
 
 
-@pytest.mark.parametrize("names", [["consolidated.00.pth"], ["lora_rank8.pt", "lora_rank16.pt"], ["e0.pt", "e1.pt"]])
+@pytest.mark.parametrize("names", [["consolidated.00.pth"], ["lora_rank8.pt", "lora_rank16.pt"], ["ep0.pt", "ep1.pt"]])
 def test_files_that_are_no_ranks(project, names):
     plain_ranks(project, *names)
     use_step(project, STEP)

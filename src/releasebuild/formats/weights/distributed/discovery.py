@@ -21,11 +21,13 @@ from releasebuild.formats.weights.torch.tree import Branch
 _GLANCE = 1 << 20
 _DCP = re.compile(r".*\.distcp|(__\d+)?\.metadata")
 _ZERO = re.compile(r"(.*mp_rank_\d+_?(optim|model)|layer_\d+.*model)_states\.pt")
-_TORCH = re.compile(r".*\.(pt|pth|bin|ckpt|pkl)", re.IGNORECASE | re.DOTALL)
+_WEIGHTS = re.compile(r".*\.(pt|pth|bin|ckpt|pkl|safetensors)", re.IGNORECASE | re.DOTALL)
 _RANK = re.compile(
-    r"(rank[-_]?|(?<![a-z])(?:[dempt]p|model_part)[-_]?|consolidated\.)(\d{1,9})(?!\d)((?<=mp_rank_\d\d)(?:_\d{3})+)?",
+    r"(rank[-_]?|(?<![a-z])(?:[dmpt]p|model_part)[-_]?|consolidated\.|model(?=\d+-mp\d))"
+    r"(\d{1,9})(?!\d)((?<=mp_rank_\d\d)(?:_\d{3})+)?",
     re.IGNORECASE,
 )
+_DISTRIBUTED_CLASS = re.compile(rb"\n(?:D|Sharded)Tensor\n|\x8c.(?:D|Sharded)Tensor\x94")
 _WORLD_SIZE = re.compile(r"world_size_(\d{1,9})")
 _STATE = re.compile(r"(distrib_)?optim|extra_state|rng|random_state|(lr_)?sched|data_?loader", re.IGNORECASE)
 _WAY_OUT = (
@@ -42,7 +44,7 @@ def find_saves(paths: Paths) -> list[Save]:
             dcp_files[folder].append(name)
         elif _ZERO.fullmatch(base):
             zero_files[folder].append(name)
-        elif _TORCH.fullmatch(base):
+        elif _WEIGHTS.fullmatch(base):
             others.append(name)
     saves = [
         *(save for folder, names in dcp_files.items() if (save := _dcp(folder, names, paths))),
@@ -120,7 +122,7 @@ def _series(names: Iterable[str], paths: Paths) -> Iterator[Save]:
             series[ranked if ranked != name else posixpath.join(folder, re.sub(r"\d+", "#", base))].append(name)
     for files in series.values():
         save = Save("ranks", posixpath.commonpath([posixpath.dirname(name) for name in files]), tuple(files))
-        if re.search(rb"(?:D|Sharded)Tensor", _glance(files[0], paths)):
+        if not files[0].endswith(".safetensors") and _DISTRIBUTED_CLASS.search(_glance(files[0], paths)):
             yield _refused(save, error) if (error := _gaps(files)) else save
         elif not _are_named_as_ranks(files):
             continue
@@ -174,14 +176,14 @@ def _is_state(name: str) -> bool:
     return bool(_STATE.match(posixpath.basename(name)))
 
 
-def _with_companions(saves: Sequence[Save], torch_files: Iterable[str]) -> Iterator[Save]:
+def _with_companions(saves: Sequence[Save], weights_files: Iterable[str]) -> Iterator[Save]:
     """An optimizer's own folder or rank files belong to the model's that lie beside them."""
     models = [save for save in saves if not (save.kind == "dcp" and _is_state(save.folder))] or saves
     state = defaultdict(list)
     for save in saves:
         if save not in models:
             state[posixpath.dirname(save.folder)] += save.files
-    for name in filter(_is_state, torch_files):
+    for name in filter(_is_state, weights_files):
         state[posixpath.dirname(name)].append(name)
     for save in models:
         near = dict.fromkeys([posixpath.dirname(save.folder), save.folder, *map(posixpath.dirname, save.files)])
