@@ -62,6 +62,10 @@ def find_torch(files: Files) -> list[Source]:
     ]
 
 
+def may_hold_weights(file: rb.InputFile) -> bool:
+    return bool(parse_name(file.name)) or looks_like_torch(_head(file))
+
+
 def _is_torch(file: rb.InputFile, name: WeightsName) -> bool:
     if name.suffix != "bin" or name.is_index or name.title.loader_prefix:
         return name.suffix in TORCH_SUFFIXES

@@ -26,7 +26,7 @@ from releasebuild.formats.weights.tensors.reader import Checked
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
 from releasebuild.steps.model.distributed.source import DISTRIBUTED, naming, paths_of, refuse_ranks
 from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Checkpoint, Select, SourceFormat
-from releasebuild.steps.model.weights.discovery import Files, Source, below_common_folder
+from releasebuild.steps.model.weights.discovery import Files, Source, below_common_folder, may_hold_weights
 from releasebuild.steps.model.weights.naming import SAFETENSORS, parse_name
 from releasebuild.steps.model.weights.selection import TORCH_FORMAT
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
@@ -132,7 +132,9 @@ def find_checkpoints(source: Inputs) -> list[Found]:
         return _checkpoints_among([source] if isinstance(source, rb.InputFile) else source)
     path = Path(source)
     if path.is_dir() or (path.name == _DCP_METADATA and path.exists()):
-        return _checkpoints_among(_files_below(path if path.is_dir() else path.parent))
+        files = list(_files_below(path if path.is_dir() else path.parent))
+        # A lone file is tried as a checkpoint, whatever it is, only if it was asked for by name.
+        return [] if len(files) == 1 and not may_hold_weights(files[0]) else _checkpoints_among(files)
     file = _input(path)
     if (name := parse_name(path.name)) and name.is_index:
         source_format = SAFETENSORS_FORMAT if name.suffix == SAFETENSORS else TORCH_FORMAT
