@@ -4,7 +4,7 @@ import pytest
 import tomli
 
 from support.checkpoints import CASES, layers, load_tensors, safetensors_file, torch_zip, view
-from support.shards import labelled_shard
+from support.shards import make_tar
 
 
 def papers(project):
@@ -106,7 +106,7 @@ def test_real_checkpoints_without_a_readme(project, case):
 def test_shards(project, names):
     papers(project)
     for name in names:
-        project.write(name, labelled_shard("a/1", "b/2"))
+        project.write(name, make_tar([("0.txt", name.encode()), ("1.txt", b"text")]))
     doubts, steps = init_and_build(project, "dataset")
     assert doubts == []
     assert b'"val": {' in project.read(steps["stats"]["output"])

@@ -1,34 +1,42 @@
-"""Look at the folder and write a spec that builds. It never overwrites one.
+"""Look at the folder and write a spec for what it holds. It never overwrites a file.
 
-It knows a checkpoint, a Hub-style model, a training run and tar shards. Other files go into an archive.
+It knows checkpoints, models and training runs, and datasets of shards, tables or class folders. Other files go into an
+archive.
 """
 
 import argparse
 import os
 import re
 import shlex
-from collections.abc import Mapping
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.wording import listing
 from releasebuild.cli.answer import Answer
+from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.archive import add_archive
-from releasebuild.cli.commands.init.dataset.shards import add_dataset, find_shards
+from releasebuild.cli.commands.init.dataset.layout import find_data
+from releasebuild.cli.commands.init.dataset.steps import add_dataset
 from releasebuild.cli.commands.init.draft import Draft
 from releasebuild.cli.commands.init.folder import Folder
 from releasebuild.cli.commands.init.model.checkpoints import find_candidates
-from releasebuild.cli.commands.init.model.steps import add_model, is_convertible
+from releasebuild.cli.commands.init.model.steps import add_model
+from releasebuild.cli.commands.init.model.tensors import choose
 from releasebuild.spec.model import SpecFile
+from releasebuild.steps.model.weights.options import PRECISIONS
 
 EXAMPLE = """
 releasebuild init && releasebuild
 releasebuild init --set name=tiny-lm --set version=1.0.0
+releasebuild init runs/42/checkpoint-500 --dtype bf16
 """
 
-_KINDS = {"model": "a model", "dataset": "a dataset of shards", "archive": "an archive of the files"}
+_KINDS = {"model": "a model", "dataset": "a dataset", "archive": "an archive of the files"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options of its own."""
+    add = parser.add_argument
+    add("path", nargs="?", metavar="PATH", help="the checkpoint or the data to release, if the folder holds several")
+    add("--dtype", type=_precision, metavar="DTYPE", help="cast the weights to bf16, fp16 or fp32")
 
 
 def run(args: argparse.Namespace) -> Answer:
@@ -37,39 +45,63 @@ def run(args: argparse.Namespace) -> Answer:
         raise InvalidError(Message("already exists", spec.shown, hint="edit it, or write another with -f"))
     if unknown := sorted(args.vars.keys() - {"name", "version"}):
         raise InvalidError(Message(f"--set {unknown[0]}: init takes only name and version"))
-    kind, draft = _draft_spec(spec, args.vars)
-    with open(spec.location, "x", encoding="utf-8") as file:
-        file.write(draft.text)
-    command = shlex.join(["releasebuild", *(["-f", spec.shown] if args.file else [])])
-    lines = [] if args.quiet else [f"wrote {spec.shown}, for {_KINDS[kind]}; build it with: {command}"]
-    warnings = [Message(doubt) for doubt in draft.doubts]
-    return Answer({"spec": spec.shown, "kind": kind}, lines, warnings=warnings)
-
-
-def _draft_spec(spec: SpecFile, release: Mapping[str, str]) -> tuple[str, Draft]:
-    """The kind of release, and its spec. `release` overrides the name and the version."""
-    top = Folder.around(spec)
-    if not top.files:
-        hint = "run it in the folder that holds the checkpoint, the shards or the files"
-        raise ReleaseError(Message("there is no file here to release", hint=hint))
-    draft = Draft()
+    top, draft = Folder.around(spec), Draft()
     draft.comment("`releasebuild` builds what is out of date. Commit this file, and the lock that the build writes.")
     name = re.sub(r"[^\w.-]+", "-", os.path.basename(spec.root)).strip("-.") or "release"
-    draft.table("release", **{"name": name, "version": "0.1.0", **release})
+    draft.table("release", **{"name": name, "version": "0.1.0", **args.vars})
+    kind = _add_steps(draft, top, _scope(top, args.path), args.dtype)
+    for path, text in {**draft.templates, top.spec: draft.text}.items():
+        with open(os.path.join(spec.root, path), "x", encoding="utf-8") as file:
+            file.write(text)
 
-    candidates = find_candidates(top)
-    checkpoints = {file.name for candidate in candidates for file in candidate.source.files.values()}
-    shards = find_shards(top, checkpoints)
-    mostly_shards = sum(shard.size for shard in shards) > max((each.size for each in candidates), default=0)
-    if not mostly_shards and (chosen := next(filter(is_convertible, candidates), None)):
-        if shards:
-            draft.doubt(f"there are shards too, such as {shards[0].name}, but this spec releases the model")
-        add_model(draft, top, chosen, candidates)
-        return "model", draft
-    if shards:
+    left_out = sorted({*top.files, *top.hidden, *top.unfit} - draft.used)
+    command = shlex.join(["releasebuild", *(["-f", spec.shown] if args.file else [])])
+    written = " and ".join([spec.shown, *draft.templates])
+    lines = [f"not released: {listing(sections.by_folder(left_out, draft.used), 200)}"] if left_out else []
+    lines.append(f"wrote {written}, for {_KINDS[kind]}; build it with: {command}")
+    fields = {"spec": spec.shown, "kind": kind, "templates": list(draft.templates), "left_out": left_out}
+    return Answer(fields, [] if args.quiet else lines, warnings=draft.doubts)
+
+
+def _precision(text: str) -> str:
+    if text.lower() not in PRECISIONS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not bf16, fp16 or fp32")
+    return PRECISIONS[text.lower()].variant
+
+
+def _scope(top: Folder, path: str | None) -> str:
+    """The file or folder in which to look, from the spec's folder. Empty for all of it."""
+    if path is None:
+        return ""
+    scope = os.path.relpath(os.path.abspath(path), top.root)
+    if not os.path.lexists(path):
+        raise InvalidError(Message("does not exist", path))
+    if scope.partition("/")[0] == "..":
+        raise InvalidError(Message("lies outside the spec's folder", path, hint="link to it from that folder"))
+    return "" if scope == "." else scope
+
+
+def _add_steps(draft: Draft, top: Folder, scope: str, dtype: str | None) -> str:
+    """Returns the kind of release."""
+    everywhere = find_candidates(top)
+    candidates = [candidate for candidate in everywhere if candidate.lies_in(scope)]
+    data = find_data(top, scope, everywhere)
+    if candidates and not (data and data.outweighs(candidates)):
+        if data:
+            draft.doubt(f"there is data too, such as {data.files[0]}, but this spec releases the model")
+        add_model(draft, top, choose(candidates), everywhere, dtype)
+        return "model"
+    if dtype:
+        raise InvalidError(Message("--dtype is for a model, and there is none to release here"))
+    if data:
         if candidates:
-            draft.doubt(f"there is a checkpoint too, {candidates[0].path}, but this spec releases the shards")
-        add_dataset(draft, top, shards)
-        return "dataset", draft
-    add_archive(draft, top, {candidate.source.name for candidate in candidates if candidate.is_torch})
-    return "archive", draft
+            draft.doubt(f"there is a checkpoint too, {candidates[0].path}, but this spec releases the data")
+        add_dataset(draft, top, data, [candidate for candidate in everywhere if candidate.is_model])
+        return "dataset"
+    if scope:
+        raise ReleaseError(Message("holds neither a checkpoint nor a dataset that init knows", scope))
+    if not top.files:
+        hint = "run it in the folder that holds the checkpoint, the data or the files"
+        raise ReleaseError(Message("there is no file here to release", hint=hint))
+    add_archive(draft, top)
+    return "archive"

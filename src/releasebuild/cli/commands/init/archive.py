@@ -1,6 +1,6 @@
 """The spec for any other files: the audit, an archive, and its checksum."""
 
-from collections.abc import Collection
+from itertools import chain
 
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.draft import Draft, Template
@@ -8,15 +8,14 @@ from releasebuild.cli.commands.init.folder import Folder
 from releasebuild.formats.listings.manifest import NAME as MANIFEST_NAME
 
 
-def add_archive(draft: Draft, top: Folder, pickles: Collection[str]) -> None:
-    """`pickles` are PyTorch files that cannot be converted. They are what there is to release, so they stay."""
+def add_archive(draft: Draft, top: Folder) -> None:
     output = top.free_path("dist")
-    sections.add_files(draft, "files", top, [name for name in sections.forbidden(top) if name not in pickles], output)
-    _, papers = sections.add_papers(draft, top, top)
-    sections.add_audit(draft, ["@files"], papers, pickles=sorted(pickles), at_top=True)
+    sections.add_files(draft, "files", top, sections.forbidden(top), [output])
+    sections.add_audit(draft, ["@files"], top.having(chain(*sections.PAPERS.values())), at_top=True)
     draft.table("steps.bundle", "The same files give the same bytes.", uses="tar-pack", inputs=["@files"])
     if top.having([MANIFEST_NAME]):
         draft.comment(f"The folder has a {MANIFEST_NAME} of its own.")
         draft.set(manifest=False)
     draft.set(needs=["audit"], output=Template(f"{output}/${{name}}-${{version}}.tar.gz"))
     sections.add_sums(draft, ["@bundle"], f"{output}/SHA256SUMS")
+    sections.offer_target(draft, output)

@@ -8,11 +8,11 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from releasebuild.api.errors import StepError
+from releasebuild.api.errors import Message, StepError
 from releasebuild.cli.text import printable
 from releasebuild.spec.variables import escape
 
-Value: TypeAlias = "str | bool | Sequence[Value] | Mapping[str, Value]"
+Value: TypeAlias = "str | float | Sequence[Value] | Mapping[str, Value]"
 
 _WIDTH = 100
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
@@ -24,8 +24,12 @@ class Template(str):
 
 class Draft:
     def __init__(self) -> None:
-        self.doubts: list[str] = []
+        self.doubts: list[Message] = []
         """What the user should look at, since no rule can settle it."""
+        self.used: set[str] = set()
+        """The paths of the files that go into the release."""
+        self.templates: dict[str, str] = {}
+        """The files to write beside the spec."""
         self._lines: list[str] = []
 
     @property
@@ -39,19 +43,31 @@ class Draft:
         self.set(**values)
 
     def set(self, **values: Value) -> None:
-        self._lines += (f"{key} = {_toml(value)}" for key, value in values.items())
+        for key, value in values.items():
+            line = f"{key} = {_toml(value)}"
+            if len(line) > _WIDTH and isinstance(value, list):
+                line = "\n".join([f"{key} = [", *(f"    {_toml(item)}," for item in value), "]"])
+            self._lines.append(line)
 
     def offer(self, key: str, value: Value) -> None:
         """A setting that is commented out."""
         self._lines.append(f"# {key} = {_toml(value)}")
 
+    def offer_table(self, header: str, comment: str, **values: Value) -> None:
+        self._lines.append("")
+        self.comment(comment)
+        self._lines.append(f"# [{header}]")
+        for key, value in values.items():
+            self.offer(key, value)
+
     def comment(self, text: str) -> None:
         lines = textwrap.wrap(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
         self._lines += (f"# {line}" for line in lines)
 
-    def doubt(self, text: str) -> None:
-        self.doubts.append(text)
+    def doubt(self, text: str, lines_to_copy: Sequence[str] = ()) -> None:
+        self.doubts.append(Message("\n".join([printable(text), *lines_to_copy])))
         self.comment(f"CHECK: {text}")
+        self._lines += (f"#   {printable(line)}" for line in lines_to_copy)
 
 
 def entry(path: str) -> str:
@@ -65,14 +81,20 @@ def pattern(name: str) -> str:
 
 
 def _toml(value: Value) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, bool | int | float):
         return json.dumps(value)
     if isinstance(value, str):
         if _NOT_UTF8.search(value):
             raise StepError("has a name that is not UTF-8, so a spec cannot hold it", file=value, hint="rename it")
         text = value if isinstance(value, Template) else value.replace("$", "$$")
+        if "\\" in text and "'" not in text and text.isprintable():
+            return f"'{text}'"
         # JSON's escapes are TOML's too, and TOML wants one more.
         return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{_key(key)} = {_toml(item)}" for key, item in value.items()) + " }"
     return "[" + ", ".join(map(_toml, value)) + "]"
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(Template(key))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, count
 
 from releasebuild.api.files import InputFile
@@ -29,6 +31,10 @@ class Folder:
     """By their paths from this folder, which are also their names."""
     unfit: tuple[str, ...]
     """What no step can take or no release wants: broken links, sockets, Python environments."""
+    hidden: tuple[str, ...] = ()
+    """The dot files and dot folders, which a walk skips."""
+    spec: str = ""
+    """The name of the spec to be."""
 
     @classmethod
     def around(cls, spec: SpecFile) -> Folder:
@@ -41,7 +47,8 @@ class Folder:
             for path, _, stamp, executable in sorted(listing.files)
             if path not in built
         }
-        return cls(spec.root, "", files, tuple(sorted([*environments, *(path for path, _ in listing.faults)])))
+        unfit = sorted([*environments, *(path for path, _ in listing.faults)])
+        return cls(spec.root, "", files, tuple(unfit), tuple(listing.hidden), os.path.basename(spec.location))
 
     def enter(self, path: str) -> Folder:
         start = f"{path}/" if path else ""
@@ -50,10 +57,29 @@ class Folder:
         unfit = tuple(name.removeprefix(start) for name in self.unfit if name.startswith(start))
         return Folder(self.root, below(self.path, path), files, unfit)
 
-    def having(self, patterns: Iterable[str]) -> list[InputFile]:
-        """The files directly in it that match, in any letter case."""
+    def with_hidden(self, suffix: str) -> dict[str, InputFile]:
+        """Its files, and the dot files that end so."""
+        paths = {name: os.path.join(self.root, name) for name in self.hidden if name.endswith(suffix)}
+        found = {name: path for name, path in paths.items() if os.path.isfile(path)}
+        return {**self.files, **{n: InputFile(n, n, path, os.path.getsize(path), False) for n, path in found.items()}}
+
+    def without(self, names: Iterable[str]) -> Folder:
+        """Less these files and folders."""
+        gone = set(names)
+        files = {name: file for name, file in self.files.items() if gone.isdisjoint(folders_up_from(name))}
+        return replace(self, files=files)
+
+    @cached_property
+    def by_folder(self) -> Mapping[str, Sequence[InputFile]]:
+        folders = defaultdict(list)
+        for name, file in self.files.items():
+            folders[posixpath.dirname(name)].append(file)
+        return dict(folders)
+
+    def having(self, patterns: Iterable[str], folder: str = "") -> list[InputFile]:
+        """The files directly in it, or in a folder below it, that match, in any letter case."""
         matcher = Patterns(patterns, ignore_case=True)
-        return [file for name, file in self.files.items() if "/" not in name and matcher.matches(name)]
+        return [file for file in self.by_folder.get(folder, ()) if matcher.matches(posixpath.basename(file.name))]
 
     def free_path(self, name: str) -> str:
         """A path in it for an output, numbered if the name is taken, since a build replaces nobody's file."""
@@ -61,6 +87,20 @@ class Folder:
         taken = {path.partition("/")[0].lower() for path in (*self.files, *self.unfit)}
         names = chain([name], (f"{stem}-{number}{suffix}" for number in count(2)))
         return below(self.path, next(free for free in names if free.lower() not in taken))
+
+
+def folders_up_from(folder: str) -> list[str]:
+    """A folder and those above it, up to the spec's."""
+    parts = folder.split("/") if folder else []
+    return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
+
+
+def is_within(path: str, scope: str) -> bool:
+    return not scope or f"{path}/".startswith(f"{scope}/")
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    return posixpath.commonpath(list({posixpath.dirname(path) for path in paths}))
 
 
 def _is_environment(root: str, name: str) -> bool:

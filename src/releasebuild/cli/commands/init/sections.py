@@ -1,24 +1,31 @@
-"""The parts that every kind of spec has: a set of files, the audit of them, and checksums."""
+"""The parts that every kind of spec has: a set of files, a card, the audit, checksums, and a target."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from importlib.resources import files as package_files
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
-from releasebuild.api.wording import listing
-from releasebuild.cli.commands.init.draft import Draft, pattern
-from releasebuild.cli.commands.init.folder import Folder
+from releasebuild.api.wording import counted, listing
+from releasebuild.cli.commands.init.draft import Draft, Template, Value, pattern
+from releasebuild.cli.commands.init.folder import Folder, folders_up_from
 from releasebuild.steps.audit.checks import policy
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE, outermost_folder
 
-PAPERS = {"README.md": ("README", "README.*"), "LICENSE": ("LICEN[CS]E*", "COPYING*")}
+CARD = "README.md"
+PAPERS = {CARD: policy.README, "LICENSE": policy.LICENCE}
 """The usual name of each document that a release needs, and the patterns of all its names."""
+
+_TEMPLATES = ("card.jinja", "card-[0-9]*.jinja")
+_MOST_NAMED_IN_A_FOLDER = 20
 
 
 def forbidden(folder: Folder) -> list[str]:
     """What `release-check` would refuse by name. A folder of training state is one name, however much it holds."""
-    files = list(folder.files.values())
+    if not (files := list(folder.files.values())):
+        return []
     names = {file.spelled: file.name for file in files}
     findings = policy.forbidden(policy.Release(files), files, None)
     state = Patterns(TRAINING_STATE)
@@ -26,66 +33,82 @@ def forbidden(folder: Folder) -> list[str]:
     return sorted({outermost_folder(name, state) or name for name in refused})
 
 
-def add_files(draft: Draft, name: str, folder: Folder, left_out: Sequence[str], output: str | None = None) -> None:
-    """A named input of all that the folder holds, but for what is left out and the output folder."""
+def by_folder(paths: Collection[str], kept: Collection[str], most: int = _MOST_NAMED_IN_A_FOLDER) -> list[str]:
+    """The paths, with one name for a folder that holds more than so many of them and nothing that is kept."""
+    in_use = {above for path in {path.rpartition("/")[0] for path in kept} for above in folders_up_from(path)} | {""}
+    groups = defaultdict(list)
+    for path in sorted(paths):
+        groups[next(above for above in reversed(folders_up_from(path)) if above not in in_use)].append(path)
+    return [
+        name
+        for folder, held in groups.items()
+        for name in (held if len(held) <= most else [f"{folder}/ ({counted(len(held), 'file')})"])
+    ]
+
+
+def add_files(
+    draft: Draft, name: str, folder: Folder, left_out: Collection[str], replaced: Collection[str] = ()
+) -> Folder:
+    """A named input of what the folder holds, which is returned. What is `replaced` is excluded with no doubt."""
     draft.table(f"inputs.{name}", root=folder.path or ".")
     left_out = sorted({*left_out, *folder.unfit})
     if left_out:
-        draft.doubt(f"left out of the release: {listing(left_out)}")
-    exclude(draft, [output, *left_out] if output and not folder.path else left_out)
+        draft.doubt(f"left out of the release: {listing(left_out, 100)}")
+    templates = [] if folder.path else [*draft.templates, *(file.name for file in folder.having(_TEMPLATES))]
+    if left_out := sorted({*left_out, *replaced, *templates}):
+        draft.set(exclude=[pattern(name) for name in left_out])
+    kept = folder.without(left_out)
+    draft.used.update(file.spelled for file in kept.files.values())
+    return kept
 
 
-def exclude(draft: Draft, names: Sequence[str]) -> None:
-    if names:
-        draft.set(exclude=[pattern(name) for name in names])
+def card_template(draft: Draft, top: Folder, kind: str) -> str:
+    """The name of the template for a card. One that an earlier `init` wrote is used again."""
+    text = (package_files(__package__) / "cards" / f"{kind}.jinja").read_bytes()
+    name = next((file.name for file in top.having(_TEMPLATES) if file.path.read_bytes() == text), None)
+    if name is None:
+        draft.templates[name := top.free_path(_TEMPLATES[0])] = text.decode()
+    draft.used.add(name)
+    return name
 
 
-def add_papers(draft: Draft, top: Folder, released: Folder | None) -> tuple[list[str], list[InputFile]]:
-    """Take README and licence from the spec's folder where the released one has none.
-
-    Returns the entries that a step needs for that, and the documents that the release then has.
-    """
-    found: list[InputFile] = []
-    wanted: list[str] = []
-    for usual, patterns in PAPERS.items():
-        own = released.having(patterns) if released else []
-        found += own or top.having(patterns)
-        if not own and (released is None or released.path):
-            wanted += [file.name for file in top.having(patterns)] or [usual]
-    if wanted:
-        draft.table("inputs.papers", optional=wanted)
-    return ["@papers"] if wanted else [], found
-
-
-def papers_to_bring(top: Folder, released: Folder) -> list[InputFile]:
-    """The README and the licence in the spec's folder, where the released one has none."""
-    return [file for patterns in PAPERS.values() if not released.having(patterns) for file in top.having(patterns)]
+def add_card(draft: Draft, template: str, values: Mapping[str, Value], **options: Value) -> None:
+    comment = f"There is no {CARD}, so this writes one. Edit {template}, or delete this step once you have your own."
+    values = {"name": Template("${name}"), "version": Template("${version}"), **values}
+    draft.table("steps.card", comment, uses="template", template=template, values=values)
+    draft.set(**{key: value for key, value in options.items() if value})
 
 
 def add_audit(
-    draft: Draft,
-    inputs: Sequence[str],
-    papers: Sequence[InputFile],
-    *,
-    pickles: Sequence[str] = (),
-    at_top: bool = False,
+    draft: Draft, inputs: Sequence[str], papers: Sequence[InputFile], *, has_card: bool = False, at_top: bool = False
 ) -> None:
-    """The `release-check` gate, relaxed only as far as the first build needs, and never silently."""
+    """The `release-check` gate. It waits for a README or licence that only the user can write, and says so."""
     comment = "Fails on secrets, pickles, Git LFS pointers, missing shards and the like."
     draft.table("steps.audit", comment, uses="release-check", inputs=inputs)
     if at_top:
         draft.comment("Dot files beside the spec are not part of the release.")
         draft.set(exclude=["/.*"])
-    lacking = [finding.message for finding in policy.lacking(policy.Release(papers), None)] if papers else None
-    if lacking != []:
-        what = "; ".join(lacking or ["there is no README.md and no LICENSE"])
-        draft.doubt(f"{what}. Add what is missing, then delete the `require` line so that the gate insists.")
-        draft.set(require=[pattern(file.name) for file in papers if file.size])
-    if pickles:
-        draft.doubt(f"released unconverted, though loading a pickle can run code: {listing(pickles)}")
-        draft.set(allow=[pattern(name) for name in pickles])
+    present = [file.name for file in papers if file.size]
+    if not papers:
+        lacking = [f"there is no {CARD} and no LICENSE" + (", and the card names no licence" if has_card else "")]
+    else:
+        lacking = [finding.message for finding in policy.lacking(policy.Release(papers), None)]
+        lacking = [message for message in lacking if not (has_card and message.startswith(CARD))]
+    if lacking:
+        draft.doubt(
+            f"{'; '.join(lacking)}. Add what is missing, then delete the `require` line so that the gate insists."
+        )
+        draft.set(require=[pattern(name) for name in ([CARD, *present] if has_card else present)])
 
 
 def add_sums(draft: Draft, inputs: Sequence[str], output: str, **more: Sequence[str]) -> None:
     comment = "What a downloader checks, with `releasebuild verify` or `sha256sum -c`."
     draft.table("steps.sums", comment, uses="sha256sums", inputs=inputs, **more, output=output)
+
+
+def offer_target(draft: Draft, folder: str, hub: str = "hf://") -> None:
+    comment = (
+        "Uncomment this, and `releasebuild publish` sends the release there. `to` may also be "
+        f'"{hub}ACCOUNT/${{name}}" or "s3://BUCKET/${{name}}/${{version}}".'
+    )
+    draft.offer_table("publish.copy", comment, folder=folder, to=Template("../published/${name}-${version}"))

@@ -1,79 +1,100 @@
-"""The spec for tar shards, released in place: statistics, indexes, the audit, and checksums."""
+"""The steps for tar shards: statistics with the checks that their samples allow, and indexes."""
 
 from __future__ import annotations
 
-import posixpath
-import re
-from collections.abc import Collection, Sequence
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 
-from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
-from releasebuild.api.wording import listing
-from releasebuild.cli.commands.init import sections
-from releasebuild.cli.commands.init.draft import Draft
-from releasebuild.cli.commands.init.folder import Folder
+from releasebuild.api.patterns import Patterns
+from releasebuild.cli.commands.init.draft import Draft, entry
+from releasebuild.cli.commands.init.folder import Folder, common_folder
+from releasebuild.cli.commands.init.globs import globs
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.samples import survey
+from releasebuild.formats.listings.data_files import FORMATS, MEDIA
+from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Scanner
-from releasebuild.formats.tar.suffixes import stem_of, tar_suffix
+from releasebuild.steps.dataset.shards.statistics import dataset_info
 
-_SPLIT = re.compile(r"([\w.-]*[-_.])?(train|training|val|valid|validation|dev|eval|test)(?=[-_.0-9])", re.IGNORECASE)
+COMMENT = "Counts the samples, and fails on a damaged shard or member. It can check for leaks between splits too."
+
+_SHARDS_READ = 4
+_MEMBERS_READ = 1000
+"""Of each split, and of each of those shards, to see what a sample has."""
+
+Sample = Collection[str]
+"""Its extensions."""
 
 
-def find_shards(top: Folder, checkpoints: Collection[str]) -> list[InputFile]:
-    """The archives, if they are a dataset rather than somebody's backups."""
-    archives = [file for name, file in top.files.items() if tar_suffix(name) and name not in checkpoints]
-    nested = [file for file in archives if "/" in file.name]
-    if len(nested) * 2 > len(archives) and _common_folder(nested):
-        archives = nested
-    series = {re.sub("[0-9]+", "0", stem_of(posixpath.basename(file.name))) for file in archives}
-    if len(series) < len(archives) or (archives and _holds_samples(min(archives, key=lambda file: file.size))):
-        return archives
+def add_shards(
+    draft: Draft,
+    released: Folder,
+    splits: Mapping[str, Sequence[str]],
+    present: Collection[str],
+    shards: Sequence[str],
+    output: str,
+) -> None:
+    draft.table("inputs.shards", root=".", include=[entry(glob) for glob in globs(shards, present)])
+    infos = [entry(file.name) for file in dataset_info.info_files(list(released.files.values()))]
+    if infos:
+        draft.table("inputs.infos", root=".", include=infos)
+    inputs = ["@shards", *(["@infos"] if infos else [])]
+    draft.table("steps.stats", COMMENT, uses="webdataset-stats", inputs=inputs, splits=anchored(splits))
+    samples = {}
+    for split, patterns in anchored(splits).items():
+        names = list(filter(Patterns(patterns).matches, shards))
+        spread = names[:: -(-len(names) // _SHARDS_READ)]
+        samples[split] = [sample for name in spread for sample in _first_samples(released.files[name])]
+    add_member_checks(draft, samples)
+    draft.set(output=output)
+    if not any(name.endswith((".tar.index", ".rbidx")) for name in released.files):
+        add_index(draft, ["@shards"], common_folder(shards) or ".")
+
+
+def add_index(draft: Draft, inputs: Sequence[str], output: str) -> None:
+    comment = "Random access to each shard, with releasebuild.IndexedSamples. `datasets` leaves .rbidx files alone."
+    draft.table("steps.index", comment, uses="tar-index", inputs=inputs, needs=["stats"], naming="stem", output=output)
+
+
+def anchored(splits: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Globs from the dataset's folder, as `.gitignore` patterns."""
+    return {split: [f"/{glob}" for glob in patterns] for split, patterns in splits.items()}
+
+
+def add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> None:
+    """Require what most samples of every split have, so that a test split may lack the labels."""
+    every = [sample for found in samples.values() for sample in found]
+    counts = Counter(extension for sample in every for extension in sample)
+    required = []
+    for group in _alternatives(counts, every):
+        having = [[not group.isdisjoint(sample) for sample in found] for found in samples.values() if found]
+        if all(2 * sum(has) > len(has) for has in having):
+            required.append(";".join(sorted(group)))
+            if lacking := len(every) - sum(map(sum, having)):
+                draft.doubt(f"{lacking} of {len(every)} samples read have no {required[-1]}, so `require` will fail")
+    draft.set(check_members=True, **({"require": required} if required else {}))
+
+
+def _alternatives(extensions: Iterable[str], samples: Sequence[Sample]) -> Iterator[set[str]]:
+    """An image is `jpg` in one sample and `png` in the next, unless a sample has both."""
+    groups = defaultdict(set)
+    for extension in sorted(extensions):
+        groups[FORMATS[extension] if FORMATS.get(extension) in MEDIA else f".{extension}"].add(extension)
+    for group in groups.values():
+        if any(len(group.intersection(sample)) > 1 for sample in samples):
+            yield from ({extension} for extension in sorted(group))
+        else:
+            yield group
+
+
+def _first_samples(shard: InputFile) -> list[set[str]]:
+    """What is wrong with a shard is for the step to say, with all else that it finds."""
+    samples: defaultdict[str, set[str]] = defaultdict(set)
+    with suppress(FormatError), shard.open() as stream:
+        members = list(islice(Scanner(stream), _MEMBERS_READ))
+        for key, extension in filter(None, (split_name(member.name) for member in members if member.kind == "file")):
+            samples[key].add(extension.lower())
+        return list(samples.values())[: -1 if len(members) == _MEMBERS_READ else None]
     return []
-
-
-def add_dataset(draft: Draft, top: Folder, shards: Sequence[InputFile]) -> None:
-    released = top.enter(_common_folder(shards))
-    names = [name for name in released.files if tar_suffix(name)]
-    suffixes = sorted({name.removeprefix(stem_of(name)) for name in names})
-    draft.table("inputs.shards", root=released.path or ".", include=[f"**/*{suffix}" for suffix in suffixes])
-    sections.exclude(draft, released.unfit)
-    sections.add_files(draft, "dataset", released, sections.forbidden(released))
-    papers = released.having(chain(*sections.PAPERS.values()))
-    if outside := sections.papers_to_bring(top, released):
-        comment = "Into the folder that is released."
-        draft.table("steps.papers", comment, uses="copy", inputs=[file.name for file in outside], output=released.path)
-
-    comment = "Counts the samples, and fails on a damaged shard. It can check for leaks between splits too."
-    draft.table("steps.stats", comment, uses="webdataset-stats", inputs=["@shards"])
-    _add_splits(draft, names)
-    draft.set(output=released.free_path("stats.json"))
-    if not any(f"{name}.index" in released.files for name in names):
-        comment = "Random access to each shard, with releasebuild.IndexedTar."
-        draft.table("steps.index", comment, uses="tar-index", inputs=["@shards"], needs=["stats"])
-        draft.set(output=released.path or ".")
-    sections.add_audit(draft, ["@dataset"], [*papers, *outside], at_top=not released.path)
-    sections.add_sums(draft, ["@dataset"], released.free_path("SHA256SUMS"), needs=["audit"])
-
-
-def _add_splits(draft: Draft, names: Sequence[str]) -> None:
-    """Folders are splits by themselves, and so is one flat folder."""
-    loose = [name for name in names if "/" not in name]
-    matches = [match for name in loose if (match := _SPLIT.match(name))]
-    splits = {match[2]: f"{match[0]}[-_.0-9]*" for match in matches}
-    if len(matches) == len(names) and len(splits) == len({match[0] for match in matches}):
-        draft.set(splits=splits)
-    elif matches or 0 < len(loose) < len(names):
-        draft.doubt(f"the splits cannot be told from where the shards lie ({listing(names)}), so all count as one")
-        draft.set(splits={"all": "*"})
-
-
-def _common_folder(files: Sequence[InputFile]) -> str:
-    return posixpath.commonpath([posixpath.dirname(file.name) for file in files])
-
-
-def _holds_samples(archive: InputFile) -> bool:
-    with blame(archive, FormatError), archive.open() as stream:
-        found = survey(Scanner(stream))
-    return found.samples > 0 and not found.findings

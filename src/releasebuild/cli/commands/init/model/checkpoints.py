@@ -4,46 +4,124 @@ from __future__ import annotations
 
 import posixpath
 import re
-from itertools import accumulate
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
-from releasebuild.cli.commands.init.folder import Folder
+from releasebuild.cli.commands.init.folder import Folder, common_folder, folders_up_from, is_within
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.weights.distributed.dcp import METADATA
+from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
-from releasebuild.steps.model.weights.discovery import Source, find_safetensors, find_torch
-from releasebuild.steps.model.weights.naming import SAFETENSORS, TORCH_SUFFIXES, parse_name
+from releasebuild.steps.model.distributed.source import DISTRIBUTED, paths_of
+from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, SourceFormat
+from releasebuild.steps.model.weights.config import named_weights, read_config
+from releasebuild.steps.model.weights.discovery import Source
+from releasebuild.steps.model.weights.layout import DESCRIBE_SUBFOLDERS
+from releasebuild.steps.model.weights.naming import SAFETENSORS, SINGLE_FILES, TORCH_SUFFIXES, parse_name
+from releasebuild.steps.model.weights.selection import TORCH_FORMAT
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
-_CONFIGS = ("config.json", "adapter_config.json")
-_PIPELINE_CONFIGS = ("model_index.json", "modules.json")
+STEPS = {
+    SAFETENSORS_FORMAT: "safetensors-reshard",
+    DISTRIBUTED: "torch-distributed-convert",
+    TORCH_FORMAT: "torch-zip-convert",
+}
+"""The step that reads each format, the preferred format first."""
+
 _STATE_FILES = Patterns(name for name in TRAINING_STATE if not name.endswith("/"))
 _STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
-_TELLING_WORDS = ("last", "final", "best")
+_TRAINER_SAVE = re.compile(r"(?:(.*)/)?checkpoint-([0-9]+)(?:/|$)", re.DOTALL)
+_TELLING_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
+_CHECKPOINT_WORD = re.compile("|".join((*_TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
 
 
 class Candidate(NamedTuple):
     source: Source
-    is_torch: bool
+    format: SourceFormat
     folder: str | None
     """The model's folder, if it is one that a loader is pointed at, as on the Hub."""
 
     @property
     def path(self) -> str:
-        return self.source.name if self.folder is None else self.folder or "."
+        if self.folder is None and not (self.format is DISTRIBUTED and self.home):
+            return self.source.name
+        return self.home or "."
+
+    @property
+    def home(self) -> str:
+        return common_folder(self.paths) if self.folder is None else self.folder
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({file.spelled for file in self.source.files.values()})
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.source.files.values())
 
+    @property
+    def is_model(self) -> bool:
+        """Whether its name says so. Other files of tensors may be embeddings, statistics or indices."""
+        name = posixpath.basename(self.source.name)
+        is_named = self.source.title.loader_prefix or _CHECKPOINT_WORD.search(name)
+        return bool(is_named or self.folder is not None or self.format is DISTRIBUTED)
 
-def find_candidates(folder: Folder) -> list[Candidate]:
-    files = {name: file for name, file in folder.files.items() if not _STATE_FILES.matches(name)}
-    candidates = [Candidate(source, False, _model_folder(source, folder)) for source in find_safetensors(files)]
-    torch = find_torch({name: file for name, file in files.items() if _may_be_torch(file)})
-    candidates += [Candidate(source, True, _model_folder(source, folder)) for source in torch]
-    return sorted(candidates, key=_promise, reverse=True)
+    def lies_in(self, scope: str) -> bool:
+        return any(is_within(path, scope) for path in self.paths)
+
+
+def find_candidates(top: Folder) -> list[Candidate]:
+    every = top.with_hidden(METADATA)
+    # The file of one rank is never a checkpoint of its own.
+    ranked = {name for save in find_saves(paths_of(every)) for name in (*save.files, *save.companions)}
+    files = {name: file for name, file in top.files.items() if name not in ranked and not _STATE_FILES.matches(name)}
+    found = {SAFETENSORS_FORMAT: SAFETENSORS_FORMAT.find(files), TORCH_FORMAT: _find_torch(files)}
+    named = named_weights(files)
+    candidates = [
+        Candidate(source, source_format, _model_folder(source, top, is_named=source.name in named))
+        for source_format, sources in found.items()
+        for source in sources
+    ]
+    candidates += [Candidate(source, DISTRIBUTED, None) for source in DISTRIBUTED.find(every)]
+    # A model that was saved in the run's folder after training is the user's own choice.
+    saved = [each.folder for each in candidates if each.folder is not None and not _TRAINER_SAVE.match(each.folder)]
+    best = [
+        save
+        for run, save in best_saves(top).items()
+        if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
+    ]
+    return sorted(candidates, key=lambda candidate: _promise(candidate, best), reverse=True)
+
+
+def best_saves(top: Folder) -> dict[str, str]:
+    """For each Trainer run's folder, the `checkpoint-N` in it that the latest state calls the best."""
+    states = []
+    for folder in top.by_folder:
+        if file := top.files.get(posixpath.join(folder, "trainer_state.json")):
+            save = _TRAINER_SAVE.fullmatch(folder)
+            states.append((save[1] or "", int(save[2]), file) if save else (folder, float("inf"), file))
+    latest = {run: file for run, _, file in sorted(states, key=lambda state: state[:2])}
+    stated = {run: read_config(file).get("best_model_checkpoint") for run, file in latest.items()}
+    # The path is from where the Trainer ran, perhaps on another machine.
+    return {
+        run: posixpath.join(run, re.split(r"[/\\]", path.rstrip("/\\"))[-1])
+        for run, path in stated.items()
+        if path and isinstance(path, str)
+    }
+
+
+def _find_torch(files: Mapping[str, InputFile]) -> list[Source]:
+    """Those without a known suffix are found only where no other is, so they are looked for on their own."""
+    likely = {name: file for name, file in files.items() if _may_be_torch(file)}
+    named = {name: file for name, file in likely.items() if parse_name(name)}
+    return [
+        *TORCH_FORMAT.find(named),
+        *TORCH_FORMAT.find({name: likely[name] for name in likely.keys() - named.keys()}),
+    ]
 
 
 def _may_be_torch(file: InputFile) -> bool:
@@ -52,35 +130,46 @@ def _may_be_torch(file: InputFile) -> bool:
     if parsed and parsed.suffix in TORCH_SUFFIXES and (parsed.suffix != "bin" or parsed.title.loader_prefix):
         return True
     if posixpath.splitext(file.name)[1].lower() not in ("", ".bin", ".tar"):
-        return False
+        return bool(parsed and parsed.is_index and parsed.suffix == "bin")
     with file.open() as stream:
-        return looks_like_torch(stream.read(HEAD_SIZE))
+        head = stream.read(HEAD_SIZE)
+    try:
+        refuse_impostor(head)
+    except FormatError:
+        return bool(parsed and _CHECKPOINT_WORD.search(parsed.title.stem))
+    return looks_like_torch(head)
 
 
-def _model_folder(source: Source, top: Folder) -> str | None:
-    def holds(folder: str, names: tuple[str, ...]) -> bool:
-        return any(posixpath.join(folder, name) in top.files for name in names)
+def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
+    own, stem = source.title.folder, source.title.loader_prefix
+    for folder in reversed(folders_up_from(own)):
+        if top.having(DESCRIBE_SUBFOLDERS, folder) and not _STATE_FOLDERS.matches(source.name.removeprefix(folder)):
+            return folder
+    if source.index or is_named:
+        return own
+    if not (stem and source.name.lower().endswith((SAFETENSORS, ".bin"))):
+        return None
+    return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
 
-    own = source.title.folder
-    if not _STATE_FOLDERS.matches(source.name):
-        for folder in ("", *accumulate(own.split("/"), posixpath.join)):
-            if holds(folder, _PIPELINE_CONFIGS):
-                return folder
-    for_loader = source.title.loader_prefix and source.name.lower().endswith((SAFETENSORS, ".bin"))
-    return own if source.index or (for_loader and holds(own, _CONFIGS)) else None
 
-
-def _promise(candidate: Candidate) -> tuple[object, ...]:
-    source = candidate.source
-    words = [rank for rank, word in enumerate(_TELLING_WORDS, 1) if word in candidate.path.lower()]
+def _promise(candidate: Candidate, best: Iterable[str]) -> tuple[object, ...]:
+    source, path = candidate.source, candidate.path
+    save = _TRAINER_SAVE.match(source.name)
+    words = [rank for rank, word in enumerate(_TELLING_WORDS, 1) if word in path.lower()]
     return (
-        not _STATE_FOLDERS.matches(source.name),
+        any(map(candidate.lies_in, best)),
+        candidate.is_model,
+        int(save[2]) if save else float("inf"),
+        not _STATE_FOLDERS.matches(source.name[save.end() :] if save else source.name),
         candidate.folder is not None,
         max(words, default=0),
-        not candidate.is_torch,
-        -candidate.path.count("/") - (candidate.path != "."),
-        [int(number) for number in re.findall("[0-9]+", candidate.path)],
+        # A pipeline is one model, and so is a folder with its weights in two formats.
+        -list(STEPS).index(candidate.format) if candidate.folder is None else 0,
+        -path.count("/") - (path != "."),
+        [int(number) for number in re.findall("[0-9]+", path)],
         source.title.loader_prefix is not None,
+        -list(STEPS).index(candidate.format),
         source.title.variant is None,
+        source.title.loader_prefix != "consolidated",
         candidate.size,
     )

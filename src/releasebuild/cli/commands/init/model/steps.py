@@ -1,99 +1,207 @@
-"""The spec for a model: weights as safetensors shards, both gates, and checksums."""
+"""The spec for a model: weights as safetensors shards, a card, both gates, and checksums."""
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
+from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init import sections
-from releasebuild.cli.commands.init.draft import Draft, entry, pattern
-from releasebuild.cli.commands.init.folder import Folder
-from releasebuild.cli.commands.init.model.checkpoints import Candidate
-from releasebuild.cli.commands.init.model.state_dict import StateDicts
-from releasebuild.steps.model.weights.checkpoint import header_of
-from releasebuild.steps.model.weights.naming import parse_name
+from releasebuild.cli.commands.init.draft import Draft, entry
+from releasebuild.cli.commands.init.folder import Folder, common_folder, is_within
+from releasebuild.cli.commands.init.globs import globs
+from releasebuild.cli.commands.init.model import tensors
+from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, best_saves
+from releasebuild.cli.commands.init.model.companions import SCORES, USUAL, find_companions
+from releasebuild.cli.commands.init.model.tensors import Model
+from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
+from releasebuild.steps.model.weights.naming import MANIFEST_STEM, parse_name
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
-_COMPANIONS = (
-    *("config.json", "*_config.json", "eval.json", "metrics.json"),
-    *("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt", "*_tokens*.json"),
-)
-"""What goes with a lone checkpoint, out of a folder that may hold anything."""
-
-_USUAL = (*_COMPANIONS, "modules.json", "model_index.json", "*.md", "*.model", "*.jinja", "modeling_*.py", "NOTICE*")
+_HARMLESS = (*USUAL, "*.md", "*.jinja", "modeling_*.py", "configuration_*.py", "tokenization_*.py")
+_OUTDATED = ("SHA256SUMS", "model.sig")
+"""They describe the files as they are now."""
 
 
-def is_convertible(candidate: Candidate) -> bool:
-    """Raises if it is damaged, since a spec that released it unconverted would hide that."""
-    candidate.source.require_whole()
-    first = next(iter(candidate.source.shards.values()))
-    if candidate.is_torch:
-        return StateDicts.of(first) is not None
-    return bool(header_of(first).tensors)
+class _Contents(NamedTuple):
+    """What the inputs of a model's release come to."""
+
+    entries: list[str]
+    files: Mapping[str, InputFile]
+    """By their names in the release."""
+    parts: Sequence[Candidate] = ()
+    """The checkpoints in its folder beside the chosen one: variants, and a pipeline's other components."""
 
 
-def add_model(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
-    output = top.free_path("dist")
-    model = f"{output}/model"
+def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Candidate], dtype: str | None) -> None:
+    chosen, dist = model.candidate, top.free_path("dist")
+    output = f"{dist}/model"
+    _doubt_choice(draft, top, chosen, candidates)
+    companions = {posixpath.basename(file.name): file for file in find_companions(draft, top, chosen, candidates)}
+    has_card = sections.CARD.lower() not in map(str.lower, companions)
+    template = sections.card_template(draft, top, "model") if has_card else None
+    if chosen.folder is None:
+        contents = _add_lone_inputs(draft, top, chosen, companions)
+    else:
+        contents = _add_folder_inputs(draft, top, chosen, candidates, companions, dist, is_cast=bool(dtype))
+    config = read_config(contents.files[CONFIG_NAME]) if CONFIG_NAME in contents.files else {}
+
+    comment = "The weights as safetensors shards, with the files that go with them."
+    draft.table("steps.weights", comment, uses=STEPS[chosen.format], inputs=contents.entries)
+    tensors.add_selection(draft, model)
+    alike = [tensors.read(part) for part in contents.parts if part.format is chosen.format]
+    tensors.add_renaming(draft, [model, *alike], config)
+    tensors.add_dtype(draft, model, config, dtype)
+    if dtype and chosen.source.title.variant:
+        draft.set(variant="")
+    if "_diffusers_version" in config and chosen.source.title.loader_prefix is None:
+        draft.set(prefix="diffusion_pytorch_model")
+    draft.set(max_shard_size="5GB", **({"card": False} if template else {}), output=output)
+    others = [part for part in contents.parts if part.format is not chosen.format]
+    steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
+    if template:
+        scores = next((contents.files[name].spelled for name in SCORES if name in contents.files), None)
+        data = {"scores": scores} if scores else {}
+        sections.add_card(draft, template, {}, data=data, inputs=steps, output=f"{output}/{sections.CARD}")
+
+    # The folder and not `@weights`, because a stray file in it would be uploaded too.
+    comment = "Fails on a damaged shard, NaN or infinity, and on weights, config and tokenizer that do not fit."
+    draft.table("steps.whole", comment, uses="model-check", inputs=[output])
+    is_paper = Patterns((f"/{name}" for name in chain(*sections.PAPERS.values())), ignore_case=True).matches
+    papers = [replace(file, name=name) for name, file in contents.files.items() if is_paper(name)]
+    sections.add_audit(draft, [output], papers, has_card=has_card)
+    sections.add_sums(draft, [output], f"{output}/SHA256SUMS", needs=["whole", "audit"])
+    sections.offer_target(draft, output)
+
+
+def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
     if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
         taken = chosen.source.name if chosen.path == "." else chosen.path
         draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}")
-    pickles: list[str] = []
-    if chosen.folder is None:
-        home = top.enter(chosen.source.title.folder)
-        released = home if home.path else None
-        beside = home.having(chain(_COMPANIONS, *(sections.PAPERS.values() if released else ())))
-        draft.table("inputs.model", include=[entry(file.spelled) for file in (chosen.source.file, *beside)])
-    else:
-        released = top.enter(chosen.folder)
-        left_out, pickles = _sort_out(released, chosen, candidates)
-        sections.add_files(draft, "model", released, left_out, output)
-        if unusual := _unusual(released, left_out):
-            draft.doubt(f"released with the model, unless you exclude them: {listing(unusual)}")
-    entries, papers = sections.add_papers(draft, top, released)
-
-    uses = "torch-zip-convert" if chosen.is_torch else "safetensors-reshard"
-    comment = "The weights as safetensors shards, with the files that go with them."
-    draft.table("steps.weights", comment, uses=uses, inputs=["@model", *entries])
-    if chosen.is_torch and (state_dicts := StateDicts.of(next(iter(chosen.source.shards.values())))):
-        state_dicts.add_options(draft, chosen.source.name)
-    draft.set(max_shard_size="5GB", output=model)
-    # The folder and not `@weights`, because a stray file in it would be uploaded too.
-    draft.table("steps.whole", "Fails on a damaged shard, NaN or infinity.", uses="model-check", inputs=[model])
-    sections.add_audit(draft, [model], papers, pickles=pickles)
-    sections.add_sums(draft, [model], f"{model}/SHA256SUMS", needs=["whole", "audit"])
+    for run, best in best_saves(top).items():
+        if chosen.lies_in(best):
+            draft.comment(f"{best} is the Trainer's best_model_checkpoint.")
+        elif chosen.lies_in(run):
+            state = "is not what this spec releases" if any(is_within(f, best) for f in top.by_folder) else "is gone"
+            draft.doubt(f"the Trainer's best_model_checkpoint, {best}, {state}")
 
 
-def _unusual(released: Folder, left_out: Sequence[str]) -> list[str]:
-    """The files in a model's folder that no loader reads, such as data, logs and training code."""
-    expected = Patterns(chain(_USUAL, *sections.PAPERS.values(), map(pattern, left_out)), ignore_case=True)
-    return [name for name in released.files if not (expected.matches(name) or parse_name(name))]
+def _add_lone_inputs(draft: Draft, top: Folder, chosen: Candidate, companions: Mapping[str, InputFile]) -> _Contents:
+    """A checkpoint in a folder that may hold anything takes only what is known to belong to it."""
+    _add_checkpoint(draft, "model", top, chosen)
+    return _Contents(["@model", *_add_beside(draft, companions, awaits_licence=True)], companions)
 
 
-def _sort_out(released: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> tuple[list[str], list[str]]:
-    """What to exclude from a model's folder, and the pickles that must stay because a loader wants them."""
-    names = {file.spelled: name for name, file in released.files.items()}
-    state = Patterns(TRAINING_STATE)
-    slots: dict[tuple[str, str | None], Candidate] = {}
-    converted: set[str] = set()
-    left_out = released.files.keys() & {"SHA256SUMS"}  # of the files as they are now
-    for candidate in (chosen, *candidates):
-        name = names.get(candidate.source.name)
-        if name and candidate.is_torch == chosen.is_torch and not state.matches(name):
-            # A folder has room for one checkpoint of each variant.
-            first = slots.setdefault((posixpath.dirname(name), candidate.source.title.variant), candidate)
-            files = {names[file.spelled] for file in candidate.source.files.values()}
-            (converted if first is candidate else left_out).update(files)
-    pickles = []
-    for name in sections.forbidden(released):
-        parsed = parse_name(name)
-        if name in converted:
-            continue
-        if parsed is None or parsed.title.loader_prefix is None or state.matches(name):
-            left_out.add(name)
-        elif not any(folder == parsed.title.folder for folder, _ in slots):
-            pickles.append(name)
-    return sorted(left_out - converted), pickles
+def _add_checkpoint(draft: Draft, name: str, top: Folder, candidate: Candidate) -> None:
+    folder = top.enter(common_folder(candidate.paths))
+    names = [path.removeprefix(f"{folder.path}/") for path in candidate.paths]
+    visible = [name for name in names if name in folder.files]
+    include = [*globs(visible, folder.files), *sorted(set(names).difference(visible))] if len(visible) > 1 else names
+    draft.table(f"inputs.{name}", root=folder.path or ".", include=list(map(entry, include)))
+    draft.used.update(candidate.paths)
+
+
+def _add_beside(draft: Draft, files: Mapping[str, InputFile], *, awaits_licence: bool) -> list[str]:
+    """The files from elsewhere that go beside the weights. Returns the entries that a step needs for them."""
+    paths = sorted(file.spelled for file in files.values())
+    optional = ["LICENSE"] if awaits_licence and not _has_licence(files) else []
+    if not (paths or optional):
+        return []
+    entries = {"include": list(map(entry, paths)), "optional": optional}
+    draft.table("inputs.beside", "These go beside the weights.", **{key: each for key, each in entries.items() if each})
+    draft.used.update(paths)
+    return ["@beside"]
+
+
+def _add_folder_inputs(
+    draft: Draft,
+    top: Folder,
+    chosen: Candidate,
+    candidates: Sequence[Candidate],
+    companions: Mapping[str, InputFile],
+    dist: str,
+    *,
+    is_cast: bool,
+) -> _Contents:
+    folder = top.enter(chosen.home)
+    names = {file.spelled: name for name, file in folder.files.items()}
+    parts, rivals = _sort_checkpoints(folder, chosen, candidates, is_cast=is_cast)
+    converted = {names[path] for part in (chosen, *parts) for path in part.paths}
+    apart = {names[path] for part in parts if part.format is not chosen.format for path in part.paths}
+    replaced = _replaced(folder, converted)
+    unwanted = {
+        *sections.forbidden(folder),
+        *(names[path] for rival in rivals for path in rival.paths if path in names),
+    }
+    left_out = (unwanted | (folder.files.keys() & _OUTDATED)) - converted - replaced
+    kept = sections.add_files(draft, "model", folder, left_out, [*apart, *replaced, *([] if folder.path else [dist])])
+    draft.used.update(path for part in parts for path in part.paths)
+    expected = Patterns(_HARMLESS, ignore_case=True)
+    if unusual := [name for name in kept.files if not (expected.matches(name) or parse_name(name))]:
+        draft.doubt(f"released with the model, unless you exclude them: {listing(unusual)}")
+
+    brought = {name: file for name, file in companions.items() if name not in kept.files}
+    beside = _add_beside(draft, brought, awaits_licence=bool(folder.path) and not _has_licence(kept.files))
+    return _Contents(["@model", *beside], {**kept.files, **brought}, parts)
+
+
+def _sort_checkpoints(
+    folder: Folder, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool
+) -> tuple[list[Candidate], list[Candidate]]:
+    """Of the other checkpoints in a model's folder, those that belong to it, and those that do not."""
+    state, is_pipeline = Patterns(TRAINING_STATE), "model_index.json" in folder.files
+    slots: dict[tuple[str, str, str | None], Candidate] = {}
+    parts, rivals = [], []
+    for each in (chosen, *(each for each in candidates if each != chosen and each.lies_in(folder.path))):
+        title, name = each.source.title, each.source.name.removeprefix(f"{folder.path}/")
+        # Casting would make the variants equal, and their names untrue.
+        slot = (title.folder, title.loader_prefix or "model", None if is_cast else title.variant)
+        is_beside = title.folder == folder.path
+        belongs = each.folder is not None if each.format is not chosen.format else not is_beside or not is_pipeline
+        if each is chosen:
+            slots[slot] = each
+        elif belongs and not state.matches(name) and _fits(each, slots) and slots.setdefault(slot, each) is each:
+            parts.append(each)
+        else:
+            rivals.append(each)
+    return parts, rivals
+
+
+def _fits(candidate: Candidate, slots: Mapping[tuple[str, str, str | None], Candidate]) -> bool:
+    """A folder's weights come in one format, and a pickle is converted only for a loader that looks for it."""
+    title = candidate.source.title
+    if any(title.folder == folder and other.format is not candidate.format for (folder, *_), other in slots.items()):
+        return False
+    return title.loader_prefix is not None or candidate.source.name.lower().endswith("safetensors")
+
+
+def _replaced(folder: Folder, converted: set[str]) -> set[str]:
+    """The same weights in other formats, and the manifests of an earlier sharding."""
+    titles = {name: parsed.title for name in folder.files if (parsed := parse_name(name))}
+    models = {(titles[name].folder, titles[name].loader_prefix) for name in converted & titles.keys()}
+    twins = {
+        name for name, title in titles.items() if title.loader_prefix and (title.folder, title.loader_prefix) in models
+    }
+    return (twins - converted) | set(filter(Patterns([f"{MANIFEST_STEM}*.json"]).matches, folder.files))
+
+
+def _add_part(draft: Draft, top: Folder, number: int, part: Candidate, output: str, dtype: str | None) -> str:
+    """A step for a component that is in another format than the rest. Returns the entry for what it writes."""
+    model, name = tensors.read(part), f"weights-{number}"
+    _add_checkpoint(draft, f"model-{number}", top, part)
+    inputs = [f"@model-{number}"]
+    draft.table(f"steps.{name}", "A part of the model in another format.", uses=STEPS[part.format], inputs=inputs)
+    tensors.add_selection(draft, model)
+    tensors.add_renaming(draft, [model], {})
+    below = posixpath.relpath(part.source.title.folder or ".", part.home or ".")
+    draft.set(**({"dtype": dtype} if dtype else {}), card=False, output=posixpath.normpath(f"{output}/{below}"))
+    return f"@{name}"
+
+
+def _has_licence(files: Mapping[str, InputFile]) -> bool:
+    return any(map(Patterns(sections.PAPERS["LICENSE"], ignore_case=True).matches, files))

@@ -1,0 +1,124 @@
+"""The spec for a dataset, released where it lies: statistics, a card, the audit, and checksums."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+
+from releasebuild.api.wording import listing
+from releasebuild.cli.commands.init import sections
+from releasebuild.cli.commands.init.dataset import media, shards
+from releasebuild.cli.commands.init.dataset.layout import Data, format_of, hub_name, is_media_table, meant_splits
+from releasebuild.cli.commands.init.draft import Draft, Value, entry
+from releasebuild.cli.commands.init.folder import Folder
+from releasebuild.cli.commands.init.globs import globs
+from releasebuild.cli.commands.init.model.checkpoints import Candidate
+from releasebuild.formats.listings.data_files import find_configs
+from releasebuild.steps.dataset.splits.assignment import split_word
+
+HUB = "hf://datasets/"
+_STATS = "stats.json"
+_OUT_OF_SIGHT = "__release__"
+"""`datasets` looks into no folder whose name starts with two underscores."""
+
+Splits = Mapping[str, Sequence[str]]
+
+
+def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate]) -> None:
+    has_card = not top.having([sections.CARD])
+    template = sections.card_template(draft, top, "dataset") if has_card else None
+    packing = media.plan_packing(top, data) if data.kind == "media" else None
+    if isinstance(packing, media.Packing):
+        folder = f"{top.free_path('dist')}/dataset"
+        media.add_packing(draft, top, packing, folder, template)
+        inputs = [folder]
+    else:
+        if packing:
+            draft.doubt(f"the files are released as they lie, neither packed nor decoded, since {packing}")
+        folder, inputs = ".", ["@dataset"]
+        _add_in_place(draft, top, data, models, template)
+    papers = top.having(chain(*sections.PAPERS.values()))
+    sections.add_audit(draft, inputs, papers, has_card=has_card, at_top=folder == ".")
+    sums = top.free_path("SHA256SUMS") if folder == "." else f"{folder}/SHA256SUMS"
+    sections.add_sums(draft, inputs, sums, needs=["audit"])
+    if posixpath.basename(sums) != "SHA256SUMS":
+        draft.doubt(f"there is a SHA256SUMS already. Delete it and give that name to {sums}, which `publish` needs.")
+    sections.offer_target(draft, folder, HUB)
+
+
+def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate], template: str | None) -> None:
+    left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
+    released = sections.add_files(draft, "dataset", top, left_out)
+    splits = meant_splits(data.files, keep_others=data.kind == "shards" or format_of(data.files[0]) == "Parquet")
+    if data.kind == "media":
+        splits = _with_their_tables(splits, released)
+    is_declared = any(not set(data.files).isdisjoint(chain(*config.splits.values())) for config in data.declared)
+    files = {*data.files} if is_declared else set(chain(*splits.values()))
+    papers = (file.name for file in released.having(chain(*sections.PAPERS.values())))
+    if around := released.files.keys() - files - set(papers):
+        draft.doubt(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
+
+    # The loader sees all that is in the folder, also what is left out.
+    present = [*top.files, *draft.templates]
+    stats = top.free_path(_STATS)
+    if not (template or data.declared) and _loaded([*present, stats]) != _loaded(present):
+        stats = f"{top.free_path(_OUT_OF_SIGHT)}/{_STATS}"
+    present.append(stats)
+    paths = {split: globs(found, present) for split, found in splits.items()}
+    names = {split: _own_name(split, found) if data.kind == "shards" else split for split, found in splits.items()}
+    own_paths = {names[split]: patterns for split, patterns in paths.items()}
+    if data.kind == "shards":
+        shards.add_shards(draft, released, own_paths, present, data.files, stats)
+    elif data.kind == "tables":
+        _add_tables(draft, globs(files, present), None if is_declared else paths, stats)
+    if template:
+        values: dict[str, Value] = {"paths": own_paths}
+        if hub_names := {own: split for split, own in names.items() if own != split}:
+            values["hub_names"] = hub_names
+        counted = {} if data.kind == "media" else {"stats": stats}
+        sections.add_card(draft, template, values, data=counted, output=sections.CARD)
+    elif not data.declared and _loaded([*present, top.spec]) != splits:
+        message = f"`datasets.load_dataset` will not find the splits. Add this to the front matter of {sections.CARD}:"
+        draft.doubt(message, _configs(paths))
+
+
+def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, output: str) -> None:
+    """Without `splits`, they are those of the card."""
+    draft.table("inputs.tables", root=".", include=[*map(entry, include), *([] if splits else [sections.CARD])])
+    comment = "Reads every row, and fails unless the files load together. It can check for leaks between splits too."
+    draft.table("steps.stats", comment, uses="table-stats", inputs=["@tables"])
+    if splits:
+        draft.set(splits=shards.anchored(splits))
+    draft.set(output=output)
+
+
+def _with_their_tables(splits: Splits, released: Folder) -> dict[str, list[str]]:
+    """The loader reads media files by the `metadata` table that lies above them."""
+    tables = {posixpath.dirname(name): name for name in released.files if is_media_table(name)}
+    return {
+        split: sorted(
+            [path for path in paths if format_of(path) == format_of(paths[0])]
+            + [table for folder, table in tables.items() if any(path.startswith(folder) for path in paths)]
+        )
+        for split, paths in splits.items()
+    }
+
+
+def _own_name(split: str, paths: Collection[str]) -> str:
+    """What the files call a split, such as `val` for the Hub's `validation`."""
+    words = {word for path in paths if (word := split_word(path))}
+    return words.pop() if len(words) == 1 and hub_name(min(words)) == split else split
+
+
+def _loaded(paths: Collection[str]) -> Splits:
+    """What `load_dataset` reads where the card has no `configs`."""
+    return {split: sorted(found) for split, found in find_configs(paths)[0].splits.items()}
+
+
+def _configs(paths: Splits) -> list[str]:
+    lines = ["configs:", "- config_name: default", "  data_files:"]
+    for split, patterns in paths.items():
+        lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
+    return lines

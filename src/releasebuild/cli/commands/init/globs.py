@@ -1,0 +1,53 @@
+"""Short patterns for a set of files, which a spec and a dataset card read alike."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from releasebuild.api.patterns import Patterns
+from releasebuild.cli.commands.init.folder import common_folder, is_within
+from releasebuild.spec.variables import escape
+
+_SUFFIX = re.compile(r"(\.[a-z]\w*)?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+
+
+def globs(wanted: Collection[str], among: Collection[str]) -> list[str]:
+    """Patterns that match all the wanted paths and no other."""
+    wanted, folder = set(wanted), common_folder(wanted)
+    near = [path for path in among if is_within(path, folder)]
+    others = [path for path in near if path not in wanted]
+    for guess in _guesses(folder, wanted):
+        matches = Patterns([f"/{guess}"]).matches
+        if all(map(matches, wanted)) and not any(map(matches, others)):
+            return [guess]
+    # By subfolder, else by suffix, else by what stands before the numbers.
+    for key in (lambda name: name[: name.find("/") + 1], suffix_of, _start_of):
+        groups = defaultdict(list)
+        for path in sorted(wanted):
+            groups[key(path[len(folder) :].lstrip("/"))].append(path)
+        if len(groups) > 1:
+            return [glob for group in groups.values() for glob in globs(group, near)]
+    return sorted(map(escape, wanted))
+
+
+def suffix_of(path: str) -> str:
+    """Such as `.parquet` or `.jsonl.gz`."""
+    match = _SUFFIX.search(posixpath.basename(path))
+    return match[0] if match else ""
+
+
+def _start_of(name: str) -> str:
+    return re.split("[0-9]", name)[0]
+
+
+def _guesses(folder: str, wanted: Collection[str]) -> Iterator[str]:
+    names = [posixpath.basename(path) for path in wanted]
+    suffix = suffix_of(names[0])
+    if len(names) == 1 and not re.search("[0-9]", names[0].removesuffix(suffix)):
+        return
+    below = "**/" if any(posixpath.dirname(path) != folder for path in wanted) else ""
+    start = posixpath.join(escape(folder), below)
+    shared = posixpath.commonprefix([name.removesuffix(suffix) for name in names])
+    for prefix in (_start_of(shared), shared.rstrip("0123456789")):
+        yield f"{start}{escape(prefix)}*{escape(suffix)}"

@@ -1,0 +1,90 @@
+"""The files that a model needs or is known by, wherever they lie: config, tokenizer, licence, scores."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from releasebuild.api.files import InputFile
+from releasebuild.api.wording import listing
+from releasebuild.cli.commands.init.draft import Draft
+from releasebuild.cli.commands.init.folder import Folder, folders_up_from
+from releasebuild.cli.commands.init.model.checkpoints import Candidate
+from releasebuild.cli.commands.init.sections import PAPERS
+from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
+from releasebuild.steps.model.weights.layout import DESCRIBE_SUBFOLDERS
+from releasebuild.steps.model.weights.naming import ADAPTER, SINGLE_FILES
+
+VOCABULARIES = (
+    *("tokenizer.json", "tokenizer.*.json", "tokenizer.model*", "tekken*.json", "*.tiktoken"),
+    *("vocab*.json", "vocab*.txt", "*.model", "*.spm", "*.tokenizer", "byte_maps.json"),
+)
+SCORES = ("eval.json", "eval_results.json", "metrics.json")
+
+_TOKENIZER = ("tokenizer_config.json", *VOCABULARIES)
+_WITH_TOKENIZER = ("merges.txt", "bpe.codes", "dict.txt", "normalizer.json", "*_tokens*.json", "chat_template.*")
+_PROCESSOR = ("*processor_config.json",)
+_DOCUMENTS = (*PAPERS.values(), ("NOTICE*",), SCORES)
+_BESIDE_WEIGHTS = ("*_config.json", "params.json")
+_SAVED_KEYS = {"model_type", "architectures", "_diffusers_version"}
+
+USUAL = (CONFIG_NAME, *chain(_TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, DESCRIBE_SUBFOLDERS, *_DOCUMENTS))
+"""Patterns of what is no surprise in a model's folder."""
+
+
+def find_companions(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> list[InputFile]:
+    """Each kind from the nearest folder that has it, and from that one alone, so that no two tokenizers mix."""
+    upwards = folders_up_from(chosen.home)
+    found = [file for patterns in _DOCUMENTS for file in top.having(patterns, _first(top, patterns, upwards) or "")]
+    for marks, others in _needs(top, chosen):
+        folders = _folders_to_search(top, chosen, candidates, marks)
+        if (folder := _first(top, marks, folders)) is None:
+            continue
+        files = top.having((*marks, *others), folder)
+        if any("auto_map" in read_config(file) for file in files if file.name.endswith("config.json")):
+            files += top.having(["*.py"], folder)
+        if folder not in upwards:
+            draft.doubt(f"taken to belong to {chosen.path}: {listing(file.name for file in files)}")
+        found += files
+    found += top.having(_BESIDE_WEIGHTS, chosen.home)
+    nearest_last = sorted(found, key=lambda file: posixpath.dirname(file.name) == chosen.home)
+    return list({posixpath.basename(file.name): file for file in nearest_last}.values())
+
+
+def _needs(top: Folder, chosen: Candidate) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    """The patterns that mark each kind of file, and those of the files that go with them."""
+    stem = chosen.source.title.loader_prefix
+    if top.having(DESCRIBE_SUBFOLDERS, chosen.home) or (stem in SINGLE_FILES and stem != ADAPTER):
+        return
+    # With its base model's config beside it, an adapter would be taken for a whole model.
+    yield (["adapter_config.json"], []) if stem == ADAPTER else ([CONFIG_NAME], ["generation_config.json"])
+    if stem != "diffusion_pytorch_model":
+        yield _TOKENIZER, _WITH_TOKENIZER
+        yield _PROCESSOR, ["chat_template.*"]
+
+
+def _first(top: Folder, patterns: Sequence[str], folders: Sequence[str]) -> str | None:
+    return next((folder for folder in folders if top.having(patterns, folder)), None)
+
+
+def _folders_to_search(
+    top: Folder, chosen: Candidate, candidates: Sequence[Candidate], marks: Sequence[str]
+) -> list[str]:
+    """The nearest first. Off the way up, only what a library saved counts, and not for a model that has its own."""
+    upwards = folders_up_from(chosen.home)
+    models = {each.folder for each in candidates if chosen.folder is not None and "checkpoint-" not in each.home}
+
+    def distance(folder: str) -> tuple[bool, bool, int, int]:
+        way = folders_up_from(folder)
+        down = next(steps for steps, above in enumerate(way) if above in upwards)
+        return folder != chosen.home, not is_saved(folder), upwards.index(way[down]), down
+
+    def is_saved(folder: str) -> bool:
+        """Many programs have a config.json, and many a vocab.txt."""
+        if CONFIG_NAME in marks:
+            return any(read_config(file).keys() & _SAVED_KEYS for file in top.having(marks, folder))
+        return bool(top.having(("*_config.json", "tokenizer.json", "tokenizer.model"), folder))
+
+    having = [folder for folder in top.by_folder if top.having(marks, folder)]
+    return sorted((each for each in having if each in upwards or (each not in models and is_saved(each))), key=distance)
