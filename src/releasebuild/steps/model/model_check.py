@@ -5,20 +5,23 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
+from releasebuild.steps.findings import ignore_option
+from releasebuild.steps.model.checks.rules import NAMES
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}, "default": []}
 
 
 class ModelCheck(rb.Step):
-    """Fail unless every safetensors checkpoint among the inputs is whole and finite."""
+    """Fail unless every safetensors checkpoint among the inputs is whole, finite, and fits the files beside it."""
 
     name = "model-check"
+    revision = 2
     options: Mapping[str, Any] = {
         "properties": {
             "finite": {
                 "type": "boolean",
                 "default": True,
-                "description": "Read all weights, and fail on NaN or infinity.",
+                "description": "Read all weights, to find NaN, infinity and layers of zeros.",
             },
             "allow_nonfinite": {**_PATTERNS, "description": "Patterns of tensors that may hold them, such as masks."},
             "require_tensors": {**_PATTERNS, "description": "Names or patterns, each of which must match a tensor."},
@@ -28,12 +31,13 @@ class ModelCheck(rb.Step):
                 "minItems": 1,
                 "description": "The only dtypes that may occur, as safetensors spells them: `BF16`, `I64`.",
             },
+            "ignore": ignore_option(NAMES),
         }
     }
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.steps.model.checks.integrity import check_models
+        from releasebuild.steps.model.checks.gate import check_models
 
         check_models(ctx)
 

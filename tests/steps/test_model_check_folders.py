@@ -1,0 +1,258 @@
+"""model-check compares a model folder's files with each other."""
+
+import json
+import math
+import random
+import re
+
+import pytest
+
+from releasebuild.steps.model.checks import finite_scan
+from support.checkpoints import Stored, f32, notes, safetensors_file, use_step, write_sharded
+from support.seed import SEED
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "transformers_version": "5.0.0",
+    "dtype": "float32",
+    "tie_word_embeddings": False,
+    "vocab_size": 6,
+    "hidden_size": 4,
+    "intermediate_size": 8,
+    "num_hidden_layers": 2,
+}
+EMBEDDING = "model.embed_tokens.weight"
+EMPTY = Stored("F32", [0], b"")
+
+
+def layer(number):
+    shapes = {"mlp.up_proj": (8, 4), "mlp.down_proj": (4, 8), "input_layernorm": (4,)}
+    return {f"model.layers.{number}.{name}.weight": f32(*shape) for name, shape in shapes.items()}
+
+
+def filled(dtype, element, *shape):
+    return Stored(dtype, list(shape), element * math.prod(shape))
+
+
+LLAMA = {EMBEDDING: f32(6, 4), **layer(0), **layer(1), "lm_head.weight": f32(6, 4)}
+HALF = {name: filled("F16", b"\0\x3c", *tensor.shape) for name, tensor in LLAMA.items()}
+LORA = {"base_model.model.q.lora_A.weight": f32(2, 4), "base_model.model.q.lora_B.weight": f32(4, 2)}
+ADAPTER = {"peft_type": "LORA", "r": 2, "base_model_name_or_path": "acme/tiny"}
+
+
+def without(word):
+    return {name: tensor for name, tensor in LLAMA.items() if word not in name}
+
+
+def zeroed(word, tensors=LLAMA, element=b"\0\0\0\0"):
+    return tensors | {name: filled("F32", element, *t.shape) for name, t in tensors.items() if word in name}
+
+
+def model(tensors=LLAMA, **config):
+    return {"model.safetensors": tensors, "config.json": CONFIG | config}
+
+
+def renamed(old, new):
+    return model({re.sub(old, new, name): tensor for name, tensor in LLAMA.items()})
+
+
+def adapter(tensors=LORA, **config):
+    return {"adapter_model.safetensors": tensors, "adapter_config.json": ADAPTER | config}
+
+
+def tokenizer(count, added=()):
+    vocabulary = {f"w{number}": number for number in range(count)}
+    return {"tokenizer.json": {"model": {"vocab": vocabulary}, "added_tokens": [{"id": id} for id in added]}}
+
+
+def settings(name, **more):
+    return {"tokenizer_config.json": {"tokenizer_class": name, **more}}
+
+
+def pipeline(*lacking):
+    components = {"unet": ["diffusers", "UNet2DModel"], "scheduler": ["diffusers", "DDPMScheduler"]}
+    files = {
+        "model_index.json": {"_class_name": "DDPMPipeline", "checker": [None, None], "size": [8, 8], **components},
+        "unet/config.json": {"_class_name": "UNet2DModel"},
+        "unet/diffusion_pytorch_model.safetensors": {"w": f32(2, 2)},
+        "scheduler/scheduler_config.json": {},
+        "extra.safetensors": {"w": f32(2)},
+    }
+    return {name: content for name, content in files.items() if not name.startswith(lacking)}
+
+
+def code(target="net.Net", **files):
+    return model(auto_map={"AutoModel": target}) | {f"{name}.py": text for name, text in files.items()}
+
+
+def write(project, files, **options):
+    for name, content in files.items():
+        if isinstance(content, dict | list):
+            content = safetensors_file(content) if name.endswith(".safetensors") else json.dumps(content)
+        project.write(f"src/{name}", content)
+    use_step(project, "model-check", **options)
+
+
+def names(messages):
+    return {re.search(r"\[([a-z-]+)\]$", message)[1] for message in messages}
+
+
+SOUND = {
+    "plain": model() | tokenizer(6) | settings("LlamaTokenizer"),
+    "tied": model(without("lm_head"), tie_word_embeddings=True),
+    "tied, stored as the head": model(without("embed"), tie_word_embeddings=True),
+    "no language model": model(without("lm_head"), architectures=["LlamaForSequenceClassification"]),
+    "for sentence-transformers": model(without("lm_head")) | {"modules.json": [{"path": ""}]},
+    "without the base model's prefix": renamed(r"^model\.", ""),
+    "padded embedding": model() | tokenizer(4),
+    "a layer for speculation": model(LLAMA | layer(2)),
+    "packed": model(LLAMA | {EMBEDDING: filled("U32", b"abcd", 6, 1)}, quantization={"bits": 8}),
+    "packed as floats": model(LLAMA | {EMBEDDING: f32(3, 1)}, quantization_config={"quant_method": "bitsandbytes"}),
+    "packed head": model(without("lm_head") | {"lm_head.qweight": filled("I32", b"abcd", 1, 6)}),
+    "unknown architecture": model(model_type="mine", num_hidden_layers=9, vocab_size=3),
+    "own code": code(net="") | model(auto_map={"AutoModel": "net.Net"}, num_hidden_layers=9),
+    "code elsewhere": code("acme/code--net.Net"),
+    "code above": {f"onnx/{name}": each for name, each in code().items()} | {"net.py": ""},
+    "code in a circle": code(net="from .ops import a", ops="from .net import b"),
+    "one zero tensor": model(zeroed("1.mlp.down_proj")),
+    "one empty tensor": model(LLAMA | {"model.unused": EMPTY}),
+    "pruned AdaLoRA": adapter({"q.lora_A": f32(0, 4), "q.lora_B": f32(4, 0), "v.lora_A": f32(1, 4)}),
+    "bytes": model() | settings("ByT5Tokenizer"),
+    "sentencepiece": model() | settings("LlamaTokenizer") | {"tokenizer.model": "x"},
+    "own tokenizer": model() | settings("Mine", auto_map={"AutoTokenizer": ["t.Mine", None]}) | {"t.py": ""},
+    "unread paths": model(_name_or_path="/runs/1") | tokenizer(4) | settings("X", special_tokens_map_file="/a/b"),
+    "NaN in a config": model(limit=math.nan),
+    "a variant beside the default": model() | {"model.fp16.safetensors": HALF},
+    "named weights": {"best.safetensors": LLAMA, "config.json": CONFIG | {"transformers_weights": "best.safetensors"}},
+    "adapter": adapter(),
+    "adapter of two ranks": adapter(r=4, rank_pattern={"q": 2}),
+    "pipeline": pipeline(),
+    "flat pipeline": {name.rpartition("/")[2]: content for name, content in pipeline().items()},
+    "Normalize": model() | {"modules.json": [{"path": "2_Normalize", "type": "models.Normalize"}]},
+}
+
+FAILS = {
+    "ungathered": (model(dict.fromkeys(LLAMA, EMPTY)), "empty-matrices"),
+    "ungathered but the norms": (model({n: EMPTY if t.shape[1:] else t for n, t in LLAMA.items()}), "empty-matrices"),
+    "compiled": (renamed("^", "_orig_mod."), "wrapper-names"),
+    "checkpointed": (renamed(r"\.mlp", "._checkpoint_wrapped_module.mlp"), "wrapper-names"),
+    "data parallel": (renamed("^", "module."), "wrapper-names"),
+    "Lightning": (renamed("^", "model."), "wrapper-names"),
+    "more rows": (model(vocab_size=5), "shape-mismatch"),
+    "fewer rows": (model(vocab_size=7), "shape-mismatch"),
+    "narrower": (model(hidden_size=8), "shape-mismatch"),
+    "half of each MLP": (model(intermediate_size=16), "shape-mismatch"),
+    "empty embedding": (model(LLAMA | {EMBEDDING: EMPTY}), "shape-mismatch"),
+    "another rank": (adapter(r=4), "shape-mismatch"),
+    "fewer layers": (model(num_hidden_layers=10**12), "missing-layers"),
+    "a gap in the layers": (model(without("layers.0")), "missing-layers"),
+    "no head": (model(without("lm_head")), "missing-head"),
+    "no vocabulary": (model() | settings("LlamaTokenizer") | {"merges.txt": ""}, "missing-vocabulary"),
+    "no merges": (model() | settings("GPT2Tokenizer") | {"vocab.json": {"a": 0}}, "missing-vocabulary"),
+    "no code": (code(), "missing-code"),
+    "no imported code": (code(net="import os\r\nfrom .ops import a\r\n"), "missing-code"),
+    "no tokenizer code": (model() | settings("Mine", auto_map=["t.Mine", None]), "missing-code"),
+    "no component": (pipeline("unet"), "missing-component"),
+    "no component's weights": (pipeline("unet/diffusion"), "missing-component"),
+    "no component's config": (pipeline("unet/config"), "missing-component"),
+    "no scheduler": (pipeline("scheduler"), "missing-component"),
+    "no pooling": (model() | {"modules.json": [{"path": "1_Pooling"}]}, "missing-component"),
+    "no named weights": (model(transformers_weights="best.safetensors"), "missing-component"),
+    "renamed adapter": ({"model.safetensors": LORA, "adapter_config.json": ADAPTER}, "missing-component"),
+    "no adapter config": ({"adapter_model.safetensors": LORA, "README.md": "#"}, "missing-component"),
+    "byte order mark": (model() | {"config.json": "{}".encode("utf-8-sig")}, "unreadable-config"),
+    "UTF-16": (model() | {"tokenizer.json": "{}".encode("utf-16-le")}, "unreadable-config"),
+    "Latin-1": (model() | {"generation_config.json": '{"é": 1}'.encode("latin-1")}, "unreadable-config"),
+    "a list": (model() | {"config.json": []}, "unreadable-config"),
+}
+
+WARNS = {
+    "zero layer": (model(zeroed("layers.1.mlp")), "zero-layer"),
+    "negative zeros": (model(zeroed("layers.1", element=b"\0\0\0\x80")), "zero-layer"),
+    "all zero": ({"a.safetensors": zeroed("", {"a": f32(2, 2), "b": f32(2, 2)})}, "zero-layer"),
+    "untrained": (adapter(zeroed("lora_B", LORA)), "untrained-adapter"),
+    "many tokens": (model() | tokenizer(7), "large-tokenizer"),
+    "an added token": (model() | tokenizer(6, added=[6]), "large-tokenizer"),
+    "many lines": (model() | settings("BertTokenizer") | {"vocab.txt": "a\r\n" * 7}, "large-tokenizer"),
+    "variant": ({"model.bf16.safetensors": HALF}, "wrong-dtype"),
+    "config's dtype": (model(HALF), "wrong-dtype"),
+    "older config's dtype": (model(dtype=None, torch_dtype="bfloat16"), "wrong-dtype"),
+    "absolute": (adapter(base_model_name_or_path="/models/tiny"), "local-path"),
+    "Windows": (adapter(base_model_name_or_path="D:\\tiny"), "local-path"),
+    "relative": (model(mm_vision_tower="./clip"), "local-path"),
+    "deep": (model(mm_vision_tower="runs/4/clip"), "local-path"),
+    "another library's names": (model({"blocks.0.w": f32(2, 2)}), "foreign-names"),
+    "another name": ({"last.safetensors": LLAMA, "config.json": CONFIG}, "misplaced-weights"),
+    "buried": ({"run/model.safetensors": LLAMA, "config.json": CONFIG}, "misplaced-weights"),
+}
+
+
+@pytest.mark.parametrize("case", SOUND)
+def test_a_sound_folder_passes(project, case):
+    write(project, SOUND[case])
+    assert project.build("--strict").warnings == []
+
+
+@pytest.mark.parametrize("case", FAILS)
+def test_what_is_certainly_broken_fails(project, case):
+    files, name = FAILS[case]
+    write(project, files)
+    assert names(project.build(exit=1).errors) == {name}
+
+
+@pytest.mark.parametrize("case", WARNS)
+def test_what_is_probably_wrong_warns(project, case):
+    files, name = WARNS[case]
+    write(project, files)
+    assert names(project.build().warnings) == {name}
+
+
+def test_ignore_accepts_only_the_findings_that_it_names(project):
+    write(project, model(without("lm_head"), vocab_size=7, dtype="float16"), ignore=["missing-head", "wrong-dtype"])
+    run = project.build(exit=1)
+    assert (names(run.errors), run.warnings) == ({"shape-mismatch"}, [])
+    use_step(project, "model-check", ignore=["missing-heads"])
+    project.build(exit=2)
+
+
+@pytest.mark.parametrize("case", ["unknown architecture", "own code", "adapter"])
+def test_it_says_what_it_did_not_check(project, case):
+    write(project, SOUND[case])
+    assert "safetensors: not checked: " in notes(project.build())
+
+
+def test_an_index_must_be_one_that_loaders_parse(project):
+    write(project, {"config.json": CONFIG})
+    weight_map = write_sharded(project, "src", [without("lm_head"), {"lm_head.weight": f32(6, 4)}])
+    [error] = project.build(exit=1).errors
+    assert error.endswith("index.json: has no metadata, which loaders require [unreadable-config]")
+    index = json.dumps({"metadata": {}, "weight_map": weight_map})
+    project.write("src/model.safetensors.index.json", index.encode("utf-8-sig"))
+    assert "byte order mark" in project.build(exit=1).errors[0]
+    project.write("src/model.safetensors.index.json", index)
+    project.build("--strict")
+
+
+@pytest.mark.parametrize("position", [0, 100, 199])
+def test_a_tensor_that_spans_batches_is_zero_only_if_all_of_it_is(project, monkeypatch, position):
+    monkeypatch.setattr(finite_scan, "BATCH_SIZE", 256)
+    values = bytearray(800)
+    values[4 * position] = 0x80
+    write(project, adapter(LORA | {"base_model.model.q.lora_B.weight": Stored("F32", [100, 2], bytes(values))}))
+    assert project.build("-j", "1").warnings == []
+
+
+def test_no_value_in_a_config_causes_a_traceback(project):
+    chance = random.Random(SEED)
+    odd = [None, True, -1, 0, 1.5, "", "/", "..", "a.b", "\0", "\ud800", [], [None], ["a", "B"], {}, {"a": []}, [[]]]
+    files = code(net="") | pipeline() | adapter() | tokenizer(3) | settings("X", auto_map=0, added_tokens_decoder=0)
+    files["config.json"] |= {"auto_map": {}, "transformers_weights": None, "text_config": {}, "vision_tower": ""}
+    for _ in range(60):
+        changed = {
+            name: {key: chance.choice(odd) if chance.random() < 0.25 else value for key, value in content.items()}
+            for name, content in files.items()
+            if name.endswith(".json")
+        }
+        write(project, files | changed | {"modules.json": [{"path": chance.choice(odd)}, chance.choice(odd)]})
+        assert "traceback" not in project.build(exit=None).stdout.lower()
