@@ -28,6 +28,7 @@ def console() -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
+    _stand_in_for_closed_streams()
     # From here on, what a plugin or its child prints goes to stderr, and cannot break a JSON document.
     with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as stdout:
         os.dup2(2, 1)
@@ -40,22 +41,28 @@ def console() -> NoReturn:
 
 def main(argv: Sequence[str], stdout: TextIO | None = None) -> int:
     stdout = stdout or sys.stdout
-    start = os.getcwd()
+    start = None
+    with contextlib.suppress(FileNotFoundError):  # it was deleted, which -C can make up for
+        start = os.getcwd()
     try:
         answer = _answer(argv, stdout)
         code = EXIT_CODES[answer.status]
     except KeyboardInterrupt:
-        message = Message("interrupted", hint="finished work is kept, and the next build carries on")
+        message = Message("interrupted", hint="finished work is kept, and the next run carries on")
         answer, code = Answer({"steps": {}}, status="failed", errors=[message]), INTERRUPTED
     finally:
-        os.chdir(start)
+        if start is not None:
+            os.chdir(start)
     if wants_json(argv) and not answer.verbatim:
         document = {"status": answer.status, "errors": list(map(message_as_json, answer.errors)), **answer.fields}
         if answer.warnings is not None:
             document["warnings"] = list(map(message_as_json, answer.warnings))
-        _write(stdout, [json.dumps(document)])
+        failure = _write(stdout, [json.dumps(document)])
     else:
-        _write(stdout, answer.lines if answer.verbatim else map(printable, answer.lines))
+        failure = _write(stdout, answer.lines if answer.verbatim else map(printable, answer.lines))
+    if failure is not None:
+        answer = answer._replace(errors=[*answer.errors, Message(f"cannot be written: {failure.strerror}", "stdout")])
+        code = code or EXIT_CODES["failed"]
     for label, messages in (("warning", answer.warnings or ()), ("error", answer.errors)):
         _write(sys.stderr, (printable(line) for message in messages for line in message_lines(label, message)))
     return code
@@ -87,14 +94,28 @@ def _enter(folders: Iterable[str]) -> None:
             os.chdir(folder)
         except OSError as error:
             raise InvalidError(Message(f"cannot be entered: {error.strerror}", folder)) from None
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise InvalidError(Message("the current folder has been deleted", hint="enter another, or give -C")) from None
 
 
-def _write(stream: TextIO, lines: Iterable[str]) -> None:
+def _write(stream: TextIO, lines: Iterable[str]) -> OSError | None:
+    """Returns why it failed, unless that is only a reader such as `head` having seen enough."""
     try:
         stream.writelines(f"{line}\n" for line in lines)
         stream.flush()
-    except BrokenPipeError:  # `| head` has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or closing it would fail again
+        return None if isinstance(error, BrokenPipeError) else error
+    return None
+
+
+def _stand_in_for_closed_streams() -> None:
+    """A new descriptor takes the lowest free number, so after `>&-` some file would become stdout."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it stays open to the end)
 
 
 def _interrupt(*_: object) -> NoReturn:
