@@ -2,42 +2,82 @@
 
 import os
 import stat
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from releasebuild.api.errors import Message, ReleaseError, blame
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.report.events import Meter, Reporter
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums, manifest
 from releasebuild.verify.archive import is_archive, verify_archive
-from releasebuild.verify.folder import find_listing, verify_listing
+from releasebuild.verify.folder import listing_above, own_listing, verify_listing
 from releasebuild.verify.report import Report
 
 
 def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
-    """Verify a folder, a checksum list or an archive. `sha256` is the digest that the list or the archive must have."""
-    if os.path.isdir(path):
-        path = find_listing(path)
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise ReleaseError(Message("is not a regular file or a folder", path))
+    """Verify a folder, a list, an archive or a listed file. `sha256` is the digest of the list or the archive."""
     meter = Meter(reporter, "verify", "hashing", [])
-    if sha256 is None:
-        return _verify_contents(path, meter, pinned=False)
-    meter.extend(os.path.getsize(path))
-    with Pool(1) as pool:
-        hashing = pool.submit(hash_file, path, meter.advance)
-        report = _verify_contents(path, meter, pinned=True)
-        actual = pool.result(hashing)
-    if actual != sha256:
-        mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", path, hint="download it again")
-        return replace(report, errors=[mismatch, *report.errors])
+    part = ""
+    if os.path.isdir(path):
+        path, part = _listing_of(path)
+    elif not stat.S_ISREG(os.stat(path).st_mode):
+        raise ReleaseError(Message("is not a regular file or a folder", path))
+    elif is_archive(path):
+        return _verify_archive(path, sha256, meter)
+    elif not _is_listing(path) and (above := listing_above(path)):
+        path, part, _ = above
+    return _pinned(path, sha256, meter, partial(verify_listing, path, meter, part))
+
+
+def _listing_of(folder: str) -> tuple[str, str]:
+    """The list that covers a folder, and the folder's name in it."""
+    own = own_listing(folder)
+    # A subfolder of a release may have a manifest.json that is none of ours.
+    if not (own and _is_listing(own)) and (above := listing_above(folder)):
+        return above[:2]
+    if own is None:
+        hint = "if the checksum file has another name or place, or this is an archive's folder, give that file's path"
+        raise ReleaseError(Message(f"has no SHA256SUMS and no {manifest.NAME}", folder, hint=hint))
+    return own, ""
+
+
+def _is_listing(path: str) -> bool:
+    """By its name or by how it starts."""
+    if os.path.basename(path).lower() in checksums.USUAL_NAMES or not os.path.isfile(path):
+        return True
+    with open(path, "rb") as file:
+        head = file.read(1 << 14)
+    if os.path.basename(path) == manifest.NAME:
+        return b'"files"' in head and b'"sha256"' in head
+    try:
+        return bool(checksums.parse(head if len(head) < 1 << 14 else head.rpartition(b"\n")[0]))
+    except FormatError:
+        return False
+
+
+def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Report:
+    """An archive that a list names must have that digest too."""
+    above = None if sha256 else listing_above(path)
+    listed = above[2].get(above[1]) if above else None
+    report = _pinned(path, sha256 or listed, meter, partial(verify_archive, path, meter, pinned=bool(sha256 or listed)))
     # An archive without a manifest has only its own digest to vouch for it.
     return Report(path, verified=[path]) if report == Report(path) else report
 
 
-def _verify_contents(path: str, meter: Meter, *, pinned: bool) -> Report:
-    try:
-        with blame(path, FormatError):
-            return verify_archive(path, meter, pinned=pinned) if is_archive(path) else verify_listing(path, meter)
-    except ReleaseError as error:
-        return Report(path, errors=error.messages)
+def _pinned(path: str, sha256: str | None, meter: Meter, verify_contents: Callable[[], Report]) -> Report:
+    """What the contents show, while the file itself is hashed."""
+    with Pool(1) as pool:
+        meter.extend(os.path.getsize(path) if sha256 else 0)
+        hashing = pool.submit(hash_file, path, meter.advance) if sha256 else None
+        try:
+            with blame(path, FormatError):
+                report = verify_contents()
+        except ReleaseError as error:
+            report = Report(path, errors=error.messages)
+        if hashing and (actual := pool.result(hashing)) != sha256:
+            mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", path, hint="download it again")
+            return replace(report, errors=[mismatch, *report.errors])
+    return report

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.errors import Message
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_files
 from releasebuild.engine.files.walk import files_below
@@ -13,36 +13,45 @@ from releasebuild.engine.report.events import Meter
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums, manifest
 from releasebuild.posix import cpu_count
-from releasebuild.verify.report import Report, compare
-
-_SIGNATURE_SUFFIXES = (".sig", ".asc", ".gpg", ".minisig")
-_SPEC_FILES = ("release.toml", "release.schema.json")
-"""They lie beside a release that is built in place, and no build lists them."""
+from releasebuild.verify.report import Report, compare, is_uncovered
 
 
-def find_listing(folder: str) -> str:
-    """The path of the file that says what the folder should hold."""
+def own_listing(folder: str) -> str | None:
+    """The path of the file in a folder that says what it should hold."""
     names = {name.lower(): name for name in sorted(os.listdir(folder), reverse=True)}
-    for usual in (*checksums.USUAL_NAMES, manifest.NAME):
-        if usual in names:
-            return os.path.join(folder, names[usual])
-    hint = "if the checksum file has another name or place, or this is an archive's folder, give that file's path"
-    raise ReleaseError(Message(f"has no SHA256SUMS and no {manifest.NAME}", folder, hint=hint))
+    usual = next((name for name in (*checksums.USUAL_NAMES, manifest.NAME) if name in names), None)
+    return usual and os.path.join(folder, names[usual])
 
 
-def verify_listing(path: str, meter: Meter) -> Report:
+def listing_above(path: str) -> tuple[str, str, dict[str, str]] | None:
+    """The nearest list in a folder above that covers a file or folder, the name that it has there, and its entries."""
+    folder, part = os.path.split(os.path.abspath(path))
+    while True:
+        with suppress(FormatError, OSError):  # not every manifest.json is ours
+            listing = own_listing(folder)
+            if listing and listing != os.path.abspath(path) and (entries := _within(_load(listing), part)):
+                return listing if os.path.isabs(path) else os.path.relpath(listing), part, entries
+        folder, name = os.path.split(folder)
+        if not name:
+            return None
+        part = f"{name}/{part}"
+
+
+def verify_listing(path: str, meter: Meter, part: str = "") -> Report:
+    """`part` is the subfolder or the one file to verify, as the list names it."""
     folder, own_name = os.path.split(path)
     expected = _load(path)
-    # A list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to, nor its signature.
-    expected.pop(own_name, None)
-    uncovered = {own_name, *(own_name + suffix for suffix in _SIGNATURE_SUFFIXES), *_SPEC_FILES}
-    unlisted = set(files_below(folder or os.curdir)) - uncovered - expected.keys()
-    if manifest.NAME in unlisted:  # an unpacked archive may hold a list that covers only some of its files
+    expected.pop(own_name, None)  # a list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to
+    top = os.path.join(folder, part) or os.curdir
+    present = [os.path.join(part, name) for name in files_below(top)] if os.path.isdir(top) else []
+    unlisted = {name for name in present if name not in expected and not is_uncovered(name, own_name)}
+    if manifest.NAME not in (own_name, *expected):  # an unpacked archive may hold a list of only some of its files
         with suppress(FormatError, OSError):
             more = _load(os.path.join(folder, manifest.NAME))
             if own_name in more:
                 expected = {**more, **expected}
                 unlisted -= {manifest.NAME, *more}
+    expected = _within(expected, part) if part else expected
     found: dict[str, str | None] = dict.fromkeys(unlisted)
     errors: list[Message] = []
     for name, outcome in sorted(_hash_all(folder, expected, meter).items()):
@@ -54,7 +63,13 @@ def verify_listing(path: str, meter: Meter) -> Report:
     return compare(path, expected, found, errors)
 
 
+def _within(entries: dict[str, str], part: str) -> dict[str, str]:
+    return {name: digest for name, digest in entries.items() if f"{name}/".startswith(f"{part}/")}
+
+
 def _load(path: str) -> dict[str, str]:
+    if not os.path.isfile(path):  # opening a FIFO would block
+        raise FormatError("is not a regular file")
     if os.path.basename(path) != manifest.NAME:
         return checksums.load(path)
     with open(path, "rb") as file:
