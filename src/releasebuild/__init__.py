@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         format_size,
         hookimpl,
     )
+    from releasebuild.api.store import Checksum, LockedFile, Store, StoreError
     from releasebuild.engine.build import build
     from releasebuild.engine.check import check
     from releasebuild.engine.report.results import Result, StepResult
@@ -32,23 +33,30 @@ if TYPE_CHECKING:
     from releasebuild.formats.tar.indexed_samples import IndexedSamples
     from releasebuild.formats.tar.keep import keep_while_reading
     from releasebuild.formats.tar.sample_reader import read_samples
+    from releasebuild.publishing.publish import PublishResult, TargetResult, publish
     from releasebuild.steps.model.weights.reading import read_weights
     from releasebuild.steps.model.weights.writing import write_weights
 
 __all__ = [
+    "Checksum",
     "Context",
     "FormatError",
     "IndexedSamples",
     "IndexedTar",
     "InputFile",
+    "LockedFile",
     "OptionError",
     "Output",
     "Patterns",
+    "PublishResult",
     "Result",
     "Setup",
     "Step",
     "StepError",
     "StepResult",
+    "Store",
+    "StoreError",
+    "TargetResult",
     "Task",
     "Writer",
     "blame",
@@ -57,6 +65,7 @@ __all__ = [
     "format_size",
     "hookimpl",
     "keep_while_reading",
+    "publish",
     "read_samples",
     "read_weights",
     "write_weights",
@@ -75,12 +84,18 @@ _OUTSIDE_API = {
     "read_weights": "steps.model.weights.reading",
     "write_weights": "steps.model.weights.writing",
     "publish": "publishing.publish",
+    "PublishResult": "publishing.publish",
+    "TargetResult": "publishing.publish",
+    "Checksum": "api.store",
+    "LockedFile": "api.store",
+    "Store": "api.store",
+    "StoreError": "api.store",
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still flag a misspelt name
 
     def __getattr__(name: str) -> object:
-        if name not in __all__ and name not in _OUTSIDE_API:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
 

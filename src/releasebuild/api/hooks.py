@@ -1,4 +1,4 @@
-"""The two hooks that a plugin can implement."""
+"""The three hooks that a plugin can implement."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from releasebuild.api.step import Step
+    from releasebuild.api.store import Store
 
 hookspec = pluggy.HookspecMarker("releasebuild")
 hookimpl = pluggy.HookimplMarker("releasebuild")
@@ -27,3 +28,8 @@ def releasebuild_executor(name: str, jobs: int) -> Executor | None:
     `jobs` is the value of `-j`, and a plugin may leave that parameter out. Only `submit` and `shutdown` are called.
     An int attribute `slots` says how many tasks the executor can run at once, and may change during a build.
     """
+
+
+@hookspec(firstresult=True)
+def releasebuild_store(url: str) -> Store | None:
+    """Return the store that `publish`, `fetch` and `verify` use for this URL, or None if its scheme is not yours."""

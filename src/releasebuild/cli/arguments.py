@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -13,7 +14,20 @@ from releasebuild import __version__
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.wording import suggest
 
-COMMANDS = ("build", "check", "verify", "diff", "inspect", "init", "steps", "schema", "graph", "clean")
+COMMANDS = (
+    "build",
+    "check",
+    "publish",
+    "fetch",
+    "verify",
+    "diff",
+    "inspect",
+    "init",
+    "steps",
+    "schema",
+    "graph",
+    "clean",
+)
 
 # Without a width, argparse imports shutil to ask for the terminal's, whether or not it prints anything.
 _FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=100)
@@ -53,6 +67,13 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
+
+
+def sha256(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a SHA-256, which has 64 hex digits")
+    return digest
 
 
 def _find_command(argv: Sequence[str]) -> str | None:
@@ -102,7 +123,15 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
         help="the spec (default: release.toml)",
     )
     add("-C", "--directory", action="append", default=[], metavar="DIR", help="change to this folder first")
-    add("--set", dest="vars", action="append", default=[], type=_assignment, metavar="X=Y", help="override a variable")
+    add(
+        "--set",
+        dest="vars",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="X=Y",
+        help="override a variable or a path",
+    )
     add("--json", action="store_true", help="print one JSON document on stdout, on failure too")
     add("-q", "--quiet", action="store_true", help="show only warnings and errors")
     add("-v", "--verbose", action="store_true", help="show every reason and every file")

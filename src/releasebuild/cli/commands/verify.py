@@ -1,28 +1,38 @@
-"""Check a downloaded folder, checksum file or archive, reading every byte."""
+"""Check a download or a published copy against its checksums, reading every byte."""
 
 import argparse
-import re
+import os
+from collections.abc import Sequence
 from contextlib import closing
 
 from releasebuild.api.errors import Message
+from releasebuild.api.store import StoreError
+from releasebuild.api.wording import listing
 from releasebuild.cli.answer import Answer
+from releasebuild.cli.arguments import sha256
 from releasebuild.cli.reporters import console_reporter
+from releasebuild.engine.report.events import Reporter
+from releasebuild.plugins.code import Code
+from releasebuild.verify.report import Report
 
-EXAMPLE = "releasebuild verify tiny-lm-1.2.0.tar.gz"
+EXAMPLE = """
+releasebuild verify tiny-lm-1.2.0.tar.gz
+releasebuild verify hf://acme/tiny-lm@v1.2.0
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a folder, a checksum file, or an archive made by tar-pack")
+    parser.add_argument("path", metavar="PATH", help="a folder, a checksum file, a listed file, an archive, or a URL")
     parser.add_argument("--strict", action="store_true", help="also fail on files that are not listed")
     parser.add_argument("--ignore-missing", action="store_true", help="verify only the files that are there")
-    parser.add_argument("--sha256", metavar="HEX", type=_digest, help="what the archive or checksum file must hash to")
+    parser.add_argument("--sha256", metavar="HEX", type=sha256, help="what the archive or checksum file must hash to")
 
 
 def run(args: argparse.Namespace) -> Answer:
     from releasebuild.verify.download import verify
 
     with closing(console_reporter(args)) as reporter:
-        report = verify(args.path, args.sha256, reporter)
+        report = _verify_url(args, reporter) if "://" in args.path else verify(args.path, args.sha256, reporter)
     errors = [
         *report.errors,
         *(Message(f"changed: it does not match {report.listing}", name) for name in report.changed),
@@ -34,8 +44,11 @@ def run(args: argparse.Namespace) -> Answer:
     ):
         if fails:
             errors += [Message(message, name) for name in names]
-        else:
+        elif names is report.extra or args.verbose:
             notes += [f"{name}: {message}" for name in names]
+    if report.missing and args.ignore_missing:
+        listed = len(report.verified) + len(report.changed) + len(report.missing)
+        notes.append(f"skipped {len(report.missing):,} of {listed:,} listed files: {listing(report.missing, 5)}")
     if not errors and not report.verified:
         errors.append(Message("none of the files that it lists is there, so nothing is verified", report.listing))
     lists = {"changed": list(report.changed), "missing": list(report.missing), "extra": list(report.extra)}
@@ -48,8 +61,20 @@ def run(args: argparse.Namespace) -> Answer:
     )
 
 
-def _digest(text: str) -> str:
-    digest = text.strip().lower().removeprefix("sha256:")
-    if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a SHA-256, which has 64 hex digits")
-    return digest
+def local_plugins(args: argparse.Namespace) -> Sequence[Code]:
+    """Those of the spec, if there is one, for a URL whose scheme is not built in."""
+    if args.file is None and not os.path.exists(args.spec):
+        return ()
+    from releasebuild.spec.load import load_spec
+
+    return load_spec(args.spec, args.vars).local_plugins
+
+
+def _verify_url(args: argparse.Namespace, reporter: Reporter) -> Report:
+    from releasebuild.publishing.source import open_source
+    from releasebuild.verify.remote import verify_source
+
+    with open_source(args.path, args.sha256, lambda: local_plugins(args)) as source:
+        if args.strict and source.sizes is None:
+            raise StoreError("cannot be listed, so --strict cannot show that it has no extra file")
+        return verify_source(source, source.listing if source.data is not None else "the repository", reporter)

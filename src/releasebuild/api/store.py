@@ -1,0 +1,128 @@
+"""Where a release is published and fetched from: the interface behind the `releasebuild_store` hook."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from releasebuild.api.errors import Message, ReleaseError
+
+CHUNK_SIZE = 1 << 19
+
+
+class StoreError(ReleaseError):
+    """Fails the transfer with one line. With `retry_after`, the call is repeated after at least so many seconds."""
+
+    def __init__(self, message: str, *, hint: str | None = None, retry_after: float | None = None) -> None:
+        super().__init__(Message(message, hint=hint))
+        self.hint = hint
+        self.retry_after = retry_after
+
+
+class DeniedError(StoreError):
+    """Access is denied. Many servers answer so for a file that is not there, too."""
+
+
+class Checksum(NamedTuple):
+    """The digest, in hex, of `prefix` and then a file's bytes. Only git's blob ids have a prefix."""
+
+    digest: str
+    algorithm: str = "sha256"
+    prefix: bytes = b""
+
+    @classmethod
+    def of(cls, data: bytes) -> Checksum:
+        return cls(hashlib.sha256(data).hexdigest())
+
+    def start(self) -> hashlib._Hash:
+        return hashlib.new(self.algorithm, self.prefix, usedforsecurity=False)
+
+    def matches(self, chunks: Iterable[bytes]) -> bool:
+        digest = self.start()
+        for chunk in chunks:
+            digest.update(chunk)
+        return digest.hexdigest() == self.digest
+
+
+class LockedFile(NamedTuple):
+    """A file to publish, or the part of one that starts at `offset`, with the size and digest that it must have."""
+
+    name: str
+    """Its name in the release, with `/` between folders."""
+    location: str
+    size: int
+    sha256: str
+    offset: int = 0
+
+    def chunks(self, progress: Callable[[int], None] | None = None, *, verify: bool = True) -> Iterator[bytes]:
+        """Its bytes. If they are not the locked ones it raises before the last chunk, so no upload of them ends.
+
+        Leave out the hashing, with `verify=False`, only where something else compares them with `sha256`.
+        """
+        digest, left = hashlib.sha256(), self.size
+        try:
+            with open(self.location, "rb", buffering=0) as file:
+                file.seek(self.offset)
+                while True:
+                    chunk = file.read(min(left, CHUNK_SIZE))
+                    left -= len(chunk)
+                    if verify:
+                        digest.update(chunk)
+                    if (left and not chunk) or (verify and not left and digest.hexdigest() != self.sha256):
+                        raise self.changed()
+                    if progress:
+                        progress(len(chunk))
+                    yield chunk
+                    if not left:
+                        return
+        except OSError as error:  # which a client would take for the network's, and a caller for the store's
+            raise ReleaseError(Message(f"cannot be read: {error.strerror}", self.location)) from None
+
+    def changed(self) -> ReleaseError:
+        hint = "leave the release alone while it is published; build, and publish again"
+        return ReleaseError(Message("no longer has the bytes that were locked", self.location, hint=hint))
+
+
+class Store(ABC):
+    """The files below one URL. Methods are called from several threads at once, and raise `StoreError`.
+
+    A store that can only be read needs `read` alone. One that can be written adds `files`, `write` and `delete`. The
+    rest spare reading the files back.
+    """
+
+    @abstractmethod
+    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        """A file's bytes from `offset` on. Raises FileNotFoundError if there is none."""
+
+    def files(self) -> Mapping[str, int] | None:
+        """The size of every file, at any depth, or None if the store cannot list them."""
+        return None
+
+    def write(self, file: LockedFile, progress: Callable[[int], None], *, replace: bool) -> None:
+        """Store the file whole or not at all. Without `replace`, raise FileExistsError if the name is taken."""
+        raise StoreError("can only be read")
+
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+        raise StoreError("can only be read")
+
+    def checks(self, file: LockedFile) -> bool:
+        """Whether the server is known to refuse this file's upload if its bytes do not have their checksum."""
+        return False
+
+    def checksum(self, name: str) -> Checksum | None:
+        """What the server has on record for a file."""
+        return None
+
+    def holds(self, file: LockedFile) -> bool | None:
+        """Whether the server's record of this name is that of this file, or None if it has none to go by."""
+        recorded = self.checksum(file.name)
+        if recorded is None:
+            return None
+        is_plain = recorded == Checksum(recorded.digest)
+        return recorded.digest == file.sha256 if is_plain else recorded.matches(file.chunks())
+
+    def close(self) -> None:  # noqa: B027 (most have nothing to release)
+        """Called once, at the end."""

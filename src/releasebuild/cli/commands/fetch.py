@@ -1,0 +1,47 @@
+"""Download a published release by its SHA256SUMS, verifying each file before it gets its name.
+
+It needs no spec. Run again, it carries on where it stopped.
+"""
+
+import argparse
+from contextlib import closing
+
+from releasebuild.cli.answer import Answer
+from releasebuild.cli.arguments import positive, sha256
+from releasebuild.cli.commands.verify import local_plugins
+from releasebuild.cli.reporters import console_reporter
+from releasebuild.publishing.fetch import fetch
+from releasebuild.publishing.source import open_source
+from releasebuild.publishing.transfer import Transfer
+
+EXAMPLE = """
+releasebuild fetch s3://models/tiny-lm/1.2.0 tiny-lm
+releasebuild fetch hf://acme/tiny-lm@v1.2.0 tiny-lm --include '*.json'
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", metavar="URL", help="s3://, hf://, https://, a plugin's scheme, or a folder's path")
+    add("folder", metavar="DIR", help="where the files go")
+    add("--include", action="append", default=[], metavar="PATTERN", help="only these files, as in .gitignore")
+    add("--sha256", metavar="HEX", type=sha256, help="what the checksum file must hash to")
+    add("--force", action="store_true", help="replace local files that have other bytes")
+    add("-j", "--jobs", type=positive, metavar="N", help="how many files travel at once (default: 8)")
+
+
+def run(args: argparse.Namespace) -> Answer:
+    with (
+        closing(console_reporter(args)) as reporter,
+        open_source(args.url, args.sha256, lambda: local_plugins(args)) as source,
+    ):
+        fetched = fetch(source, args.folder, args.include, Transfer("fetch", reporter, args.jobs), force=args.force)
+    counts = f"{len(fetched.downloaded)} downloaded, {len(fetched.kept)} kept"
+    by = source.listing if source.data is not None else f"the repository's digests, as it has no {source.listing}"
+    summary = f"FAILED: {counts}, {len(fetched.errors)} not" if fetched.errors else f"ok: {counts}; verified by {by}"
+    return Answer(
+        {"downloaded": fetched.downloaded, "kept": fetched.kept},
+        [] if args.quiet else [summary],
+        "failed" if fetched.errors else "ok",
+        fetched.errors,
+    )

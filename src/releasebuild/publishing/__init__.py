@@ -1,0 +1,1 @@
+"""Sending a locked release to a store, and getting it back verified."""

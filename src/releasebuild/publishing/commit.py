@@ -1,0 +1,53 @@
+"""Publishing to a store that has commits and tags: one commit, compared afterwards, and then the tag."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from releasebuild.api.store import StoreError
+from releasebuild.api.wording import listing
+from releasebuild.publishing.destination import REPLACE_HINT, Destination, Outcome, Plan, Proof
+from releasebuild.publishing.stores.repository import Repository
+
+
+def commit(destination: Destination, branch: Repository, tag: str | None, *, private: bool) -> Outcome:
+    options = destination.options
+    # A commit names a large file by its digest, so to send it again would not mend what a reading found.
+    quick = replace(destination, options=options._replace(read_back=False))
+    tagged = branch.at(tag) if tag else None
+    is_taken = tagged is not None and tagged.exists()
+    is_released = False
+    if tagged is not None and is_taken:
+        released = replace(quick, store=tagged, options=quick.options._replace(replace=True)).plan()
+        is_released = not released.send
+        if not is_released and not options.replace:
+            raise StoreError(f"its tag {tag} holds other files", hint=REPLACE_HINT)
+        if is_released and not quick.held([destination.release.listing], quick.sizes()):  # the branch has moved on
+            return Outcome(released, _compare(destination, tagged, released))
+    plan = quick.plan(supersede=tag is not None and not is_taken)
+    if options.dry_run:
+        return Outcome(plan, ())
+    if plan.send or plan.obsolete:
+        message = f"Release {tag}" if tag else "Release"
+        [branch] = destination.transfer.each(
+            "uploading",
+            lambda store, progress: store.commit(plan.send, plan.obsolete, message, progress, private=private),
+            [branch],
+            sum(file.size for file in plan.send),
+        )
+    proofs = _compare(destination, branch, plan)
+    if tag and not is_released:
+        branch.tag(tag, move=is_taken)
+        _compare(quick, branch.at(tag), plan)  # another publisher may have taken the name
+    return Outcome(plan, proofs)
+
+
+def _compare(destination: Destination, state: Repository, plan: Plan) -> list[Proof]:
+    destination = replace(destination, store=state)
+    sizes = destination.sizes()
+    held = destination.held(destination.release.files, sizes)
+    if wrong := sorted((destination.release.names - held.keys()) | (sizes.keys() & plan.obsolete)):
+        hint = "someone else may have committed or tagged meanwhile: publish again"
+        raise StoreError(f"differs from the release in {listing(wrong)}", hint=hint)
+    destination.refuse_shadows(sizes.keys() - held.keys())
+    return list(held.values())

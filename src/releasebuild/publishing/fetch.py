@@ -1,0 +1,120 @@
+"""Downloading a release, so that a file has its name only once it is verified, and the list comes last."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.patterns import Patterns
+from releasebuild.api.store import Checksum, DeniedError, StoreError
+from releasebuild.api.wording import listing
+from releasebuild.engine.report.events import Progress
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.listings import checksums
+from releasebuild.formats.listings.precedence import shadowing
+from releasebuild.publishing.source import Source, read_confirmed, recorded
+from releasebuild.publishing.stores.folder import FolderStore
+from releasebuild.publishing.transfer import Transfer, no_progress, stream
+
+_ATTEMPTS = 3
+"""For a file that arrives with other bytes. If the store has those, no number of attempts would help."""
+
+
+class Fetched(NamedTuple):
+    downloaded: Sequence[str]
+    kept: Sequence[str]
+    errors: Sequence[Message]
+
+
+def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfer, *, force: bool) -> Fetched:
+    target = FolderStore(folder)
+    wanted = _select(source, include)
+    vouchers = _vouchers(source, transfer)
+    expected = {**wanted, **{name: Checksum.of(data) for name, data in vouchers.items()}}
+    kept, other = _compare(target, expected, transfer)
+    if other and not force:
+        hint = "fetch into another folder, or replace what differs with --force"
+        raise ReleaseError(Message(f"holds other bytes as {listing(sorted(other))}", folder, hint=hint))
+    present = target.files()
+    for name, ours in shadowing(wanted, present.keys() - source.checksums.keys()).items():
+        message = f"is not part of the release, and a loader would take it for {ours}"
+        raise ReleaseError(Message(message, os.path.join(folder, name), hint="delete it, or use another folder"))
+    if source.listing in other:
+        target.delete(source.listing)
+
+    def download(name: str, progress: Progress) -> Message | None:
+        chunks = partial(stream, source.store, name, progress)
+        try:
+            if any(target.receive(name, wanted[name], chunks, progress, name in other) for _ in range(_ATTEMPTS)):
+                transfer.note(f"downloaded {name}", detail=True)
+                return None
+        except FileNotFoundError:
+            return Message(f"missing, though {source.listing} lists it", name)
+        return Message(f"changed: it does not match {source.listing}", name)
+
+    sizes = source.sizes or {}
+    names = sorted(wanted.keys() - kept, key=lambda name: (-sizes.get(name, 0), name))
+    failures = transfer.each("downloading", download, names, sum(sizes.get(name, 0) for name in names))
+    downloaded = [name for name, failure in zip(names, failures, strict=True) if not failure]
+    if not any(failures):
+        for name in (name for name in vouchers if name not in kept):
+            target.receive(name, expected[name], partial(_rest, vouchers[name]), no_progress, name in other)
+            downloaded.append(name)
+        if not include:
+            target.finish()
+    return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)))
+
+
+def _select(source: Source, include: Sequence[str]) -> dict[str, Checksum]:
+    for pattern in include:
+        if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, source.checksums)):
+            raise StoreError(f"has no file that matches {pattern}", hint=f"it has {listing(sorted(source.checksums))}")
+    patterns = Patterns(["*", *include] if all(pattern.startswith("!") for pattern in include) else include)
+    wanted = {name: checksum for name, checksum in source.checksums.items() if not include or patterns.matches(name)}
+    if not wanted:
+        raise StoreError("has no file that --include leaves")
+    return wanted
+
+
+def _vouchers(source: Source, transfer: Transfer) -> dict[str, bytes]:
+    """The signatures that there are, and last the list."""
+    if source.data is None:
+        return {}
+
+    def read(name: str, _: Progress) -> bytes | None:
+        if source.sizes is not None:
+            return read_confirmed(source.store, name, recorded(source.store, name), insist=True)
+        with suppress(DeniedError, FormatError):  # other ways in which a web server says that it has no such file
+            data = read_confirmed(source.store, name)
+            refuse_impostor((data or b"")[:HEAD_SIZE])
+            return data
+        return None
+
+    names = [name for name in checksums.signature_names(source.listing) if name not in source.checksums]
+    names = [name for name in names if source.sizes is None or name in source.sizes]
+    found = zip(names, transfer.each("downloading", read, names), strict=True)
+    return {**{name: data for name, data in found if data is not None}, source.listing: source.data}
+
+
+def _compare(target: FolderStore, expected: Mapping[str, Checksum], transfer: Transfer) -> tuple[set[str], set[str]]:
+    """The names under which the folder has the right bytes already, and those under which it has something else."""
+
+    def is_right(name: str, progress: Progress) -> bool:
+        with suppress(FileNotFoundError):
+            return expected[name].matches(stream(target, name, progress))
+        return False
+
+    paths = {name: path for name in expected if os.path.lexists(path := target.locate(name))}
+    total = sum(os.lstat(path).st_size for path in paths.values())
+    verdicts = zip(paths, transfer.each("comparing", is_right, list(paths), total), strict=True)
+    right = {name for name, verdict in verdicts if verdict}
+    return right, paths.keys() - right
+
+
+def _rest(data: bytes, offset: int) -> list[bytes]:
+    return [data[offset:]]

@@ -1,0 +1,102 @@
+"""A published release as `fetch` and `verify` find it. Nothing that the store says is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from releasebuild.api.errors import blame
+from releasebuild.api.store import Checksum, DeniedError, Store, StoreError
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums
+from releasebuild.formats.listings.names import inner_name, refuse_clashes
+from releasebuild.plugins.code import Code
+from releasebuild.publishing.stores import open_store, shown
+from releasebuild.publishing.stores.repository import Repository
+from releasebuild.publishing.transfer import RETRIES, retrying, stream
+
+MAX_SIZE = 128 << 20
+"""Of a list or a signature, which are held in memory."""
+
+
+class Source(NamedTuple):
+    store: Store
+    listing: str
+    """The name that the list has, or would have."""
+    data: bytes | None
+    """The list, or None for a repository whose own digests stand in for one."""
+    checksums: Mapping[str, Checksum]
+    sizes: Mapping[str, int] | None
+    """Of all that is there, listed or not, if the store tells."""
+
+
+@contextmanager
+def open_source(url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]]) -> Iterator[Source]:
+    """`url` is that of a folder, or of its list. `sha256` is the digest that the list must have."""
+    path, mark, query = url.partition("?") if url.lower().startswith("http") else (url, "", "")
+    folder, _, base = path.rpartition("/")
+    name = base if folder and base.lower() in checksums.USUAL_NAMES else None
+    with open_store(folder + mark + query if name else url, local_plugins) as store:
+        if isinstance(store, Repository):
+            store.require()
+        sizes = None
+        with suppress(DeniedError):  # many a public bucket cannot be listed
+            sizes = retrying(store.files)
+        by_case = {other.lower(): other for other in sorted(sizes or (), reverse=True)}
+        name = name or next((by_case[usual] for usual in checksums.USUAL_NAMES if usual in by_case), checksums.NAME)
+        data = read_confirmed(store, name, Checksum(sha256) if sha256 else recorded(store, name), insist=not sha256)
+        if data is not None and sha256 and (actual := Checksum.of(data).digest) != sha256:
+            raise StoreError(f"its {name} has the SHA-256 {actual}, not {sha256}")
+        with blame(f"{shown(folder if name == base else url).rstrip('/')}/{name}", FormatError):
+            expected = _own_checksums(store, sizes, name, sha256) if data is None else _parse(store, name, data)
+            refuse_clashes([name, *expected])
+        yield Source(store, name, data, expected, sizes)
+
+
+def recorded(store: Store, name: str) -> Checksum | None:
+    with suppress(FileNotFoundError, DeniedError):  # reading the file says more about why
+        return retrying(lambda: store.checksum(name))
+    return None
+
+
+def read_confirmed(store: Store, name: str, expected: Checksum | None = None, *, insist: bool = False) -> bytes | None:
+    """A small file that no list covers, or None if it is not there.
+
+    A reading counts if it has the expected checksum or, unless one is insisted on, if the next reading is the same.
+    """
+    previous = None
+    for _ in range(RETRIES + 1):
+        buffer = bytearray()
+        try:
+            for chunk in stream(store, name):
+                buffer += chunk
+                if len(buffer) > MAX_SIZE:
+                    raise StoreError(f"its {name} is larger than the limit of {MAX_SIZE >> 20} MiB")
+        except FileNotFoundError:
+            return None
+        data = bytes(buffer)
+        if (expected and expected.matches([data])) or (data == previous and not (expected and insist)):
+            return data
+        previous = data
+    raise StoreError(f"its {name} arrives damaged every time")
+
+
+def _parse(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
+    def is_there(listed: str) -> bool:
+        with suppress(FileNotFoundError, DeniedError):
+            next(stream(store, listed), None)
+            return True
+        return False
+
+    digests = checksums.without_stray_blanks(checksums.parse(data), is_there)
+    digests.pop(name, None)  # a list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to
+    if not digests:
+        raise FormatError("lists no files, so it verifies nothing")
+    return {listed: Checksum(digest) for listed, digest in digests.items()}
+
+
+def _own_checksums(store: Store, sizes: Mapping[str, int] | None, name: str, pin: str | None) -> dict[str, Checksum]:
+    if pin or not (sizes and isinstance(store, Repository)):
+        raise StoreError(f"has no {name}", hint="check the address; a release that is still being published has none")
+    return {inner_name(other): checksum for other in sizes if (checksum := store.checksum(other))}

@@ -1,0 +1,139 @@
+"""A folder on this machine: a store, and where `fetch` puts what it downloads."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fnmatch
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+from releasebuild import posix
+from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Store, StoreError
+from releasebuild.engine.report.events import Progress
+
+_PARTIAL = ".releasebuild-*.part"
+_WRITEBACK = 8 << 20
+
+
+class FolderStore(Store):
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def files(self) -> dict[str, int]:
+        """Links to folders are not followed."""
+        sizes = {}
+        folders = [""] if os.path.lexists(self.root) else []
+        while folders:
+            prefix = folders.pop()
+            with os.scandir(os.path.join(self.root, prefix)) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{prefix}{entry.name}/")
+                    elif not fnmatch.fnmatchcase(entry.name, _PARTIAL):
+                        sizes[prefix + entry.name] = entry.stat(follow_symlinks=entry.is_file()).st_size
+        return sizes
+
+    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        path = os.path.join(self.root, name)
+        if not os.path.isfile(path):  # opening a FIFO would block
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        with open(path, "rb", buffering=0) as file:
+            file.seek(offset)
+            while chunk := file.read(CHUNK_SIZE):
+                yield chunk
+
+    def write(self, file: LockedFile, progress: Progress, *, replace: bool) -> None:
+        def source(offset: int) -> Iterator[bytes]:
+            return file._replace(offset=offset, size=max(file.size - offset, 0)).chunks(progress, verify=False)
+
+        if not self.receive(file.name, Checksum(file.sha256), source, progress, replace=replace):
+            raise file.changed()
+
+    def receive(
+        self, name: str, checksum: Checksum, source: Callable[[int], Iterable[bytes]], progress: Progress, replace: bool
+    ) -> bool:
+        """Gather the bytes under a hidden name, and give them this one only if they have the checksum.
+
+        `source` yields them from an offset on, so what an earlier run left under the hidden name is not got again.
+        """
+        path = self.locate(name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        key = hashlib.sha256(os.fsencode(name) + checksum.digest.encode()).hexdigest()[:32]
+        partial = os.path.join(self.root, _PARTIAL.replace("*", key))
+        with open(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+            if not _claim(file):
+                raise StoreError(f"another process is writing {name}")
+            resumed = os.fstat(file.fileno()).st_size > 0
+            whole = _fill(file, checksum, source, progress)
+            if resumed and not whole:  # the fault may lie in the earlier run's share
+                file.truncate(file.seek(0))
+                whole = _fill(file, checksum, source, progress)
+            try:
+                if whole:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    (os.replace if replace else _link)(partial, path)
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(partial)
+        return whole
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.locate(name))
+        with contextlib.suppress(OSError):  # at the first folder that is not empty
+            while name := name.rpartition("/")[0]:
+                os.rmdir(os.path.join(self.root, name))
+
+    def locate(self, name: str) -> str:
+        """Where a file is written. Raises if a link among its folders leads elsewhere."""
+        root = os.path.realpath(self.root)
+        folder, base = os.path.split(os.path.join(root, name))
+        if os.path.commonpath([root, os.path.realpath(folder)]) != root:
+            raise StoreError(f"{name} would lie outside {self.root}, through a link", hint="remove the link")
+        return os.path.join(folder, base)
+
+    def finish(self) -> None:
+        """Remove what killed runs left for files that are no longer wanted, and make the new names durable."""
+        for name in fnmatch.filter(os.listdir(self.root), _PARTIAL):
+            path = os.path.join(self.root, name)
+            with contextlib.suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
+                if _claim(file):
+                    os.unlink(path)
+        posix.sync_folder(self.root)
+
+
+def _claim(file: BinaryIO) -> bool:
+    try:
+        return posix.flock(file.fileno(), wait=False)
+    except OSError:  # the file system has no locks
+        return True
+
+
+def _fill(file: BinaryIO, checksum: Checksum, source: Callable[[int], Iterable[bytes]], progress: Progress) -> bool:
+    digest = checksum.start()
+    while chunk := file.read(CHUNK_SIZE):
+        digest.update(chunk)
+        progress(len(chunk))
+    size = flushed = file.tell()
+    if not size or digest.hexdigest() != checksum.digest:
+        for chunk in source(size):
+            digest.update(chunk)
+            size += file.write(chunk)
+            if size - flushed >= _WRITEBACK:
+                posix.start_writeback(file.fileno(), flushed, size - flushed)
+                flushed = size
+    return digest.hexdigest() == checksum.digest
+
+
+def _link(partial: str, path: str) -> None:
+    """Unlike a rename, this fails if the name is taken."""
+    try:
+        os.link(partial, path)
+    except OSError:
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
+        os.rename(partial, path)  # the file system has no hard links

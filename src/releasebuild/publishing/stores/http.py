@@ -1,0 +1,129 @@
+"""`http://` and `https://`: a folder on a web server, which can only be read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+
+from releasebuild import __version__
+from releasebuild.api.store import CHUNK_SIZE, DeniedError, Store, StoreError
+
+TIMEOUT = 60
+_MOST_REDIRECTS = 10
+_CONNECTIONS = 64
+
+
+class Client:
+    """Downloads, through the proxy that the environment names."""
+
+    def __init__(self) -> None:
+        self._proxies = getproxies()
+        self._managers: dict[str | None, urllib3.PoolManager] = {}
+
+    def get(self, url: str, headers: Mapping[str, str], name: str, offset: int) -> Iterator[bytes]:
+        """The bytes from `offset` on. `headers` go to the URL's own server only, and `name` is for messages."""
+        try:
+            with closing(self._follow(url, headers, offset)) as response:
+                if response.status == 416:  # there is nothing after the offset
+                    return
+                if response.status in (404, 410):
+                    raise FileNotFoundError(name)
+                if response.status not in (200, 206):
+                    raise refusal(
+                        response.status, response.headers, f"{name}: HTTP {response.status} {response.reason}"
+                    )
+                skip = offset if response.status == 200 else 0  # a server may ignore the range
+                while chunk := response.read(CHUNK_SIZE, decode_content=False):
+                    if len(chunk) > skip:
+                        yield chunk[skip:]
+                    skip = max(skip - len(chunk), 0)
+        except urllib3.exceptions.SSLError as error:
+            raise StoreError(f"TLS fails: {error}", retry_after=None if "CERTIFICATE" in str(error) else 0) from None
+        except ValueError:
+            raise StoreError("is not a valid URL, or redirects to one that is not") from None
+        except urllib3.exceptions.HTTPError as error:
+            raise unreachable(error) from None
+
+    def close(self) -> None:
+        for manager in self._managers.values():
+            manager.clear()
+
+    def _follow(self, url: str, private: Mapping[str, str], offset: int) -> urllib3.BaseHTTPResponse:
+        home = urlsplit(url)[:2]
+        common = {"User-Agent": f"releasebuild/{__version__}", **({"Range": f"bytes={offset}-"} if offset else {})}
+        for _ in range(_MOST_REDIRECTS):
+            headers = {**common, **(private if urlsplit(url)[:2] == home else {})}
+            response = self._manager(url).request(
+                "GET", url, headers=headers, redirect=False, retries=False, preload_content=False, timeout=TIMEOUT
+            )
+            if not (location := response.get_redirect_location()):
+                return response
+            response.close()
+            url = urljoin(url, location)
+            if urlsplit(url).scheme not in ("https", home[0]):
+                raise StoreError(f"redirects from {home[0]} to {urlsplit(url).scheme}")
+        raise StoreError(f"redirects more than {_MOST_REDIRECTS} times")
+
+    def _manager(self, url: str) -> urllib3.PoolManager:
+        parts = urlsplit(url)
+        proxy = self._proxies.get(parts.scheme)
+        if proxy and proxy_bypass(parts.netloc):
+            proxy = None
+        if proxy not in self._managers:
+            self._managers[proxy] = _through(proxy) if proxy else urllib3.PoolManager(maxsize=_CONNECTIONS)
+        return self._managers[proxy]
+
+
+class HttpStore(Store):
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        self._base = parts._replace(netloc=host, fragment="")
+        self._headers = urllib3.make_headers(basic_auth=unquote(login)) if login else {}
+        self._client = Client()
+
+    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        path = f"{self._base.path.rstrip('/')}/{quote(name, errors='surrogateescape')}"
+        return self._client.get(self._base._replace(path=path).geturl(), self._headers, name, offset)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def open_url(url: str) -> Store:
+    try:
+        return HttpStore(url)
+    except ValueError:
+        raise StoreError("is not a valid URL") from None
+
+
+def refusal(status: int, headers: Mapping[str, str], message: str) -> StoreError:
+    """The error for an HTTP status, with how long the server asks to wait if it is worth trying again."""
+    if status in (401, 403):
+        return DeniedError(message, hint="check the credentials, and what they are allowed to do")
+    if status not in (408, 429, 500, 502, 503, 504):
+        return StoreError(message)
+    seconds = 0.0
+    if spent := re.search(r"\br=0;\s*t=(\d+)", headers.get("ratelimit", "")):  # the Hub's way to say it
+        seconds = int(spent[1])
+    with suppress(urllib3.exceptions.InvalidHeader):
+        seconds = urllib3.Retry().parse_retry_after(headers.get("retry-after", ""))
+    return StoreError(message, retry_after=seconds)
+
+
+def unreachable(error: BaseException) -> StoreError:
+    """A connection's error, by its innermost cause: the outer ones spell URLs, which may be signed."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return StoreError(f"the connection fails: {getattr(error, 'strerror', None) or error}", retry_after=0)
+
+
+def _through(proxy: str) -> urllib3.PoolManager:
+    parsed = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(parsed.auth)) if parsed.auth else None
+    return urllib3.ProxyManager(parsed.url, proxy_headers=headers, maxsize=_CONNECTIONS)

@@ -1,0 +1,272 @@
+"""`publish`, `fetch` and `verify` against MinIO and `rclone serve s3`."""
+
+import itertools
+import random
+import re
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+
+import releasebuild as rb
+from releasebuild.api.store import Checksum
+from releasebuild.publishing import transfer
+from releasebuild.publishing.stores import s3
+from releasebuild.testing import Project
+from support import servers
+from support.proxy import Proxy
+from support.releases import AWKWARD, FIRST, SECOND, build, contents, is_whole_or_unlisted, publish, refusal
+from support.seed import SEED
+from support.servers import BUCKET
+
+pytestmark = pytest.mark.needs("minio", "rclone")
+only_minio = pytest.mark.parametrize("server", ["minio"], indirect=True)
+
+PART = 5 << 20
+LARGE = {"config.json": b"{}", "large.bin": random.Random(SEED).randbytes(2 * PART + 9)}
+URL_VAR = '[vars]\nurl = "unset"'
+NUMBERS = itertools.count()
+
+
+class Bucket:
+    """A fresh prefix, which the tests see directly and the product through a proxy."""
+
+    def __init__(self, kind, client, proxy):
+        self.client, self.proxy = client, proxy
+        self.proof = "checksum" if kind == "minio" else "read-back"
+        self.renew()
+
+    def renew(self):
+        self.prefix = f"r{next(NUMBERS)}/"
+        self.url = f"s3://{BUCKET}/{self.prefix}"
+        self.proxy.reset()
+
+    def names(self):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=self.prefix)
+        return [item["Key"].removeprefix(self.prefix) for page in pages for item in page.get("Contents", ())]
+
+    def files(self):
+        return {name: self.call("get_object", name)["Body"].read() for name in self.names()}
+
+    def call(self, operation, name, **fields):
+        return getattr(self.client, operation)(Bucket=BUCKET, Key=self.prefix + name, **fields)
+
+    def unfinished(self, name):
+        return self.client.list_multipart_uploads(Bucket=BUCKET, Prefix=self.prefix + name).get("Uploads", [])
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    with ExitStack() as stack:
+        kinds = {"minio": servers.minio, "rclone": servers.rclone_s3}
+        yield {kind: stack.enter_context(start(tmp_path_factory.mktemp(kind))) for kind, start in kinds.items()}
+
+
+@pytest.fixture(params=["minio", "rclone"])
+def server(request, started):
+    return request.param, started[request.param]
+
+
+@pytest.fixture
+def bucket(server, monkeypatch):
+    kind, endpoint = server
+    monkeypatch.setattr(s3, "PART_SIZE", PART)
+    monkeypatch.setattr(transfer, "FIRST_DELAY", 0.001)
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    with servers.serve(proxy := Proxy(endpoint)) as url:
+        point_at(url, monkeypatch)
+        yield Bucket(kind, servers.s3_client(endpoint), proxy)
+
+
+def point_at(endpoint, monkeypatch):
+    for name, value in servers.s3_environment(endpoint).items():
+        monkeypatch.setenv(name, value)
+
+
+def test_the_life_of_a_release(project, bucket):
+    release = build(project, FIRST | LARGE, bucket.url)
+    assert publish(project, "-n")["uploaded"] == sorted(release)
+    assert {one.method for one in bucket.proxy.passed} == {"GET"}
+    assert publish(project)["proof"] == bucket.proof
+    assert bucket.files() == release
+    assert bucket.proxy.uploads()[-1].endswith("/SHA256SUMS")
+
+    bucket.proxy.reset()
+    again = publish(project)
+    assert (again["uploaded"], again["kept"], again["proof"]) == ([], sorted(release), bucket.proof)
+    assert bucket.proxy.uploads() == []
+    assert any(one.method == "GET" and "large" in one.path for one in bucket.proxy.passed) == (
+        bucket.proof != "checksum"
+    )
+    assert publish(project, "--read-back")["proof"] == "read-back"
+
+    bucket.call("delete_object", "empty")
+    bucket.call("put_object", "config.json", Body=b"[]")
+    bucket.call("put_object", "large.bin", Body=release["large.bin"][::-1])
+    found = project.run("verify", bucket.url, "--json", exit=1).json
+    assert (found["missing"], found["changed"]) == (["empty"], ["config.json", "large.bin"])
+    assert publish(project)["uploaded"] == ["config.json", "empty", "large.bin"]
+    project.run("verify", "--strict", bucket.url)
+    project.run("fetch", bucket.url, "got")
+    assert contents(project.root / "got") == release
+
+    other = build(project, SECOND, bucket.url)
+    assert "--replace" in refusal(project, "publish")
+    assert bucket.files() == release
+    bucket.call("put_object", "theirs.txt", Body=b"x")
+    assert publish(project, "--replace")["deleted"] == ["large.bin", "old/notes.txt"]
+    assert bucket.files() == {**other, "theirs.txt": b"x"}
+
+
+def test_an_echoed_checksum_proves_nothing(project, bucket):
+    release = build(project, FIRST, bucket.url)
+    publish(project)
+    claimed = s3._base64(Checksum.of(b"{}").digest)
+    if bucket.proof == "checksum":
+        with pytest.raises(Exception, match="Mismatch"):
+            bucket.call("put_object", "config.json", Body=b"[]", ChecksumSHA256=claimed)
+    else:
+        bucket.call("put_object", "config.json", Body=b"[]", ChecksumSHA256=claimed)
+        assert publish(project)["uploaded"] == ["config.json"]
+    assert bucket.files() == release
+
+
+@pytest.mark.parametrize("files", [FIRST, LARGE], ids=["whole", "parts"])
+def test_a_file_that_changes_meanwhile_never_arrives(project, bucket, files):
+    build(project, files, bucket.url)
+    name = max(files, key=lambda name: len(files[name]))
+
+    def change(number, request):
+        if number == 0 if files is FIRST else "uploads" in request.path and name in request.path:
+            project.write(f"dist/{name}", files[name][::-1])
+
+    bucket.proxy.reset(change)
+    assert "no longer has the bytes that were locked" in refusal(project, "publish")
+    deadline = time.monotonic() + 10  # rclone shows an upload until it has noticed that the client is gone
+    while {name, "SHA256SUMS"} & set(bucket.names()):
+        assert time.monotonic() < deadline
+
+
+@pytest.mark.parametrize("replacing", [False, True], ids=["new", "replacing"])
+def test_a_kill_at_any_request(project, bucket, monkeypatch, replacing):
+    """From the server's side, a publisher whose requests no longer arrive has been killed."""
+    old = Project(project.root.parent / "old")
+    flags = ["--replace"] * replacing
+    release = build(project, SECOND if replacing else LARGE, "${url}", more=URL_VAR)
+    old.root.mkdir()
+    build(old, FIRST, "${url}", more=URL_VAR)
+    for last in itertools.count():
+        bucket.renew()
+        where = ["--set", f"url={bucket.url}"]
+        if replacing:
+            publish(old, *where)
+        bucket.proxy.reset(lambda n, _, last=last: None if n < last else "drop answer" if n == last else "drop request")
+        with monkeypatch.context() as patch:
+            patch.setattr(transfer, "RETRIES", 0)
+            if project.run("publish", *where, *flags, exit=None).exit_code == 0:
+                break
+        assert is_whole_or_unlisted(bucket.files())
+        finished = {re.sub("uploadId=[^&]*", "", path) for path in bucket.proxy.uploads() if ".old" not in path}
+        bucket.proxy.reset()
+        publish(project, *where, *flags)
+        resent = finished & {re.sub("uploadId=[^&]*", "", path) for path in bucket.proxy.uploads()}
+        assert resent == set()
+        assert bucket.files() == release
+        assert bucket.unfinished("large.bin") == []
+    assert last > 10
+
+
+@pytest.mark.parametrize("fault", Proxy.FAULTS)
+def test_a_bad_network_never_passes_wrong_bytes(project, bucket, fault):
+    chance = random.Random(SEED)
+    release = build(project, FIRST | LARGE, "${url}", more=URL_VAR)
+    for rate in (0.15, 1):
+        bucket.renew()
+        where = ["--set", f"url={bucket.url}"]
+
+        def sometimes(number, request, rate=rate):
+            return fault if chance.random() < rate else None
+
+        bucket.proxy.reset(sometimes)
+        run = project.run("publish", *where, exit=None)
+        assert run.exit_code in ((0,) if rate < 1 and "flip" not in str(fault) else (0, 1)), run.stderr
+        assert is_whole_or_unlisted(bucket.files())
+        assert run.exit_code or bucket.files() == release
+        bucket.proxy.reset()
+        publish(project, *where)
+        bucket.proxy.reset(sometimes)
+        run = project.run("fetch", bucket.url, f"got{rate}", exit=None)
+        assert run.exit_code in ((0,) if rate < 1 and "flip" not in str(fault) else (0, 1)), run.stderr
+        got = {name: data for name, data in contents(project.root / f"got{rate}").items() if name[0] != "."}
+        assert got == release if run.exit_code == 0 else got.items() < release.items()
+
+
+@only_minio
+@pytest.mark.parametrize("files", [FIRST, LARGE], ids=["whole", "parts"])
+def test_two_publishers_never_mix(project, bucket, files):
+    projects = [project, Project(project.root.parent / "other")]
+    projects[1].root.mkdir()
+    differing = {name: data[::-1] if len(data) > 9 else data for name, data in files.items()}
+    releases = [build(p, f, "${url}", more=URL_VAR) for p, f in zip(projects, (files, differing), strict=True)]
+    for lag in (0, 0, 0, 1):
+        bucket.renew()
+        results, both, first_ended, arrivals = {}, threading.Barrier(2), threading.Event(), itertools.count()
+
+        def hold(number, request, lag=lag, both=both, first_ended=first_ended, arrivals=arrivals):
+            """Both reach the request that names the large file. With a lag, one then waits for the other's end."""
+            naming = request.command == "POST" and "uploadId" in request.path
+            if naming or (request.command == "PUT" and request.path.endswith("weights.bin")):
+                if (turn := next(arrivals)) < 2:
+                    both.wait(20)
+                if lag and turn == 1:
+                    first_ended.wait(20)
+
+        def run(index, results=results, first_ended=first_ended):
+            results[index] = rb.publish(projects[index].root / "release.toml", vars={"url": bucket.url}).status
+            first_ended.set()
+
+        bucket.proxy.reset(hold)
+        threads = [threading.Thread(target=run, args=(index,)) for index in (0, 1)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        assert sorted(results.values()) == ["failed", "ok"]
+        assert bucket.files() == releases[results[1] == "ok"]
+
+
+@only_minio
+def test_2500_files_with_awkward_names_go_there_and_back(project, bucket, server, monkeypatch):
+    point_at(server[1], monkeypatch)
+    names = [f"{number // 500}/{number} {AWKWARD[number % len(AWKWARD)]}" for number in range(2500 - len(AWKWARD))]
+    release = build(project, {name: name.encode() for name in (*AWKWARD, *names)}, bucket.url)
+    assert len(publish(project)["uploaded"]) == 2501
+    assert sorted(bucket.names()) == sorted(release)
+    project.run("fetch", bucket.url, "got")
+    assert contents(project.root / "got") == release
+
+
+@only_minio
+@pytest.mark.parametrize(
+    ("variables", "to", "cause"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "other-secret"}, BUCKET, "SignatureDoesNotMatch"),
+        ({"AWS_ACCESS_KEY_ID": "other-key"}, BUCKET, "InvalidAccessKeyId"),
+        ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, BUCKET, "no AWS credentials were found"),
+        ({"AWS_PROFILE": "absent"}, BUCKET, "profile (absent) could not be found"),
+        ({}, "absent", "there is no bucket absent"),
+        (None, BUCKET, "Connection refused"),
+    ],
+)
+def test_what_goes_wrong_gets_one_line(project, bucket, monkeypatch, variables, to, cause):
+    build(project, FIRST, f"s3://{to}/x")
+    if variables is None:
+        point_at(f"http://{servers.unused_address()}", monkeypatch)
+    for name, value in (variables or {}).items():
+        monkeypatch.setenv(name, value)
+    for command in (["publish"], ["fetch", f"s3://{to}/x", "got"]):
+        run = project.run(*command, "--json", exit=1)
+        [error] = run.json["errors"]
+        assert re.fullmatch(f"s3://{to}/x: .*{re.escape(cause)}.*", error["message"])
+        assert "-secret" not in run.stdout + run.stderr

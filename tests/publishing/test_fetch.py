@@ -1,0 +1,222 @@
+"""`fetch` and `verify URL`, from a web server on loopback."""
+
+import base64
+import hashlib
+import random
+import signal
+import threading
+import time
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from releasebuild.publishing import source, transfer
+from support.proxy import Proxy
+from support.releases import AWKWARD, FIRST, WEIGHTS, build, contents, refusal, with_list
+from support.seed import SEED
+from support.servers import serve, unused_address
+
+
+class Site:
+    def __init__(self):
+        self.files = with_list(FIRST)
+        self.requests = []
+        self.special = lambda request, name: False
+
+    def __call__(self, request):
+        name = unquote(urlsplit(request.path).path).removeprefix("/r/")
+        self.requests.append((name, request.headers))
+        if self.special(request, name) is False:
+            request.answer_with_file(self.files[name]) if name in self.files else request.answer(404)
+
+    def ranges(self, name):
+        return [headers.get("Range") for asked, headers in self.requests if asked == name]
+
+
+@pytest.fixture
+def site():
+    with serve(site := Site()) as url:
+        site.url = f"{url}/r"
+        yield site
+
+
+@pytest.fixture
+def got(project):
+    return project.root / "got"
+
+
+def fetch(project, url, *args):
+    return project.run("fetch", url, "got", "--json", *args).json
+
+
+def test_a_release_arrives_with_its_signatures_and_right_files_are_left_alone(project, site, got):
+    site.files = with_list(FIRST | dict.fromkeys(AWKWARD, b"x")) | {"model.sig": b"{}", "SHA256SUMS.sig": b"ssh"}
+    assert fetch(project, site.url)["downloaded"] == sorted(site.files)
+    assert contents(got) == site.files
+    (got / "empty").unlink()
+    assert fetch(project, f"{site.url}/SHA256SUMS")["downloaded"] == ["empty"]
+    assert site.ranges("weights.bin") == [None]
+    project.run("verify", "--strict", "got")
+
+
+def test_other_local_bytes_need_force(project, site, got):
+    project.write("got/config.json", "mine")
+    assert "--force" in refusal(project, "fetch", site.url, "got")
+    assert contents(got) == {"config.json": b"mine"}
+    fetch(project, site.url, "--force")
+    assert contents(got) == site.files
+
+
+def test_a_local_file_that_a_loader_would_prefer_is_an_error(project, site):
+    site.files = with_list({"model.safetensors.index.json": b"{}"})
+    project.write("got/model.safetensors", "old")
+    assert "a loader would take it for" in refusal(project, "fetch", site.url, "got", "--force")
+
+
+def test_include_and_sha256(project, site):
+    pin = hashlib.sha256(site.files["SHA256SUMS"]).hexdigest()
+    assert f"has the SHA-256 {pin}" in refusal(project, "fetch", site.url, "got", "--sha256", "0" * 64)
+    assert "no file that matches *.jsn" in refusal(project, "fetch", site.url, "got", "--include", "*.jsn")
+    fetch(project, site.url, "--sha256", pin, "--include", "*.json", "--include", "old")
+    assert project.files("got") == ["SHA256SUMS", "config.json", "old/notes.txt"]
+    assert fetch(project, site.url, "--include", "!*.bin")["downloaded"] == ["empty"]
+
+
+def test_wrong_and_missing_files_get_no_name_and_no_list(project, site):
+    site.files["config.json"] = b"[]"
+    del site.files["empty"]
+    errors = refusal(project, "fetch", site.url, "got")
+    assert "config.json: changed" in errors
+    assert "empty: missing" in errors
+    assert not {"config.json", "empty", "SHA256SUMS"} & set(project.files("got"))
+    found = project.run("verify", site.url, "--json", exit=1).json
+    assert (found["verified"], found["changed"], found["missing"]) == (2, ["config.json"], ["empty"])
+
+
+def test_verify_stores_nothing_and_cannot_be_strict_without_a_listing(project, site):
+    assert project.run("verify", site.url).stdout == "ok: 4 verified\n"
+    assert "cannot be listed" in refusal(project, "verify", site.url, "--strict")
+    assert project.files() == []
+
+
+@pytest.mark.parametrize("server", ["honours ranges", "ignores them", "had other bytes"])
+def test_a_download_carries_on_in_the_next_run(project, site, got, monkeypatch, server):
+    monkeypatch.setattr(transfer, "RETRIES", 0)
+    site.files = with_list({"weights.bin": WEIGHTS})
+    first = WEIGHTS[::-1] if server == "had other bytes" else WEIGHTS
+    site.special = lambda request, name: name == "weights.bin" and request.answer(200, first, cut_at=1 << 20)
+    assert "the connection fails" in refusal(project, "fetch", site.url, "got")
+    site.special = lambda request, name: (
+        server == "ignores them" and name == "weights.bin" and request.answer(200, WEIGHTS)
+    )
+    fetch(project, site.url)
+    assert site.ranges("weights.bin")[:2] == [None, "bytes=1048576-"]
+    assert contents(got) == site.files
+
+
+@pytest.mark.parametrize("fault", [fault for fault in Proxy.FAULTS if "upload" not in str(fault)])
+def test_a_bad_network_never_passes_wrong_bytes(project, site, fault):
+    chance = random.Random(SEED)
+    site.files["model.sig"] = b"a signature, which no list covers"
+    with serve(proxy := Proxy(site.url)) as url:
+        for rate in (0.15, 0.5, 1):
+            proxy.reset(lambda *_, rate=rate: fault if chance.random() < rate else None)
+            run = project.run("fetch", f"{url}/r", f"got{rate}", exit=None)
+            got = {name: data for name, data in contents(project.root / f"got{rate}").items() if name[0] != "."}
+            assert got == site.files if run.exit_code == 0 else got.items() < site.files.items()
+            assert run.exit_code == 0 or rate > 0.15 or fault == "flip download"
+
+
+def test_retry_after_is_honoured_within_a_bound(project, site):
+    times = []
+
+    def busy_at_first(request, name):
+        times.append(time.monotonic())
+        return len(times) == 1 and request.answer(429, headers={"Retry-After": "1"})
+
+    site.special = busy_at_first
+    fetch(project, site.url)
+    assert times[1] - times[0] >= 1
+    site.special = lambda request, _: request.answer(503, headers={"Retry-After": "3600"})
+    assert "asks to wait 3600 s" in refusal(project, "verify", site.url)
+
+
+@pytest.mark.parametrize(
+    "names", [["../outside"], ["a/../../outside"], ["{root}/outside"], ["link/outside"], ["a", "a/b"]]
+)
+def test_no_name_leaves_the_folder(project, site, got, names):
+    got.mkdir()
+    (got / "link").symlink_to(project.root)
+    site.files = with_list({name.format(root=project.root): b"x" for name in names})
+    site.special = lambda request, name: name != "SHA256SUMS" and request.answer(200, b"x")
+    refusal(project, "fetch", site.url, "got", "--force")
+    assert sorted(path.name for path in (*project.root.iterdir(), *got.iterdir())) == ["got", "link"]
+
+
+def test_force_replaces_a_link_and_not_its_target(project, site, got):
+    got.mkdir()
+    (got / "config.json").symlink_to(project.write("theirs", "theirs"))
+    fetch(project, site.url, "--force")
+    assert (project.read("theirs"), contents(got)) == (b"theirs", site.files)
+
+
+def test_a_huge_list_is_refused(project, site, monkeypatch):
+    monkeypatch.setattr(source, "MAX_SIZE", 1 << 20)
+    site.files["SHA256SUMS"] *= 5000
+    assert "larger than the limit of 1 MiB" in refusal(project, "fetch", site.url, "got")
+
+
+@pytest.mark.parametrize("answer", [(403, b""), (200, b"<!DOCTYPE html><p>Not found")])
+def test_other_ways_to_say_that_there_is_no_signature(project, site, got, answer):
+    site.special = lambda request, name: name not in site.files and request.answer(*answer)
+    fetch(project, site.url)
+    assert contents(got) == site.files
+
+
+def test_a_list_as_an_editor_saved_it(project, site):
+    site.files["SHA256SUMS"] = b"\xef\xbb\xbf" + site.files["SHA256SUMS"].replace(b"\n", b" \r\n\r\n")
+    assert fetch(project, site.url)["downloaded"] == sorted(site.files)
+
+
+def test_credentials_stay_with_their_host_and_out_of_the_output(project, site, got):
+    def front(request):
+        if request.headers.get("Authorization") != f"Basic {base64.b64encode(b'me:pass word').decode()}":
+            return request.answer(401)
+        return request.answer(302, headers={"Location": site.url + request.path.partition("?")[0]})
+
+    with serve(front) as url:
+        fetch(project, f"{url.replace('//', '//me:pass%20word@')}?token=t")
+        run = project.run("fetch", f"{url.replace('//', '//me:secret@')}?token=secret", "got", "--json", exit=1)
+    assert contents(got) == site.files
+    assert not any("Authorization" in headers for _, headers in site.requests)
+    assert "401" in run.stderr
+    assert "secret" not in run.stdout + run.stderr
+
+
+def test_the_environments_proxy_is_used(project, site, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", site.url)
+    assert fetch(project, f"http://{unused_address()}/r")["downloaded"] == sorted(site.files)
+
+
+def test_what_goes_wrong_gets_one_line(project, site):
+    url = f"http://{unused_address()}/r"
+    assert (
+        refusal(project, "fetch", url, "got")
+        == f"error: {url}: the connection fails: Connection refused (tried 6 times)\n"
+    )
+    assert "has no SHA256SUMS" in refusal(project, "fetch", f"{site.url}/absent", "got")
+    build(project, FIRST, site.url)
+    assert "can only be read" in refusal(project, "publish")
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_server(project, site):
+    asked, over = threading.Event(), threading.Event()
+    site.special = lambda request, name: name == "weights.bin" and (asked.set(), over.wait(60))
+    with project.spawn("fetch", site.url, "got") as process:
+        try:
+            assert asked.wait(30)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(2) == 130
+        finally:
+            over.set()
