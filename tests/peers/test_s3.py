@@ -25,7 +25,6 @@ only_minio = pytest.mark.parametrize("server", ["minio"], indirect=True)
 
 PART = 5 << 20
 LARGE = {"config.json": b"{}", "large.bin": random.Random(SEED).randbytes(2 * PART + 9)}
-URL_VAR = '[vars]\nurl = "unset"'
 NUMBERS = itertools.count()
 
 
@@ -37,10 +36,13 @@ class Bucket:
         self.proof = "checksum" if kind == "minio" else "read-back"
         self.renew()
 
-    def renew(self):
+    def renew(self, *projects):
+        """Move to another prefix, and these projects' targets with it."""
         self.prefix = f"r{next(NUMBERS)}/"
         self.url = f"s3://{BUCKET}/{self.prefix}"
         self.proxy.reset()
+        for project in projects:
+            project.write("release.toml", re.sub('s3://[^"]*', self.url, project.read("release.toml").decode()))
 
     def names(self):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=self.prefix)
@@ -153,23 +155,22 @@ def test_a_kill_at_any_request(project, bucket, monkeypatch, replacing):
     """From the server's side, a publisher whose requests no longer arrive has been killed."""
     old = Project(project.root.parent / "old")
     flags = ["--replace"] * replacing
-    release = build(project, SECOND if replacing else LARGE, "${url}", more=URL_VAR)
+    release = build(project, SECOND if replacing else LARGE, bucket.url)
     old.root.mkdir()
-    build(old, FIRST, "${url}", more=URL_VAR)
+    build(old, FIRST, bucket.url)
     for last in itertools.count():
-        bucket.renew()
-        where = ["--set", f"url={bucket.url}"]
+        bucket.renew(project, old)
         if replacing:
-            publish(old, *where)
+            publish(old)
         bucket.proxy.reset(lambda n, _, last=last: None if n < last else "drop answer" if n == last else "drop request")
         with monkeypatch.context() as patch:
             patch.setattr(transfer, "RETRIES", 0)
-            if project.run("publish", *where, *flags, exit=None).exit_code == 0:
+            if project.run("publish", *flags, exit=None).exit_code == 0:
                 break
         assert is_whole_or_unlisted(bucket.files())
         finished = {re.sub("uploadId=[^&]*", "", path) for path in bucket.proxy.uploads() if ".old" not in path}
         bucket.proxy.reset()
-        publish(project, *where, *flags)
+        publish(project, *flags)
         resent = finished & {re.sub("uploadId=[^&]*", "", path) for path in bucket.proxy.uploads()}
         assert resent == set()
         assert bucket.files() == release
@@ -180,21 +181,20 @@ def test_a_kill_at_any_request(project, bucket, monkeypatch, replacing):
 @pytest.mark.parametrize("fault", Proxy.FAULTS)
 def test_a_bad_network_never_passes_wrong_bytes(project, bucket, fault):
     chance = random.Random(SEED)
-    release = build(project, FIRST | LARGE, "${url}", more=URL_VAR)
+    release = build(project, FIRST | LARGE, bucket.url)
     for rate in (0.15, 1):
-        bucket.renew()
-        where = ["--set", f"url={bucket.url}"]
+        bucket.renew(project)
 
         def sometimes(number, request, rate=rate):
             return fault if chance.random() < rate else None
 
         bucket.proxy.reset(sometimes)
-        run = project.run("publish", *where, exit=None)
+        run = project.run("publish", exit=None)
         assert run.exit_code in ((0,) if rate < 1 and "flip" not in str(fault) else (0, 1)), run.stderr
         assert is_whole_or_unlisted(bucket.files())
         assert run.exit_code or bucket.files() == release
         bucket.proxy.reset()
-        publish(project, *where)
+        publish(project)
         bucket.proxy.reset(sometimes)
         run = project.run("fetch", bucket.url, f"got{rate}", exit=None)
         assert run.exit_code in ((0,) if rate < 1 and "flip" not in str(fault) else (0, 1)), run.stderr
@@ -208,9 +208,9 @@ def test_two_publishers_never_mix(project, bucket, files):
     projects = [project, Project(project.root.parent / "other")]
     projects[1].root.mkdir()
     differing = {name: data[::-1] if len(data) > 9 else data for name, data in files.items()}
-    releases = [build(p, f, "${url}", more=URL_VAR) for p, f in zip(projects, (files, differing), strict=True)]
+    releases = [build(p, f, bucket.url) for p, f in zip(projects, (files, differing), strict=True)]
     for lag in (0, 0, 0, 1):
-        bucket.renew()
+        bucket.renew(*projects)
         results, both, first_ended, arrivals = {}, threading.Barrier(2), threading.Event(), itertools.count()
 
         def hold(number, request, lag=lag, both=both, first_ended=first_ended, arrivals=arrivals):
@@ -223,7 +223,7 @@ def test_two_publishers_never_mix(project, bucket, files):
                     first_ended.wait(20)
 
         def run(index, results=results, first_ended=first_ended):
-            results[index] = rb.publish(projects[index].root / "release.toml", vars={"url": bucket.url}).status
+            results[index] = rb.publish(projects[index].root / "release.toml").status
             first_ended.set()
 
         bucket.proxy.reset(hold)

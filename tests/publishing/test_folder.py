@@ -115,8 +115,8 @@ def test_other_bytes_without_a_list_are_refused(project, out):
     project.write("out/config.json", "[]")
     assert re.search("(?s)other bytes as config.json.*--replace", refusal(project, "publish"))
     assert project.files("out") == ["config.json"]
-    project.write("out/weights.bin", WEIGHTS[:1000])  # what a cut upload leaves on some servers
-    assert "weights.bin" not in refusal(project, "publish")
+    project.write("out/weights.bin", WEIGHTS[:1000])  # another release's, as no upload to a folder leaves it
+    assert "weights.bin" in refusal(project, "publish")
     publish(project, "--replace")
     assert contents(out) == release
 

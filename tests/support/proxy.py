@@ -2,7 +2,7 @@
 
 import http.client
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -49,12 +49,9 @@ class Proxy:
         body = flipped(request.body, number * 7919) if fault == "flip upload" else request.body
         headers = {name: value for name, value in request.headers.items() if name.lower() != "expect"}
         with closing(http.client.HTTPConnection(self._upstream)) as connection:
-            try:
-                connection.request(
-                    request.command, request.path, body[: len(body) // 2] if fault == "cut upload" else body, headers
-                )
-            except ConnectionError:  # the server has answered without reading it all
-                pass
+            sent = body[: len(body) // 2] if fault == "cut upload" else body
+            with suppress(ConnectionError):  # the server has answered without reading it all
+                connection.request(request.command, request.path, sent, headers)
             if fault == "cut upload" and body:
                 return request.drop()
             response = connection.getresponse()

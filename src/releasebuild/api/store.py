@@ -112,6 +112,10 @@ class Store(ABC):
         """Whether the server is known to refuse this file's upload if its bytes do not have their checksum."""
         return False
 
+    def keeps_fragments(self, file: LockedFile) -> bool:
+        """Whether an upload that is cut off may leave its first bytes under the file's name."""
+        return False
+
     def checksum(self, name: str) -> Checksum | None:
         """What the server has on record for a file."""
         return None

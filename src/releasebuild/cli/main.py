@@ -23,6 +23,9 @@ INTERRUPTED = 130
 
 def console() -> NoReturn:
     """The program: `main`, in a process of its own."""
+    if sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
+        # Names reach archives and lists, whose bytes must not depend on the locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # A build makes several objects for each file, and hardly any cycles. By default it would search them all, often.
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, _interrupt)

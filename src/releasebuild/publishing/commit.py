@@ -16,14 +16,12 @@ def commit(destination: Destination, branch: Repository, tag: str | None, *, pri
     quick = replace(destination, options=options._replace(read_back=False))
     tagged = branch.at(tag) if tag else None
     is_taken = tagged is not None and tagged.exists()
-    is_released = False
-    if tagged is not None and is_taken:
-        released = replace(quick, store=tagged, options=quick.options._replace(replace=True)).plan()
-        is_released = not released.send
-        if not is_released and not options.replace:
-            raise StoreError(f"its tag {tag} holds other files", hint=REPLACE_HINT)
-        if is_released and not quick.held([destination.release.listing], quick.sizes()):  # the branch has moved on
-            return Outcome(released, _compare(destination, tagged, released))
+    is_released = tagged is not None and is_taken and replace(quick, store=tagged).is_whole()
+    if is_taken and not is_released and not options.replace:
+        raise StoreError(f"its tag {tag} holds other files", hint=REPLACE_HINT)
+    if tagged and is_released and not quick.held([destination.release.listing], quick.sizes()):
+        plan = replace(quick, store=tagged).plan()  # the branch has moved on to another release, and stays there
+        return Outcome(plan, _compare(destination, tagged, plan))
     plan = quick.plan(supersede=tag is not None and not is_taken)
     if options.dry_run:
         return Outcome(plan, ())

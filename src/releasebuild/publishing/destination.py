@@ -89,6 +89,11 @@ class Destination:
         proofs = self.transfer.each("comparing", self.prove, likely, sum(file.size for file in likely))
         return {file.name: proof for file, proof in zip(likely, proofs, strict=True) if proof}
 
+    def is_whole(self) -> bool:
+        """Whether a download would be the release."""
+        sizes, names = self.sizes(), self.release.names
+        return self.held(self.release.files, sizes).keys() == names and not shadowing(names, sizes.keys() - names)
+
     def prove(self, file: LockedFile, progress: Progress) -> Proof | None:
         """What shows that the store has these very bytes, or None if it has not."""
         with suppress(FileNotFoundError):
@@ -107,10 +112,10 @@ class Destination:
             raise StoreError(message, hint="delete it there")
 
     def _refuse_other_bytes(self, files: Sequence[LockedFile], sizes: Mapping[str, int]) -> None:
-        """The first bytes of our own file are not that: some servers keep them when an upload is cut off."""
+        """The first bytes of our own file are not that, where a server keeps them when an upload is cut off."""
 
         def is_ours(file: LockedFile, progress: Progress) -> bool:
-            if sizes[file.name] >= file.size:
+            if sizes[file.name] >= file.size or self.options.dry_run or not self.store.keeps_fragments(file):
                 return False
             start = hashlib.sha256()
             for chunk in file._replace(size=sizes[file.name]).chunks(verify=False):

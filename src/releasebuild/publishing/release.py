@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError, blame
-from releasebuild.api.patterns import Patterns
 from releasebuild.api.store import LockedFile
 from releasebuild.api.wording import listing
 from releasebuild.engine.files.walk import files_below
@@ -86,11 +85,11 @@ def _require_signed(release: Release, signature: LockedFile, folder: str) -> Non
         if (scheme["method"], scheme["hash_type"]) != ("files", "sha256"):
             return
         signed = {(resource["name"], resource["digest"]) for resource in predicate["resources"]}
-        ignored = Patterns(f"/{path}" for path in (signature.name, *scheme.get("ignore_paths", ())))
+        ignored = tuple(f"{path}/" for path in (signature.name, *scheme.get("ignore_paths", ())))
     except (ValueError, LookupError, TypeError):  # a signature of some other kind
         return
     sent = {(file.name, file.sha256) for file in release.files}
-    if names := sorted({name for name, _ in signed ^ sent if not ignored.matches(name)}):
+    if names := sorted({name for name, _ in signed ^ sent if not f"{name}/".startswith(ignored)}):
         message = f"would be rejected, as what it signs and what is published differ in {listing(names)}"
         hint = f"sign {checksums.NAME} and whatever later steps write beside it, and nothing that is left out"
         raise ReleaseError(Message(message, os.path.join(folder, signature.name), hint=hint))

@@ -30,9 +30,8 @@ def verify_archive(path: str, meter: Meter, *, pinned: bool) -> Report:
     with open(path, "rb") as file, Pool(1) as pool:
         scanner = Scanner(file, meter.advance)
         members = (member for member in scanner if member.kind != "folder")
-        first = next(members, None)
         try:
-            prefix, entries = _read_manifest(scanner, first)
+            prefix, entries = _read_manifest(scanner, next(members, None))
         except FormatError:
             if pinned:
                 return Report(path)

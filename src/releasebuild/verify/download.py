@@ -27,8 +27,8 @@ def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
         raise ReleaseError(Message("is not a regular file or a folder", path))
     elif is_archive(path):
         return _verify_archive(path, sha256, meter)
-    elif not _is_listing(path) and (above := listing_above(path)):
-        path, part, _ = above
+    elif not _is_listing(path):
+        path, part = _listing_of_file(path)
     return _pinned(path, sha256, meter, partial(verify_listing, path, meter, part))
 
 
@@ -37,11 +37,20 @@ def _listing_of(folder: str) -> tuple[str, str]:
     own = own_listing(folder)
     # A subfolder of a release may have a manifest.json that is none of ours.
     if not (own and _is_listing(own)) and (above := listing_above(folder)):
-        return above[:2]
+        return above
     if own is None:
         hint = "if the checksum file has another name or place, or this is an archive's folder, give that file's path"
         raise ReleaseError(Message(f"has no SHA256SUMS and no {manifest.NAME}", folder, hint=hint))
     return own, ""
+
+
+def _listing_of_file(path: str) -> tuple[str, str]:
+    """With no list in sight, the file is taken for one after all, so that the error says why it is none."""
+    if above := listing_above(path):
+        return above
+    if (beside := own_listing(os.path.dirname(path))) and _is_listing(beside) and not os.path.samefile(beside, path):
+        raise ReleaseError(Message(f"is no checksum file, and {beside} does not list it", path))
+    return path, ""
 
 
 def _is_listing(path: str) -> bool:
@@ -61,8 +70,9 @@ def _is_listing(path: str) -> bool:
 def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Report:
     """An archive that a list names must have that digest too."""
     above = None if sha256 else listing_above(path)
-    listed = above[2].get(above[1]) if above else None
-    report = _pinned(path, sha256 or listed, meter, partial(verify_archive, path, meter, pinned=bool(sha256 or listed)))
+    if above and not (listed := verify_listing(above.path, meter, above.part)).verified:
+        return listed
+    report = _pinned(path, sha256, meter, partial(verify_archive, path, meter, pinned=bool(sha256 or above)))
     # An archive without a manifest has only its own digest to vouch for it.
     return Report(path, verified=[path]) if report == Report(path) else report
 

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.executors.threads import Pool
@@ -16,21 +17,28 @@ from releasebuild.posix import cpu_count
 from releasebuild.verify.report import Report, compare, is_uncovered
 
 
+class Cover(NamedTuple):
+    """A list, and the name that a file or a subfolder has in it."""
+
+    path: str
+    part: str
+
+
 def own_listing(folder: str) -> str | None:
     """The path of the file in a folder that says what it should hold."""
-    names = {name.lower(): name for name in sorted(os.listdir(folder), reverse=True)}
+    names = {name.lower(): name for name in sorted(os.listdir(folder or os.curdir), reverse=True)}
     usual = next((name for name in (*checksums.USUAL_NAMES, manifest.NAME) if name in names), None)
     return usual and os.path.join(folder, names[usual])
 
 
-def listing_above(path: str) -> tuple[str, str, dict[str, str]] | None:
-    """The nearest list in a folder above that covers a file or folder, the name that it has there, and its entries."""
+def listing_above(path: str) -> Cover | None:
+    """The nearest list in a folder above that covers a file or folder."""
     folder, part = os.path.split(os.path.abspath(path))
     while True:
         with suppress(FormatError, OSError):  # not every manifest.json is ours
             listing = own_listing(folder)
-            if listing and listing != os.path.abspath(path) and (entries := _within(_load(listing), part)):
-                return listing if os.path.isabs(path) else os.path.relpath(listing), part, entries
+            if listing and listing != os.path.abspath(path) and _within(_load(listing), part):
+                return Cover(listing if os.path.isabs(path) else os.path.relpath(listing), part)
         folder, name = os.path.split(folder)
         if not name:
             return None

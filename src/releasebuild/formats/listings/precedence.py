@@ -8,6 +8,8 @@ _PREFERENCES = (
     "model.safetensors model.safetensors.index.json pytorch_model.bin pytorch_model.bin.index.json",
     "diffusion_pytorch_model.safetensors.index.json diffusion_pytorch_model.safetensors "
     "diffusion_pytorch_model.bin.index.json diffusion_pytorch_model.bin",
+    # vLLM takes a folder with this file for one in Mistral's format.
+    "consolidated.safetensors model.safetensors model.safetensors.index.json",
     "adapter_model.safetensors adapter_model.bin",
     "pytorch_lora_weights.safetensors pytorch_lora_weights.bin",
     "learned_embeds.safetensors learned_embeds.bin",

@@ -90,6 +90,8 @@ class FolderStore(Store):
 
     def locate(self, name: str) -> str:
         """Where a file is written. Raises if a link among its folders leads elsewhere."""
+        if fnmatch.fnmatchcase(name, _PARTIAL):
+            raise StoreError(f"{name} is a name that unfinished transfers have")
         root = os.path.realpath(self.root)
         folder, base = os.path.split(os.path.join(root, name))
         if os.path.commonpath([root, os.path.realpath(folder)]) != root:

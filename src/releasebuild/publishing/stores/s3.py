@@ -17,6 +17,7 @@ from botocore.parsers import ResponseParserError
 from releasebuild.api.store import CHUNK_SIZE, Checksum, DeniedError, LockedFile, Store, StoreError
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.report.events import Progress
+from releasebuild.formats.hashing import sha256_alongside
 from releasebuild.publishing.stores.http import TIMEOUT, refusal, unreachable
 from releasebuild.publishing.transfer import JOBS, retrying
 
@@ -114,6 +115,9 @@ class S3Store(Store):
             if in_parts not in self._checks:
                 self._checks[in_parts] = retrying(lambda: self._probe(in_parts))
             return self._checks[in_parts]
+
+    def keeps_fragments(self, file: LockedFile) -> bool:
+        return not self.checks(file)
 
     def write(self, file: LockedFile, progress: Progress, *, replace: bool) -> None:
         if self._anonymous:
@@ -289,14 +293,17 @@ def _split(file: LockedFile, progress: Progress) -> list[LockedFile]:
     size = PART_SIZE
     while size * _MOST_PARTS < file.size:
         size *= 2
-    whole, parts = hashlib.sha256(), []
-    for offset in range(0, file.size, size):
-        part, digest = file._replace(offset=offset, size=min(size, file.size - offset)), hashlib.sha256()
-        for chunk in part.chunks(lambda _: progress(0), verify=False):
-            whole.update(chunk)
-            digest.update(chunk)
-        parts.append(part._replace(sha256=digest.hexdigest()))
-    if whole.hexdigest() != file.sha256:
+    parts = []
+
+    def chunks() -> Iterator[bytes]:
+        for offset in range(0, file.size, size):
+            part, digest = file._replace(offset=offset, size=min(size, file.size - offset)), hashlib.sha256()
+            for chunk in part.chunks(lambda _: progress(0), verify=False):
+                yield chunk
+                digest.update(chunk)
+            parts.append(part._replace(sha256=digest.hexdigest()))
+
+    if sha256_alongside(chunks(), Pool(1).submit) != file.sha256:
         raise file.changed()
     return parts
 
