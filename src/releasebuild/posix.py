@@ -5,13 +5,29 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 
 def cpu_count() -> int:
-    """The cores that this process may use, which a batch scheduler or `taskset` can make fewer than the machine's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, which a batch scheduler, `taskset` or a container's quota can limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *cpu_quotas()])
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """In whole cores, those of this process's control groups and of the groups above them, in either version."""
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+                with contextlib.suppress(OSError, ValueError):  # no such file, or the word `max`
+                    texts = [(root / "sys/fs/cgroup" / controllers / folder / name).read_text() for name in names]
+                    quota, period = map(int, " ".join(texts).split())
+                    if quota > 0:
+                        yield -(-quota // period)
 
 
 def flock(fd: int, *, shared: bool = False, wait: bool = True) -> bool:
@@ -64,11 +80,20 @@ def start_writeback(fd: int, offset: int, size: int) -> None:
             os.posix_fadvise(fd, offset, size, os.POSIX_FADV_DONTNEED)
 
 
+def sync(fd: int) -> None:
+    """Make a file survive a loss of power. On macOS, `fsync` leaves it in the drive's own cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with contextlib.suppress(OSError):  # not every file system offers it
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
+
+
 def sync_folder(path: str) -> None:
     """Make the renames and deletions in a folder durable, where the file system offers that."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync(fd)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):
             raise
