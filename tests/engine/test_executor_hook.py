@@ -1,3 +1,5 @@
+import pytest
+
 from support.toys import TOY_STEPS, write_all
 
 PLUGIN = """
@@ -23,12 +25,14 @@ def releasebuild_executor(name):
 """
 
 
-def test_a_plugins_executor_gets_every_item_and_only_a_few_at_once(project):
-    write_all(project, *(f"data/{number}" for number in range(200)))
+@pytest.mark.parametrize(("items", "calls"), [(60, range(60, 61)), (400, range(2, 400))])
+def test_a_plugins_executor_gets_only_a_few_calls_at_once_and_many_items_in_batches(project, items, calls):
+    write_all(project, *(f"data/{number}" for number in range(items)))
     project.write("toy.py", TOY_STEPS.read_bytes())
     project.write("counting.py", PLUGIN)
     project.spec('plugins = ["toy.py", "counting.py"]\n[steps.loud]\nuses = "shout"\ninputs = "data"\noutput = "out"')
     project.build("--executor", "counting")
     submitted, most_at_once = map(int, project.read("counts").split())
-    assert (submitted, len(project.files("out"))) == (200, 200)
+    assert submitted in calls
+    assert len(project.files("out")) == items
     assert most_at_once <= 34

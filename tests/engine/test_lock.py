@@ -31,7 +31,7 @@ def test_one_file_changed_is_one_line_for_input_and_one_for_output(built):
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ('"lock_version": 1', '"lock_version": 2', "upgrade releasebuild"),
+        ('"lock_version": 2', '"lock_version": 3', "upgrade releasebuild"),
         ('  "steps": {', '<<<<<<< HEAD\n  "steps": {', "take either side"),
         ('"outputs"', '"outpots"', "restore it from git"),
     ],

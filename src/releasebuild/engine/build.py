@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 
-from releasebuild.api.errors import ReleaseError
+from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.check import preview
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.outputs.staging import sweep_abandoned
+from releasebuild.engine.outputs.staging import recover
+from releasebuild.engine.plan.consistency import Consistency
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.verdict import Judge
-from releasebuild.engine.report.events import Reporter
+from releasebuild.engine.report.events import Meter, Reporter
 from releasebuild.engine.report.results import Result, StepResult, messages_of, worst
 from releasebuild.engine.run.runner import Flags, Runner
 from releasebuild.engine.run.schedule import Schedule
@@ -26,7 +27,7 @@ from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 
 def build(
     spec_path: str | os.PathLike[str] = DEFAULT_SPEC,
-    steps: Collection[str] = (),
+    steps: Iterable[str] = (),
     *,
     vars: Mapping[str, str] | None = None,
     jobs: int | None = None,
@@ -49,7 +50,7 @@ def build(
     try:
         spec = load_spec(spec_path, vars)
         graph = Graph.of(spec)
-        names = graph.select([steps] if isinstance(steps, str) else steps)
+        names = graph.select(spec.select_steps([steps] if isinstance(steps, str) else list(steps)))
         if dry_run:
             with closing(open_workers(spec, jobs, executor)) as workers:
                 return preview(spec, graph, names, workers, reporter, always=always, rehash=rehash)
@@ -58,12 +59,20 @@ def build(
             closing(open_workers(spec, jobs, executor)) as workers,
             open_state(spec, workers, write_lock=not locked, rehash=rehash) as (cache, digests, ownership),
         ):
-            sweep_abandoned(spec, cache)
-            judge, stop = Judge(ownership, digests, cache, rehash=rehash), threading.Event()
-            resolver, flags = Resolver(spec, graph, ownership), Flags(always, force, strict, locked)
-            runner = Runner(spec, resolver, judge, ownership, digests, cache, workers, reporter, stop, flags)
-            results = Schedule(graph, names, runner, jobs=workers.jobs, keep_going=keep_going).run(stop)
-            result = _conclude(ownership, results, locked=locked)
+            resolver, judge = Resolver(spec, graph, ownership), Judge(ownership, digests, cache, rehash=rehash)
+            for message in recover(spec, cache, resolver):
+                reporter.note(spec.file.shown, "\n".join(message.lines()))
+            consistency, stop = Consistency(spec, graph, resolver, judge), threading.Event()
+            flags = Flags(always, force, strict, locked)
+            runner = Runner(
+                spec, resolver, judge, consistency, ownership, digests, cache, workers, reporter, stop, flags
+            )
+            try:
+                results = Schedule(graph, names, runner, jobs=workers.jobs, keep_going=keep_going).run(stop)
+            except KeyboardInterrupt:
+                ownership.catch_up(now=True)
+                raise
+            result = _conclude(ownership, consistency, results, locked=locked)
             judge.save()
             if result.status == "ok" and len(results) == len(spec.steps):
                 digests.forget_unused()
@@ -72,11 +81,19 @@ def build(
         return Result.of_error(error)
 
 
-def _conclude(ownership: Ownership, results: Mapping[str, StepResult], *, locked: bool) -> Result:
+def _conclude(
+    ownership: Ownership, consistency: Consistency, results: Mapping[str, StepResult], locked: bool
+) -> Result:
     leftovers = tuple(dict.fromkeys(leftover.path for leftover in ownership.leftovers()))
+    errors: tuple[Message, ...] = ()
     try:
-        ownership.save()
-    except OSError as error:
-        return Result("failed", messages_of(error), results, leftovers)
+        ownership.save(complete=worst(results) == "ok")
+        # Where nothing ran, every step has just been found true of the one lock.
+        if worst(results) == "ok" and any(result.status == "built" for result in results.values()):
+            errors = tuple(consistency.errors(results, Meter.silent()))
+    except (ReleaseError, OSError) as error:
+        errors = messages_of(error)
+    if errors:
+        return Result("failed", errors, results, leftovers)
     errors = ownership.header_errors() if locked and worst(results) != "failed" else ()
     return Result(worst(results, "out-of-date" if errors else "ok"), errors, results, leftovers)

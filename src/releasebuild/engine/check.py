@@ -15,6 +15,7 @@ from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import Inputs, Resolver
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.verdict import Judge, Verdict
+from releasebuild.engine.plan.visibility import orphan_warnings
 from releasebuild.engine.report.events import Reporter, StepReporter
 from releasebuild.engine.report.failures import explain
 from releasebuild.engine.report.results import Result, StepResult, worst
@@ -68,7 +69,7 @@ def check_spec(
     ):
         errors = ownership.header_errors()
         if against is not None:
-            errors += unversioned_changes(spec, ownership.stored, against)
+            errors += unversioned_changes(spec, ownership.file.lock, against)
         resolver, judge = Resolver(spec, graph, ownership), Judge(ownership, digests, cache, rehash=rehash)
         absent = AbsentFiles(spec, graph, ownership) if allow_missing else None
         results: dict[str, StepResult] = {}
@@ -112,16 +113,19 @@ def _judged(
     try:
         verdict = judge.verdict(step, inputs, report.hashing, thorough=True, absent=absent)
     except (ReleaseError, OSError) as error:
-        verdict, errors = Verdict(), errors + explain(error, step.step.name, step.code, spec.file.root)
+        verdict, errors = Verdict(), errors + explain(error, step.step.name, step.code, spec.file)
     if errors or verdict.record is None:
         return verdict, StepResult("failed" if errors else "out-of-date", errors=errors)
-    return verdict, verdict.record.result("up-to-date")
+    result = verdict.record.result("up-to-date")
+    return verdict, replace(result, warnings=(*result.warnings, *orphan_warnings(inputs.orphans)))
 
 
 def _with_reasons(result: StepResult, reasons: Sequence[str], inputs: Inputs) -> StepResult:
     if result.status == "failed" or not reasons:
         return replace(result, reasons=tuple(reasons))
-    return StepResult("out-of-date", tuple(reasons), inputs=tuple(sorted(inputs.stamps)))
+    return StepResult(
+        "out-of-date", tuple(reasons), orphan_warnings(inputs.orphans), inputs=tuple(sorted(inputs.stamps))
+    )
 
 
 def _waits(graph: Graph, step: StepSpec, results: Mapping[str, StepResult]) -> list[str]:

@@ -6,59 +6,92 @@ import contextlib
 import os
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from releasebuild.api.errors import Message
 from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.files.places import Places
+from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Leftover
-from releasebuild.engine.outputs.staging import Staging, discard
+from releasebuild.engine.outputs.staging import recover
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.state import open_state
-from releasebuild.spec.model import Spec
+from releasebuild.spec.model import Spec, declared_name
 
-_STAYS_OUT = "it was modified after it was built. Walks and globs skip it: name it among the inputs to release it"
+_STAYS_OUT = "it was modified after it was built. Walks and globs skip it: name it among the inputs, or pass --disown"
 
 
 class Cleaned(NamedTuple):
     removed: list[str]
     kept: dict[str, str]
     """Files that a step once wrote but that must stay, each with the reason."""
+    rescued: list[Message]
 
 
-def clean(spec: Spec, names: Collection[str], *, leftovers_only: bool, dry_run: bool) -> Cleaned:
+def clean(spec: Spec, words: Collection[str], *, leftovers_only: bool, dry_run: bool) -> Cleaned:
     """The steps' records stay in the lock, so `build --locked` can then prove that the release is reproducible."""
-    graph = Graph.of(spec)
-    graph.select(names)
     with (
         only_build(spec.file),
         closing(open_workers(spec, None)) as workers,
-        open_state(spec, workers, write_lock=not dry_run) as (_, digests, ownership),
+        open_state(spec, workers, write_lock=not dry_run) as (cache, digests, ownership),
     ):
-        files = [old for old in ownership.leftovers() if not names or old.step in names]
-        steps = [step for step in spec.steps.values() if not leftovers_only and (not names or step.name in names)]
-        files += [Leftover(*file, s.name, s.output or "") for s in steps for file in ownership.current_files(s)]
+        names, leftovers = _selected(spec, ownership, words)
+        steps = [] if leftovers_only else [spec.steps[name] for name in names]
+        resolver = Resolver(spec, Graph.of(spec), ownership)
+        rescued = [] if dry_run else recover(spec, cache, resolver, discarding=steps)
+        files = leftovers + [Leftover(*f, s.name, s.output or "") for s in steps for f in ownership.current_files(s)]
         damage = digests.damage(files, Meter.silent())
-        sources = _sources(Resolver(spec, graph, ownership))
         kept = {path: "it was modified after it was built" for path, how in damage.items() if how == "changed"}
-        kept |= {old.path: _STAYS_OUT for old in ownership.leftovers() if old.path in kept}
-        kept |= {file.path: "a step reads it" for file in files if ownership.places.key(file.path) in sources}
+        kept |= {old.path: _STAYS_OUT for old in leftovers if old.path in kept}
+        needed = _needed(spec, resolver, ownership.places)
+        kept |= {file.path: why for file in files if (why := needed.get(ownership.places.key(file.path)))}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
-            for staging in filter(None, (Staging.of(step, spec.file) for step in steps)):
-                discard(staging.location)
             _remove(list(intact.values()), ownership.places)
-            ownership.release(file.path for file in files if file.path not in kept)
+            ownership.release([file.path for file in files if file.path not in kept])
             ownership.save_leftovers()
-        return Cleaned(sorted(intact), kept)
+        return Cleaned(sorted(intact), kept, rescued)
 
 
-def _sources(resolver: Resolver) -> set[str]:
-    """The keys of the inputs that no step writes. A leftover is one of them once the spec names it."""
-    found = map(resolver.inputs, resolver.spec.steps.values())
-    return {resolver.ownership.places.key(file.path) for inputs in found for file in inputs if file.producer is None}
+def disown(spec: Spec, words: Collection[str], *, dry_run: bool) -> list[str]:
+    """Make sources of what removed steps wrote, or of all the leftovers of the steps that are named."""
+    with (
+        only_build(spec.file),
+        closing(open_workers(spec, None)) as workers,
+        open_state(spec, workers, write_lock=not dry_run) as (_, _, ownership),
+    ):
+        leftovers = [old for old in _selected(spec, ownership, words)[1] if words or old.step not in spec.steps]
+        paths = sorted({old.path for old in leftovers})
+        if not dry_run:
+            ownership.release(paths)
+            ownership.save_leftovers(disowned={old.step for old in leftovers} - spec.steps.keys())
+        return paths
+
+
+def _selected(spec: Spec, ownership: Ownership, words: Collection[str]) -> tuple[list[str], list[Leftover]]:
+    """The steps that the words mean, and the leftovers. A word may also mean steps that the spec no longer has."""
+    leftovers = ownership.leftovers()
+    removed = {old.step for old in leftovers} - spec.steps.keys()
+    gone = {
+        word: {name for name in removed if word == declared_name(name) or fnmatchcase(name, word)} for word in words
+    }
+    present = [word for word in words if not gone[word] or word in map(declared_name, spec.steps)]
+    names = spec.select_steps(present) if present or not words else []
+    meant = set(names).union(*gone.values())
+    return names, [old for old in leftovers if not words or old.step in meant]
+
+
+def _needed(spec: Spec, resolver: Resolver, places: Places) -> dict[str, str]:
+    """By key, why a file may be someone's only copy. A leftover is a source once the spec names it."""
+    needed: dict[str, str] = {}
+    for inputs in map(resolver.inputs, spec.steps.values()):
+        needed |= {places.key(file.path): "a step reads it" for file in inputs if file.producer is None}
+        needed |= {link.target: f"{link.path} leads to it" for link in inputs.links}
+    return needed
 
 
 def _remove(files: Sequence[Leftover], places: Places) -> None:
@@ -67,5 +100,9 @@ def _remove(files: Sequence[Leftover], places: Places) -> None:
         os.unlink(places.location(file.path))
         folder = file.path
         with contextlib.suppress(OSError):
-            while (folder := os.path.dirname(folder)) and (folder.startswith(file.output) or not os.path.isabs(folder)):
+            while (folder := os.path.dirname(folder)) and (folder.startswith(file.output) or _is_inside(folder)):
                 os.rmdir(places.location(folder))
+
+
+def _is_inside(folder: str) -> bool:
+    return not folder.startswith(("/", "${"))

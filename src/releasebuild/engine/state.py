@@ -19,7 +19,7 @@ def open_state(
 ) -> Iterator[tuple[Cache, Digests, Ownership]]:
     with (
         closing(Cache(spec.file.state)) as cache,
-        closing(Digests(spec.file.root, cache, workers, rehash=rehash)) as digests,
+        closing(Digests(spec.file.locate, cache, workers, rehash=rehash)) as digests,
     ):
         ownership = Ownership(spec, cache, writable=write_lock)
         # Files that this checkout wrote are not sources, even under a lock that has never heard of them.

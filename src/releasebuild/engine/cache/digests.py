@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -14,12 +14,14 @@ from releasebuild.engine.cache.digest_table import DigestTable
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.executors.threads import POLL_SECONDS
 from releasebuild.engine.executors.workers import Workers
-from releasebuild.engine.files.hashing import hash_files
+from releasebuild.engine.files.hashing import hash_stamped
 from releasebuild.engine.files.stamps import Stamp, settle, stamp_at
 from releasebuild.engine.report.events import Meter, Stopped
 
-_BATCH_FILES = 256
+_BATCH_FILES = 1024
 _BATCH_BYTES = 8_000_000
+# Threads that open small files spend their time on passing the GIL around. So many are worth starting processes.
+_MANY_FILES = 4000
 
 Files = Mapping[str, Stamp]
 """Files by their path as spelled, each as it was when it was found."""
@@ -45,9 +47,9 @@ class _Flight:
 
 
 class Digests(DigestTable):
-    def __init__(self, root: str, cache: Cache, workers: Workers, *, rehash: bool = False) -> None:
+    def __init__(self, locate: Callable[[str], str], cache: Cache, workers: Workers, *, rehash: bool = False) -> None:
         super().__init__(cache, distrust=rehash)
-        self._root = root
+        self._locate = locate
         self._workers = workers
         self._flights: dict[tuple[str, Stamp], _Flight] = {}
         self._mutex = threading.Lock()
@@ -65,7 +67,7 @@ class Digests(DigestTable):
             flight = _Flight()
             if batch := self._board(batch, flight):
                 meter.extend(sum(stamp.size for stamp in batch.values()))
-                self._pool.submit(self._hash, batch, flight, meter)
+                self._pool.submit(self._hash, batch, flight, meter, len(files) >= _MANY_FILES)
 
     def get(self, path: str, stamp: Stamp, meter: Meter) -> str:
         while (digest := self.known(path, stamp)) is None:
@@ -82,11 +84,11 @@ class Digests(DigestTable):
 
     def get_all(self, files: Files, meter: Meter) -> dict[str, str]:
         self.start(files, meter)
-        return {path: self.get(path, stamp, meter) for path, stamp in files.items()}
+        return {path: self.known(path, stamp) or self.get(path, stamp, meter) for path, stamp in files.items()}
 
     def damage(self, files: Sequence[Recorded], meter: Meter) -> dict[str, str]:
         """By path, `is missing` or `changed` for each file that has none of the digests recorded for it."""
-        locations = {file.path: os.path.join(self._root, file.path) for file in files}
+        locations = {file.path: self._locate(file.path) for file in files}
         stamps = {path: stamp for path, location in locations.items() if (stamp := stamp_at(location))}
         candidates = {
             file.path: stamp
@@ -110,8 +112,8 @@ class Digests(DigestTable):
 
     def require_unchanged(self, files: Files) -> None:
         for path, stamp in files.items():
-            if stamp_at(os.path.join(self._root, path)) != stamp:
-                raise _changed(path)
+            if stamp_at(self._locate(path)) != stamp:
+                raise changed(path)
 
     def close(self) -> None:
         self._closed = True
@@ -131,7 +133,7 @@ class Digests(DigestTable):
                 del self._flights[key]
         flight.landed.set()
 
-    def _hash(self, batch: Files, flight: _Flight, meter: Meter) -> None:
+    def _hash(self, batch: Files, flight: _Flight, meter: Meter, isolate: bool) -> None:
         def progress(count: int) -> None:
             if self._closed:
                 raise Stopped
@@ -139,16 +141,17 @@ class Digests(DigestTable):
 
         try:
             progress(0)
-            locations = [os.path.join(self._root, path) for path in batch]
-            results = self._workers.run(hash_files, locations, progress, reads=batch, isolate=False)
+            locations = [self._locate(path) for path in batch]
+            results = self._workers.run(hash_stamped, locations, progress, reads=batch, isolate=isolate)
             digests = {}
             for (path, stamp), location, result in zip(batch.items(), locations, results, strict=True):
-                if stamp_at(location) != stamp:
-                    flight.errors[path] = _changed(path)
+                # Another machine's mount gives other stamps.
+                if (isinstance(result, OSError) or result[1] != stamp) and stamp_at(location) != stamp:
+                    flight.errors[path] = changed(path)
                 elif isinstance(result, OSError):
                     flight.errors[path] = result
                 else:
-                    digests[path] = result
+                    digests[path] = result[0]
             self.remember(batch, digests)
         except Stopped:
             pass  # the step that asked has ended; another that waits will start over
@@ -158,7 +161,7 @@ class Digests(DigestTable):
             self._land(batch, flight)
 
 
-def _changed(path: str) -> StepError:
+def changed(path: str) -> StepError:
     return StepError("changed during the build", file=path, hint="build again once nothing writes to it")
 
 

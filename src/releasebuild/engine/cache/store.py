@@ -41,6 +41,10 @@ class Cache:
     def get(self, kind: str, key: str) -> str | None:
         return self._select("kind = ? AND key = ?", _encode(kind), _encode(key)).get(key)
 
+    def some(self, kind: str, keys: Sequence[str]) -> dict[str, str]:
+        """A few hundred at most."""
+        return self._select(f"kind = ? AND key IN ({','.join('?' * len(keys))})", _encode(kind), *map(_encode, keys))
+
     def all(self, kind: str) -> dict[str, str]:
         """The oldest first."""
         return self._select("kind = ? ORDER BY rowid", _encode(kind))

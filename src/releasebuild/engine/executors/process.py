@@ -33,7 +33,7 @@ class WorkerProcess:
         with far_end:
             # In a session of its own, Ctrl-C reaches only the driver, which ends it along with all that it started.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(far_end.fileno()), *sys.path],
+                [sys.executable, f"-Xutf8={sys.flags.utf8_mode}", "-c", _START, str(far_end.fileno()), *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=[far_end.fileno()],

@@ -58,7 +58,7 @@ class RemoteWorkers(Workers):
     def __init__(self, executor: Executor, spec: SpecFile, jobs: int) -> None:
         self.jobs = jobs
         self._executor = executor
-        self._root = spec.root
+        self._locate = spec.locate
         self._installation = installation()
         self._file_timeout = FILE_TIMEOUT.seconds()
         # The spec stands for the project's folder. It has been read, so editing it meanwhile does no harm.
@@ -82,7 +82,7 @@ class RemoteWorkers(Workers):
         reads: Mapping[str, Stamp],
         isolate: bool,
     ) -> Value:
-        files = [SharedFile.of(os.path.join(self._root, path), reads[path], self._file_timeout) for path in reads]
+        files = [SharedFile.of(self._locate(path), reads[path], self._file_timeout) for path in reads]
         call = pickle.dumps(RemoteCall(function, argument, [self._spec, *files]))
         with _blaming_executor():
             future = self._executor.submit(run_call, self._installation, call)

@@ -4,6 +4,8 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from releasebuild.engine.files.stamps import Stamp
+
 # Small enough to be hashed from the CPU's cache, large enough that Python's share of the time is slight.
 _CHUNK = 1 << 19
 
@@ -23,6 +25,28 @@ def hash_file(path: str | os.PathLike[str], progress: Callable[[int], object] | 
         if progress is not None:
             progress(len(chunk))
     return digest.hexdigest()
+
+
+def hash_stamped(locations: Sequence[str], progress: Callable[[int], None]) -> list[tuple[str, Stamp] | OSError]:
+    """Each file's digest and its stamp afterwards, or why it has none. On bare descriptors, for 100,000 small files."""
+    results: list[tuple[str, Stamp] | OSError] = []
+    unreported = 0
+    for location in locations:
+        try:
+            fd, digest = os.open(location, os.O_RDONLY), hashlib.sha256()
+            try:
+                while chunk := os.read(fd, _CHUNK):
+                    digest.update(chunk)
+                    if (unreported := unreported + len(chunk)) >= _CHUNK:
+                        progress(unreported)
+                        unreported = 0
+                results.append((digest.hexdigest(), Stamp.of(os.fstat(fd))))
+            finally:
+                os.close(fd)
+        except OSError as error:
+            results.append(OSError(error.errno, error.strerror, location))
+    progress(unreported)
+    return results
 
 
 def hash_files(locations: Sequence[str], progress: Callable[[int], None]) -> list[str | OSError]:

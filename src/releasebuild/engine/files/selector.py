@@ -83,6 +83,8 @@ class Selector(NamedTuple):
 
 def name_of(path: str) -> str:
     """What `cp -r` calls a path in its target folder. Empty where it copies only the contents."""
+    if named := re.fullmatch(r"\$\{([^{}/]+)\}", path):  # its value differs between machines
+        return named[1]
     name = path.rpartition("/")[2]
     return "" if name in (".", "..") else name
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 _SECOND = 1_000_000_000
 _FINE_TICK = _SECOND // 50  # two jiffies of the slowest Linux kernels, and exFAT's 10 ms
-_COARSE_TICK = 2 * _SECOND + _FINE_TICK  # FAT's, and twice that of Lustre, HFS+ and some NFS servers
+LONGEST_TICK = 2 * _SECOND + _FINE_TICK  # FAT's, and twice that of Lustre, HFS+ and some NFS servers
 
 
 class Stamp(NamedTuple):
@@ -29,7 +29,7 @@ class Stamp(NamedTuple):
 
     @property
     def tick(self) -> int:
-        return _FINE_TICK if self.ctime % _SECOND else _COARSE_TICK
+        return _FINE_TICK if self.ctime % _SECOND else LONGEST_TICK
 
 
 def is_executable(stat: os.stat_result) -> bool:
@@ -55,6 +55,5 @@ def settle(stamps: Iterable[Stamp], poll: Callable[[], None]) -> None:
         time.sleep(min(left, 0.1))
 
 
-def backdate(location: str) -> None:
-    stamp = Stamp.of(os.stat(location))
+def backdate(location: str, stamp: Stamp) -> None:
     os.utime(location, ns=(stamp.mtime, max(stamp.mtime - stamp.tick, 0)))

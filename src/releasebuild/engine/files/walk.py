@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 from releasebuild import posix
 from releasebuild.api.patterns import Patterns
+from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.selector import Selector, State
 from releasebuild.engine.files.stamps import Stamp, is_executable
+
+_MOST_DEPTH = 256
 
 
 class Listing:
@@ -20,9 +23,9 @@ class Listing:
     def __init__(self) -> None:
         self.files: list[tuple[str, str, Stamp, bool]] = []
         """Each with its key, its stamp, and whether it is executable."""
+        self.targets: dict[str, str] = {}
+        """For those that are links, or in staging behind one, the key that they lead to."""
         self.hidden: list[str] = []
-        self.ignored: list[tuple[str, str]] = []
-        """Files that would have been taken, each with the key by which it is ignored."""
         self.faults: list[tuple[str, str]] = []
         """Paths that should be taken but cannot be, each with the cause."""
         self.excluded = False
@@ -42,11 +45,14 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
     folders = [_Folder("", selector.start, (os.path.realpath(location).rstrip("/") + "/",))]
     while folders:
         folder = folders.pop()
+        found_before = len(listing.files)
         try:
             with posix.scan_folder(os.path.join(location, folder.prefix)) as children:
                 folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in children))
         except OSError as error:
             listing.faults.append((folder.prefix.rstrip("/"), f"cannot be listed: {error.strerror}"))
+        if f"/{PRIVATE_PREFIX}" in folder.keys[-1]:
+            listing.targets |= {relative: key for relative, key, *_ in listing.files[found_before:]}
     return listing
 
 
@@ -82,8 +88,7 @@ def _visit(
     state = selector.enter(parent.state, relative, folder=is_folder)
     target = os.path.realpath(key) if child.is_symlink() else key
     if key in ignored or target in ignored:
-        if not isinstance(state, str):
-            listing.ignored.append((relative, key if key in ignored else target))
+        pass
     elif isinstance(state, str):
         listing.excluded |= state == "excluded"
         if state == "hidden":
@@ -93,6 +98,10 @@ def _visit(
     elif not is_folder:
         if not (child.name.endswith(".lock") and _is_lock(key)):
             listing.files.append((relative, key, Stamp.of(found), is_executable(found)))
+            if target is not key:
+                listing.targets[relative] = target
+    elif len(parent.keys) > _MOST_DEPTH:
+        listing.faults.append((relative, f"lies deeper than the limit of {_MOST_DEPTH} folders"))
     elif f"{target}/" in parent.keys:
         listing.faults.append((relative, "is a cyclic symbolic link: it leads to a folder above it"))
     else:

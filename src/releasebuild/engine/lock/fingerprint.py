@@ -6,18 +6,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from releasebuild.api.wording import counted
+from releasebuild.engine.lock.folding import FolderRecord, InputRecord, fold_like
 from releasebuild.spec.model import Release, StepSpec
-
-
-class InputRecord(NamedTuple):
-    name: str
-    path: str
-    size: int
-    sha256: str | None
-    """None while the file is yet to be hashed. Such a record is never stored."""
-    executable: bool = False
-    step: str | None = None
-    """The step that wrote it. A change here alone reruns nothing."""
 
 
 class Fingerprint(NamedTuple):
@@ -26,19 +17,33 @@ class Fingerprint(NamedTuple):
     options: Mapping[str, Any]
     output: str | None
     produces: Literal["file", "folder"] | None
-    inputs: Sequence[InputRecord]
-    tracked: Sequence[InputRecord]
+    inputs: Sequence[InputRecord] = ()
+    tracked: Sequence[InputRecord] = ()
+    input_folders: Sequence[FolderRecord] = ()
+    tracked_folders: Sequence[FolderRecord] = ()
+    """Further files, of which a lock gives only each folder's sum."""
 
     @classmethod
     def declared(cls, step: StepSpec) -> Fingerprint:
         """The part that the spec alone gives: all but the files."""
-        return cls(step.step.name, step.code.identity, step.options, step.output, step.step.produces, (), ())
+        return cls(step.step.name, step.code.identity, step.options, step.output, step.step.produces)
+
+    def folded_like(self, other: Fingerprint) -> Fingerprint:
+        """With its files in the folders of the other, so that the two can be compared."""
+        if other.input_folders and not self.input_folders:
+            inputs, folders = fold_like(self.inputs, other.inputs, other.input_folders)
+            return self._replace(inputs=inputs, input_folders=folders).folded_like(other._replace(input_folders=()))
+        if other.tracked_folders and not self.tracked_folders:
+            tracked, folders = fold_like(self.tracked, other.tracked, other.tracked_folders)
+            return self._replace(tracked=tracked, tracked_folders=folders)
+        return self
 
     def doubtful(self, old: Fingerprint) -> list[str]:
         """The files that only a digest can tell from the old ones."""
         unhashed = [new for new in (*self.inputs, *self.tracked) if new.sha256 is None]
         sizes = {was.path: was.size for was in (*old.inputs, *old.tracked)} if unhashed else {}
-        return [new.path for new in unhashed if sizes.get(new.path) == new.size]
+        folded = bool(old.input_folders or old.tracked_folders)
+        return [new.path for new in unhashed if (sizes[new.path] == new.size if new.path in sizes else folded)]
 
     def changes_since(self, old: Fingerprint) -> list[str]:
         """One reason for each difference. A file that is yet to be hashed differs only if its size does."""
@@ -52,7 +57,14 @@ class Fingerprint(NamedTuple):
             reasons.append(f"output changed from {old.output} to {self.output}")
         elif self.produces != old.produces:  # for `command`, a slash at the end is all the difference
             reasons.append(f"output {self.output} is now a {self.produces}")
-        return [*reasons, *_input_changes(old.inputs, self.inputs), *_input_changes(old.tracked, self.tracked)]
+        was, now = old.folded_like(self), self.folded_like(old)
+        return [
+            *reasons,
+            *_input_changes(was.inputs, now.inputs),
+            *_folder_changes(was.input_folders, now.input_folders),
+            *_input_changes(was.tracked, now.tracked),
+            *_folder_changes(was.tracked_folders, now.tracked_folders),
+        ]
 
 
 def _table_changes(noun: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
@@ -74,7 +86,7 @@ def _input_changes(old: Sequence[InputRecord], new: Sequence[InputRecord]) -> It
     before = {(record.path, record.name): record for record in old}
     after = {(record.path, record.name): record for record in new}
     paths_before, paths_after = ({path for path, _ in records} for records in (before, after))
-    for key in sorted(before.keys() | after.keys()):
+    for key in sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key)):
         path, name = key
         was, now = before.get(key), after.get(key)
         if was is None:
@@ -85,3 +97,13 @@ def _input_changes(old: Sequence[InputRecord], new: Sequence[InputRecord]) -> It
             yield f"input {path} changed"
         elif was.executable != now.executable:
             yield f"input {path} is {'now' if now.executable else 'no longer'} executable"
+
+
+def _folder_changes(old: Sequence[FolderRecord], new: Sequence[FolderRecord]) -> Iterator[str]:
+    before, after = ({folder.path: folder for folder in folders} for folders in (old, new))
+    for path in sorted(before.keys() | after.keys()):
+        was, now = (folders.get(path, FolderRecord(path, 0, 0, None)) for folders in (before, after))
+        if was.files != now.files:
+            yield f"input folder {path} has {counted(now.files, 'file')}, and had {was.files:,}"
+        elif was.size != now.size or now.sha256 not in (None, was.sha256):
+            yield f"input folder {path} changed"

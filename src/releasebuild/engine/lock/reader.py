@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from releasebuild.api.errors import InvalidError, Message
-from releasebuild.engine.lock.fingerprint import Fingerprint, InputRecord
+from releasebuild.engine.lock.fingerprint import Fingerprint
+from releasebuild.engine.lock.folding import FolderRecord, InputRecord
 from releasebuild.engine.lock.record import LOCK_VERSION, Leftover, Lock, Record
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import Release
@@ -61,13 +62,15 @@ def _record(record: Mapping[str, Any]) -> Record:
     if record["state"] != "built":
         return Record("pending" if record["state"] == "pending" else "failed", output, outputs)
     inputs, tracked = (list(map(_input, record[key])) for key in ("inputs", "tracked"))
+    folders = (list(map(_folder, record.get(key, ()))) or () for key in ("input_folders", "tracked_folders"))
     options, produces = _expect(dict, record["options"]), _produced(output, outputs)
-    fingerprint = Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked)
+    fingerprint = Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked, *folders)
     entries = [_expect(dict, entry) for entry in record["entries"]]
     warnings = [
         Message(_expect(str, item["message"]), item.get("file"), hint=item.get("hint")) for item in record["warnings"]
     ]
-    return Record("built", output, outputs, fingerprint, entries, warnings)
+    executable = frozenset(_expect(list, record["executable"])) if "executable" in record else None
+    return Record("built", output, outputs, fingerprint, entries, warnings, executable)
 
 
 def _produced(output: str | None, outputs: Sequence[OutputFile]) -> Literal["file", "folder"] | None:
@@ -90,9 +93,14 @@ def _input(item: Mapping[str, Any]) -> InputRecord:
     return InputRecord._make((name, path, size, sha256, item.get("executable", False), item.get("step")))
 
 
+def _folder(item: Mapping[str, Any]) -> FolderRecord:
+    path, size, sha256 = _output(item)
+    return FolderRecord(path, _expect(int, item["files"]), size, sha256)
+
+
 def _is_path(text: str) -> bool:
     """Raises a ValueError for a surrogate that stands for no byte."""
-    return "\0" not in text and (text.isascii() or bool(os.fsencode(text)))
+    return "\0" not in text and (text.isascii() or bool(text.encode("utf-8", "surrogateescape")))
 
 
 def _expect(kind: type[Kind], value: object) -> Kind:

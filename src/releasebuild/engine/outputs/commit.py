@@ -6,17 +6,18 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from releasebuild import posix
 from releasebuild.api.errors import Message, ReleaseError, StepError
 from releasebuild.engine.cache.digests import Digests, Files
-from releasebuild.engine.files.places import PRIVATE_PREFIX
+from releasebuild.engine.files.places import PRIVATE_PREFIX, folders_above
 from releasebuild.engine.files.stamps import Stamp, stamp_at
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
+from releasebuild.engine.plan.visibility import Link
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.failures import ContestedError
 from releasebuild.engine.report.results import OutputFile
@@ -30,114 +31,139 @@ class Commit:
     staging: Staging
     ownership: Ownership
     digests: Digests
+    links: Callable[[], Mapping[str, Link]]
     meter: Meter
+    force: bool
 
-    def apply(self, files: Sequence[StagedFile], record: Record, inputs: Files, *, force: bool) -> None:
-        ownership = self.ownership
+    def apply(self, files: Sequence[StagedFile], record: Record, inputs: Files) -> None:
+        ownership, new = self.ownership, {self.staging.path_of(file.name): file for file in files}
         with ownership.mutex:
-            self._require_uncontested(record.outputs)
             old = ownership.written_files(self.step)
-            new_paths = {output.path for output in record.outputs}
-            gone = [file for file in old if file.path not in new_paths]
-            obsolete = [file for file in gone if ownership.places.exists(file.path) and not self._is_folder(file.path)]
-            moving = [file for file in files if not self.staging.is_in_place(file, self._digest)]
+            gone = [file for file in old if file.path not in new and self._is_file(file.path)]
+            respelled = dict(self._respelled(gone, new))
+            obsolete = [file for file in gone if file.path not in respelled]
             doomed = {file.path for file in obsolete}
-            if objections := self._sources(files, doomed, inputs) or self._objections(moving, obsolete, force):
+            moving = {path: file for path, file in new.items() if not self.staging.is_in_place(file, self._digest)}
+            self._require_uncontested(new)
+            mine = {*(file.path for file in ownership.current_files(self.step)), *respelled.values()}
+            objections = [*self._sources([*new, *doomed], inputs)] or [*self._linked(moving, doomed)]
+            if objections := objections or [*self._modified(obsolete), *self._in_the_way(moving, mine, doomed)]:
                 raise ReleaseError(*objections)
             self.meter.advance()  # the last moment at which an interruption leaves the old release as it was
             ownership.note_written(self.step, record.outputs)
-            if moving or doomed:
+            if moving or gone:
                 ownership.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
+                self._respell(respelled)
                 self._move(moving, doomed)
-            ownership.release(doomed)
+            ownership.release([file.path for file in gone])
             ownership.put(self.step.name, record)
 
-    def _require_uncontested(self, outputs: Iterable[OutputFile]) -> None:
-        ownership = self.ownership
-        owners = ownership.owners()
-        for output in outputs:
-            owner = owners.get(ownership.places.key(output.path))
-            if owner is not None and owner != self.step.name:
-                raise ContestedError(output.path, self.step.name, owner)
+    def _require_uncontested(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if (owner := self.ownership.owner(path)) not in (None, self.step.name):
+                raise ContestedError(path, self.step.name, str(owner))
 
-    def _modified(self, obsolete: Sequence[OutputFile]) -> list[Message]:
-        damaged = self.digests.damage(obsolete, self.meter)
+    def _respelled(self, gone: Sequence[OutputFile], new: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Old and new paths that are one file, as `readme.md` and `README.md` are on a volume that ignores case."""
+        by_stamp = {self._stamp(file.path): file.path for file in gone}
+        for path in new if gone else ():
+            if (stamp := self._stamp(path)) and stamp in by_stamp and self._are_one(by_stamp[stamp], path):
+                yield by_stamp[stamp], path
+
+    def _sources(self, paths: Iterable[str], inputs: Files) -> Iterator[Message]:
+        sources = {stamp: path for path, stamp in inputs.items()}
+        sources |= {stamp: own for own in (self.spec.location, self.spec.lock) if (stamp := stamp_at(own))}
+        for path in paths:
+            stamp = self._stamp(path)
+            is_source = stamp is not None and stamp in sources and self._are_one(sources[stamp], path)
+            if is_source or self.ownership.places.key(path) == self.spec.lock:
+                yield Message(
+                    "is one of the step's sources, which are never replaced", path, hint="choose another output"
+                )
+
+    def _linked(self, moving: Iterable[str], doomed: set[str]) -> Iterator[Message]:
+        places = self.ownership.places
+        for path in (*sorted(doomed), *filter(places.exists, moving)):
+            link = self.links().get(places.key(path))
+            if link is not None and not (link.follows and (self.force or path not in doomed)):
+                hint = f"replace {link.path} with a copy of it, or remove that link"
+                fate = "deleted" if path in doomed else "replaced"
+                yield Message(f"would be {fate}, but {link.path} leads to it", path, hint=hint)
+
+    def _modified(self, obsolete: Sequence[OutputFile]) -> Iterator[Message]:
         hint = "delete it or move it away, or pass --force to have it deleted"
-        return [
-            Message("is no longer an output, but was modified after it was built", path, hint=hint)
-            for path in damaged
-            if not self._is_as_last_written(path)
-        ]
+        for path in () if self.force else self.digests.damage(obsolete, self.meter):
+            if self._digest_at(path) not in self.ownership.known_digests(path):
+                yield Message("is no longer an output, but was modified after it was built", path, hint=hint)
 
-    def _sources(self, files: Iterable[StagedFile], doomed: set[str], inputs: Files) -> list[Message]:
-        places = self.ownership.places
-        sources = {*inputs.values(), stamp_at(self.spec.location), stamp_at(self.spec.lock)} - {None}
-        return [
-            Message("is one of the step's sources, which are never replaced", path, hint="choose another output")
-            for path in (*(self.staging.path_of(file.name) for file in files), *doomed)
-            if stamp_at(places.location(path)) in sources or places.key(path) == self.spec.lock
-        ]
+    def _in_the_way(self, moving: Mapping[str, StagedFile], mine: set[str], doomed: set[str]) -> Iterator[Message]:
+        for path, file in moving.items():
+            if self._is_file(path):
+                if path in mine or self.force:
+                    continue
+                if self._digest_at(path) not in {file.sha256, *self.ownership.known_digests(path)}:
+                    yield Message(
+                        "exists, and no step wrote it", path, hint="move it away, or pass --force to replace it"
+                    )
+            elif self.ownership.places.exists(path) and not any(gone.startswith(f"{path}/") for gone in doomed):
+                yield Message("is a folder, where the step writes a file", path, hint="move it away")
 
-    def _objections(self, moving: Iterable[StagedFile], obsolete: Sequence[OutputFile], force: bool) -> list[Message]:
-        """Existing files that the commit must not delete, replace or claim."""
-        ownership = self.ownership
-        objections = [] if force else self._modified(obsolete)
-        mine = {file.path for file in ownership.current_files(self.step)}
-        leftovers = {(ownership.places.key(old.path), old.sha256) for old in ownership.leftovers()}
-        for file in moving:
-            path, location = self.staging.path_of(file.name), self.staging.location_of(file.name)
-            if self._is_folder(path):
-                if not any(gone.path.startswith(f"{path}/") for gone in obsolete):
-                    objections.append(Message("is a folder, where the step writes a file", path, hint="move it away"))
-            elif os.path.lexists(location) and path not in mine and not force:
-                digest = self._digest_at(path)
-                ours = (ownership.places.key(path), digest) in leftovers or self._is_as_last_written(path)
-                if digest != file.sha256 and not ours:
-                    hint = "move it away, or pass --force to replace it"
-                    objections.append(Message("exists, and no step wrote it", path, hint=hint))
-        return objections
+    def _respell(self, paths: Mapping[str, str]) -> None:
+        location = self.ownership.places.location
+        for old, new in paths.items():
+            for was, now in zip((old, *folders_above(old)), (new, *folders_above(new)), strict=False):
+                if was != now and os.path.samestat(os.lstat(location(was)), os.lstat(location(now))):
+                    os.rename(location(was), location(now))
 
-    def _move(self, files: Sequence[StagedFile], doomed: set[str]) -> None:
-        places = self.ownership.places
-        paths = {self.staging.path_of(file.name): file for file in files}
+    def _move(self, files: Mapping[str, StagedFile], doomed: set[str]) -> None:
+        location = self.ownership.places.location
         # A file that gives way to a folder, or a folder to a file, has to go first.
-        needed = {folder for path in paths for folder in self._folders_above(path)}
-        blocking = {path for path in doomed if path in needed or not paths.keys().isdisjoint(self._folders_above(path))}
+        needed = {folder for path in files for folder in self._folders_inside(path)}
+        blocking = {
+            path for path in doomed if path in needed or not files.keys().isdisjoint(self._folders_inside(path))
+        }
         self._delete(blocking)
-        for path, file in paths.items():
+        for path, file in files.items():
             try:
-                os.makedirs(os.path.dirname(places.location(path)), exist_ok=True)
-                _rename(file.location, places.location(path))
+                os.makedirs(os.path.dirname(location(path)), exist_ok=True)
+                _rename(file.location, location(path))
             except OSError as error:
                 raise StepError(f"cannot be written: {error.strerror}", file=path) from None
-        stamps = {path: Stamp.of(os.stat(places.location(path))) for path in paths}
-        self.digests.remember(stamps, {path: file.sha256 for path, file in paths.items()})
+        stamps = {path: Stamp.of(os.stat(location(path))) for path in files}
+        self.digests.remember(stamps, {path: file.sha256 for path, file in files.items()})
         self._delete(doomed - blocking)
-        for folder in {
-            os.path.dirname(places.location(path)) for path in (*paths, *needed, *doomed, self.staging.output)
-        }:
+        for folder in {os.path.dirname(location(path)) for path in (*files, *needed, *doomed, self.staging.output)}:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 posix.sync_folder(folder)
 
     def _delete(self, paths: Iterable[str]) -> None:
-        places = self.ownership.places
         for path in sorted(paths):
-            os.unlink(places.location(path))
+            os.unlink(self.ownership.places.location(path))
             with contextlib.suppress(OSError):
-                for folder in self._folders_above(path):
-                    os.rmdir(places.location(folder))
+                for folder in self._folders_inside(path):
+                    os.rmdir(self.ownership.places.location(folder))
 
-    def _is_folder(self, path: str) -> bool:
-        location = self.ownership.places.location(path)
-        return os.path.isdir(location) and not os.path.islink(location)
-
-    def _folders_above(self, path: str) -> list[str]:
-        """Those inside the output, innermost first. A file output may itself have been a folder."""
+    def _folders_inside(self, path: str) -> list[str]:
+        """Those above a path and inside the output, innermost first. A file output may itself have been a folder."""
         top = self.staging.output if self.staging.is_folder else self.staging.output.rpartition("/")[0]
-        folders = []
-        while path != top and (path := path.rpartition("/")[0]) not in ("", top):
-            folders.append(path)
-        return folders
+        return [folder for folder in folders_above(path) if top == "." or len(folder) > len(top)]
+
+    def _is_file(self, path: str) -> bool:
+        """Or a link, to whatever."""
+        location = self.ownership.places.location(path)
+        return os.path.islink(location) or (os.path.exists(location) and not os.path.isdir(location))
+
+    def _are_one(self, path: str, output: str) -> bool:
+        """Whether two paths to one inode need the same entry of a folder, as hard links do not."""
+        places = self.ownership.places
+        if os.path.islink(places.location(output)):  # the path may lead through it
+            return places.key(path) == places.key(output) or os.path.islink(places.location(path))
+        return os.path.realpath(places.location(path)).casefold() == places.key(output).casefold() or (
+            os.stat(places.location(output)).st_nlink == 1
+        )
+
+    def _stamp(self, path: str) -> Stamp | None:
+        return stamp_at(self.ownership.places.location(path))
 
     def _digest(self, path: str, stamp: Stamp) -> str:
         return self.digests.get(path, stamp, self.meter)
@@ -145,10 +171,6 @@ class Commit:
     def _digest_at(self, path: str) -> str | None:
         location = self.ownership.places.location(path)
         return self._digest(path, Stamp.of(os.stat(location))) if os.path.isfile(location) else None
-
-    def _is_as_last_written(self, path: str) -> bool:
-        written = self.ownership.last_written(path)
-        return written is not None and written == self._digest_at(path)
 
 
 def _rename(source: str, destination: str) -> None:
@@ -158,11 +180,11 @@ def _rename(source: str, destination: str) -> None:
         if error.errno != errno.EXDEV:
             raise
         # A folder inside the output is a mount, or a link to another file system.
-        temporary = os.path.join(os.path.dirname(destination), f"{PRIVATE_PREFIX}-move.part")
+        temporary = os.path.join(os.path.dirname(destination), f"{PRIVATE_PREFIX}-{os.path.basename(source)[:50]}")
         try:
             shutil.copy2(source, temporary)
             with open(temporary, "rb") as file:
-                os.fsync(file.fileno())
+                posix.sync(file.fileno())
             os.replace(temporary, destination)
         finally:
             with contextlib.suppress(FileNotFoundError):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import shutil
 import stat
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
+from releasebuild.api.errors import Message, StepError
 from releasebuild.api.executor import WorkerLostError
 from releasebuild.engine.cache.store import Cache
-from releasebuild.engine.files.places import PRIVATE_PREFIX, Places
+from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.stamps import Stamp, is_executable
-from releasebuild.engine.lock.record import temporary_lock
+from releasebuild.engine.lock.file import temporary_lock
+from releasebuild.engine.outputs.rescue import rescue
+from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.report.events import Stopped
 from releasebuild.engine.report.failures import ContestedError
 from releasebuild.spec.model import Spec, SpecFile, StepSpec, below
@@ -46,10 +50,12 @@ class Staging(NamedTuple):
     def of(cls, step: StepSpec, spec: SpecFile) -> Staging | None:
         if step.output is None:
             return None
-        destination = Places(spec.root).location(step.output)
+        destination = spec.locate(step.output)
         is_folder = step.step.produces == "folder"
         landing = destination if is_folder else os.path.dirname(destination)
-        name = f"{PRIVATE_PREFIX}-staging-{spec.stem}-{step.name}"
+        # Two specs may write into one folder, and have a step of one name.
+        owner = hashlib.sha256(os.fsencode(f"{os.path.relpath(spec.location, landing)}\0{step.name}")).hexdigest()
+        name = f"{PRIVATE_PREFIX}-staging-{step.name.partition(':')[0]}-{owner[:12]}"
         return cls(step.output, destination, is_folder, os.path.join(landing, name))
 
     def path_of(self, name: str) -> str:
@@ -102,18 +108,30 @@ def staged(step: StepSpec, spec: SpecFile, cache: Cache) -> Iterator[Staging | N
         raise
     finally:
         if not resumable:
+            list(rescue(staging.location, spec))
             discard(staging.location, created)
             cache.delete(_KIND, [staging.location])
 
 
-def sweep_abandoned(spec: Spec, cache: Cache) -> None:
-    """Remove a killed build's half-written lock, and its staging for steps that are gone or write elsewhere."""
+def recover(spec: Spec, cache: Cache, resolver: Resolver, discarding: Iterable[StepSpec] = ()) -> list[Message]:
+    """Tidy up after a killed build. Only the staging that a step can carry on from stays. Says what was rescued."""
     current = {staging.location for step in spec.steps.values() if (staging := Staging.of(step, spec.file))}
-    for location in cache.all(_KIND).keys() - current:
+    unwanted = {staging.location for step in discarding if (staging := Staging.of(step, spec.file))}
+    unwanted |= cache.all(_KIND).keys() - current
+    rescued: list[Message] = []
+    for location in filter(os.path.isdir, current | unwanted):
+        rescued += rescue(location, spec.file)
+        inside = f"{os.path.realpath(location)}/"
+        for link in resolver.links.values():
+            if link.target.startswith(inside):
+                hint = "replace the link with a copy of what it leads to"
+                raise StepError("leads into a staging folder, which is about to be removed", file=link.path, hint=hint)
+    for location in unwanted:
         discard(location)
-        cache.delete(_KIND, [location])
+    cache.delete(_KIND, unwanted)
     if os.path.lexists(temporary_lock(spec.file.lock)):
         os.unlink(temporary_lock(spec.file.lock))
+    return rescued
 
 
 def discard(location: str, created: Iterable[str] = ()) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,8 @@ from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import listing
 from releasebuild.engine.files.hashing import hash_file, read_chunks
 from releasebuild.engine.files.places import PRIVATE_PREFIX
-from releasebuild.engine.files.stamps import backdate, is_executable
+from releasebuild.engine.files.stamps import Stamp, backdate, is_executable
+from releasebuild.engine.outputs.rescue import note_sources
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.report.events import Progress
 from releasebuild.engine.report.failures import MisuseError
@@ -42,7 +43,6 @@ class _Writer(Writer):
     def __init__(self, location: str, shown: str, executable: bool, progress: Progress) -> None:
         self.path = Path(location)
         self.size = 0
-        self.executable = executable
         self._shown = shown
         self._handed_over = 0
         self._progress = progress
@@ -73,11 +73,12 @@ class _Writer(Writer):
         super().close()
         with _writing(self._shown), self._file:
             self._file.flush()
-            os.fsync(self._file.fileno())
+            if not self._handed_over:  # a larger file's pages would be dropped before it is read back
+                posix.start_writeback(self._file.fileno(), 0, 0)
         self.sha256 = self._digest.hexdigest()
 
     def abandon(self) -> None:
-        """Close without the wait for the disk."""
+        """Close, whatever is lost."""
         super().close()
         with suppress(OSError):
             self._file.close()
@@ -95,7 +96,14 @@ class _Writer(Writer):
 class StagedOutput(Output):
     """The files of one attempt at a step or a task. A task can run twice at once, so no two attempts share a path."""
 
-    def __init__(self, staging: Staging | None, progress: Progress, reusable: Callable[[], int] = int) -> None:
+    def __init__(
+        self,
+        staging: Staging | None,
+        sources: Sequence[InputFile],
+        progress: Progress,
+        reusable: Callable[[], int] = int,
+    ) -> None:
+        self._sources = sources
         self._maybe_staging = staging
         self._progress = progress
         self._reusable = reusable
@@ -123,10 +131,13 @@ class StagedOutput(Output):
     def path(self, name: str | None = None) -> Path:
         whole_folder = name is None and self._staging.is_folder
         base_name = os.path.basename(os.path.normpath(self._staging.destination))
-        self._tree = os.path.join(self._staging.location, self._attempt, base_name)
+        attempt, is_first = os.path.join(self._staging.location, self._attempt), self._tree is None
+        self._tree = os.path.join(attempt, base_name)
         path = Path(self._tree, "" if whole_folder else self._checked(name))
         with _writing(self._staging.output):
             (path if whole_folder else path.parent).mkdir(parents=True, exist_ok=True)
+            if is_first:
+                note_sources(attempt, self._sources)
         return path
 
     def copy(self, file: InputFile, name: str | None = None) -> Writer:
@@ -146,16 +157,19 @@ class StagedOutput(Output):
             raise StepError(message, file=self._staging.output, hint=hint)
 
     def collect(self) -> list[StagedFile]:
-        """Finish all that was written."""
-        files = [file for name, location in self._files_in_tree() if (file := self._take(name, location))]
+        """Finish all that was written, short of the `sync`."""
+        found = [(name, *file) for name, location in self._files_in_tree() if (file := self._take(name, location))]
         for name, writer in self._writers.items():
             writer.close()
             if not hasattr(writer, "sha256"):
                 shown = self._staging.path_of(name)
                 raise MisuseError(f"left {shown} unfinished", hint="let an error inside `with` fail the step")
-            files.append(StagedFile(name, str(writer.path), writer.size, writer.sha256, writer.executable))
-        for file in files:
-            backdate(file.location)
+            found.append((name, str(writer.path), writer.sha256))
+        files = []
+        for name, location, digest in found:
+            status = os.stat(location)  # for the mode, since some file systems give every file the same
+            backdate(location, Stamp.of(status))
+            files.append(StagedFile(name, location, status.st_size, digest, is_executable(status)))
         return files
 
     def abandon(self) -> None:
@@ -204,19 +218,26 @@ class StagedOutput(Output):
                 location = os.path.join(folder, name)
                 yield self._checked(os.path.relpath(location, self._tree)), location
 
-    def _take(self, name: str, location: str) -> StagedFile | None:
-        """Hash and sync a file that was written by path. A link becomes a copy, so that its source stays apart."""
+    def _take(self, name: str, location: str) -> tuple[str, str] | None:
+        """Hash a file that was written by path. What is reached by a link is copied, so that its source stays apart."""
         shown = self._staging.path_of(name)
         if not os.path.isfile(location):
             raise MisuseError(f"wrote {shown} as something other than a file", hint="a folder output ends in /")
         found = os.stat(location)
-        executable = is_executable(found)
-        if os.path.islink(location) or found.st_nlink > 1:
-            self._copy(location, name or None, executable, lambda _: None)
+        inside = os.path.join(
+            os.path.realpath(self._staging.location), os.path.relpath(location, self._staging.location)
+        )
+        if os.path.realpath(location) != inside or found.st_nlink > 1:
+            self._copy(location, name or None, is_executable(found), lambda _: None)
             return None
-        with _writing(shown), open(location, "rb") as file:
-            os.fsync(file.fileno())
-        return StagedFile(name, location, found.st_size, hash_file(location, lambda _: self._progress(0)), executable)
+        return location, hash_file(location, lambda _: self._progress(0))
+
+
+def sync(files: Iterable[StagedFile], staging: Staging | None) -> None:
+    """Wait for the disk. Of many small files in a row, the first pays for most."""
+    for file in files if staging else ():
+        with _writing(staging.path_of(file.name) if staging else ""), open(file.location, "rb", buffering=0) as opened:
+            posix.sync(opened.fileno())
 
 
 def _refuse_neighbours(location: str, shown: str) -> None:

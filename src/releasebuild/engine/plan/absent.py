@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from releasebuild.api.errors import Message
+from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.selector import Selector
-from releasebuild.engine.lock.fingerprint import Fingerprint, InputRecord
+from releasebuild.engine.lock.fingerprint import Fingerprint
+from releasebuild.engine.lock.folding import FolderRecord, InputRecord
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.plan.inputs import Inputs, named_outputs
 from releasebuild.engine.plan.order import Graph
 from releasebuild.spec.model import Entry, Spec, StepSpec, below
+
+_NOTHING = Fingerprint("", "", {}, None, None)
 
 
 class AbsentFiles:
@@ -19,23 +24,32 @@ class AbsentFiles:
 
     def __init__(self, spec: Spec, graph: Graph, ownership: Ownership) -> None:
         self._spec, self._graph, self._ownership, self._places = spec, graph, ownership, ownership.places
-        self._first_seen: dict[str, tuple[str, str | None]] = {}
+        self._first_seen: dict[object, tuple[str, str | None]] = {}
         self.unseen: set[str] = set()
 
-    def complete(self, step: StepSpec, found: Fingerprint) -> Fingerprint:
+    def complete(self, step: StepSpec, found: Fingerprint, locked: Fingerprint | None) -> Fingerprint:
         """The fingerprint with the absent files that the step's entries would match."""
-        inputs = {record for entry in step.entries for record in self._matches(step, entry, tracked=False)}
-        tracked = {record for entry in step.tracked for record in self._matches(step, entry, tracked=True)}
+        locked = locked or _NOTHING
+        inputs = set(self._matches(step, step.entries, locked.inputs))
+        tracked = set(self._matches(step, step.tracked, locked.tracked))
         self.unseen.update(record.path for record in inputs | tracked)
-        return found._replace(inputs=[*found.inputs, *inputs], tracked=[*found.tracked, *tracked])
+        whole = found._replace(inputs=[*found.inputs, *inputs], tracked=[*found.tracked, *tracked]).folded_like(locked)
+        return whole._replace(
+            input_folders=self._with_absent(whole.input_folders, locked.input_folders),
+            tracked_folders=self._with_absent(whole.tracked_folders, locked.tracked_folders),
+        )
 
-    def disagreements(self, step: StepSpec) -> Iterator[str]:
+    def disagreements(self, step: StepSpec, locked: Fingerprint) -> Iterator[str]:
         """Absent sources that this step and an earlier one have locked at different digests."""
-        for record in (*self._locked(step, tracked=False), *self._locked(step, tracked=True)):
-            if record.step is None and self._is_absent(record.path):
+        for record in (*locked.inputs, *locked.tracked):
+            if record.step is None and record.path in self.unseen:
                 other, digest = self._first_seen.setdefault(record.path, (step.name, record.sha256))
                 if digest != record.sha256:
                     yield f"input {record.path} is locked with another digest for {other}"
+        for folder in locked.input_folders:  # its digest holds the files' names, so only equal entries compare
+            other, digest = self._first_seen.setdefault((folder.path, step.entries), (step.name, folder.sha256))
+            if digest != folder.sha256 and f"{folder.path}/" in self.unseen:
+                yield f"input folder {folder.path} is locked with another digest for {other}"
 
     def excuse(self, damage: Mapping[str, str]) -> dict[str, str]:
         """The damaged outputs that are not merely absent."""
@@ -45,43 +59,68 @@ class AbsentFiles:
     def unexplained(self, step: StepSpec, inputs: Inputs) -> Sequence[Message]:
         """A dangling link is in order if it stands for a locked file or folder, as in git-annex."""
         links = [each for each in inputs.missing if each.file and os.path.islink(self._places.location(each.file))]
-        locked = [record.path for tracked in (False, True) for record in self._locked(step, tracked=tracked)]
-        known = {path.rsplit("/", up)[0] for path in (locked if links else ()) for up in range(path.count("/") + 1)}
-        return [link for link in links if link.file not in known]
+        if not links:
+            return ()
+        record = self._ownership.record(step.name)
+        locked = (record and record.fingerprint) or _NOTHING
+        folded = {folder.path for folder in (*locked.input_folders, *locked.tracked_folders)}
+        paths = folded.union(file.path for file in (*locked.inputs, *locked.tracked))
+        known = paths.union(*map(folders_above, paths))
+        return [
+            link
+            for link in links
+            if link.file not in known and folded.isdisjoint((*folders_above(link.file or ""), "."))
+        ]
 
-    def _matches(self, step: StepSpec, entry: Entry, *, tracked: bool) -> Iterator[InputRecord]:
-        locked = self._locked(step, tracked=tracked)
+    def _with_absent(self, found: Sequence[FolderRecord], locked: Sequence[FolderRecord]) -> list[FolderRecord]:
+        """A folder of which only a part is here cannot be judged, and so differs."""
+        here = {folder.path for folder in found}
+        absent = [folder for folder in locked if folder.path not in here]
+        self.unseen.update(f"{folder.path}/" for folder in absent)
+        return [*found, *absent]
+
+    def _matches(
+        self, step: StepSpec, entries: Iterable[Entry], locked: Sequence[InputRecord]
+    ) -> Iterator[InputRecord]:
         executable = {record.path for record in locked if record.executable}
-        if entry.step is not None:
-            for name, output in named_outputs(entry, self._ownership):
-                if self._is_absent(output.path):
-                    yield InputRecord(name, *output, output.path in executable, entry.step)
-            return
-        candidates = [record for record in locked if record.step is None] + [
+        candidates: list[tuple[str, InputRecord]] | None = None
+        for entry in entries:
+            if entry.step is None:
+                candidates = self._candidates(step, locked) if candidates is None else candidates
+                found = self._selected(entry, candidates)
+            else:
+                outputs = named_outputs(entry, self._ownership)
+                found = (InputRecord(name, *output, step=entry.step) for name, output in outputs)
+            for record in found:
+                if self._is_absent(record.path):
+                    yield record._replace(executable=record.path in executable)
+
+    def _candidates(self, step: StepSpec, locked: Sequence[InputRecord]) -> list[tuple[str, InputRecord]]:
+        """Every file that could be there, sorted by key, so that those below a folder lie together."""
+        records = [record for record in locked if record.step is None] + [
             InputRecord("", *output, step=producer)
             for producer in self._graph.ancestors(step.name)
             for output in self._ownership.current_files(self._spec.steps[producer])
         ]
-        keys = [self._places.spelled_key(record.path) for record in candidates]
-        selector = Selector.of(entry, lambda path: self._would_exist(path, keys))
+        return sorted(((self._places.spelled_key(record.path), record) for record in records), key=_key)
+
+    def _selected(self, entry: Entry, candidates: Sequence[tuple[str, InputRecord]]) -> Iterator[InputRecord]:
+        def inside(path: str) -> Sequence[tuple[str, InputRecord]]:
+            base = self._places.spelled_key(path)
+            return candidates[
+                bisect_left(candidates, base, key=_key) : bisect_left(candidates, f"{base[:-1]}0", key=_key)
+            ]
+
+        selector = Selector.of(entry, lambda path: self._places.exists(path) or bool(inside(path)))
         base = self._places.spelled_key(selector.base)
-        for record, key in zip(candidates, keys, strict=True):
+        for key, record in inside(selector.base):
             relative = key.removeprefix(base).rstrip("/")
-            if not key.startswith(base) or (entry.file_only and relative) or not self._is_absent(record.path):
-                continue
-            if selector.reaches(relative, folder=False):
-                path = below(selector.base, relative)
-                yield record._replace(name=below(selector.name, relative), path=path, executable=path in executable)
-
-    def _locked(self, step: StepSpec, *, tracked: bool) -> Sequence[InputRecord]:
-        record = self._ownership.record(step.name)
-        if record is None or record.fingerprint is None:
-            return ()
-        return record.fingerprint.tracked if tracked else record.fingerprint.inputs
-
-    def _would_exist(self, path: str, keys: Sequence[str]) -> bool:
-        prefix = self._places.spelled_key(path)
-        return self._places.exists(path) or any(key.startswith(prefix) for key in keys)
+            if not (entry.file_only and relative) and selector.reaches(relative, folder=False):
+                yield record._replace(name=below(selector.name, relative), path=below(selector.base, relative))
 
     def _is_absent(self, path: str) -> bool:
         return not os.path.exists(self._places.location(path))
+
+
+def _key(candidate: tuple[str, InputRecord]) -> str:
+    return candidate[0]

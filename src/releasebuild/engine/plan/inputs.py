@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.api.patterns import Patterns
-from releasebuild.engine.files.places import Places
+from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.selector import Selector, name_of
 from releasebuild.engine.files.stamps import Stamp, is_executable
 from releasebuild.engine.files.walk import fault_of, walk
-from releasebuild.engine.lock.ownership import Ownership
+from releasebuild.engine.lock.ownership import Claim, Ownership
 from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.visibility import Link, Visibility
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import Entry, Spec, StepSpec, below
 
@@ -45,6 +47,11 @@ class Inputs:
     missing: Sequence[Message]
     """Entries that match nothing, and files that are not there."""
     faults: Sequence[Message]
+    links: Sequence[Link]
+    """The matches that lead to a file which a step wrote."""
+    orphans: Sequence[Claim]
+    """The matches that are left out because a step which is no longer in the spec wrote them."""
+    notes: Sequence[str]
 
     def __iter__(self) -> Iterator[Found]:
         return chain(self.files, *self.tracked.values())
@@ -55,123 +62,128 @@ class Inputs:
         return {file.path: file.stamp for file in self}
 
 
-class Resolver(NamedTuple):
-    spec: Spec
-    graph: Graph
-    ownership: Ownership
+class Resolver:
+    def __init__(self, spec: Spec, graph: Graph, ownership: Ownership) -> None:
+        self._spec, self._graph, self._ownership = spec, graph, ownership
+        self._own_files = set(map(ownership.places.key, (spec.file.location, spec.file.lock, spec.schema_file)))
 
     def inputs(self, step: StepSpec) -> Inputs:
         """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
-        finder = _Finder(step.name, *self)
+        seen = Visibility(step, self._spec, self._graph, self._ownership)
+        finder = _Finder(self._spec, self._ownership, seen, self._own_files)
         files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
         tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
+        faults = [*finder.faults, *seen.faults, *_unspeakable(chain(files, *tracked.values()))]
         for entry in step.file_options.values():
             if len(tracked[entry]) > 1:
-                finder.faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
+                faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
         if step.step.unique_names:
-            files = list(_one_per_name(files, finder.faults))
-        if step.step.needs_inputs and not (files or finder.missing or finder.faults):
+            files = _one_per_name(files, faults)
+        if step.step.needs_inputs and not (files or finder.missing or faults):
             finder.missing.append(Message("has no input: all is excluded, or optional and absent"))
-        return Inputs(files, tracked, finder.hidden, finder.missing, finder.faults)
+        notes = [*seen.notes, *_not_excluded(step, files)]
+        return Inputs(files, tracked, finder.hidden, finder.missing, faults, seen.links, seen.orphans, notes)
 
-
-def not_excluded(step: StepSpec, inputs: Inputs) -> Found | None:
-    """The first input that `exclude` seems to mean, but spells by its path where it takes names."""
-    with_folder = {pattern for entry in step.entries for pattern in entry.exclude if "/" in pattern.strip("/")}
-    patterns = Patterns(pattern for pattern in with_folder if not pattern.startswith(("!", "**")))
-    if not patterns:
-        return None
-    return next((f for f in inputs.files if patterns.matches(f.path) and not patterns.matches(f.name)), None)
+    @cached_property
+    def links(self) -> Mapping[str, Link]:
+        """By the key that they lead to, the links among any step's matches. Asked for before something is deleted."""
+        links = [link for step in self._spec.steps.values() for link in self.inputs(step).links]
+        return {link.target: link for link in sorted(links, key=attrgetter("follows"), reverse=True)}
 
 
 def named_outputs(entry: Entry, ownership: Ownership) -> Iterator[tuple[str, OutputFile]]:
     """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
     record = ownership.record(entry.step or "")
     if record is not None and record.output is not None:
-        exclude = Patterns(entry.exclude)
+        exclude, top = Patterns(entry.exclude), name_of(record.output)
         for output in record.outputs:
             inside = output.path if record.output == "." else output.path.removeprefix(record.output).lstrip("/")
-            name = below(name_of(record.output), inside)
+            name = below(top, inside)
             if not (exclude and exclude.matches(name)):
                 yield name, output
 
 
 class _Finder:
-    def __init__(self, step: str, spec: Spec, graph: Graph, ownership: Ownership) -> None:
+    def __init__(self, spec: Spec, ownership: Ownership, visibility: Visibility, own_files: set[str]) -> None:
         self.hidden: list[str] = []
         self.missing: list[Message] = []
         self.faults: list[Message] = []
-        self._step, self._ancestors_of = step, cache(graph.ancestors)
-        ancestors = self._ancestors_of(step)
-        self._spec = spec
-        self._ownership = ownership
-        self._places: Places = ownership.places
-        self._owners: Mapping[str, str | None] = ownership.owners()
-        self._foreign = {key for key, owner in self._owners.items() if owner not in ancestors}
-        own_files = (spec.file.location, spec.file.lock, spec.schema_file)
-        self._ignored = self._foreign | set(map(self._places.key, own_files))
+        self._spec, self._ownership, self._places = spec, ownership, ownership.places
+        self._visibility, self._own_files = visibility, own_files
 
     def find(self, entry: Entry) -> list[Found]:
         if entry.step is not None:
             return self._outputs_of(entry, entry.step)
         selector = Selector.of(entry, self._places.exists)
-        location = self._places.location(selector.base)
+        base, location = selector.base, self._places.location(selector.base)
         if os.path.isdir(location) and not entry.file_only:
             return self._below(entry, selector, location)
-        if selector.glob is not None:
-            self._unmatched(entry, "matches no file")
-        elif entry.file_only and entry.optional and not os.path.isfile(location):
+        if entry.file_only and entry.optional and not os.path.isfile(location):
             pass  # text that might have named a file
+        elif entry.optional and (link := self._dangling(base)):
+            self._fault(link, self._stat(link))  # what it leads to may only be unmounted
+        elif selector.glob is not None:
+            self._unmatched(entry, "matches no file")
         elif not os.path.lexists(location):
             self._unmatched(entry, "no such file or folder")
-        elif (key := self._places.key(selector.base)) in self._foreign and (owner := self._owners[key]) is not None:
+        elif owner := self._visibility.later_owner(base):
             self._unmatched(entry, f"is an output of {owner}, which does not come before this step")
         elif not selector.excludes_base(folder=False):
-            return self._one(selector.name, selector.base)
+            target = os.path.realpath(location) if os.path.islink(location) else self._places.key(base)
+            return self._one(selector.name, base) if self._visibility.admits(base, target, named=True) else []
         return []
 
     def _outputs_of(self, entry: Entry, producer: str) -> list[Found]:
         if self._spec.steps[producer].output is None:
             self._unmatched(entry, "is a step that writes nothing; to run after it, use `needs`")
-        return [file for name, output in named_outputs(entry, self._ownership) for file in self._one(name, output.path)]
+        outputs = named_outputs(entry, self._ownership)
+        return [file for name, output in outputs for file in self._one(name, output.path)]
 
     def _below(self, entry: Entry, selector: Selector, location: str) -> list[Found]:
-        listing = walk(location, selector, self._ignored)
-        self.hidden += (below(selector.base, path) for path in listing.hidden)
-        for path, cause in listing.faults:
-            self._fault(below(selector.base, path), cause)
-        for path, key in listing.ignored:
-            self._require_later(below(selector.base, path), self._owners.get(key))
-        if not (listing.files or listing.excluded or listing.faults):
-            self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
+        listing = walk(location, selector, self._own_files)
         name, path = (below(folder, "-")[:-1] for folder in (selector.name, selector.base))
-        make, owner = tuple.__new__, self._owners.get  # twice as fast as the constructor
-        return [
-            make(Found, (name + relative, path + relative, stamp, executable, owner(key)))
-            for relative, key, stamp, executable in listing.files
-        ]
-
-    def _require_later(self, path: str, owner: str | None) -> None:
-        """The order is worked out from the spec alone, which does not show where a link leads."""
-        if owner is not None and owner != self._step and self._step not in self._ancestors_of(owner):
-            hint = f'add needs = "{owner}", or exclude it'
-            self.faults.append(Message(f"leads to an output of {owner}, which may run later", path, hint=hint))
+        claims, admits, owner = self._ownership.claims, self._visibility.admits, self._ownership.owner
+        self.hidden += (path + each for each in listing.hidden if self._places.key(path + each) not in claims)
+        faults = len(self.missing) + len(self.faults) + len(self._visibility.faults)
+        for relative, cause in listing.faults:
+            key = self._places.key(spelled := below(selector.base, relative))
+            if admits(spelled, key if key in claims else os.path.realpath(key)):
+                self._fault(spelled, cause)
+        make = tuple.__new__  # twice as fast as the constructor
+        files = []
+        for relative, key, stamp, executable in listing.files:
+            if key not in claims and relative not in listing.targets:
+                files.append(make(Found, (name + relative, path + relative, stamp, executable, None)))
+            elif admits(path + relative, key if key in claims else listing.targets[relative]):
+                files.append(Found(name + relative, path + relative, stamp, executable, owner(path + relative)))
+        if not (
+            files or listing.excluded or faults < len(self.missing) + len(self.faults) + len(self._visibility.faults)
+        ):
+            self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
+        return files
 
     def _one(self, name: str, path: str) -> list[Found]:
+        if isinstance(found := self._stat(path), str):
+            self._fault(path, found)
+            return []
+        return [Found(name, path, Stamp.of(found), is_executable(found), self._ownership.owner(path))]
+
+    def _stat(self, path: str) -> os.stat_result | str:
+        """Or why it is no file."""
         location = self._places.location(path)
         try:
             found = os.stat(location)
         except OSError as error:
-            self._fault(path, fault_of(location, error))
-            return []
-        if not stat.S_ISREG(found.st_mode):
-            self._fault(path, fault_of(location, found))
-            return []
-        return [Found(name, path, Stamp.of(found), is_executable(found), self._owners.get(self._places.key(path)))]
+            return fault_of(location, error)
+        return found if stat.S_ISREG(found.st_mode) else fault_of(location, found)
 
-    def _fault(self, path: str, cause: str) -> None:
+    def _dangling(self, path: str) -> str | None:
+        nearest = next(filter(self._places.exists, (path, *folders_above(path))), None)
+        return None if nearest is None or os.path.exists(self._places.location(nearest)) else nearest
+
+    def _fault(self, path: str, cause: object) -> None:
         there = os.path.exists(self._places.location(path))
-        (self.faults if there else self.missing).append(Message(cause, path))
+        (self.faults if there else self.missing).append(Message(str(cause), path))
 
     def _unmatched(self, entry: Entry, cause: str) -> None:
         if not entry.optional:
@@ -181,7 +193,10 @@ class _Finder:
         if text in self._spec.steps:
             return f"for what the step {text} writes, use @{text}"
         if text.startswith("~/"):
-            return "~ is not expanded: write the whole path"
+            return "~ is expanded only under [paths]: put it there, or write the whole path"
+        for name, location in self._spec.file.paths.items():
+            if text.startswith(f"${{{name}}}"):
+                return f"{name} is {location} here; change that with --set {name}=PATH"
         return "paths use / between folders" if "\\" in text else None
 
 
@@ -193,18 +208,33 @@ def _sorted(files: Iterable[Found]) -> list[Found]:
     return sorted({(file.name, file.path): file for file in by_name}.values())
 
 
-def _one_per_name(files: Iterable[Found], faults: list[Message]) -> Iterator[Found]:
+def _one_per_name(files: Iterable[Found], faults: list[Message]) -> list[Found]:
     first: dict[str, Found] = {}
     for file in files:
         other = first.setdefault(file.name, file)
-        if other is file:
-            yield file
-        elif other.stamp != file.stamp:
+        if other is not file and other.stamp != file.stamp:
             hint = "exclude one, or give them a common `root` under [inputs] so that their names keep their folders"
             faults.append(Message(f"and {other.path} are both named {file.name}", file.path, hint=hint))
-    for folder, file in {name.rpartition("/")[0]: file for name, file in first.items()}.items():
-        while folder:
-            if folder in first:
-                cause = f"is named {file.name}, but {folder} is the name of the file {first[folder].path}"
-                faults.append(Message(cause, file.path, hint="exclude one"))
-            folder = folder.rpartition("/")[0]
+    for file in {name.rpartition("/")[0]: file for name, file in first.items()}.values():
+        for folder in filter(first.__contains__, folders_above(file.name)):
+            cause = f"is named {file.name}, but {folder} is the name of the file {first[folder].path}"
+            faults.append(Message(cause, file.path, hint="exclude one"))
+    return list(first.values())
+
+
+def _not_excluded(step: StepSpec, files: Iterable[Found]) -> Iterator[str]:
+    """The first input that `exclude` seems to mean, but spells by its path where it takes names."""
+    with_folder = {pattern for entry in step.entries for pattern in entry.exclude if "/" in pattern.strip("/")}
+    patterns = Patterns(pattern for pattern in with_folder if not pattern.startswith(("!", "**")))
+    for file in files if patterns else ():
+        if patterns.matches(file.path) and not patterns.matches(file.name):
+            yield f"{file.path} is not excluded: `exclude` matches names, and its name is {file.name}"
+            return
+
+
+def _unspeakable(files: Iterable[Found]) -> list[Message]:
+    """Where Python reads names in another encoding, they would sort and be recorded differently."""
+    if (encoding := sys.getfilesystemencoding()) == "utf-8":
+        return []
+    cause = f"has a name beyond ASCII, and Python reads names as {encoding} here"
+    return [Message(cause, file.path, hint="set PYTHONUTF8=1") for file in files if not file.path.isascii()][:1]

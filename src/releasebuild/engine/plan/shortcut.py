@@ -31,8 +31,10 @@ class Shortcut:
             cache.delete(_KIND, [""])
         # One value, so that its parts cannot come from two builds.
         self._saved = json.loads(cache.get(_KIND, "") or '["", {}]')
-        looks = self._saved[1] if self._saved[0] == ownership.stored_digest else {}
-        self._looks = {name: (record, looks[name]) for name, record in ownership.stored.steps.items() if name in looks}
+        looks = self._saved[1] if self._saved[0] == ownership.file.digest else {}
+        self._looks = {
+            name: (record, looks[name]) for name, record in ownership.file.lock.steps.items() if name in looks
+        }
         self._held: set[str] = set()
 
     def holds(self, step: StepSpec, inputs: Inputs, record: Record) -> bool:
@@ -53,9 +55,9 @@ class Shortcut:
 
     def save(self) -> None:
         """Only what is true of the lock on disk, which a failed step or `--locked` can set apart from the build's."""
-        stored = self._ownership.stored.steps
+        stored = self._ownership.file.lock.steps
         looks = {name: look for name, (record, look) in self._looks.items() if stored.get(name) == record}
-        if (saved := [self._ownership.stored_digest, looks]) != self._saved:
+        if (saved := [self._ownership.file.digest, looks]) != self._saved:
             self._cache.put(_KIND, {"": json.dumps(saved)})
 
     def _outputs(self, record: Record) -> Mapping[str, Stamp | None]:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
-from releasebuild.engine.lock.fingerprint import Fingerprint, InputRecord
+from releasebuild.engine.files.stamps import is_executable
+from releasebuild.engine.lock.fingerprint import Fingerprint
+from releasebuild.engine.lock.folding import InputRecord
+from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import Found, Inputs
 from releasebuild.engine.plan.shortcut import Shortcut
 from releasebuild.engine.report.events import Meter
-from releasebuild.spec.model import StepSpec
+from releasebuild.engine.report.results import OutputFile
+from releasebuild.spec.model import StepSpec, tidy
 
 _UNFINISHED = {"pending": "its last build was interrupted while committing", "failed": "its last build failed"}
 
@@ -40,6 +46,7 @@ class Judge:
     def __init__(self, ownership: Ownership, digests: Digests, cache: Cache, *, rehash: bool) -> None:
         self._ownership = ownership
         self._digests = digests
+        self._listings = Listings(cache)
         self._shortcut = Shortcut(cache, ownership, digests, forget=rehash)
 
     def verdict(
@@ -52,31 +59,38 @@ class Judge:
         old = self._ownership.record(step.name)
         if old is None or old.fingerprint is None:
             if absent is not None:
-                absent.complete(step, Fingerprint.declared(step))
-            return Verdict(changes_since(old, Fingerprint.declared(step)))
+                absent.complete(step, Fingerprint.declared(step), None)
+            return Verdict(["never built" if old is None else _UNFINISHED[old.state]])
         obsolete = {file.path: "is obsolete" for file in self._ownership.former_files(step)}
-        if not (obsolete or absent) and self._shortcut.holds(step, inputs, old):
+        if not obsolete and self._shortcut.holds(step, inputs, old):
             return Verdict(record=old)
-        unrecorded = entry_changes(old, step)
-        fingerprint = self._fingerprint(step, inputs)
-        if not thorough and (changes := changes_since(old, fingerprint)):
+        unrecorded = list(_entry_changes(old.entries, _entries(step)))
+        locked, fingerprint = self._comparable(step, old.fingerprint), self._fingerprint(step, inputs)
+        if not thorough and (changes := fingerprint.changes_since(locked)):
             return Verdict(changes, (), unrecorded)
-        if doubtful := fingerprint.doubtful(old.fingerprint):
+        if doubtful := fingerprint.doubtful(locked):
             self._digests.get_all({path: inputs.stamps[path] for path in doubtful}, meter)
             fingerprint = self._fingerprint(step, inputs)
-        changes = changes_since(old, fingerprint if absent is None else absent.complete(step, fingerprint))
-        damage = self._digests.damage(old.outputs, meter) if thorough or not changes else {}
+        changes = (fingerprint if absent is None else absent.complete(step, fingerprint, locked)).changes_since(locked)
+        damage = self._damage(old, meter) if thorough or not changes else {}
         if absent is not None:
-            changes += absent.disagreements(step)
+            changes += absent.disagreements(step, locked)
             damage = absent.excuse(damage)
         verdict = Verdict(changes, [f"output {path} {how}" for path, how in (damage | obsolete).items()], unrecorded)
-        if verdict.reasons:
-            return verdict
-        return verdict._replace(record=replace(old, fingerprint=fingerprint, entries=entries_of(step)))
+        if verdict.reasons or absent is not None:
+            return verdict if verdict.reasons else verdict._replace(record=old)
+        fingerprint = self._to_lock(fingerprint, locked, old.fingerprint)
+        return verdict._replace(record=replace(old, fingerprint=fingerprint, entries=_entries(step)))
 
-    def new_record(self, step: StepSpec, inputs: Inputs) -> Record:
-        """For a step that has just run, so that all its inputs are hashed. It lacks what the step made."""
-        return Record("built", step.output, (), self._fingerprint(step, inputs), entries_of(step))
+    def record(self, step: StepSpec, inputs: Inputs, made: Record) -> tuple[Record, list[str]]:
+        """Complete the record of what a step has just made. Now that all is hashed, the reasons are complete too."""
+        old, fingerprint = self._ownership.record(step.name), self._fingerprint(step, inputs)
+        if old is None or old.fingerprint is None:
+            return replace(made, fingerprint=self._listings.fold(fingerprint), entries=_entries(step)), []
+        locked = self._comparable(step, old.fingerprint)
+        record = replace(made, fingerprint=self._to_lock(fingerprint, locked, old.fingerprint), entries=_entries(step))
+        # Modes that an older lock lacks are no reason to rewrite it.
+        return old if replace(record, executable=None) == old else record, fingerprint.changes_since(locked)
 
     def confirm(self, step: StepSpec, inputs: Inputs, record: Record) -> None:
         """The record has just been made from these inputs, or been found true of them."""
@@ -85,39 +99,61 @@ class Judge:
     def save(self) -> None:
         """Spare the next build the work, once the lock is final."""
         self._shortcut.save()
+        self._listings.keep_only(self._ownership.file.lock)
 
     def _fingerprint(self, step: StepSpec, inputs: Inputs) -> Fingerprint:
         """With the digests that are known so far."""
+        known, make = self._digests.known, tuple.__new__
 
         def records(files: Iterable[Found]) -> list[InputRecord]:
             return [
-                InputRecord(name, path, stamp.size, self._digests.known(path, stamp), executable, producer)
+                make(InputRecord, (name, path, stamp.size, known(path, stamp), executable, producer))
                 for name, path, stamp, executable, producer in files
             ]
 
         tracked = sorted(set(records(file for files in inputs.tracked.values() for file in files)))
         return Fingerprint.declared(step)._replace(inputs=records(inputs.files), tracked=tracked)
 
+    def _comparable(self, step: StepSpec, locked: Fingerprint) -> Fingerprint:
+        """A locked fingerprint as this release would have made it, and file by file where the cache knows them."""
+        if locked.uses == step.step.name:
+            locked = locked._replace(options={**step.defaults, **locked.options})
+        if locked.uses == "command" and locked.options.get("run"):  # version 1 tracked the interpreter
+            program = tidy(str(locked.options["run"][0]))
+            if all(entry.path != program for entry in step.tracked):
+                locked = locked._replace(tracked=[file for file in locked.tracked if file.path != program])
+        return self._listings.unfold(locked)
 
-def changes_since(record: Record | None, fingerprint: Fingerprint | None) -> list[str]:
-    if record is None:
-        return ["never built"]
-    if record.fingerprint is None or fingerprint is None:
-        return [_UNFINISHED[record.state]]
-    return fingerprint.changes_since(record.fingerprint)
+    def _to_lock(self, fingerprint: Fingerprint, comparable: Fingerprint, locked: Fingerprint) -> Fingerprint:
+        """What has not changed stays as the lock spells it, so that an upgrade alone rewrites nothing."""
+        if json.dumps(fingerprint.options, sort_keys=True) != json.dumps(comparable.options, sort_keys=True):
+            return self._listings.fold(fingerprint)
+        if fingerprint == comparable:
+            return locked
+        return self._listings.fold(fingerprint._replace(options=locked.options))
+
+    def _damage(self, record: Record, meter: Meter) -> dict[str, str]:
+        damage = self._digests.damage(record.outputs, meter)
+        if record.executable is not None:
+            damage |= self._wrong_modes((file for file in record.outputs if file.path not in damage), record.executable)
+        return damage
+
+    def _wrong_modes(self, files: Iterable[OutputFile], executable: frozenset[str]) -> Iterator[tuple[str, str]]:
+        for file in files:
+            now = is_executable(os.stat(self._ownership.places.location(file.path)))
+            if now != (file.path in executable):
+                yield file.path, f"is {'now' if now else 'no longer'} executable"
 
 
-def entries_of(step: StepSpec) -> list[Mapping[str, Any]]:
+def _entries(step: StepSpec) -> list[Mapping[str, Any]]:
     """What the lock records of how the step's files were asked for. The options settle the optional tracked ones."""
     return [entry.as_json() for entry in (*step.entries, *(entry for entry in step.tracked if not entry.optional))]
 
 
-def entry_changes(record: Record, step: StepSpec) -> list[str]:
-    old, new = record.entries, entries_of(step)
+def _entry_changes(old: Sequence[Mapping[str, Any]], new: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     if old == new:
-        return []
-    was, now = ([entry.get("entry") for entry in a if entry not in b] for a, b in ((old, new), (new, old)))
-    return [
-        *(f"input entry {entry} {'changed' if entry in was else 'added'}" for entry in now),
-        *(f"input entry {entry} removed" for entry in was if entry not in now),
-    ]
+        return
+    before, after = ({json.dumps(each, sort_keys=True): each.get("entry") for each in side} for side in (old, new))
+    was, now = ({a[key]: None for key in a if key not in b} for a, b in ((before, after), (after, before)))
+    yield from (f"input entry {entry} {'changed' if entry in was else 'added'}" for entry in now)
+    yield from (f"input entry {entry} removed" for entry in was if entry not in now)

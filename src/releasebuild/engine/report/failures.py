@@ -8,6 +8,7 @@ from releasebuild.api.errors import Message, ReleaseError, StepError
 from releasebuild.engine.report.results import messages_of
 from releasebuild.formats.errors import FormatError
 from releasebuild.plugins.code import BUILT_IN, Code
+from releasebuild.spec.model import SpecFile
 
 
 class MisuseError(StepError):
@@ -18,19 +19,22 @@ class ContestedError(StepError):
     """Another step owns a file. It may yet give it up, if its turn is still to come."""
 
     def __init__(self, path: str, step: str, owner: str) -> None:
-        super().__init__(f"is written by both {owner} and {step}", file=path, hint="give one of them another output")
+        hint = "give one of them another output"
+        if path.rpartition("/")[2] == "README.md":
+            hint = f"a weights step writes a model card of its own: set card = false there. Otherwise, {hint}"
+        super().__init__(f"is written by both {owner} and {step}", file=path, hint=hint)
         self.owner = owner
 
 
-def explain(error: BaseException, uses: str, code: Code, root: str) -> tuple[Message, ...]:
+def explain(error: BaseException, uses: str, code: Code, spec: SpecFile) -> tuple[Message, ...]:
     """Bad input and a bad machine get a sentence. Only a bug gets a traceback."""
     culprit = f"the step {uses}" if code.origin == BUILT_IN else f"the step {uses} of the plugin {code.origin}"
     if isinstance(error, MisuseError):
         return tuple(replace(message, message=f"{culprit} {message.message}") for message in error.messages)
     if isinstance(error, ReleaseError | OSError):
-        return tuple(replace(m, file=m.file and m.file.removeprefix(f"{root}/")) for m in messages_of(error))
+        return tuple(replace(m, file=m.file and spelling(m.file, spec)) for m in messages_of(error))
     if isinstance(error, FormatError):
-        return (Message(str(error).replace(f"{root}/", ""), hint=error.hint),)
+        return (Message(str(error).replace(f"{spec.root}/", ""), hint=error.hint),)
     if isinstance(error, MemoryError):
         return (Message("ran out of memory", hint="try fewer jobs at once, with -j"),)
     import traceback
@@ -43,3 +47,12 @@ def explain(error: BaseException, uses: str, code: Code, root: str) -> tuple[Mes
             traceback="".join(traceback.format_exception(error)),
         ),
     )
+
+
+def spelling(location: str, spec: SpecFile) -> str:
+    """How the spec would spell an absolute path, so that a message holds nothing of this machine."""
+    folders = [(folder.rstrip("/"), f"${{{name}}}/") for name, folder in spec.paths.items() if folder != spec.root]
+    for folder, spelled in sorted([*folders, (spec.root, "")], reverse=True):
+        if f"{location}/".startswith(f"{folder}/"):
+            return (spelled + location[len(folder) + 1 :]).rstrip("/") or "."
+    return location

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
@@ -17,37 +18,41 @@ from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.outputs.staging import StagedFile
-from releasebuild.engine.outputs.writers import StagedOutput
+from releasebuild.engine.outputs.staging import StagedFile, Staging
+from releasebuild.engine.outputs.writers import StagedOutput, sync
 from releasebuild.engine.plan.inputs import Found, Inputs
 from releasebuild.engine.report.events import StepReporter
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run import child_process
 from releasebuild.engine.run.mapping import Mapper
-from releasebuild.engine.run.task import Findings, Outcome
-from releasebuild.spec.model import StepSpec, below
+from releasebuild.engine.run.task import BaseTask, Outcome
+from releasebuild.spec.model import SpecFile, StepSpec, below
 
 
-class StepContext(Findings, Context):
+class StepContext(BaseTask, Context):
     output: StagedOutput
 
     def __init__(
         self,
         step: StepSpec,
+        spec: SpecFile,
         inputs: Inputs,
         report: StepReporter,
         ownership: Ownership,
         digests: Digests,
-        output: StagedOutput,
+        staging: Staging | None,
+        reusable: Callable[[], int],
         mapper: Mapper,
         jobs: int,
     ) -> None:
         places = ownership.places
-        super().__init__(places.root)
+        super().__init__(spec)
         self.root = Path(places.root)
         self.inputs = [_input_file(found, places) for found in inputs.files]
         self.options = _with_files(step, inputs, places)
-        self.output = output
+        self._staging = staging
+        tracked = [_input_file(found, places) for files in inputs.tracked.values() for found in files]
+        self.output = StagedOutput(staging, [*self.inputs, *tracked], report.running.advance, reusable)
         self.jobs = jobs
         self._running, self._hashing, self._note = report.running, report.hashing, report.note
         self._stamps = inputs.stamps
@@ -56,6 +61,7 @@ class StepContext(Findings, Context):
         self._hashing_started = False
         self._pool = Pool(jobs)
         self._maps: list[Iterator[Any]] = []
+        self._streams: list[Generator[Any, None, None]] = []
         self._task_files: list[StagedFile] = []
         self._task_error: ReleaseError | None = None
         report.running.total = sum(file.size for file in self.inputs)
@@ -90,22 +96,30 @@ class StepContext(Findings, Context):
         return self._maps[-1]
 
     def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:
-        for value in self._pool.map(function, iterable, lookahead=2):
-            self._running.advance()
-            yield value
+        def results() -> Generator[Value, None, None]:
+            for value in self._pool.map(function, iterable):
+                self._running.advance()
+                yield value
+
+        self._streams = [*filter(_is_unread, self._streams), results()]
+        return self._streams[-1]
 
     def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
         return child_process.run(arguments, self.root, env or {}, self.progress)
 
-    def finish(self) -> list[StagedFile]:
-        """Every file that the step and its tasks wrote."""
-        for results in self._maps:  # a gate that never reads its results must not pass unchecked
+    def finish(self) -> tuple[list[StagedFile], dict[str, str]]:
+        """Every file that the step and its tasks wrote, and the digests of the inputs that the step itself read."""
+        # A gate that never reads its results must not pass unchecked.
+        for results in (*filter(_is_unread, self._streams), *self._maps):
             for _ in results:
                 pass
         if self._task_error is not None:  # the step caught it, but the items after it never ran
             raise self._task_error
         self._mapper.finish()
-        return [*self.output.collect(), *self._task_files]
+        read = {path: digest for path, digest in (self.output.copied | self.hashed).items() if path in self._stamps}
+        files = self.output.collect()
+        sync(files, self._staging)
+        return [*files, *self._task_files], read
 
     def close(self) -> None:
         self._pool.close()
@@ -123,12 +137,16 @@ class StepContext(Findings, Context):
             yield json.loads(outcome.value)
 
 
+def _is_unread(stream: Generator[Any, None, None]) -> bool:
+    return inspect.getgeneratorstate(stream) == inspect.GEN_CREATED
+
+
 def _input_file(found: Found, places: Places) -> InputFile:
     return InputFile(found.name, found.path, places.location(found.path), found.stamp.size, found.executable)
 
 
 def _with_files(step: StepSpec, inputs: Inputs, places: Places) -> dict[str, Any]:
-    options = copy.deepcopy(dict(step.options))
+    options = copy.deepcopy(dict(step.local_options))
     for (*above, key), entry in step.file_options.items():
         table: Any = options
         for name in above:

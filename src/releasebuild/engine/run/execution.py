@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,17 +13,19 @@ from releasebuild.api.executor import WorkerLostError
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.executors.workers import Workers
+from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.stamps import settle
 from releasebuild.engine.lock.ownership import Ownership
+from releasebuild.engine.outputs.rescue import rescue
 from releasebuild.engine.outputs.staging import StagedFile, Staging
-from releasebuild.engine.outputs.writers import StagedOutput, written_twice
+from releasebuild.engine.outputs.writers import written_twice
 from releasebuild.engine.plan.inputs import Inputs
-from releasebuild.engine.report.events import StepReporter
+from releasebuild.engine.report.events import StepReporter, Stopped
 from releasebuild.engine.report.failures import MisuseError, explain
 from releasebuild.engine.run.context import StepContext
 from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.mapping import Mapper
-from releasebuild.spec.model import StepSpec
+from releasebuild.spec.model import SpecFile, StepSpec
 
 
 class Run(NamedTuple):
@@ -35,6 +38,7 @@ class Run(NamedTuple):
 
 def execute(
     step: StepSpec,
+    spec: SpecFile,
     inputs: Inputs,
     staging: Staging | None,
     report: StepReporter,
@@ -45,43 +49,63 @@ def execute(
     afresh: bool,
 ) -> Run:
     """Run the step, and make sure that its files come from the inputs as they were found."""
-    items = ItemCache(step.name, cache, digests, inputs.stamps, staging, report.hashing)
+    items = ItemCache(step.name, cache, digests, inputs.stamps, staging, report.hashing, afresh)
     if staging is not None and staging.is_folder and os.path.isfile(staging.destination):
         hint = f"move it away, or if the step wrote it: releasebuild clean {step.name}"
         raise StepError("is a file, where the step writes a folder", file=staging.output, hint=hint)
     if staging is not None and os.path.isdir(staging.location):
         staging.sweep(keep=items.staged_locations())
     settle(digests.unknown(inputs.stamps).values(), report.hashing.advance)
-    root = ownership.places.root
-    mapper = Mapper(step, staging, report, root, inputs.stamps, digests, items, workers, recall=not afresh)
-    output = StagedOutput(staging, report.running.advance, items.reusable_size)
+    mapper = Mapper(step, spec, staging, report, inputs.stamps, digests, items, workers)
+    ctx = StepContext(
+        step, spec, inputs, report, ownership, digests, staging, items.reusable_size, mapper, workers.jobs
+    )
     files: list[StagedFile] = []
     errors: tuple[Message, ...] = ()
-    with closing(StepContext(step, inputs, report, ownership, digests, output, mapper, workers.jobs)) as ctx:
-        try:
-            try:
-                step.step.run(ctx)
-                files = sorted(ctx.finish())
-                if not ctx.failures:
-                    digests.get_all(inputs.stamps, report.hashing)
-            except BaseException as error:
-                report.stop()
-                if isinstance(error, Exception):  # whatever broke, an input that moved is the likelier cause
-                    digests.require_unchanged(inputs.stamps)
-                raise
-            digests.require_unchanged(inputs.stamps)
-            if staging is not None and not ctx.failures:
-                _require_one_tree(files, staging)
-        except WorkerLostError:
-            raise
-        except (Exception, SystemExit) as error:
-            errors = explain(error, step.step.name, step.code, root)
+    try:
+        with closing(ctx):
+            files = _run(step, ctx, inputs, digests, report)
+        if staging is not None and not ctx.failures:
+            _require_one_tree(files, staging)
+    except (Stopped, KeyboardInterrupt, WorkerLostError):
+        raise
+    except BaseException as error:
+        errors = (
+            *explain(error, step.step.name, step.code, spec),
+            *(rescue(staging.location, spec) if staging else ()),
+        )
     if mapper.recalled and not errors:
         report.note(f"{mapper.recalled.count(False)} of {len(mapper.recalled)} items ran", detail=True)
     if not (errors or ctx.failures):
         items.forget_unused()
     warnings = sorted(set(ctx.warnings), key=lambda warning: (warning.file or "", warning.message, warning.hint or ""))
     return Run(files, tuple(warnings), (*dict.fromkeys(ctx.failures), *errors))
+
+
+def _run(step: StepSpec, ctx: StepContext, inputs: Inputs, digests: Digests, report: StepReporter) -> list[StagedFile]:
+    try:
+        _require_no_answer(step.step.run(ctx))
+        files, read = ctx.finish()
+        unread = {path: stamp for path, stamp in inputs.stamps.items() if path not in read}
+        if not ctx.failures:
+            digests.get_all(unread, report.hashing)
+    except BaseException as error:
+        report.stop()
+        if isinstance(error, Exception):  # whatever broke, an input that moved is the likelier cause
+            digests.require_unchanged(inputs.stamps)
+        raise
+    digests.require_unchanged(inputs.stamps)
+    digests.remember(inputs.stamps, read)
+    return sorted(files)
+
+
+def _require_no_answer(answer: object) -> None:
+    """A gate that answers, rather than fails, must not pass."""
+    if inspect.iscoroutine(answer):
+        answer.close()
+    if answer is False or inspect.isgenerator(answer) or inspect.iscoroutine(answer) or isinstance(answer, Exception):
+        shown = "False" if answer is False else f"a {type(answer).__name__}"
+        raise MisuseError(f"returns {shown} from run", hint="to fail, call ctx.check or raise rb.StepError")
 
 
 def _require_one_tree(files: Sequence[StagedFile], staging: Staging) -> None:
@@ -92,7 +116,6 @@ def _require_one_tree(files: Sequence[StagedFile], staging: Staging) -> None:
         if file.name in names:
             raise written_twice(staging, file.name)
         names.add(file.name)
-        folder = file.name
-        while folder := folder.rpartition("/")[0]:
+        for folder in folders_above(file.name):
             if folder in names:
                 raise MisuseError(f"writes {staging.path_of(folder)} both as a file and as a folder", hint="rename one")

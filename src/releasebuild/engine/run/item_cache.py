@@ -4,63 +4,57 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
 from releasebuild.api.errors import Message
-from releasebuild.api.files import InputFile
 from releasebuild.engine.cache.digests import Digests, Files
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import Stamp, stamp_at
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.report.events import Meter
-from releasebuild.engine.run.task import Outcome
+from releasebuild.engine.run.task import Item, Outcome
 
 
 class ItemCache:
     """An item is filed under all but its files' digests, so a new one is known to be new before they are hashed."""
 
     def __init__(
-        self, step: str, cache: Cache, digests: Digests, stamps: Files, staging: Staging | None, meter: Meter
+        self,
+        step: str,
+        cache: Cache,
+        digests: Digests,
+        stamps: Files,
+        staging: Staging | None,
+        meter: Meter,
+        afresh: bool,
     ) -> None:
         self._kind = f"item {step}"
-        self._cache = cache
-        self._digests = digests
-        self._stamps = stamps
-        self._staging = staging
-        self._meter = meter
+        self._cache, self._digests, self._stamps, self._staging = cache, digests, stamps, staging
+        self._meter, self._afresh = meter, afresh
         self._used: set[str] = set()
 
-    def recall(self, key: str, inputs: Sequence[InputFile]) -> Outcome | None:
-        """The item's earlier success, if its inputs are the same and the files that it wrote are intact."""
-        self._used.add(key)
-        if (text := self._cache.get(self._kind, key)) is None:
-            return None
-        head, _, value = text.partition("\n")
-        row = json.loads(head)
-        if self._digests_of(inputs) != row["digests"]:
-            return None
-        files = [self._intact(StagedFile(*file), Stamp(*stamp)) for file, stamp in row["files"]]
-        if None in files:
-            return None
-        # The same file, by name and digest, may have another path by now.
-        paths = dict(zip(row["paths"], (file.spelled for file in inputs), strict=True))
-        warnings = [Message(*fields) for fields in row["warnings"]]
-        warnings = [replace(warning, file=paths.get(warning.file, warning.file)) for warning in warnings]
-        return Outcome(value, list(filter(None, files)), warnings, progress=row["progress"])
+    def recall(self, items: Sequence[Item]) -> list[Outcome | None]:
+        """Each one's earlier success, if its inputs are the same and the files that it wrote are intact."""
+        self._used.update(item.key for item in items)
+        rows = {} if self._afresh else self._cache.some(self._kind, [item.key for item in items])
+        digests = self._digests_of(item for item in items if item.key in rows)
+        return [self._outcome(item, rows[item.key], digests) if item.key in rows else None for item in items]
 
-    def store(self, key: str, inputs: Sequence[InputFile], outcome: Outcome) -> None:
+    def store(self, successes: Sequence[tuple[Item, Outcome]]) -> None:
         """Waits for the inputs' digests."""
-        self._used.add(key)
-        row = {
-            "digests": self._digests_of(inputs),
-            "paths": [file.spelled for file in inputs],
-            "files": [(file, Stamp.of(os.stat(file.location))) for file in outcome.files],
-            "warnings": [astuple(warning) for warning in outcome.warnings],
-            "progress": outcome.progress,
-        }
-        self._cache.put(self._kind, {key: f"{json.dumps(row)}\n{outcome.value}"})
+        digests, rows = self._digests_of(item for item, _ in successes), {}
+        for item, outcome in successes:
+            row = {
+                "digests": [digests[file.spelled] for file in item.files],
+                "files": [(file, Stamp.of(os.stat(file.location))) for file in outcome.files],
+                "warnings": [astuple(warning) for warning in outcome.warnings],
+                "progress": outcome.progress,
+                "seconds": outcome.seconds,
+            }
+            rows[item.key] = f"{json.dumps(row)}\n{outcome.value}"
+        self._cache.put(self._kind, rows)
 
     def staged_locations(self) -> set[str]:
         return {file.location for _, file in self._files()}
@@ -78,9 +72,20 @@ class ItemCache:
             row = json.loads(text.partition("\n")[0])
             yield from ((row, StagedFile(*file)) for file, _ in row["files"])
 
-    def _digests_of(self, inputs: Sequence[InputFile]) -> list[str]:
-        digests = self._digests.get_all({file.spelled: self._stamps[file.spelled] for file in inputs}, self._meter)
-        return [digests[file.spelled] for file in inputs]
+    def _digests_of(self, items: Iterable[Item]) -> dict[str, str]:
+        stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
+        return self._digests.get_all(stamps, self._meter)
+
+    def _outcome(self, item: Item, text: str, digests: Mapping[str, str]) -> Outcome | None:
+        head, _, value = text.partition("\n")
+        row = json.loads(head)
+        if [digests[file.spelled] for file in item.files] != row["digests"]:
+            return None
+        files = [self._intact(StagedFile(*file), Stamp(*stamp)) for file, stamp in row["files"]]
+        if None in files:
+            return None
+        warnings = [Message(*fields) for fields in row["warnings"]]
+        return Outcome(value, list(filter(None, files)), warnings, progress=row["progress"], seconds=row["seconds"])
 
     def _intact(self, file: StagedFile, stamp: Stamp) -> StagedFile | None:
         """The file where it was staged, or else where it was committed."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 from releasebuild.api.files import InputFile
 from releasebuild.engine.cache.digests import Digests, Files
@@ -16,56 +17,56 @@ from releasebuild.engine.outputs.staging import Staging
 from releasebuild.engine.report.events import StepReporter
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run.item_cache import ItemCache
-from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, Job, Outcome, find_function, run_job
-from releasebuild.spec.model import StepSpec
+from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, Item, Job, Outcome, find_function, run_job
+from releasebuild.spec.model import SpecFile, StepSpec
 
-# Results wait in memory behind a slow item, up to this many for each worker.
+# Results wait in memory behind a slow batch, up to this many batches for each worker.
 _LOOKAHEAD = 4
 
-
-class _Call(NamedTuple):
-    function: tuple[str, str]
-    item: str
-    files: list[InputFile]
+# Handing over a quick item costs more than running it, so many of them travel together. A kill loses a batch at most.
+_FEWEST_TO_BATCH = 64
+_BATCH_SECONDS = 0.1
+_BATCH_ITEMS = 256
+_BATCH_BYTES = 16_000_000
 
 
 class Mapper:
-    """Each item in flight has a thread here, which only waits: for the cache, a digest or a worker."""
+    """Each batch in flight has a thread here, which only waits: for the cache, a digest or a worker."""
 
     def __init__(
         self,
         step: StepSpec,
+        spec: SpecFile,
         staging: Staging | None,
         report: StepReporter,
-        root: str,
         stamps: Files,
         digests: Digests,
         items: ItemCache,
         workers: Workers,
-        *,
-        recall: bool,
     ) -> None:
-        self._step, self._staging, self._running, self._hashing = step, staging, report.running, report.hashing
-        self._root = root
-        self._stamps = stamps
-        self._digests = digests
-        self._items = items
-        self._workers = workers
-        self._recall = recall
+        self._step, self._spec, self._staging, self._stamps = step, spec, staging, stamps
+        self._running, self._hashing = report.running, report.hashing
+        self._digests, self._items, self._workers = digests, items, workers
         self._pool = workers.pool()
         self._storing = Pool(1)
         self.recalled: list[bool] = []
         """For each item so far, whether an earlier result served."""
 
-    def map(self, function: Callable[..., Any], items: Iterable[Any]) -> Iterator[Outcome]:
+    def map(self, function: Callable[..., Any], values: Iterable[Any]) -> Iterator[Outcome]:
         name = _name_of(function)
-        calls = [self._call(name, item) for item in items]
-        holders = Counter(path for call in calls for path in {file.spelled for file in call.files})
-        # A task hashes a file that is its alone, unless there is a worker to spare for doing that alongside.
-        busy = len(calls) >= self._workers.slots
-        own = {path for path, count in holders.items() if count == 1 and busy}
-        isolate = len(calls) > 1
-        return self._pool.map(lambda call: self._settle(call, own, isolate), calls, _LOOKAHEAD)
+        items = [self._item(name, value) for value in values]
+        holders = Counter(path for item in items for path in {file.spelled for file in item.files})
+        # A task hashes a file that is its alone, unless it is large and there is a worker to spare for doing that.
+        busy = len(items) >= self._workers.slots
+        shared = {path for path, count in holders.items() if count > 1 or not (busy or self._is_small(path))}
+        seconds = [_BATCH_SECONDS]
+
+        def settle(batch: Sequence[Item]) -> list[Outcome]:
+            outcomes = self._settle(name, batch, shared, isolate=len(items) > 1)
+            seconds[0] = sum(outcome.seconds for outcome in outcomes) / len(outcomes)
+            return outcomes
+
+        return chain.from_iterable(self._pool.map(settle, self._batches(items, lambda: seconds[0]), _LOOKAHEAD))
 
     def finish(self) -> None:
         """Wait until every success so far is remembered."""
@@ -75,7 +76,10 @@ class Mapper:
         self._pool.close()
         self._storing.close()
 
-    def _call(self, function: tuple[str, str], item: object) -> _Call:
+    def _is_small(self, path: str) -> bool:
+        return self._stamps[path].size < _BATCH_BYTES // 4
+
+    def _item(self, function: tuple[str, str], value: object) -> Item:
         files: list[InputFile] = []
 
         def mark(value: object) -> object:
@@ -85,58 +89,70 @@ class Mapper:
             return {FILE_MARK: len(files) - 1}
 
         try:
-            return _Call(function, json.dumps(item, default=mark, separators=(",", ":")), files)
+            text = json.dumps(value, default=mark, separators=(",", ":"))
         except (TypeError, ValueError) as error:
             hint = "items are numbers, strings, lists, dicts and the step's input files"
             raise MisuseError(f"gives ctx.map an item that is not JSON: {error}", hint=hint) from None
-
-    def _key(self, call: _Call) -> str:
-        module, name = call.function
         # A local plugin's module name depends on where the project is, which must not matter.
-        function = module.removeprefix(self._step.code.module), name
-        files = [(file.name, file.size, file.executable) for file in call.files]
-        parts = [self._step.step.name, self._step.code.identity, function, files]
-        return hashlib.sha256((json.dumps(parts) + call.item).encode()).hexdigest()
+        code = self._step.step.name, self._step.code.identity, function[0].removeprefix(self._step.code.module)
+        looks = [(file.name, file.spelled, file.size, file.executable) for file in files]
+        return Item(hashlib.sha256((json.dumps([code, function[1], looks]) + text).encode()).hexdigest(), text, files)
 
-    def _settle(self, call: _Call, own: set[str], isolate: bool) -> Outcome:
+    def _batches(self, items: Sequence[Item], seconds_each: Callable[[], float]) -> Iterator[list[Item]]:
+        """Each as large as the latest items were quick, and smaller near the end, so that all workers end together."""
+        batch: list[Item] = []
+        size = most = 0
+        for position, item in enumerate(items):
+            own = sum(file.size for file in item.files)
+            if batch and (len(batch) >= most or size + own > _BATCH_BYTES):
+                yield batch
+                batch, size = [], 0
+            if not batch and len(items) >= _FEWEST_TO_BATCH:
+                share = (len(items) - position) // (2 * max(self._workers.slots, 1))
+                most = min(_BATCH_ITEMS, share, int(_BATCH_SECONDS / max(seconds_each(), 1e-6)))
+            batch.append(item)
+            size += own
+        if batch:
+            yield batch
+
+    def _settle(
+        self, function: tuple[str, str], batch: Sequence[Item], shared: set[str], isolate: bool
+    ) -> list[Outcome]:
+        """The batch's outcomes, up to the first that is an error."""
         self._running.advance()
-        key = self._key(call)
-        outcome = self._items.recall(key, call.files) if self._recall else None
-        self.recalled.append(outcome is not None)
-        if outcome is not None:
-            self._running.advance(outcome.progress)
-            return outcome
-        stamps = {file.spelled: self._stamps[file.spelled] for file in call.files}
-        self._digests.start({path: stamp for path, stamp in stamps.items() if path not in own}, self._hashing)
-        outcome = self._run(call, stamps, isolate)
-        if outcome.errors or outcome.failures:
-            return outcome
-        self._workers.await_files([file.location for file in outcome.files], self._running.advance)
-        if self._digests.unknown(stamps):
-            self._storing.submit(self._items.store, key, call.files, outcome)
-        else:
-            self._items.store(key, call.files, outcome)
-        return outcome
+        recalled = self._items.recall(batch)
+        self.recalled += (outcome is not None for outcome in recalled)
+        self._running.advance(sum(outcome.progress for outcome in recalled if outcome))
+        new = [item for item, outcome in zip(batch, recalled, strict=True) if outcome is None]
+        ran = iter(self._run(function, new, shared, isolate) if new else ())
+        return [outcome for each in recalled if (outcome := each or next(ran, None))]
 
-    def _run(self, call: _Call, stamps: Files, isolate: bool) -> Outcome:
+    def _run(self, function: tuple[str, str], items: Sequence[Item], shared: set[str], isolate: bool) -> list[Outcome]:
+        stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
+        self._digests.start({path: stamps[path] for path in shared.intersection(stamps)}, self._hashing)
         with self._digests.claim(stamps) as claimed:
             job = Job(
                 uses=self._step.step.name,
                 code=self._step.code,
-                root=self._root,
-                function=call.function,
-                item=call.item,
-                files=call.files,
+                spec=self._spec,
+                function=function,
+                items=items,
                 digests={path: known for path, stamp in stamps.items() if (known := self._digests.known(path, stamp))},
                 to_hash=frozenset(claimed),
                 staging=self._staging,
                 driver=THIS_PROCESS,
             )
-            outcome = self._workers.run(run_job, job, self._running.advance, reads=stamps, isolate=isolate)
+            outcomes, hashed = self._workers.run(run_job, job, self._running.advance, reads=stamps, isolate=isolate)
             # What was made from a file that moved meanwhile must not be remembered under its digest.
             self._digests.require_unchanged(stamps)
-            self._digests.remember(stamps, {path: digest for path, digest in outcome.digests.items() if path in stamps})
-        return outcome
+            self._digests.remember(stamps, {path: digest for path, digest in hashed.items() if path in stamps})
+        done = [(item, each) for item, each in zip(items, outcomes, strict=False) if not (each.errors or each.failures)]
+        self._workers.await_files([file.location for _, each in done for file in each.files], self._running.advance)
+        if self._digests.unknown(stamps):
+            self._storing.submit(self._items.store, done)
+        else:
+            self._items.store(done)
+        return outcomes
 
 
 def _name_of(function: Callable[..., Any]) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,9 +18,11 @@ from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.commit import Commit
 from releasebuild.engine.outputs.staging import Staging, discard, staged
-from releasebuild.engine.plan.inputs import Inputs, Resolver, not_excluded
-from releasebuild.engine.plan.verdict import Judge, changes_since
-from releasebuild.engine.report.events import Reporter, StepReporter
+from releasebuild.engine.plan.consistency import Consistency
+from releasebuild.engine.plan.inputs import Inputs, Resolver
+from releasebuild.engine.plan.verdict import Judge
+from releasebuild.engine.plan.visibility import orphan_warnings
+from releasebuild.engine.report.events import Reporter, StepReporter, Stopped
 from releasebuild.engine.report.failures import ContestedError, explain
 from releasebuild.engine.report.results import OutputFile, StepResult
 from releasebuild.engine.run.schedule import Postponed
@@ -41,6 +43,7 @@ class Runner:
     spec: Spec
     resolver: Resolver
     judge: Judge
+    consistency: Consistency
     ownership: Ownership
     digests: Digests
     cache: Cache
@@ -49,38 +52,49 @@ class Runner:
     stop: threading.Event
     flags: Flags
 
-    def run(self, name: str, may_wait_for: Collection[str]) -> StepResult | Postponed:
+    def run(self, name: str, may_wait_for: Callable[[str], bool]) -> StepResult | Postponed:
         step = self.spec.steps[name]
         report = StepReporter(self.reporter, name, step.line, self.stop)
         try:
             result = self._bring_up_to_date(step, report)
-        except (Exception, SystemExit) as error:
-            if isinstance(error, ContestedError) and error.owner in may_wait_for:
+        except (Stopped, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            if isinstance(error, ContestedError) and may_wait_for(error.owner):
                 return Postponed(error.owner)
-            errors = explain(error, step.step.name, step.code, self.spec.file.root)
-            result = self._failed(step, StepResult("failed", report.reasons, errors=errors))
+            errors = explain(error, step.step.name, step.code, self.spec.file)
+            result = StepResult("failed", report.reasons, errors=errors)
+        record = self.ownership.record(name)
+        if result.status == "failed" and report.reasons and record is not None:  # one that never started keeps it
+            # If the lock cannot be written, its record is of the last good build, which is still true of the files.
+            with contextlib.suppress(OSError):
+                self.ownership.put(name, Record("failed", record.output, record.outputs))
         return report.finished(self._with_stale(name, result))
 
     def skip(self, name: str, reason: str) -> StepResult:
         report = StepReporter(self.reporter, name, self.spec.steps[name].line)
         return report.finished(self._with_stale(name, StepResult("skipped", (reason,))))
 
+    def idle(self) -> None:
+        self.ownership.catch_up()
+
     def _bring_up_to_date(self, step: StepSpec, report: StepReporter) -> StepResult:
         """Inputs, verdict, run, staged files, commit, lock."""
         inputs = self.resolver.inputs(step)
         if inputs.missing or inputs.faults:
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
-        if file := not_excluded(step, inputs):
-            report.note(f"{file.path} is not excluded: `exclude` matches names, and its name is {file.name}")
+        for note in inputs.notes:
+            report.note(note)
         verdict = self.judge.verdict(step, inputs, report.hashing, thorough=self.flags.locked)
         if self.flags.locked and (differences := (*verdict.changes, *verdict.unrecorded)):
             return StepResult("out-of-date", differences)
+        self.consistency.admit(step, inputs, report.hashing)
         if verdict.record is not None and not self.flags.always:
             self.ownership.put(step.name, verdict.record)
             self.judge.confirm(step, inputs, verdict.record)
             if (staging := Staging.of(step, self.spec.file)) and os.path.lexists(staging.location):
                 discard(staging.location)
-            return self._as_flags_want(verdict.record.result("up-to-date"))
+            return self._judged(verdict.record.result("up-to-date"), inputs)
         report.started(verdict.reasons or ["-B reruns every step"])
         if inputs.hidden:
             report.note(f"skipped hidden {listing(sorted(set(inputs.hidden)))}")
@@ -91,35 +105,35 @@ class Runner:
         # With the context, the writers and the worker processes, it is a third of the start-up.
         from releasebuild.engine.run.execution import execute
 
-        old = self.ownership.record(step.name)
-        ran = execute(
-            step, inputs, staging, report, self.ownership, self.digests, self.cache, self.workers, self.flags.always
+        spec, ownership, digests = self.spec.file, self.ownership, self.digests
+        run = execute(
+            step, spec, inputs, staging, report, ownership, digests, self.cache, self.workers, self.flags.always
         )
-        result = StepResult("failed" if ran.errors else "built", report.reasons, ran.warnings, ran.errors)
-        if (result := result if ran.errors else self._as_flags_want(result)).errors:
-            return self._failed(step, result)
-        outputs = [OutputFile(staging.path_of(file.name), file.size, file.sha256) for file in ran.files if staging]
-        record = replace(self.judge.new_record(step, inputs), outputs=outputs, warnings=list(ran.warnings))
-        if self.flags.locked and old is not None and (differences := record.differences(old)):
-            return StepResult("out-of-date", tuple(differences), ran.warnings)
+        if run.errors:
+            return StepResult("failed", report.reasons, run.warnings, run.errors)
+        files = {staging.path_of(file.name): file for file in run.files if staging}
+        outputs = [OutputFile(path, file.size, file.sha256) for path, file in files.items()]
+        executable = frozenset(path for path, file in files.items() if file.executable)
+        made = Record("built", step.output, outputs, warnings=list(run.warnings), executable=executable)
+        record, changes = self.judge.record(step, inputs, made)
+        result = self._judged(replace(record.result("built"), reasons=tuple(changes) or report.reasons), inputs)
+        if result.errors:
+            return result
+        if self.flags.locked and (old := ownership.record(step.name)) and (differences := made.differences(old)):
+            return StepResult("out-of-date", tuple(differences), run.warnings)
         if staging is None:
-            self.ownership.put(step.name, record)
+            ownership.put(step.name, record)
         else:
-            commit = Commit(self.spec.file, step, staging, self.ownership, self.digests, report.hashing)
-            commit.apply(ran.files, record, inputs.stamps, force=self.flags.force)
+            links, force = lambda: self.resolver.links, self.flags.force
+            commit = Commit(spec, step, staging, ownership, digests, links, report.hashing, force)
+            commit.apply(run.files, record, inputs.stamps)
         self.judge.confirm(step, inputs, record)
-        # The reasons are complete only now that all digests are known.
-        return replace(record.result("built"), reasons=tuple(changes_since(old, record.fingerprint)) or report.reasons)
-
-    def _as_flags_want(self, result: StepResult) -> StepResult:
-        return result.strictly() if self.flags.strict else result
-
-    def _failed(self, step: StepSpec, result: StepResult) -> StepResult:
-        if (record := self.ownership.record(step.name)) is not None:
-            # If the lock cannot be written, its record is of the last good build, which is still true of the files.
-            with contextlib.suppress(OSError):
-                self.ownership.put(step.name, Record("failed", record.output, record.outputs))
         return result
+
+    def _judged(self, result: StepResult, inputs: Inputs) -> StepResult:
+        orphans = orphan_warnings(inputs.orphans, {file.path for file in result.outputs} if inputs.orphans else ())
+        result = replace(result, warnings=(*result.warnings, *orphans))
+        return result.strictly() if self.flags.strict else result
 
     def _with_stale(self, name: str, result: StepResult) -> StepResult:
         record = self.ownership.record(name)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import heapq
 import queue
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from releasebuild.engine.executors.threads import POLL_SECONDS
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.report.results import StepResult
 
@@ -23,23 +25,26 @@ class Postponed(NamedTuple):
 
 
 class Steps(Protocol):
-    def run(self, name: str, may_wait_for: Collection[str]) -> StepResult | Postponed: ...
+    def run(self, name: str, may_wait_for: Callable[[str], bool]) -> StepResult | Postponed: ...
 
     def skip(self, name: str, reason: str) -> StepResult: ...
+
+    def idle(self) -> None: ...
 
 
 class Schedule:
     def __init__(self, graph: Graph, names: Sequence[str], steps: Steps, *, jobs: int, keep_going: bool) -> None:
-        self._graph = graph
-        self._names = names
-        self._steps = steps
-        self._jobs = jobs
-        self._keep_going = keep_going
-        self._waiting = list(names)
-        self._postponed: dict[str, set[str]] = {name: set() for name in names}
+        self._graph, self._names, self._steps, self._jobs, self._keep_going = graph, names, steps, jobs, keep_going
+        self._position = {name: position for position, name in enumerate(names)}
+        self._awaited = {name: len(graph.before[name]) for name in names}
+        self._ready = [position for position, name in enumerate(names) if not self._awaited[name]]
+        self._postponed: dict[str, str] = {}
+        self._waited_for: set[tuple[str, str]] = set()
         self._threads: dict[str, threading.Thread] = {}
         self._ended: queue.SimpleQueue[tuple[str, StepResult | Postponed | BaseException]] = queue.SimpleQueue()
         self._results: dict[str, StepResult] = {}
+        self._ended_as: dict[str, int] = {}
+        self._first_failure: str | None = None
 
     def run(self, stop: threading.Event) -> dict[str, StepResult]:
         try:
@@ -49,10 +54,10 @@ class Schedule:
                 if isinstance(ending, BaseException):
                     raise ending
                 if isinstance(ending, Postponed):
-                    self._postponed[name].add(ending.after)
-                    self._waiting = [other for other in self._names if other == name or other in self._waiting]
+                    self._postponed[name] = ending.after
+                    self._waited_for.add((name, ending.after))
                 else:
-                    self._results[name] = ending
+                    self._end(name, ending)
         except BaseException:
             stop.set()
             deadline = time.monotonic() + _GRACE_SECONDS
@@ -63,32 +68,45 @@ class Schedule:
         return {name: self._results[name] for name in self._names}
 
     def _next_ending(self) -> tuple[str, StepResult | Postponed | BaseException]:
-        # A signal that lands on another thread does not wake this one, which alone can act on it.
         while True:
             with suppress(queue.Empty):
-                return self._ended.get(timeout=0.1)
+                return self._ended.get(timeout=POLL_SECONDS)
+            self._steps.idle()
+
+    def _end(self, name: str, result: StepResult) -> None:
+        self._ended_as[name], self._results[name] = len(self._results), result
+        if result.status == "failed":
+            self._first_failure = self._first_failure or name
+        for later in filter(self._position.__contains__, self._graph.after[name]):
+            self._awaited[later] -= 1
+            if not self._awaited[later]:
+                heapq.heappush(self._ready, self._position[later])
 
     def _start_ready(self) -> bool:
         """Start or skip each step whose turn has come, and say whether any is running."""
-        for patient in (True, False):  # two steps that were postponed for each other cannot both wait
-            for name in list(self._waiting):
-                awaited = {*self._graph.before[name], *(self._postponed[name] if patient else ())}
-                if awaited <= self._results.keys() and len(self._threads) < self._jobs:
-                    self._waiting.remove(name)
-                    self._start(name)
-            if self._threads:
-                return True
-        return False
+        while len(self._threads) < self._jobs:
+            # Two steps that were postponed for each other cannot both wait.
+            stuck = not (self._ready or self._threads)
+            for name in [name for name, other in self._postponed.items() if stuck or other in self._results]:
+                del self._postponed[name]
+                heapq.heappush(self._ready, self._position[name])
+            if not self._ready:
+                break
+            self._start(self._names[heapq.heappop(self._ready)])
+        return bool(self._threads)
 
     def _start(self, name: str) -> None:
         if (reason := self._reason_to_skip(name)) is not None:
-            self._results[name] = self._steps.skip(name, reason)
-            return
-        unfinished = {*self._waiting, *self._threads} - self._postponed[name]
-        self._threads[name] = threading.Thread(target=self._take_turn, args=(name, unfinished), daemon=True)
-        self._threads[name].start()
+            self._end(name, self._steps.skip(name, reason))
+        else:
+            self._threads[name] = threading.Thread(target=self._run, args=(name, len(self._results)), daemon=True)
+            self._threads[name].start()
 
-    def _take_turn(self, name: str, may_wait_for: set[str]) -> None:
+    def _run(self, name: str, ended_before: int) -> None:
+        def may_wait_for(other: str) -> bool:
+            unfinished = other in self._position and self._ended_as.get(other, ended_before) >= ended_before
+            return unfinished and (name, other) not in self._waited_for
+
         try:
             self._ended.put((name, self._steps.run(name, may_wait_for)))
         except BaseException as error:
@@ -99,5 +117,6 @@ class Schedule:
         for other in self._graph.before[name]:
             if (status := self._results[other].status) in words:
                 return f"{other} {words[status]}"
-        failed = [other for other, result in self._results.items() if result.status == "failed"]
-        return f"{failed[0]} failed, and -k was not given" if failed and not self._keep_going else None
+        if self._first_failure and not self._keep_going:
+            return f"{self._first_failure} failed, and -k was not given"
+        return None

@@ -1,23 +1,27 @@
-"""One item of `ctx.map`, as it travels to a worker, runs there, and comes back."""
+"""Items of `ctx.map`, as they travel to a worker, run there, and come back."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from releasebuild.api.context import Task
 from releasebuild.api.errors import FileName, Message, StepError
 from releasebuild.api.files import InputFile
+from releasebuild.engine.cache.digests import changed
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.outputs.staging import StagedFile, Staging
-from releasebuild.engine.outputs.writers import StagedOutput
-from releasebuild.engine.report.events import Progress
-from releasebuild.engine.report.failures import MisuseError, explain
+from releasebuild.engine.outputs.writers import StagedOutput, sync
+from releasebuild.engine.report.events import Progress, Stopped
+from releasebuild.engine.report.failures import MisuseError, explain, spelling
 from releasebuild.plugins.code import Code
+from releasebuild.spec.model import SpecFile
 
 FILE_MARK = "\0file"
 """In an item's JSON, `{FILE_MARK: n}` stands for its nth file."""
@@ -28,26 +32,31 @@ _SAME = "every worker needs the same plugin files as this machine, and they must
 _verified: set[Code] = set()
 
 
+class Item(NamedTuple):
+    key: str
+    """What it is remembered under."""
+    text: str
+    files: Sequence[InputFile]
+
+
 @dataclass(frozen=True)
 class Job:
     uses: str
     code: Code
-    root: str
+    spec: SpecFile
     function: tuple[str, str]
     """Its module, and its name there."""
-    item: str
-    files: Sequence[InputFile]
+    items: Sequence[Item]
     digests: Mapping[str, str]
     """Those that are known already, by path."""
     to_hash: Collection[str]
-    """The files that this task hashes while they are still in the page cache."""
+    """The files that the tasks hash while they are still in the page cache."""
     staging: Staging | None
     driver: str
     """Identifies the process that sent it."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     value: str = "null"
     files: Sequence[StagedFile] = ()
     warnings: Sequence[Message] = ()
@@ -55,17 +64,32 @@ class Outcome:
     """Failed checks."""
     errors: Sequence[Message] = ()
     """What the function raised."""
-    digests: Mapping[str, str] = field(default_factory=dict)
     progress: int = 0
+    seconds: float = 0
 
 
-class Findings(Task):
-    """Collects the warnings and failed checks of a task or a step."""
+class BaseTask(Task):
+    """What a task and a step have in common: it collects their warnings, failed checks and digests."""
 
-    def __init__(self, root: str) -> None:
-        self._prefix = f"{root}/"
+    def __init__(self, spec: SpecFile) -> None:
+        self._spec = spec
+        self.hashed: dict[str, str] = {}
+        """The digests of the inputs that it has read, by path."""
         self.warnings: list[Message] = []
         self.failures: list[Message] = []
+
+    def read(self, file: InputFile) -> bytes:
+        fd = os.open(file.location, os.O_RDONLY)
+        try:
+            data = os.read(fd, file.size + 1)
+            while len(data) < file.size and (more := os.read(fd, file.size + 1 - len(data))):
+                data += more
+        finally:
+            os.close(fd)
+        if len(data) != file.size:
+            raise changed(file.spelled)
+        self.hashed[file.spelled] = hashlib.sha256(data).hexdigest()
+        return data
 
     def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None:
         self.warnings.append(self._message(message, file, hint))
@@ -77,17 +101,17 @@ class Findings(Task):
 
     def _message(self, message: str, file: FileName | None, hint: str | None) -> Message:
         found = Message.about(file, str(message))
-        return Message(found.message, found.file and found.file.removeprefix(self._prefix), hint=hint)
+        return Message(found.message, found.file and spelling(found.file, self._spec), hint=hint)
 
 
-class _Task(Findings):
+class _Task(BaseTask):
     output: StagedOutput
 
-    def __init__(self, job: Job, progress: Progress) -> None:
-        super().__init__(job.root)
-        self.output = StagedOutput(job.staging, self.progress)
+    def __init__(self, job: Job, item: Item, progress: Progress) -> None:
+        super().__init__(job.spec)
+        self.output = StagedOutput(job.staging, item.files, self.progress)
         self.done = 0
-        self.hashed: dict[str, str] = {}
+        self.stopped = False
         self._known = job.digests
         self._report = progress
 
@@ -96,30 +120,49 @@ class _Task(Findings):
         if path in self._known:
             return self._known[path]
         if path not in self.hashed:
-            self.hashed[path] = self.output.copied.get(path) or hash_file(file.location, lambda _: self._report(0))
+            self.hashed[path] = self.output.copied.get(path) or hash_file(file.location, lambda _: self.progress())
         return self.hashed[path]
 
     def progress(self, advance: int = 0, *, total: int | None = None) -> None:
         self.done += advance
+        self.stopped = True  # if it raises, with whatever the executor stops a call
         self._report(advance)
+        self.stopped = False
 
 
-def run_job(job: Job, progress: Progress) -> Outcome:
-    """Errors come back as messages, since an exception may be of a class that only the worker has."""
-    task = _Task(job, progress)
+def run_job(job: Job, progress: Progress) -> tuple[list[Outcome], dict[str, str]]:
+    """The items' outcomes, up to the first error, and the digests that were taken."""
+    outcomes, digests = [], dict[str, str]()
+    for item in job.items:
+        task = _Task(job, item, progress)
+        outcomes.append(_run_item(job, item, task))
+        digests |= task.hashed
+        if outcomes[-1].errors:
+            break
     try:
-        item = json.loads(job.item, object_hook=lambda o: job.files[o[FILE_MARK]] if FILE_MARK in o else o)
-        value = _as_json(_function(job)(task, item), job)
+        sync((file for outcome in outcomes for file in outcome.files), job.staging)
+    except StepError as error:
+        return [Outcome(errors=error.messages)], digests
+    return outcomes, digests
+
+
+def _run_item(job: Job, item: Item, task: _Task) -> Outcome:
+    """Errors come back as messages, since an exception may be of a class that only the worker has."""
+    try:
+        function, start = _function(job), time.monotonic()
+        value = json.loads(item.text, object_hook=lambda o: item.files[o[FILE_MARK]] if FILE_MARK in o else o)
+        text = _as_json(function(task, value), job)
         files = task.output.collect()
-        for file in job.files:
+        for file in item.files:
             if file.spelled in job.to_hash:
                 task.digest(file)
-    except (Exception, SystemExit) as error:
-        errors = explain(error, job.uses, job.code, job.root)
-        return Outcome(warnings=task.warnings, failures=task.failures, errors=errors, digests=task.hashed)
+    except BaseException as error:
+        if task.stopped or isinstance(error, Stopped | KeyboardInterrupt):
+            raise
+        return Outcome("null", (), task.warnings, task.failures, explain(error, job.uses, job.code, job.spec))
     finally:
         task.output.abandon()
-    return Outcome(value, files, task.warnings, task.failures, digests=task.hashed, progress=task.done)
+    return Outcome(text, files, task.warnings, task.failures, (), task.done, time.monotonic() - start)
 
 
 def find_function(module: str, name: str) -> Any:

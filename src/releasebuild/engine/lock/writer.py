@@ -1,0 +1,81 @@
+"""The lock as text: JSON with one item per line, so that a diff shows one line for each file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+
+from releasebuild.engine.lock.folding import InputRecord
+from releasebuild.engine.lock.record import LOCK_VERSION, Lock, Record
+from releasebuild.spec.model import Release
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class LockWriter:
+    """Keeps each record's text, because a step's commit writes the lock with all the other steps unchanged."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, tuple[Record, str]] = {}
+
+    def render(self, lock: Lock) -> bytes:
+        for name, record in lock.steps.items():
+            if name not in self._texts or self._texts[name][0] is not record:
+                self._texts[name] = record, _record(record)
+        release = lock.release or Release(None, None, {})
+        fields = {
+            "lock_version": _encode(LOCK_VERSION),
+            "release": _table({key: _encode(value) for key, value in release._asdict().items()}, 1),
+            "steps": _table({name: self._texts[name][1] for name in sorted(lock.steps)}, 1),
+            "leftovers": _lines((leftover._asdict() for leftover in lock.leftovers), 1),
+        }
+        # The stray bytes of a name that is not UTF-8 become \udcXX, which is also JSON's escape for them.
+        return f"{_table(fields, 0)}\n".encode("utf-8", "backslashreplace")
+
+
+def _record(record: Record) -> str:
+    fields = {
+        "state": _encode(record.state),
+        "output": _encode(record.output),
+        "outputs": _lines((output._asdict() for output in record.outputs), 3),
+    }
+    if record.executable is not None:
+        fields["executable"] = _lines(sorted(record.executable), 3)
+    if (fingerprint := record.fingerprint) is not None:
+        warnings = ({key: value for key, value in vars(each).items() if value is not None} for each in record.warnings)
+        fields |= {
+            "uses": _encode(fingerprint.uses),
+            "code": _encode(fingerprint.code),
+            "options": _table({key: _encode(value) for key, value in fingerprint.options.items()}, 3),
+            "entries": _lines(record.entries, 3),
+            "inputs": _block("[]", list(map(_input_line, fingerprint.inputs)), 3),
+            "tracked": _block("[]", list(map(_input_line, fingerprint.tracked)), 3),
+            "warnings": _lines(warnings, 3),
+        }
+        for key in ("input_folders", "tracked_folders"):
+            if folders := getattr(fingerprint, key):
+                fields[key] = _lines((folder._asdict() for folder in folders), 3)
+    return _table(dict(sorted(fields.items())), 2)
+
+
+def _input_line(record: InputRecord) -> str:
+    """Spelled out, because the general encoder takes five times as long over each of 10,000 files."""
+    name, path, size, sha256, executable, step = record
+    more = ', "executable": true' * executable + (f', "step": {_encode(step)}' if step else "")
+    return f'{{"name": {_encode(name)}, "path": {_encode(path)}, "size": {size}, "sha256": "{sha256}"{more}}}'
+
+
+def _lines(items: Iterable[object], depth: int) -> str:
+    return _block("[]", [_encode(item) for item in items], depth)
+
+
+def _table(fields: Mapping[str, str], depth: int) -> str:
+    return _block("{}", [f"{_encode(key)}: {text}" for key, text in fields.items()], depth)
+
+
+def _block(brackets: str, lines: Sequence[str], depth: int) -> str:
+    if not lines:
+        return brackets
+    outer = "\n" + "  " * depth
+    inner = outer + "  "
+    return brackets[0] + inner + f",{inner}".join(lines) + outer + brackets[1]
