@@ -23,19 +23,9 @@ SPEC = """
 """
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    target = tmp_path_factory.mktemp("site")
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
-    subprocess.run([*pip, "--target", target, PACKAGE], check=True)
-    return target
-
-
 @pytest.fixture
-def key(project, site, monkeypatch):
-    """The private key of a project that is ready to sign, with the plugin installed."""
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", str(site))
+def key(project, monkeypatch):
+    """The private key of a project that is ready to sign."""
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     project.write("dist/weights.bin", "weights")
     project.spec(SPEC)
