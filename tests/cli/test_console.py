@@ -1,0 +1,45 @@
+"""The program in surroundings that are out of the ordinary."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _spec(project):
+    project.write("data/é.txt", "x")
+    project.spec('[steps.pack]\nuses = "tar-pack"\ninputs = "data"\noutput = "a.tar"')
+
+
+def shell(project, line, **variables):
+    script = f'releasebuild() {{ "$0" -m releasebuild "$@"; }}; {line}'
+    command, env = ["sh", "-c", script, sys.executable], {**os.environ, **variables}
+    done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_closed_streams_change_nothing(project):
+    assert shell(project, "releasebuild --json >&- 2>&- <&-").returncode == 0
+    project.check()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_an_answer_that_cannot_be_written_is_a_failure(project):
+    done = shell(project, "releasebuild --json >/dev/full")
+    assert done.returncode == 1
+    assert "error: stdout: cannot be written: No space left on device" in done.stderr
+
+
+def test_a_deleted_working_directory_needs_another(project):
+    done = shell(project, 'top=$PWD; mkdir gone; cd gone; rmdir ../gone; releasebuild; echo $?; releasebuild -C "$top"')
+    assert (done.stdout, done.returncode) == ("2\n", 0)
+    assert "the current folder has been deleted" in done.stderr
+
+
+def test_the_locale_does_not_reach_the_release(project):
+    project.build()
+    done = shell(project, "releasebuild -B --locked", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert done.returncode == 0, done.stderr
