@@ -18,6 +18,7 @@ SPELLINGS = {
     "title and header": 'My labels\n# from WordNet, 3.0\n\nID,Name\nn01,"tench, Tinca tinca"\nn02,café\n',
     "headed columns": "name\tcount\tsynset_id\ntench, Tinca tinca\t3\tn01\ncafé\t4\tn02\n",
     "empty first column": ";n01;tench, Tinca tinca\n;n02;café\n",
+    "name first": "tench, Tinca tinca\tn01\ncafé\tn02\n",
     "a row twice": "n01\ttench, Tinca tinca\nn02\tcafé\nn02\tcafé\n",
     "id and names": "n01 tench, Tinca tinca\n\nn02 café\n",
     "list of objects": '[{"id": "n01", "name": "tench, Tinca tinca"}, {"id": "n02", "name": "café"}]',
@@ -35,7 +36,7 @@ SAVES = {
 @pytest.mark.parametrize("save", SAVES)
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_labels(spelling, save):
-    assert read_labels(io.BytesIO(SAVES[save](SPELLINGS[spelling]))) == LABELS
+    assert read_labels(io.BytesIO(SAVES[save](SPELLINGS[spelling])), list(LABELS)) == LABELS
 
 
 @pytest.mark.parametrize("save", SAVES)
@@ -45,6 +46,7 @@ def test_every_spelling_gives_the_same_labels(spelling, save):
         "tench, Tinca tinca\ncafé\n",
         'class_name\n"tench, Tinca tinca"\n\ncafé',
         "n01 tench, Tinca tinca\nn02 café\n",
+        'id,name\n0.0,"tench, Tinca tinca"\n1.0,café\n',
         "1 café\n0 tench, Tinca tinca\n",
         "tench, Tinca tinca\t0\ncafé\t1\n",
         '["tench, Tinca tinca", "café"]',

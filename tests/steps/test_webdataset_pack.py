@@ -101,6 +101,7 @@ def test_classes_sort_numbers_as_numbers_and_may_be_called_train(project):
         ("Train2017 seg-test", "train2017 seg_test"),
         ("en/train en/test de/train", "train test train"),
         ("train/cat test/cat unlabeled", "train test unlabeled"),
+        ("train test extra spare unlabeled", "train test extra spare unlabeled"),
         ("validation/cat validation/dog", "validation validation"),
         ("test_tube bullet_train cat dog", "train train train train"),
     ],
@@ -274,6 +275,8 @@ def test_a_flood_of_one_mistake_is_counted(project):
         ("file,who\ntrain/a,1\ntest/a,2\n", 'group = "patient"', "rows.csv: has no column patient"),
         ("file,who\ntrain/a,1\ntest/a,1\n", 'group = "who"', "data/test/a.txt of the same group, 1, is in test"),
         ('{"file": "train/a"}\n{"file": "test/a"}\n{"fi', "", "rows.csv: row 3 is not valid JSON"),
+        ('# exported\n{"file": "train/a"}\n{"file": "test/a"}', "", "rows.csv: row 1 is not valid JSON"),
+        ("file,who\ntrain/a,1\ntest/a,1.0\n", 'group = "who"', "of the same group, 1, is in test"),
         (
             "file\ntrain/a\ntest/a\n",
             "shards = { val = 2 }",
@@ -289,6 +292,16 @@ def test_mistakes_are_named(project, table, options, problem):
     project.write("a.txt", "a.txt")
     spec(project, TABLE + options)
     assert problem in error(project)
+
+
+def test_a_group_stays_together_in_any_letter_case(project):
+    names = [f"{case}{number}" for number in range(12) for case in "ab"]
+    write(project, *(f"{name}.txt" for name in names))
+    project.write("rows.csv", "file,who\n" + "".join(f"{name},{'pP'[name[0] == 'a']}{name[1:]}\n" for name in names))
+    spec(project, f'{TABLE}group = "who"\nsplits = {{ train = 0.5, holdout = 0.5 }}')
+    assert "datasets finds holdout only if the card's configs say so" in notes(project.build("--strict"), "pack")
+    placed = splits(project)
+    assert all(placed[f"data/a{number}"] == placed[f"data/b{number}"] for number in range(12))
 
 
 def test_what_datasets_could_not_load_warns(project):

@@ -290,7 +290,7 @@ def test_a_label_may_spell_its_id_in_another_case(dataset):
     dataset.build()
     named = stats(dataset)["splits"]["train"]["samples_per_category"]
     assert {id_: each["name"] for id_, each in named.items()} == {"A": "?", "a": "small a", "n01": "chair", "n02": "?"}
-    dataset.write("labels.tsv", "chair\tn01\n")
+    dataset.write("labels.tsv", "n91\tchair\n")
     assert "names none of the categories" in dataset.build().warnings[0]
     dataset.write("shards/val/dataset_info.json", "{")
     spec(dataset, 'info_fields = "fps"')
@@ -337,6 +337,17 @@ def test_a_list_in_a_field_counts_under_each_value(project):
     spec(project, 'category = "c"')
     project.build("--strict")
     assert (per_category(project), counts(project)) == ({"x": 2, "1": 1}, {"all": 3})
+
+
+@pytest.mark.parametrize("before_each", [b"", b"\x50\x2a\x4d\x18\4\0\0\0size"], ids=["zstd", "pzstd"])
+def test_a_shard_of_several_zstd_frames_warns(project, before_each):
+    data = labelled_shard("n01/a", "n01/b")
+    frames = [before_each + COMPRESS["zstd"](part) for part in (data[:2048], data[2048:])]
+    project.write("shards/0.tar.zst", b"".join(frames))
+    project.spec('[steps.stats]\nuses = "webdataset-stats"\ninputs = "shards"\noutput = "stats.json"')
+    (warning,) = project.build().warnings
+    assert warning.startswith("shards/0.tar.zst: is several zstd frames, and on Python 3.14 the loader stops")
+    assert json.loads(project.read("stats.json"))["splits"]["all"]["n_samples"] == 2
 
 
 def test_required_members(project):

@@ -9,6 +9,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.rows import (
     DELIMITERS,
     Line,
+    as_id,
     looks_like_json,
     parse_json,
     read_text,
@@ -102,11 +103,11 @@ def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
     numbers = {int(category) for category in categories if category.isdecimal() and len(category) < 20}
     numbered = bool(numbers) and all(_NUMBER.fullmatch(category) for category in categories)
     if _is_table(lines, numbered=numbered):
-        rows = list(_table_pairs(text))
-        backwards = (
-            numbered and all(name.isdecimal() for _, name in rows[1:]) and not any(i.isdecimal() for i, _ in rows)
-        )
-        yield from ((name, id_) for id_, name in rows) if backwards else rows
+        rows = [(id_ if id_ in categories else as_id(id_), name) for id_, name in _table_pairs(text)]
+        turned = [(as_id(name), id_) for id_, name in rows]
+        ids = {id_ for id_, _ in rows}
+        backwards = ids.isdisjoint(categories) and any(id_ in categories for id_, _ in turned)
+        yield from turned if backwards and not all(map(_NUMBER.fullmatch, ids)) else rows
         return
     names = [_unquoted(line) for line in lines]
     if names and _LIST_HEADING.fullmatch(names[0]) and max(numbers, default=0) < len(names) - 1:

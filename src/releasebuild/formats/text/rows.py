@@ -74,6 +74,11 @@ def text_of(value: str | float) -> str:
     return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
 
 
+def as_id(cell: str) -> str:
+    """The same for a cell of a table."""
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].removeprefix("-").isdecimal() else cell
+
+
 def read_list(file: BinaryIO) -> list[Entry]:
     """One entry on each line, or a JSON list. An empty file is an empty list."""
     if not file.read(1):
@@ -108,7 +113,7 @@ def read_rows(file: BinaryIO, column: str) -> list[Row]:
     if looks_like_json(text) and text.lstrip()[0] == "[":
         return [_json_row(number, value) for number, value in enumerate(parse_json(text), 1)]
     lines = text.split("\n")
-    if looks_like_json(text):
+    if looks_like_json(next((line for line in lines if line.strip() and not line.startswith(("#", "//", "```"))), "")):
         return [_json_line(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     start, delimiter = _find_header(lines, column)
     (_, raw_header), *body = _split([""] * start + lines[start:], delimiter)[start:]

@@ -13,13 +13,12 @@ from releasebuild.api.wording import counted, listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding, Rule
 from releasebuild.formats.text.labels import in_order
-from releasebuild.formats.text.rows import Row, column_of, read_list, read_rows, text_of
+from releasebuild.formats.text.rows import as_id, column_of, read_list, read_rows, text_of
 from releasebuild.steps.dataset.shards.packing.lookup import Lookup, normalised
 from releasebuild.steps.dataset.shards.packing.samples import Sample
 from releasebuild.steps.dataset.splits.assignment import split_word
 
 _NO_CLASS = Rule("no-class", hint="move it into the folder of its class, or exclude it")
-_MIXED_COLUMNS = Rule("mixed-columns", fatal=False, hint="datasets needs the same columns in every row")
 _NO_CLASSES = "leave classes out, and give the labels in a table"
 _WITH_FOLDER = "write the name with its folder"
 _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
@@ -90,12 +89,11 @@ def assign_classes(samples: Sequence[Sample]) -> tuple[list[str], list[Finding]]
 
 
 def attach_rows(ctx: rb.Context, samples: Sequence[Sample], lookup: Lookup, removals: Removals) -> Iterator[Finding]:
-    """Give each sample its `json`, and its group."""
+    """Give each sample its row, its `json` and its group."""
     table, key, group = ctx.options["table"], ctx.options["key"], ctx.options.get("group")
     with rb.blame(table, FormatError), table.open() as stream:
         rows = read_rows(stream, key)
         key, group = column_of(rows, key), group and column_of(rows, group)
-    taken: dict[Sample, Row] = {}
     for row in rows:
         name = _text(row.values.get(key))
         found = lookup.find(name) if name else []
@@ -106,20 +104,17 @@ def attach_rows(ctx: rb.Context, samples: Sequence[Sample], lookup: Lookup, remo
         if len(found) != 1:
             continue
         sample = found[0]
-        if (first := taken.setdefault(sample, row)).values != row.values:
-            yield _at(table, row.line, f"is a second row for {sample.spelled}, after row {first.line}")
+        sample.row = sample.row or row
+        if sample.row.values != row.values:
+            yield _at(table, row.line, f"is a second row for {sample.spelled}, after row {sample.row.line}")
         sample.texts["json"] = _to_json(row.values)
         if group:
-            sample.group = _text(row.values.get(group))
+            sample.group = as_id(_text(row.values.get(group)))
             if not sample.group and not row.problem:
                 yield _at(table, row.line, f"has no {group}, so its split cannot be chosen")
     for sample in samples:
-        if sample not in taken:
+        if not sample.row:
             yield Finding(f"has no row in {table.spelled}", "add one, or list it in remove", True, file=sample.spelled)
-    used = [row for row in taken.values() if not row.problem]
-    if odd := next((row for row in used if row.values.keys() != used[0].values.keys()), None):
-        columns = listing(sorted(odd.values.keys() ^ used[0].values.keys()))
-        yield _MIXED_COLUMNS(f"only one of the rows {used[0].line} and {odd.line} has {columns}", table.spelled)
 
 
 def _text(value: Any) -> str:

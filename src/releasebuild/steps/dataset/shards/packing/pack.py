@@ -1,6 +1,7 @@
 """The work of `webdataset-pack`: from files to samples, to splits, to shards."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -10,11 +11,13 @@ from releasebuild.api.wording import counted, listing
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar.writer import BLOCK
 from releasebuild.steps.dataset.shards.packing import placement
+from releasebuild.steps.dataset.shards.packing.columns import judge_columns
 from releasebuild.steps.dataset.shards.packing.labelling import Removals, assign_classes, attach_rows
 from releasebuild.steps.dataset.shards.packing.lookup import Lookup
 from releasebuild.steps.dataset.shards.packing.problems import report_some
 from releasebuild.steps.dataset.shards.packing.samples import Sample, gather, judge_collisions, judge_extensions
 from releasebuild.steps.dataset.shards.packing.shard import Request, write_shard
+from releasebuild.steps.dataset.splits.assignment import split_word
 from releasebuild.steps.dataset.webdataset_pack import MAX_SHARDS, SHARD_SIZE
 
 
@@ -38,15 +41,26 @@ def write_shards(ctx: rb.Context) -> None:
         level = placement.split_level({sample.folder for sample in everything}, classes=options["classes"])
         splits, misplaced = placement.split_by_folder(samples, level)
     findings += [*misplaced, *judge_collisions(samples), *judge_extensions(samples)]
-    report_some(ctx, findings, options["ignore"])
     for option in ("shards", "shard_size"):
         named = options[option] if isinstance(options.get(option), dict) else {}
         for name in named.keys() - splits.keys() - options.get("splits", {}).keys():
             ctx.check(False, f"{option} names the split {name}, but the splits are {listing(splits)}")
 
     sizes = {name: _packed_size(members) for name, members in splits.items()}
+    shards = {name: _deal(ctx, name, members, sizes[name]) for name, members in splits.items()}
+    if "table" in options and not any(finding.fatal for finding in findings):
+        rows = [[sample.row for sample in chain(*dealt) if sample.row] for dealt in shards.values()]
+        findings += judge_columns(options["table"].spelled, rows)
+    report_some(ctx, findings, options["ignore"])
+    if unknown := [name for name in splits if not split_word(name)]:
+        ctx.info(f"datasets finds {listing(unknown)} only if the card's configs say so")
+
     ctx.output.reserve(sum(sizes.values()))
-    requests = [request for name, members in splits.items() for request in _plan(ctx, name, members, sizes[name])]
+    requests = [
+        _request(f"{name}/{name}-{number:05}-of-{len(dealt):05}.tar", members, options["ignore"])
+        for name, dealt in shards.items()
+        for number, members in enumerate(dealt)
+    ]
     for _ in ctx.map(write_shard, requests):
         pass
 
@@ -62,7 +76,7 @@ def _label(ctx: rb.Context, samples: Sequence[Sample], lookup: Lookup, removals:
     return findings
 
 
-def _plan(ctx: rb.Context, split: str, samples: Sequence[Sample], size: int) -> list[Request]:
+def _deal(ctx: rb.Context, split: str, samples: Sequence[Sample], size: int) -> list[list[Sample]]:
     pinned = _of_split(ctx.options, "shards", split)
     needed = -(-size // parse_size(_of_split(ctx.options, "shard_size", split) or SHARD_SIZE))
     count = int(pinned or min(1 << (needed - 1).bit_length(), MAX_SHARDS))
@@ -71,10 +85,7 @@ def _plan(ctx: rb.Context, split: str, samples: Sequence[Sample], size: int) -> 
     ctx.info(
         f"{split}: {counted(len(samples), 'sample')}, {rb.format_size(size)}, {counted(len(shards), 'shard')}{fewer}"
     )
-    return [
-        _request(f"{split}/{split}-{number:05}-of-{len(shards):05}.tar", members, ctx.options["ignore"])
-        for number, members in enumerate(shards)
-    ]
+    return shards
 
 
 def _of_split(options: Mapping[str, Any], option: str, split: str) -> Any:

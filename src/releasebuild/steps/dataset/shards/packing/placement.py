@@ -35,7 +35,9 @@ def split_by_fractions(
     bounds = [int(end / ends[-1] * 2**_BITS) for end in ends[:-1]]
     splits: Splits = {name: [] for name in names}
     for sample in samples:
-        splits[names[bisect_right(bounds, _draw("split", seed, sample.group or sample.key))]].append(sample)
+        # `P01` and `p01` may be one patient, and if they are two, it does no harm to keep them together.
+        drawn = _draw("split", seed, sample.group.casefold() if sample.group else sample.key)
+        splits[names[bisect_right(bounds, drawn)]].append(sample)
     hint = "raise its fraction, or try another seed"
     findings = [Finding(f"no sample falls into split {name}", hint) for name in names if not splits[name]]
     return {name: members for name, members in splits.items() if members}, findings
@@ -48,8 +50,8 @@ def split_level(folders: Collection[str], *, classes: bool) -> int | None:
     for depth in range(max(map(len, paths))):
         names = {path[depth].lower() for path in paths if len(path) > depth and path[depth]}
         named = [name for name in names if split_word(name)]
-        plain = any(split_word(name) == name for name in named)
-        if named and (len(named) == len(names) or (plain and 2 * len(named) >= len(names))):
+        plain = sum(split_word(name) == name for name in named)
+        if named and (len(named) == len(names) or plain > 1 or (plain and 2 * len(named) >= len(names))):
             if len(names) > 1:
                 return depth
             lone = depth if lone is None else lone

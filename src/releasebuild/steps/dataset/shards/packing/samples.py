@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.formats.findings import Finding
+from releasebuild.formats.text.rows import Row
 
 _PAPERS = ("README", "LICENSE", "LICENCE")
 _LITTER = ("Thumbs.db", "desktop.ini", "Desktop.ini")
@@ -27,6 +28,7 @@ class Sample:
     """With their extensions, in lower case."""
     texts: dict[str, str] = field(default_factory=dict)
     """The members that no file holds, by extension."""
+    row: Row | None = None
     group: str | None = None
 
     @property

@@ -63,7 +63,8 @@ class Report:
 
     def table(self, split: Split) -> str:
         """The split's totals, then its largest categories."""
-        totals = [counted(len(split.shards), "shard"), f"{split.samples:,} {self.unit}"]
+        samples = counted(split.samples, "sample") if self.unit == "samples" else f"{split.samples:,} {self.unit}"
+        totals = [counted(len(split.shards), "shard"), samples]
         totals += [counted(len(split.objects), "object")] if self.objects else []
         lines = [f"{split.name}: {', '.join(totals)}, {rb.format_size(split.size)}"]
         rows = self._category_rows(split) if split.categories else _extension_rows(split)
