@@ -49,11 +49,11 @@ def test_counts_equal_the_loaders(project):
         samples = loaded(project.write(f"shards/s{number}/0.tar", COMPRESS[codec](data) if codec else data))
         size = sum(len(value) for sample in samples for value in sample.values() if isinstance(value, bytes))
         expected[f"s{number}"] = len(samples), size
-    project.spec('[steps.stats]\nuses = "webdataset-stats"\ninputs = "shards"\noutput = "stats.json"')
+    project.spec('[steps.s]\nuses = "webdataset-stats"\ninputs = "shards"\noutput = "s.json"\nignore = "members-apart"')
     project.build()
     assert expected == {
         name: (split["n_samples"], sum(extension["bytes"] for extension in split["extensions"].values()))
-        for name, split in json.loads(project.read("stats.json"))["splits"].items()
+        for name, split in json.loads(project.read("s.json"))["splits"].items()
     }
 
 

@@ -130,6 +130,14 @@ def test_the_number_of_shards(project, options, counts):
     assert set(shards(project)) == set(places(project).values()) == expected
 
 
+def test_the_shards_of_another_count_are_removed(project):
+    write(project, *(f"{number}.txt" for number in range(20)))
+    for count in (2, 1):
+        spec(project, f"shards = {count}")
+        project.build("--strict")
+    assert project.files("out") == ["train/train-00000-of-00001.tar"]
+
+
 def test_the_placement_of_released_datasets_never_changes(project):
     write(project, *(f"{letter}.txt" for letter in "abcdefgh"))
     spec(project, "splits = { train = 0.7, test = 0.3 }\nshards = 2")
