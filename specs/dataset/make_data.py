@@ -12,6 +12,17 @@ SHARDS = {"train": range(3), "val": range(3, 4)}
 OBJECTS_PER_SHARD = 2
 SEQUENCES_PER_OBJECT = 4
 FRAMES = 2
+CARD = """\
+---
+license: cc0-1.0
+configs:
+- config_name: default
+  data_files:
+  - {split: train, path: train/*.tar}
+  - {split: validation, path: val/*.tar}
+---
+# Made-up turntable sequences
+"""
 
 
 def noise_image(seed: str) -> bytes:
@@ -44,6 +55,7 @@ def main() -> None:
         count = sum(write_shard(folder / f"{split}-{index:03}.tar", number) for index, number in enumerate(numbers))
         info = {"n_sequences": count, "frames_per_sequence": FRAMES}
         (folder / "dataset_info.json").write_text(json.dumps(info) + "\n")
+    Path("shards/README.md").write_text(CARD)
     Path("labels.tsv").write_text("".join(f"{category}\t{name}\n" for category, name in CATEGORIES.items()))
 
 

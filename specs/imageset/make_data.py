@@ -12,7 +12,7 @@ def main() -> None:
     Path("imageset").mkdir(exist_ok=True)
     Path("words.tsv").write_text("".join(f"{stem}\t{name}\n" for stem, (name, _) in CLASSES.items()))
     for stem, (name, count) in CLASSES.items():
-        files = {"NOTES.txt": f"Noise that stands for: {name}\n".encode()}
+        files = {"NOTES": f"Noise that stands for: {name}\n".encode()}
         for number in range(count):
             pixels = hashlib.shake_128(f"{stem} {number}".encode()).digest(32 * 32)
             files[f"{stem}_{number}.pgm"] = b"P5 32 32 255\n" + pixels

@@ -1,20 +1,11 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy
 
 import releasebuild as rb
-
-SPECS = Path(__file__).parents[2] / "specs"
-
-
-def prepare(project, example):
-    shutil.copy(SPECS / example / "release.toml", project.root)
-    subprocess.run([sys.executable, SPECS / example / "make_data.py"], cwd=project.root, check=True)
+from support.examples import SPECS, prepare
 
 
 def listed(project, folder):
@@ -29,7 +20,7 @@ def test_dataset(project):
     train = json.loads(project.read("shards/stats.json"))["splits"]["train"]
     assert train["sequences_per_category"]["c03"] == {"name": "mug", "n_sequences": 24, "n_objects": 6}
     shard = project.root / "shards/val/val-000.tar"
-    with rb.IndexedTar(shard, index=f"{shard}.index") as tar:
+    with rb.IndexedTar(shard, index=shard.with_suffix(".rbidx")) as tar:
         assert json.loads(tar["c01_obj30_0.meta.json"][1])["obj_id"] == "obj30"
     assert project.build().ran == []
 
@@ -48,6 +39,6 @@ def test_imageset(project):
 
 
 def test_the_tutorial_quotes_the_examples():
-    examples = [(SPECS / example / "release.toml").read_text() for example in ("dataset", "imageset")]
+    examples = [(SPECS / name / "release.toml").read_text() for name in ("scans", "dataset", "imageset", "reviews")]
     quoted = re.findall(r"```toml\n(.*?)```", (SPECS.parent / "docs/tutorial-dataset.md").read_text(), re.DOTALL)
     assert all(block in example for block, example in zip(quoted, examples, strict=True))

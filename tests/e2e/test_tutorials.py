@@ -20,8 +20,8 @@ class Reader:
         self.env = {**os.environ, **git.ENV, "HOME": str(home), "PATH": path, "GITHUB_ACTIONS": ""}
         self.folder = folder
 
-    def follow(self, page, *, appending_toml=False, until="\0"):
-        text = (ROOT / page).read_text().partition(until)[0]
+    def follow(self, page, *, appending_toml=False):
+        text = (ROOT / page).read_text()
         blocks = re.findall(r"```(console|toml)\n(.*?)```", text, re.DOTALL)
         assert blocks
         for kind, block in blocks:
@@ -64,4 +64,4 @@ def test_a_model_and_then_ci(reader):
 
 
 def test_a_dataset(reader):
-    reader.follow("docs/tutorial-dataset.md", until="## One tar per class")
+    reader.follow("docs/tutorial-dataset.md")
