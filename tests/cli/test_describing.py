@@ -37,6 +37,7 @@ def test_steps_lists_built_in_and_local_ones(project):
         ["gate", "join", "shout"], ".plugins/toy.py"
     )
     assert 'header (string, default "")' in project.run("steps", "join").stdout
+    assert "rename (list of pairs of strings, default [])" in project.run("steps", "safetensors-reshard").stdout
     assert "did you mean tar-pack?" in project.run("steps", "tarpack", exit=2).stderr
 
 

@@ -53,9 +53,17 @@ def _type_of(schema: Schema) -> str:
         return str(schema["format"])
     types = schema.get("type", "any")
     if types == "array" and "items" in schema:
-        items = as_table(schema["items"])
-        return f"list of {items.get('type', 'value') if 'enum' in items else _type_of(items)}s"
+        return f"list of {_plural(as_table(schema['items']))}"
     return " or ".join(_TYPE_NAMES.get(name, name) for name in as_list(types))
+
+
+def _plural(schema: Schema) -> str:
+    if "enum" in schema:
+        schema = {"type": "string"} if all(isinstance(choice, str) for choice in schema["enum"]) else {}
+    noun, of, items = _type_of(schema).partition(" of ")
+    if noun == "list" and schema.get("minItems") == schema.get("maxItems") == 2:
+        noun = "pair"
+    return "values" if noun == "any" else " or ".join(f"{word}s" for word in noun.split(" or ")) + of + items
 
 
 def _spelled(value: object) -> str:
