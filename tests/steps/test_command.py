@@ -180,3 +180,10 @@ def test_a_folder_argument_that_nothing_tracks_is_noted(project, rest, noted):
     spec(project, ["true", "--code=lib", "/", "word"], rest)
     note = "a change in lib will not rerun this step: list it in `inputs` or `sources`"
     assert project.build().json["steps"]["job"]["notes"] == [note] * noted
+
+
+def test_a_file_in_an_assignment_is_noted_unless_it_is_an_input(project):
+    write_all(project, "last.pt", "job.yaml")
+    spec(project, ["true", "model.weights=last.pt", "config=job.yaml", "steps=3"], 'inputs = "job.yaml"')
+    [note] = project.build().json["steps"]["job"]["notes"]
+    assert note.startswith("a change in last.pt will not rerun")

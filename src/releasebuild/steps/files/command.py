@@ -19,6 +19,7 @@ SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _SCRIPT_SUFFIX = r"\.(?:py|sh|bash|pl|rb|js|jl|R|awk|jq)"
 _PROGRAM = re.compile(rf"(?<![\w./{{}}-])(?:\$\{{[\w.-]+\}}/)?[\w./-]+{_SCRIPT_SUFFIX}(?![\w./-])")
 _MOUNTED = re.compile(r"(?<!\$)\$\{[\w.-]+\}[\w./-]*")
+_ASSIGNMENT = re.compile(r"[\w.+]+=(.+)")
 _INTERPRETER = re.compile(rf"python(?!.*{_SCRIPT_SUFFIX}$).*|bash|sh|node")
 
 
@@ -69,7 +70,10 @@ class Command(rb.Step):
         named += [value for value in setup.options["env"].values() if value.startswith(tuple(self._paths))]
         script = "" if (at := _script_position(run)) is None else self._spelled[at]
         self._tracked = [*named, *_PROGRAM.findall(script)]  # any other word may be a file that the script writes
-        self._named = [*named, *(word for word in _MOUNTED.findall(script) if word.startswith(tuple(self._paths)))]
+        texts = [*self._spelled[first:], *setup.options["env"].values()]
+        inner = [word for text in texts for word in _MOUNTED.findall(text)]
+        assigned = [match[1] for match in map(_ASSIGNMENT.fullmatch, self._spelled) if match]
+        self._named = [*named, *assigned, *(word for word in inner if word.startswith(tuple(self._paths)))]
         for path in self._tracked:
             setup.track_if_file(path)
 
