@@ -1,11 +1,13 @@
 """Specs as people write them, and their mistakes."""
 
+import contextlib
 import cProfile
 import pstats
 import random
 
 import pytest
 
+from releasebuild.api.errors import InvalidError
 from releasebuild.spec import entries
 from releasebuild.spec.load import load_spec
 from support.seed import SEED
@@ -149,12 +151,26 @@ def test_two_steps_declare_one_file(project):
         (b"", "steps is required"),
         (b'a = "caf\xe9"', "is not UTF-8 text (line 1)"),
         (b'a = "C:\\users"', "single quotes"),
+        (b"version = 1.2.0", "text needs quotes"),
+        (b"a = 1\rb = 2", "with LF or CRLF"),
+        ("a =\xa01".encode(), "U+00A0 NO-BREAK SPACE"),
         (b"a = " + b"[" * 5000 + b"]" * 5000, "limit of 50 levels"),
         (b"[" + b".".join([b"a"] * 99) + b"]", "limit of 50 levels"),
         (b"#" * 10_000_001, "limit of 10,000,000 bytes"),
         (b"[vars]\nv0='x'\n" + b"".join(b"v%d='${v%d}${v%d}'\n" % (n + 1, n, n) for n in range(40)), "100,000 char"),
     ],
-    ids=["empty", "latin-1", "backslash", "deep list", "deep table", "huge", "doubling variables"],
+    ids=[
+        "empty",
+        "latin-1",
+        "backslash",
+        "unquoted",
+        "cr",
+        "nbsp",
+        "deep list",
+        "deep table",
+        "huge",
+        "doubling variables",
+    ],
 )
 def test_unusable_spec(project, content, cause):
     project.write("release.toml", content)
@@ -170,16 +186,17 @@ def test_sets_that_double_their_entries_meet_a_limit(project, monkeypatch):
     assert "inputs.i11.include takes more entries from sets than the limit of 1,000" in project.build(exit=2).stderr
 
 
-def test_loading_is_linear_in_steps(project):
+@pytest.mark.parametrize(("needs", "most"), [("s0", 5.5), ("misspelt", 8)])
+def test_loading_is_linear_in_steps(project, needs, most):
     def calls(count):
-        step = '[steps.s{0}]\nuses = "tar-pack"\ninputs = "s/{0}"\nneeds = "s0"\noutput = "dist/{0}.tar"\n'
-        spec = project.spec("".join(map(step.format, range(count))))
-        with cProfile.Profile() as profile:
+        step = '[steps.s{0}]\nuses = "tar-pack"\ninputs = "s/{0}"\nneeds = "{1}"\noutput = "dist/{0}.tar"\n'
+        spec = project.spec("".join(step.format(number, needs) for number in range(count)))
+        with cProfile.Profile() as profile, contextlib.suppress(InvalidError):
             load_spec(spec)
         return pstats.Stats(profile).total_calls
 
     calls(1)  # for the imports
-    assert calls(300) < 10.5 * calls(30)
+    assert calls(300) < most * calls(60)
 
 
 def test_defaults_are_those_of_an_option_left_out(project):

@@ -1,6 +1,7 @@
 """A step or target that uses a name under [matrix] stands for one instance per value."""
 
 import random
+import shlex
 from xml.etree import ElementTree
 
 import jsonschema
@@ -119,18 +120,22 @@ def test_words_select_instances(project, words, meant):
     assert load(project).select_steps(words) == meant
 
 
-@pytest.mark.parametrize(("word", "hint"), [("weight", "weights"), ("weights:s:1", "weights:s:16")])
+@pytest.mark.parametrize(
+    ("word", "hint"),
+    [("weight", "weights"), ("weights:s:1", "weights:s:16"), ("l", "'*:l:*'"), ("weights:16", "'weights:*:16:*'")],
+)
 def test_a_word_that_selects_nothing_is_an_error(project, word, hint):
     with pytest.raises(InvalidError, match=f"there is no step {word}$") as error:
         load(project).select_steps(["whole", word])
     assert error.value.messages[0].hint == f"did you mean {hint}?"
 
 
-def test_build_check_and_clean_take_patterns(project):
+def test_the_commands_know_instances(project):
+    assert list(project.run("graph", "--json", "weights:l:*").json["steps"]) == ["quality:l", *WEIGHTS[2:]]
     assert list(project.build("-n", "list:16").statuses)[2:] == ["weights:s:16", "weights:l:16", "list:16"]
     assert project.build("*:s:*").ran == ["quality:s", *WEIGHTS[:2]]
-    project.check("weights:s")
-    project.check("weights", exit=3)
+    statuses = project.check(exit=3).statuses
+    assert [name for name in statuses if statuses[name] == "up-to-date"] == ["quality:s", *WEIGHTS[:2]]
     assert project.run("clean", "--json", "*:32").json["removed"] == ["dist/32-s/a"]
 
 
@@ -146,15 +151,58 @@ def test_junit_has_a_case_for_each_instance_on_the_steps_line(project):
     assert [case.get("name") for case in cases if case.get("line") == "18"] == WEIGHTS
 
 
-def test_set_says_how_to_pick_instances(project):
-    [error] = project.build("--set", "size=l", exit=2).json["errors"]
-    assert error["hint"].endswith("releasebuild '*:l:*'")
+def test_an_annotation_names_the_instance_on_the_steps_line(project, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(project.root))
+    replace_in(project, "release.toml", '"l"]', '"absent"]')
+    [annotation] = [line for line in project.build("-k", exit=1).stderr.splitlines() if line.startswith("::")]
+    assert annotation.startswith("::error file=release.toml,line=14,title=releasebuild step quality%3Aabsent::")
 
 
-def test_the_editors_schema_takes_a_variable_for_a_choice(project):
+@pytest.mark.parametrize(("value", "sizes"), [("l", "l"), ("l, s", "sl"), ("xl", "s")])
+def test_set_gives_the_command_that_picks_instances(project, value, sizes):
+    [error] = project.build("--set", f"size={value}", exit=2).json["errors"]
+    command = shlex.split(error["hint"].splitlines()[0].partition(": releasebuild ")[2])
+    statuses = project.run(*command, "-n", "--json").statuses
+    assert [name for name in statuses if name.startswith("quality")] == [f"quality:{size}" for size in sizes]
+
+
+def test_a_var_that_is_set_may_use_the_matrix_and_nothing_else(project):
+    spec = load_spec(project.root / "release.toml", {"folder": "${folder}/$$/${size}-${bits}"})
+    assert spec.steps["weights:l:16"].output == "${folder}/$$/l-16"
+
+
+def test_each_value_may_have_settings_of_its_own(project):
+    project.spec(
+        """
+        matrix.size = ["s", "l"]
+        vars = { run_s = "runs/m", run_l = "runs/l", level_s = 1, level_l = 9, run = "${run_${size}}", list = "false" }
+        [steps.pack]
+        uses = "tar-pack"
+        inputs = "${run}"
+        level = "${level_${size}}"
+        manifest = "${list}"
+        output = "${size}.tar.gz"
+        """
+    )
+    found = [(s.entries[0].path, s.options["level"], s.options["manifest"]) for s in load(project).steps.values()]
+    assert found == [("runs/m", 1, False), ("runs/l", 9, False)]
+    assert project.build("--set", "level_l=high", exit=2).errors == [
+        'release.toml:6: steps.pack.level must be a whole number, not "high"'
+    ]
+    replace_in(project, "release.toml", '"l"]', '"l", "m", "xl"]')
+    assert project.build(exit=2).errors == [
+        "release.toml:2: vars.run uses ${run_m}, which is not defined",
+        "release.toml:6: steps.pack.level uses ${level_m}, which is not defined",
+    ]
+
+
+def test_the_editors_schema_takes_a_variable_for_a_choice_or_a_number(project):
     validator = jsonschema.Draft202012Validator(project.run("schema").json)
     for value, valid in (("${kind}", True), ("wids", True), ("kind", False)):
         assert validator.is_valid({"steps": {"a": {"uses": "tar-index", "formats": [value]}}}) == valid
+    for value, valid in (("${level}", True), (3, True), ("3", False)):
+        assert validator.is_valid({"steps": {"a": {"uses": "tar-pack", "level": value}}}) == valid
 
 
 @pytest.mark.parametrize(
@@ -166,6 +214,12 @@ def test_the_editors_schema_takes_a_variable_for_a_choice(project):
         ("[16, 32]", "[]", 5, "matrix.bits must not be empty", ""),
         ("32]", "1.5]", 5, "matrix.bits[1] must be a string or a whole number, not 1.5", "put it in quotes"),
         ("[16, 32]", str(list(range(5001))), 3, "matrix has more combinations than the limit of 10,000", ""),
+        ("32]", "{a = 1}]", 5, "matrix.bits[1] must be a string or a whole number", "every combination of plain"),
+        ("[vars]", "[vars]\nkind = [1]", 8, "vars.kind must be a string", "a list of values belongs under [matrix]"),
+        ("s/${size}/", "s/${matrix.size}/${size}/", 35, "publish.copy.to uses ${matrix.size}", "did you mean size?"),
+        ("s/${size}/", "s/${{ size }}/${size}/", 35, "publish.copy.to has a ${", "a variable has one pair of braces"),
+        ("steps.whole", 'steps."whole-${size}"', 24, "steps.whole-${size} is not a valid name", "use the variable in"),
+        ("steps.whole", 'steps."weights:s"', 24, "steps.weights:s is not a valid name", "use up to 50"),
         ("[vars]", '[vars]\nsize = "s"', 4, "matrix.size is also under [vars]", "rename one"),
         ("[vars]", '[release]\nname = "${folder}"\n[vars]', 8, "release.name cannot use ${bits}", ""),
         ("toy.py", "toy.py${size}", 1, "${size} is under [matrix], so only a step", None),
@@ -220,6 +274,7 @@ def test_any_value_anywhere_loads_or_is_a_mistake(project):
     rng = random.Random(SEED)
     values = ['""', '"${size}"', '"${p}"', '"${folder}"', '"@weights:"', '"@list:*:*"', '"@${bits}"', '["a:b", 1]']
     values += ["1", "true", "[]", "[[1]]", "{}", '{root="${p}/${bits}"}', '"\\u0000"', '"~"', '"quality:${bits}"']
+    values += ['"${${size}}"', '"${${p}}"', '"${${"']
     keys = ["size", "name", "tag", "needs", "exclude", '"a:b"', "steps.x", "p"]
     outcomes = set()
     for _ in range(100):

@@ -58,6 +58,12 @@ def test_set_wins_over_the_environment_and_that_over_the_spec(project, monkeypat
     assert project.build("--set", "data=", exit=2).errors == ["release.toml:2: paths.data must not be empty"]
 
 
+def test_a_path_with_no_default_must_be_given(project):
+    replace_in(project, "release.toml", '"mount"', '""')
+    assert load(project, data="/mnt").file.paths["runs"] == "/mnt/runs"
+    assert "with --set data=FOLDER, or in RELEASEBUILD_PATH_DATA" in project.build(exit=2).stderr
+
+
 def test_a_var_that_is_set_may_start_with_one(project):
     assert load(project, run="${data}/43").steps["it"].entries[0].path == "${data}/43/eval.json"
 
@@ -76,6 +82,7 @@ def test_a_var_that_is_set_may_start_with_one(project):
         ("[vars]", '[release]\nname = "${data}"\n[vars]', "6: release.name cannot hold ${data} there"),
         ('"*.pt"', '"${data}/a"', "9: inputs.set has an entry, ${data}/a, that leaves its root"),
         ("[vars]", '[vars]\ndata = "a"', "2: paths.data is also under [vars]"),
+        ('"${data}/runs"', '"s3://bucket"', "3: paths.runs must not be a URL"),
         ('"mount"', "1", "2: paths.data must be a string, not 1"),
         ("${data}//releases", "s3://bucket/${data}", "18: publish.nas.to cannot hold ${data} there"),
         ("${data}//releases", "~/releases", "18: publish.nas.to starts with ~"),
@@ -124,17 +131,17 @@ def test_a_command_gets_the_value_as_text_and_the_lock_its_name(project, run):
 
 
 def test_a_command_notes_what_it_names_there_and_nothing_tracks(project):
-    write_all(project, "mount/in/a", "mount/b", "mount/c", "mount/d")
+    write_all(project, "mount/in/a", "mount/b", "mount/c", "mount/d", "mount/e")
     project.spec(
         """
         paths.data = "mount"
         [steps.job]
         uses = "command"
         inputs = "${data}/c"
-        run = ["sh", "-c", "cat ${data}/b ${data}/c > ${data}/log"]
+        run = ["sh", "-c", "cat ${data}/b ${data}/c > ${data}/log", "--files=x,${data}/e"]
         env = { FOLDER = "${data}/in", FILE = "${data}/d" }
         """
     )
     notes = project.build().json["steps"]["job"]["notes"]
-    assert [note.split()[3] for note in notes] == ["${data}/in", "${data}/b"]
+    assert [note.split()[3] for note in notes] == ["${data}/in", "${data}/b", "${data}/e"]
     assert project.build().ran == []

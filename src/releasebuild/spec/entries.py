@@ -8,7 +8,6 @@ from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys, as_list
 from releasebuild.spec.model import Entry, declared_name, tidy
 from releasebuild.spec.source import MAX_DEPTH, Source
@@ -86,7 +85,7 @@ class EntryReader:
         elif name in sets:
             return [entry._replace(optional=entry.optional or optional) for entry in self._named_set(name, keys)]
         else:
-            hint = suggest(text, (f"@{known}" for known in (*sets, *steps)))
+            hint = self._source.suggest(text, (f"@{known}" for known in (*sets, *steps)))
             self._source.problem(keys, f"names {text}, which is neither an input nor a step", hint)
         return []
 

@@ -23,6 +23,7 @@ DEFAULT_SPEC = "release.toml"
 
 # A misshapen variable, set or step stays declared, so that its uses are not reported as well.
 _STAND_INS: dict[str, Any] = {"release": "?", "vars": "?", "paths": "?", "matrix": [], "inputs": [], "steps": {}}
+_INSTANCE_HINT = "use the variable inside the table: each value of a name under [matrix] then gets an instance"
 
 
 def load_spec(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = None) -> Spec:
@@ -50,7 +51,7 @@ def load_registry(path: str | os.PathLike[str], overrides: Mapping[str, str]) ->
     source.document = {key: source.document[key] for key in needed if key in source.document}
     if not validate(source, (), {**schema.outline(), "required": []}, source.document):
         source.raise_problems()
-    registry = _registry(source, Variables.read(source, overrides, source.document.get("matrix", {})))
+    registry = _registry(source, Variables.read(source, overrides, Matrix(source).values))
     source.raise_problems()
     return registry
 
@@ -74,7 +75,8 @@ def _check_names(source: Source) -> None:
     for section in ("paths", "matrix", "inputs", "steps", "publish"):
         for name in source.document.get(section, {}):
             if not NAME.fullmatch(name):
-                source.problem((section, name), "is not a valid name", NAME_HINT)
+                hint = _INSTANCE_HINT if section in ("steps", "publish") and "${" in name else NAME_HINT
+                source.problem((section, name), "is not a valid name", hint)
     for name in source.document.get("inputs", {}).keys() & source.document.get("steps", {}).keys():
         source.problem(("steps", name), f"has the name of an input, so @{name} could be either", "rename one")
 
@@ -97,9 +99,10 @@ def _steps(
 ) -> dict[str, StepSpec]:
     entries = EntryReader(source, variables)
     entries.check_sets({name: values[0] for name, values in matrix.values.items()})
+    reader = StepReader(source, variables, entries, registry, plugins_loaded, {})
 
     def read(name: str, binding: Mapping[str, str]) -> StepSpec | None:
-        return StepReader(source, variables.bound(binding), entries.bound(binding), registry, plugins_loaded).read(name)
+        return reader.bound(binding).read(name)
 
     steps: dict[str, StepSpec] = {}
     for name in source.document.get("steps", {}):

@@ -32,7 +32,7 @@ class Matrix:
         Which names it uses, through whatever vars and sets, shows as it is read: each new one starts it afresh.
         """
         used: list[str] = []
-        while True:
+        while ":" not in str(keys[-1]):  # which is no valid name, and would pass for an instance of another table
             found, problems = {}, self._source.problem_count
             try:
                 for values in product(*map(self.values.__getitem__, used)):
@@ -46,6 +46,7 @@ class Matrix:
                 return found
             except UnboundError as error:
                 used = [name for name in self.values if name in used or name == error.name]
+        return {}
 
     def binding(self, section: str, name: str) -> dict[str, str]:
         """The values of an instance."""
@@ -93,7 +94,8 @@ class Matrix:
         choices = [self.values[name] if wanted.get(name, "*") == "*" else [wanted[name]] for name in used]
         if len(typed) > len(used) or any(v not in ("*", *self.values[n]) for n, v in zip(used, typed, strict=False)):
             shape = ":".join([step, *(f"${{{name}}}" for name in used)])
-            hint = f"its instances are named {shape}" if used else f"{step} uses no name under [matrix]"
+            such_as = ":".join([step, *(self.values[name][0] for name in used)])
+            hint = f"its instances are named {shape}, such as {such_as}" if used else "it uses no name under [matrix]"
             self._source.problem(keys, f"names {reference}, which is not an instance of {step}", hint)
             return [reference]
         return [":".join([step, *values]) for values in product(*choices)]

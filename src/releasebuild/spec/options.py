@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime
+import json
 import math
 from typing import Any
 
 from releasebuild.api.sizes import parse_size
 from releasebuild.formats.text.json_schema import Keys, Schema, as_list, as_table
 from releasebuild.spec.source import Source
-from releasebuild.spec.variables import Variables, filled_in
+from releasebuild.spec.variables import Variables, filled_in, is_reference
 
 
 class OptionReader:
@@ -21,12 +22,15 @@ class OptionReader:
         self.files: dict[Keys, str] = {}
 
     def expand(self, schema: Schema, value: Any, keys: Keys) -> Any:
-        """The value to validate: JSON data, with variables replaced and a lone string made the list it stands for."""
+        """The value to validate: JSON data, with variables replaced and a string made what it stands for."""
         if isinstance(value, str):
             if "array" in (types := as_list(schema.get("type"))) and "string" not in types:
                 return [value]
             paths = "start" if schema.get("format") == "file" else schema.get("x-paths")
-            return self._variables.expand(value, keys, pattern=schema.get("format") == "pattern", paths=paths)
+            text = self._variables.expand(value, keys, pattern=schema.get("format") == "pattern", paths=paths)
+            value = (
+                _number_or_switch(text) if "type" in schema and "string" not in types and is_reference(value) else text
+            )
         if isinstance(value, dict):
             return {self._variables.expand(key, (*keys, key)): item for key, item in value.items()}
         if isinstance(value, float) and not math.isfinite(value):
@@ -51,3 +55,12 @@ class OptionReader:
     def localise(self, schema: Schema, value: Any, keys: Keys) -> Any:
         """The complete value with this machine's paths."""
         return filled_in(value, self._source.file.paths) if "x-paths" in schema and isinstance(value, str) else value
+
+
+def _number_or_switch(text: str) -> Any:
+    """Any other text stays as it is, for validation to report."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, int | float) else text

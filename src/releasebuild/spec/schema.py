@@ -22,6 +22,7 @@ def _table(properties: Mapping[str, Any], **more: Any) -> dict[str, Any]:
 
 
 _ITEM = {"type": "string", "minLength": 1}
+_VARIABLE = r"\$\{"
 _VALUE = {"type": ["string", "integer"]}
 
 _STEP = {
@@ -72,7 +73,7 @@ def outline(step: Mapping[str, Any] | None = None) -> dict[str, Any]:
             "paths": {
                 "type": "object",
                 "description": "Folders that differ between machines, for ${...}. The lock never holds their values.",
-                "additionalProperties": _ITEM,
+                "additionalProperties": {"type": "string"},
             },
             "matrix": {
                 "type": "object",
@@ -115,7 +116,7 @@ def summary(step: type[Step]) -> str:
 
 
 def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
-    """Widen an option's schema to what loading accepts: a string for a list or a size, `${name}` for a choice."""
+    """Widen an option's schema to what loading accepts: a string for a list or a size, and `${name}` for any value."""
     if meta is not PLAIN or not isinstance(schema, Mapping) or "anyOf" in keys:
         return schema
     typed = dict(schema)
@@ -124,5 +125,7 @@ def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
     if schema.get("type") == "array":
         typed["type"] = ["array", "string"]
     if "anyOf" not in schema and (narrow := {key: typed.pop(key) for key in ("enum", "pattern") if key in schema}):
-        typed["anyOf"] = [narrow, {"type": "string", "pattern": r"\$\{"}]
+        typed["anyOf"] = [narrow, {"type": "string", "pattern": _VARIABLE}]
+    if typed.get("type") in ("integer", "number", "boolean"):
+        typed |= {"type": [typed["type"], "string"], "pattern": _VARIABLE}
     return typed

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import tomli
 
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.wording import suggest
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.json_schema import Keys
@@ -18,8 +20,10 @@ from releasebuild.spec.model import SpecFile
 
 MAX_SIZE = 10_000_000
 MAX_DEPTH = 50
+_MOST_SUGGESTIONS = 50
 
 _TOKEN = r'''(?s)"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|[\[\]{}=\n]'''
+_BARE_KEYS = re.compile(r"\[?([\w.-]+)[\] ]?")
 
 
 class Source:
@@ -33,9 +37,8 @@ class Source:
         try:
             self.document: dict[str, Any] = tomli.loads(self._text)
         except tomli.TOMLDecodeError as error:
-            hint = "write paths with /, or in 'single quotes'" if re.search("escaped|hex", error.msg) else None
             message = f"not valid TOML: {error.msg} (column {error.colno})"
-            raise InvalidError(Message(message, file.shown, error.lineno, hint)) from None
+            raise InvalidError(Message(message, file.shown, error.lineno, _syntax_hint(error))) from None
         except RecursionError:
             raise self._unusable(f"is nested deeper than the limit of {MAX_DEPTH} levels") from None
         except ValueError as error:  # an integer with more digits than Python converts
@@ -64,13 +67,20 @@ class Source:
         place: dict[str, Any] = {"file": self.file.shown, "line": self.line(at)}
         self._problems += [message if message.file else replace(message, **place) for message in messages]
 
+    def suggest(self, word: str, choices: Iterable[str]) -> str | None:
+        """Looking through thousands of steps for each of thousands of mistakes would take minutes."""
+        return suggest(word, choices) if len(self._problems) < _MOST_SUGGESTIONS else None
+
     @property
     def problem_count(self) -> int:
         return len(self._problems)
 
     def raise_problems(self) -> None:
         if self._problems:
-            raise InvalidError(*sorted(dict.fromkeys(self._problems), key=lambda message: message.line or 0))
+            once: dict[str, Message] = {}
+            for message in self._problems:
+                once.setdefault(str(message), message)
+            raise InvalidError(*sorted(once.values(), key=lambda message: message.line or 0))
 
     def _read(self) -> str:
         try:
@@ -97,10 +107,23 @@ class Source:
             if head.startswith("["):
                 keys = table = _keys_of(head)
             else:
-                keys = table + _keys_of(f"{head} = 0")
+                keys = table + _keys_of(head)
             for length in range(1, len(keys) + 1):
                 lines.setdefault(keys[:length], line)
         return lines
+
+
+def _syntax_hint(error: tomli.TOMLDecodeError) -> str | None:
+    found = error.doc[error.pos : error.pos + 1]
+    if re.search("escaped|hex", error.msg):
+        return "write paths with /, or in 'single quotes'"
+    if found == "\r":
+        return "save it with LF or CRLF at the ends of its lines"
+    if not found.isascii():  # from a web page or a word processor, and hard to see
+        return f"retype the character there, U+{ord(found):04X} {unicodedata.name(found, '')}".rstrip()
+    return (
+        "text needs quotes" if error.msg.startswith(("Invalid value", "Expected newline")) and found.strip() else None
+    )
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -117,9 +140,11 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
         line += token.count("\n")
 
 
-def _keys_of(statement: str) -> Keys:
+def _keys_of(head: str) -> Keys:
+    if bare := _BARE_KEYS.fullmatch(head):
+        return tuple(bare[1].split("."))
     keys: Keys = ()
-    value: object = tomli.loads(statement)
+    value: object = tomli.loads(head if head.startswith("[") else f"{head} = 0")
     while isinstance(value, dict) and value:
         key, value = value.popitem()
         keys += (key,)

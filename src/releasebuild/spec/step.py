@@ -37,7 +37,6 @@ class _Setup(Setup):
 class _Options(NamedTuple):
     recorded: dict[str, Any]
     local: dict[str, Any]
-    defaults: dict[str, Any]
     files: dict[Keys, Entry]
 
 
@@ -48,6 +47,14 @@ class StepReader(NamedTuple):
     registry: Registry
     plugins_loaded: bool
     """False after a local plugin has failed, which explains any step that is then unknown."""
+    defaults: dict[type[Step], dict[str, Any]]
+    """Of each kind of step that has been read."""
+
+    def bound(self, binding: Mapping[str, str]) -> StepReader:
+        """The reader for an instance."""
+        if not binding:
+            return self
+        return self._replace(variables=self.variables.bound(binding), entries=self.entries.bound(binding))
 
     def read(self, name: str) -> StepSpec | None:
         """The step, or None if its mistakes leave too little of it."""
@@ -81,7 +88,7 @@ class StepReader(NamedTuple):
             code=provided.code,
             options=options.recorded,
             local_options=options.local,
-            defaults=options.defaults,
+            defaults=self.defaults[provided.step],
             entries=tuple(inputs),
             tracked=tuple(dict.fromkeys([*options.files.values(), *setup.tracked])),
             file_options=options.files,
@@ -99,7 +106,7 @@ class StepReader(NamedTuple):
         steps = self.source.document["steps"]
         for name in names:
             if declared_name(name) not in steps:
-                self.source.problem(keys, f"names {name}, which is not a step", suggest(name, steps))
+                self.source.problem(keys, f"names {name}, which is not a step", self.source.suggest(name, steps))
         return tuple(names)
 
     def _find(self, uses: str | None, keys: Keys) -> Provided | None:
@@ -124,14 +131,17 @@ class StepReader(NamedTuple):
         schema = options_schema(provided.step)
         reader = OptionReader(self.source, self.variables)
         with importing(provided.code.origin, "has an options schema that cannot be applied"):
+            before = len(self.source.faulty_keys)
             options = rewrite(schema, typed, reader.expand, keys)
-            noun = f"an option of {provided.step.name}"
-            validate(self.source, keys, schema, options, unknown=noun, neighbours=STEP_KEYS)
+            noun, reported = f"an option of {provided.step.name}", self.source.faulty_keys[before:]
+            validate(self.source, keys, schema, options, unknown=noun, neighbours=STEP_KEYS, reported=reported)
             options = dict(sorted(rewrite(schema, options, reader.complete, keys).items()))
             local = rewrite(schema, options, reader.localise) if self.source.file.paths else options
-            defaults = rewrite(schema, {}, OptionReader(self.source, self.variables).complete, keys)
+            if provided.step not in self.defaults:
+                complete = OptionReader(self.source, self.variables).complete
+                self.defaults[provided.step] = rewrite(schema, {}, complete, keys)
         files = {at[len(keys) :]: e for at, path in reader.files.items() for e in self.entries.one_file(path, at)}
-        return _Options(options, local, defaults, files)
+        return _Options(options, local, files)
 
     def _configure(self, provided: Provided, setup: Setup, keys: Keys) -> Step | None:
         with importing(provided.code.origin, "fails in configure"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.wording import suggest
@@ -22,6 +22,10 @@ _TYPE_NAMES = {
     "object": "a table",
     "string": "a string",
 }
+_FOR_LIST_OR_TABLE: dict[object, str] = {
+    "vars": "a list of values belongs under [matrix]",
+    "matrix": "every combination of plain values is built; a setting for each can be a var, as in ${run_${size}}",
+}
 
 
 def validate(
@@ -32,10 +36,12 @@ def validate(
     *,
     unknown: str = "a known key",
     neighbours: Iterable[str] = (),
+    reported: Collection[Keys] = (),
 ) -> bool:
     """Report each way in which the value at these keys breaks the schema, and say whether it is valid.
 
     `unknown` is what an unknown key of the value is not, and `neighbours` are further spellings to suggest for it.
+    Nothing more is said of the keys that are `reported`.
     """
     if accepts(schema, value):
         return True
@@ -45,7 +51,7 @@ def validate(
         if error.validator == "additionalProperties":
             top = where == keys
             _report_unknown(source, where, error, unknown if top else "a known key", neighbours if top else ())
-        else:
+        elif where not in reported:
             _report(source, where, error)
     return not errors
 
@@ -69,8 +75,11 @@ def _report(source: Source, keys: Keys, error: ValidationError) -> None:
                 source.problem((*keys, key), "is required")
     elif error.validator == "type":
         wanted = " or ".join(_TYPE_NAMES.get(name, name) for name in as_list(expected) if name != "null")
-        quote = "string" in expected and not isinstance(value, list | dict)
-        source.problem(keys, f"must be {wanted}, not {shown}", "put it in quotes" if quote else None)
+        if isinstance(value, list | dict):
+            hint = _FOR_LIST_OR_TABLE.get(keys[0]) if len(keys) > 1 else None
+        else:
+            hint = "put it in quotes" if "string" in expected else None
+        source.problem(keys, f"must be {wanted}, not {shown}", hint)
     elif error.validator == "enum":
         source.problem(keys, f"cannot be {shown}", suggest(str(value), map(str, expected)))
     elif error.validator in ("minLength", "minItems", "minProperties") and expected == 1:

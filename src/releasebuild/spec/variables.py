@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections import ChainMap
-from collections.abc import Collection, Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from releasebuild.api.errors import InvalidError, Message
-from releasebuild.api.wording import suggest
+from releasebuild.api.wording import listing, suggest
 from releasebuild.formats.text.json_schema import Keys
 from releasebuild.spec.model import Release
 from releasebuild.spec.source import Source
@@ -18,7 +18,8 @@ from releasebuild.spec.source import Source
 MAX_LENGTH = 100_000
 MAX_CHAIN = 50
 
-_REFERENCE = re.compile(r"\$(?:\$|\{([^{}]*)(\}?))")
+# A name may hold other names: `${minimum_${size}}`.
+_REFERENCE = re.compile(r"\$(?:\$|\{((?:\$\{[^{}]*\}|[^{}])*)(\}?))")
 _RELEASE_KEYS = ("name", "version")
 # Until a string is finished, a name under [paths] stands in it between NULs, which no text of the user's can hold.
 _PATH = re.compile("\0([^\0]*)\0")
@@ -27,6 +28,11 @@ _PATH = re.compile("\0([^\0]*)\0")
 def escape(text: str) -> str:
     """The pattern that matches just this text."""
     return re.sub(r"[*?[]", r"[\g<0>]", text)
+
+
+def is_reference(text: str) -> bool:
+    """Whether the text is one `${name}` and nothing else."""
+    return bool((match := _REFERENCE.fullmatch(text)) and match[2])
 
 
 class UnboundError(InvalidError):
@@ -39,29 +45,29 @@ class UnboundError(InvalidError):
 
 @dataclass(frozen=True)
 class Variables:
-    """The release's name and version, and its vars. They may refer to each other; a `--set` value is only text."""
+    """The release's name and version, and its vars. They may refer to each other."""
 
     source: Source
     typed: Mapping[str, tuple[Keys, str]]
     values: MutableMapping[str, str]
-    """Those that are given, and those worked out so far."""
+    """Those worked out so far, and an instance's own."""
     matrix: Collection[str]
     _expanding: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, source: Source, overrides: Mapping[str, str], matrix: Collection[str]) -> Variables:
+    def read(cls, source: Source, overrides: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> Variables:
         """Also tells the spec's file where its [paths] are."""
-        typed = _declared(source, overrides, matrix)
+        typed = _declared(source)
         paths = [name for name, (keys, _) in typed.items() if keys[0] == "paths"]
-        given = {name: value for name, value in overrides.items() if name not in matrix}
         inherited = {name: value for name in paths if (value := os.environ.get(_environment_name(name)))}
-        local = cls(source, typed, inherited | given, matrix)
+        for name, value in {**inherited, **overrides}.items():
+            if name in typed:
+                typed[name] = typed[name][0], _as_typed(value, () if name in paths else paths, matrix)
+            else:
+                source.add(_cannot_set(name, value, typed, matrix))
+        local = cls(source, typed, {}, matrix)
         source.file = source.file._replace(paths={name: local._location(name) for name in paths})
-        for name, value in given.items():  # or no other run on the same mount could be picked without recording it
-            head, slash, rest = value.partition("/")
-            if (path := head[2:-1]) in paths and head == f"${{{path}}}":
-                given[name] = f"\0{path}\0{slash}{rest}"
-        variables = cls(source, typed, given | {name: f"\0{name}\0" for name in paths}, matrix)
+        variables = cls(source, typed, {name: f"\0{name}\0" for name in paths}, matrix)
         for name, (keys, _) in sorted(typed.items()):  # what no instance changes is worked out, and reported, once
             with suppress(UnboundError):
                 variables._value(name, keys)
@@ -73,22 +79,23 @@ class Variables:
 
     def release(self) -> Release:
         """As the lock has it, which no value under [paths] or [matrix] changes."""
-        spelled = self.bound({name: f"${{{name}}}" for name in self.matrix})
-        vars = {name: spelled._value(name, keys) for name, (keys, _) in sorted(self.typed.items()) if keys[0] == "vars"}
+        vars = {name: text for name, (keys, text) in sorted(self.typed.items()) if keys[0] == "vars"}
         name, version = (self._constant(key) if key in self.typed else None for key in _RELEASE_KEYS)
-        return Release(name, version, {name: _spelled(value) for name, value in vars.items()})
+        return Release(name, version, {name: _spelled(self.values.get(name, text)) for name, text in vars.items()})
 
     def expand(self, text: str, keys: Keys, *, pattern: bool = False, paths: str | None = None) -> str:
         """Replace the variables in the string at these keys. In a pattern, their values match only themselves.
 
         A name under [paths] keeps its spelling. `paths` says where one may stand: at the "start", or "anywhere".
         """
+        if "$" not in text and "\0" not in text:
+            return text
         return self._finished(self._replaced(text, keys, pattern), keys, paths)
 
     def expand_path(self, text: str, keys: Keys) -> str:
         """An empty variable, as an unset one in CI gives, must not turn `${run}/*` into all of the machine."""
         path, first = self.expand(text, keys, paths="start"), _REFERENCE.match(text)
-        if path.startswith("/") and first and first[2] and not self._value(first[1], keys):
+        if path.startswith("/") and first and first[2] and not self._replaced(first[0], keys):
             self.source.problem(keys, f"becomes the absolute path {path}, because {first[0]} is empty")
         return path
 
@@ -100,9 +107,10 @@ class Variables:
             if match[0] == "$$":
                 return "$"
             if not match[2]:
-                self.source.problem(keys, "has a ${ that is never closed", "write $$ for a dollar")
+                hint = "a variable has one pair of braces: ${x}" if "${{" in text else "write $$ for a dollar"
+                self.source.problem(keys, "has a ${ that is never closed", hint)
                 return match[0]
-            value = self._value(match[1], keys)
+            value = self._value(self.expand(match[1], keys), keys)
             length += len(value)
             if length > MAX_LENGTH:
                 self.source.problem(keys, f"grows beyond the limit of {MAX_LENGTH:,} characters")
@@ -135,7 +143,11 @@ class Variables:
 
     def _location(self, name: str) -> str:
         if not (value := self._constant(name)):
-            self.source.problem(("paths", name), "must not be empty")
+            hint = f"give it here, with --set {name}=FOLDER, or in {_environment_name(name)}"
+            self.source.problem(("paths", name), "must not be empty", hint)
+        elif re.match(r"[\w+]+://", value):
+            hint = "name a folder of this machine; a target's URL can come from [vars]"
+            self.source.problem(("paths", name), "must not be a URL", hint)
         return os.path.join(self.source.file.root, os.path.expanduser(value)).rstrip("/") or "/"
 
     def _value(self, name: str, asked_at: Keys) -> str:
@@ -144,10 +156,7 @@ class Variables:
         if name in self.matrix:
             raise UnboundError(name)
         if name not in self.typed:
-            known = [*self.typed, *self.matrix]
-            hint = f"set {name} under [release]" if name in _RELEASE_KEYS else suggest(name, known)
-            hint = hint or "declare it under [vars], or write $$ for a dollar"
-            self.source.problem(asked_at, f"uses ${{{name}}}, which is not defined", hint)
+            self.source.problem(asked_at, f"uses ${{{name}}}, which is not defined", self._remedy(name))
             return name
         if name in self._expanding:
             self.source.problem(asked_at, f"refers to itself: {' -> '.join([*self._expanding, name])}")
@@ -162,6 +171,18 @@ class Variables:
         finally:
             self._expanding.pop()
         return self.values[name]
+
+    def _remedy(self, undefined: str) -> str:
+        known, last = [*self.typed, *self.matrix], undefined.rpartition(".")[2]
+        if undefined in _RELEASE_KEYS:
+            return f"set {undefined} under [release]"
+        if last in known:
+            return f"did you mean {last}?"
+        if undefined in os.environ:
+            return (
+                "the environment is not read: declare it under [vars] and pass it with --set, or write $$ for a dollar"
+            )
+        return self.source.suggest(undefined, known) or "declare it under [vars], or write $$ for a dollar"
 
 
 def filled_in(text: str, paths: Mapping[str, str]) -> str:
@@ -181,7 +202,7 @@ def _environment_name(name: str) -> str:
     return "RELEASEBUILD_PATH_" + re.sub("[.-]", "_", name.upper())
 
 
-def _declared(source: Source, overrides: Mapping[str, str], matrix: Collection[str]) -> dict[str, tuple[Keys, str]]:
+def _declared(source: Source) -> dict[str, tuple[Keys, str]]:
     """The keys and the text of each name but those of the matrix. All four tables share one namespace."""
     typed: dict[str, tuple[Keys, str]] = {}
     for section in ("release", "vars", "paths", "matrix"):
@@ -193,12 +214,23 @@ def _declared(source: Source, overrides: Mapping[str, str], matrix: Collection[s
                 source.problem((section, name), f"is also under [{typed[name][0][0]}]", "rename one")
             if section != "matrix":
                 typed.setdefault(name, ((section, name), str(value)))
-    for name, value in overrides.items():
-        if name in matrix:
-            hint = f"list the value under [matrix], and pick its instances: releasebuild '*:{value}:*'"
-            source.add(Message(f"--set {name}: a name under [matrix] cannot be set", hint=hint))
-        elif name not in typed:
-            table = "release" if name in _RELEASE_KEYS else "vars"
-            hint = suggest(name, typed, None) or f"declare it under [{table}]"
-            source.add(Message(f"--set {name}: the spec has no such variable", hint=hint))
     return typed
+
+
+def _as_typed(given: str, paths: Collection[str], matrix: Collection[str]) -> str:
+    """A value that is set, as the spec would spell it. It is text, but for names of the matrix and a leading path."""
+    text = given.replace("$", "$$")
+    for name in matrix:
+        text = text.replace(f"$${{{name}}}", f"${{{name}}}")
+    return text[1:] if given.partition("/")[0] in (f"${{{name}}}" for name in paths) else text
+
+
+def _cannot_set(name: str, value: str, typed: Collection[str], matrix: Mapping[str, Sequence[str]]) -> Message:
+    if name not in matrix:
+        hint = suggest(name, typed, None) or f"declare it under [{'release' if name in _RELEASE_KEYS else 'vars'}]"
+        return Message(f"--set {name}: the spec has no such variable", hint=hint)
+    picked = [word for word in map(str.strip, value.split(",")) if word in matrix[name]]
+    patterns = " ".join(f"'*:{word}:*'" for word in picked or matrix[name][:1])
+    hint = f"pick its instances instead: releasebuild build {patterns}"
+    hint += "" if picked else f"\nits values are those in the spec: {listing(matrix[name])}"
+    return Message(f"--set {name}: a name under [matrix] cannot be set", hint=hint)

@@ -35,7 +35,7 @@ def as_list(value: Any) -> list[Any]:
 
 def as_table(schema: object) -> Schema:
     """`true` is a schema too."""
-    return schema if isinstance(schema, Mapping) else {}
+    return schema if isinstance(schema, dict | Mapping) else {}  # `dict` is the quicker test
 
 
 def rewrite(root: Schema, value: Any, change: Callable[[Schema, Any, Keys], Any], keys: Keys = ()) -> Any:
@@ -44,8 +44,10 @@ def rewrite(root: Schema, value: Any, change: Callable[[Schema, Any, Keys], Any]
     def visit(schema: object, value: Any, keys: Keys) -> Any:
         schema = _flattened(root, as_table(schema), value)
         value = change(schema, value, keys)
+        if not isinstance(value, dict | list):
+            return value
         parts = {key: visit(inner, value[key], (*keys, key)) for key, inner in _parts(schema, value)}
-        return parts if isinstance(value, dict) else list(parts.values()) if isinstance(value, list) else value
+        return parts if isinstance(value, dict) else list(parts.values())
 
     return visit(root, value, keys)
 
