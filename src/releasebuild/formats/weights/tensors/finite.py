@@ -24,8 +24,9 @@ def find_nonfinite(data: bytes, dtype: str) -> str | None:
     import numpy as np  # slow to import, and only a scan needs it
 
     width, largest = _LARGEST_FINITE[dtype]
-    bits = np.frombuffer(data, f"<u{width}")
-    magnitude = int((bits & bits.dtype.type((1 << (8 * width - 1)) - 1)).max(initial=0))
+    # As unsigned integers the negative values sort last, and as signed ones the positive: two passes, and no copy.
+    sign = 1 << (8 * width - 1)
+    magnitude = max(int(np.frombuffer(data, f"<{kind}{width}").max(initial=0)) % sign for kind in "ui")
     if magnitude <= largest:
         return None
     return "infinity" if magnitude == largest + 1 and dtype != "F8_E4M3" else "NaN"

@@ -11,12 +11,12 @@ from zlib_ng import zlib_ng
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.weights.tensors.tensor import Storage
 
-CHUNK_SIZE = 1 << 20
+CHUNK_SIZE = 1 << 19
 """Small enough to stay in the CPU's cache from one pass over it to the next."""
 
 # glibc keeps at most twice the largest block freed so far (see M_MMAP_THRESHOLD in mallopt(3)). Without a larger one,
 # the few chunks in flight go back to the kernel and are faulted in again, which takes longer than reading them.
-bytes(8 * CHUNK_SIZE)
+bytes(16 * CHUNK_SIZE)
 
 
 def read_exactly(fd: int, offset: int, size: int) -> bytes:
