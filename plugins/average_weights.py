@@ -12,6 +12,7 @@ class AverageWeights(rb.Step):
 
     name = "average-weights"
     produces = "folder"
+    hidden_files = True  # such as the .metadata of a distributed checkpoint
     options: Mapping[str, Any] = {"properties": {"max_shard_size": {"format": "size", "default": "5GB"}}}
 
     def run(self, ctx: rb.Context) -> None:
@@ -26,7 +27,8 @@ class AverageWeights(rb.Step):
                 raise rb.StepError(f"differs from {first} in the tensor {min(unlike)[0]}", file=entry)
         ctx.check(len(models) > 1, "is the only checkpoint, so there is nothing to average", file=first)
         means = ((name, mean([model[name] for model in models.values()])) for name in models[first])
-        rb.write_weights(ctx, means, kind="averaged checkpoint", max_shard_size=ctx.options["max_shard_size"])
+        config = {name: file for file in entries[first] if (name := file.name.partition("/")[2]) == "config.json"}
+        rb.write_weights(ctx, means, sidecars=config, kind="averaged checkpoint", **ctx.options)
 
 
 def mean(tensors: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ def average(project, *checkpoints, exit=0):
     for number, tensors in enumerate(checkpoints):
         project.write(f"runs/{number}/model/model.safetensors", save(tensors))
         project.write(f"runs/{number}/model/config.json", "{}")
+        project.write(f"runs/{number}/model/._model.safetensors", "left by macOS")
     project.spec(f"""
         plugins = ["average_weights.py"]
 
@@ -28,6 +29,7 @@ def test_floats_are_averaged_and_integers_kept(project):
     mean = load_file(project.root / "out/model.safetensors")
     assert np.array_equal(mean["w"], np.arange(300_000) * 3)
     assert mean["steps"] == 1
+    assert "config.json" in project.files("out")
 
 
 @pytest.mark.parametrize(("shapes", "cause"), [([2, 3], "in the tensor w"), ([2], "nothing to average")])

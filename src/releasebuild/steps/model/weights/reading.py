@@ -18,6 +18,7 @@ import releasebuild.api as rb
 from releasebuild.api.errors import FileName, Message
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
 from releasebuild.formats.weights.tensors.joining import WeightReader
@@ -35,7 +36,6 @@ Inputs: TypeAlias = Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[st
 Found: TypeAlias = tuple[SourceFormat, Source]
 
 CHUNK_ELEMENTS = 1 << 18
-_DCP_METADATA = ".metadata"
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def find_checkpoints(source: Inputs) -> list[Found]:
     if not isinstance(source, str | os.PathLike):
         return _checkpoints_among([source] if isinstance(source, rb.InputFile) else source)
     path = Path(source)
-    if path.is_dir() or (path.name == _DCP_METADATA and path.exists()):
+    if path.is_dir() or (path.name == METADATA and path.exists()):
         files = list(_files_below(path if path.is_dir() else path.parent))
         # A lone file is tried as a checkpoint, whatever it is, only if it was asked for by name.
         return [] if len(files) == 1 and not may_hold_weights(files[0]) else _checkpoints_among(files)
@@ -151,6 +151,8 @@ def _by_path(inputs: Iterable[rb.InputFile]) -> Files:
 def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
     """Of one model in several formats, safetensors come first, as for loaders. Training state is the last resort."""
     files = _by_path(inputs)
+    if len(files) > 1:
+        files = {name: file for name, file in files.items() if not _is_hidden(name)}
     state = rb.Patterns(TRAINING_STATE if len(files) > 1 else ())
     joined = [one for one in DISTRIBUTED.find(files) if len(files) > 1 or not one.problem]
     ranks = {one.title.path(name) for one in joined for name in one.files}
@@ -173,8 +175,12 @@ def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
 def _files_below(folder: Path) -> Iterator[rb.InputFile]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in names if not name.startswith(".") or name == _DCP_METADATA)
+        paths = (Path(parent, name) for name in names if not _is_hidden(name))
         yield from (_input(path) for path in paths if path.is_file())
+
+
+def _is_hidden(name: str) -> bool:
+    return "/." in f"/{name}".removesuffix(f"/{METADATA}")
 
 
 def _input(path: Path) -> rb.InputFile:
