@@ -15,7 +15,9 @@ import pytest
 import releasebuild
 from releasebuild.engine.report.events import Reporter
 from releasebuild.testing import Project
+from support.checkpoints import use_step
 from support.cluster import Cluster
+from support.ranks import copy_case
 from support.toys import contents, items_ran, toy_spec, until, visible, write_all
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -63,13 +65,18 @@ def dataset(project):
     subprocess.run([sys.executable, SPECS / "dataset/make_data.py"], cwd=project.root, check=True)
 
 
+def rank_files(project):
+    copy_case(project, "dcp_tensor_parallel")
+    use_step(project, "torch-distributed-convert", dtype="bf16", max_shard_size=500)
+
+
 def local_plugin(project):
     write_all(project, *(f"data/{number}" for number in range(100)))
     project.write("data/doubtful", "WARN")
     toy_spec(project, SHOUT)
 
 
-@pytest.mark.parametrize("example", [model, dataset, local_plugin])
+@pytest.mark.parametrize("example", [model, dataset, rank_files, local_plugin])
 def test_workers_build_the_bytes_and_the_lock_of_a_local_build(project, cluster, example):
     example(project)
     local = Project(shutil.copytree(project.root, project.root.with_name("local")))
