@@ -12,11 +12,12 @@ from pathlib import Path
 import jobs
 from growth import growth
 from on_a_cluster import cluster
+from rank_files import fsdp, many_ranks
 
 import releasebuild
 
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
-BY_NAME = {job.__name__: job for job in (*JOBS, jobs.transposed, growth, cluster)}
+BY_NAME = {job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, cluster)}
 
 
 def main():
