@@ -29,6 +29,26 @@ def test_agrees_with_git(tmp_path):
         assert sorted(name for name in names if not matcher.matches(name)) == sorted(kept), patterns
 
 
+@pytest.mark.needs("git")
+@pytest.mark.parametrize(
+    ("pattern", "here", "in_git"),
+    [
+        ("#x", {"#x"}, set()),
+        ("x ", {"x "}, {"x"}),
+        ("./x", {"x"}, set()),
+        ("[[:digit:]]", set(), {"1"}),
+        ("a**/b", {"ax/b"}, {"ax/b", "ab", "a/c/b"}),
+    ],
+)
+def test_differs_from_git_as_the_manual_says(tmp_path, pattern, here, in_git):
+    names = ["#x", "x", "x ", "1", "ab", "ax/b", "a/c/b"]
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    (tmp_path / ".gitignore").write_text(f"{pattern}\n")
+    ignored = subprocess.run(["git", "check-ignore", *names], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert set(filter(Patterns([pattern]).matches, names)) == here
+    assert set(ignored.splitlines()) == in_git
+
+
 @pytest.mark.parametrize(("ignore_case", "matches"), [(True, True), (False, False)])
 def test_case(ignore_case, matches):
     assert Patterns(["README*"], ignore_case=ignore_case).matches("docs/ReadMe.md") is matches

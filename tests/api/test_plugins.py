@@ -205,6 +205,11 @@ def test_plugin_with_no_hook_or_no_file(project):
     assert project.build(exit=2).errors == ["release.toml:1: plugin mine.py is not there"]
 
 
+def test_a_warning_may_be_made_of_any_values(project):
+    plugin(project, "ctx.warn(KeyError(1), hint=3)")
+    assert project.build().json["steps"]["it"]["warnings"] == [{"message": "1", "hint": "3"}]
+
+
 WORK = "def work(task, n):\n    return [object, 1 / n][n > 0]"
 
 

@@ -208,6 +208,13 @@ def test_defaults_are_those_of_an_option_left_out(project):
     assert type(given.defaults["max_shard_size"]) is int
 
 
+def test_toml_1_1_is_read(project):
+    spec = project.spec(
+        '[steps]\na = {\n  uses = "model-check",\n  inputs = "\\x61",\n}\nb.uses = "command"\nb.run = "true"'
+    )
+    assert [(step.line, len(step.entries)) for step in load_spec(spec).steps.values()] == [(2, 1), (6, 0)]
+
+
 def test_missing_spec_points_to_init(project):
     assert (
         "other.toml: no such spec\n  write one with `releasebuild init`"
