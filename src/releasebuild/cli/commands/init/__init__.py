@@ -6,19 +6,23 @@ archive.
 
 import argparse
 import os
+import posixpath
 import re
 import shlex
+from collections import defaultdict
+from collections.abc import Collection
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.api.wording import listing
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.archive import add_archive
-from releasebuild.cli.commands.init.dataset.layout import find_data
+from releasebuild.cli.commands.init.dataset.layout import find_data, is_shard_or_table
 from releasebuild.cli.commands.init.dataset.steps import add_dataset
 from releasebuild.cli.commands.init.draft import Draft
-from releasebuild.cli.commands.init.folder import Folder
-from releasebuild.cli.commands.init.model.checkpoints import find_candidates
+from releasebuild.cli.commands.init.folder import Folder, is_within
+from releasebuild.cli.commands.init.model.checkpoints import find_candidates, is_named_as_weights
+from releasebuild.cli.commands.init.model.companions import refuse_model_without_weights
 from releasebuild.cli.commands.init.model.steps import add_model
 from releasebuild.cli.commands.init.model.tensors import choose
 from releasebuild.spec.model import SpecFile
@@ -30,6 +34,7 @@ releasebuild init --set name=tiny-lm --set version=1.0.0
 releasebuild init runs/42/checkpoint-500 --dtype bf16
 """
 
+_MOST_ON_A_LINE = 200
 _KINDS = {"model": "a model", "dataset": "a dataset", "archive": "an archive of the files"}
 
 
@@ -57,10 +62,17 @@ def run(args: argparse.Namespace) -> Answer:
     left_out = sorted({*top.files, *top.hidden, *top.unfit} - draft.used)
     command = shlex.join(["releasebuild", *(["-f", spec.shown] if args.file else [])])
     written = " and ".join([spec.shown, *draft.templates])
-    lines = [f"not released: {listing(sections.by_folder(left_out, draft.used), 200)}"] if left_out else []
-    lines.append(f"wrote {written}, for {_KINDS[kind]}; build it with: {command}")
+    lines = [*_not_released(left_out, draft.used), f"wrote {written}, for {_KINDS[kind]}; build it with: {command}"]
     fields = {"spec": spec.shown, "kind": kind, "templates": list(draft.templates), "left_out": left_out}
     return Answer(fields, [] if args.quiet else lines, warnings=draft.doubts)
+
+
+def _not_released(left_out: Collection[str], used: Collection[str]) -> list[str]:
+    """A line for each folder."""
+    folders = defaultdict(list)
+    for path in sections.by_folder(left_out, used):
+        folders[posixpath.dirname(path.rpartition("/ (")[0] or path)].append(path)
+    return [f"not released: {listing(paths, _MOST_ON_A_LINE)}" for _, paths in sorted(folders.items())]
 
 
 def _precision(text: str) -> str:
@@ -86,22 +98,30 @@ def _add_steps(draft: Draft, top: Folder, scope: str, dtype: str | None) -> str:
     everywhere = find_candidates(top)
     candidates = [candidate for candidate in everywhere if candidate.lies_in(scope)]
     data = find_data(top, scope, everywhere)
+    if candidates or not data:
+        top.require_readable(lambda path: is_within(path, scope) and is_named_as_weights(path))
     if candidates and not (data and data.outweighs(candidates)):
         if data:
-            draft.doubt(f"there is data too, such as {data.files[0]}, but this spec releases the model")
+            draft.doubt(
+                f"there is data too, such as {data.files[0]}, but this spec releases the model. {sections.PICK}"
+            )
         add_model(draft, top, choose(candidates), everywhere, dtype)
         return "model"
     if dtype:
         raise InvalidError(Message("--dtype is for a model, and there is none to release here"))
     if data:
         if candidates:
-            draft.doubt(f"there is a checkpoint too, {candidates[0].path}, but this spec releases the data")
+            draft.doubt(
+                f"there is a checkpoint too, {candidates[0].path}, but this spec releases the data. {sections.PICK}"
+            )
         add_dataset(draft, top, data, [candidate for candidate in everywhere if candidate.is_model])
         return "dataset"
     if scope:
         raise ReleaseError(Message("holds neither a checkpoint nor a dataset that init knows", scope))
+    top.require_readable(is_shard_or_table)
     if not top.files:
         hint = "run it in the folder that holds the checkpoint, the data or the files"
         raise ReleaseError(Message("there is no file here to release", hint=hint))
+    refuse_model_without_weights(top)
     add_archive(draft, top)
     return "archive"

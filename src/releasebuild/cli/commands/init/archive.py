@@ -2,16 +2,25 @@
 
 from itertools import chain
 
+from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init import sections
-from releasebuild.cli.commands.init.draft import Draft, Template
+from releasebuild.cli.commands.init.draft import Draft, Template, pattern
 from releasebuild.cli.commands.init.folder import Folder
+from releasebuild.cli.commands.init.model.checkpoints import is_named_as_model
 from releasebuild.formats.listings.manifest import NAME as MANIFEST_NAME
 
 
 def add_archive(draft: Draft, top: Folder) -> None:
     output = top.free_path("dist")
-    sections.add_files(draft, "files", top, sections.forbidden(top), [output])
+    forbidden = sections.forbidden(top)
+    models = [path for path in forbidden if path.lower().endswith((".pkl", ".pickle")) and is_named_as_model(path)]
+    sections.add_files(draft, "files", top, set(forbidden).difference(models), [output])
     sections.add_audit(draft, ["@files"], top.having(chain(*sections.PAPERS.values())), at_top=True)
+    if models:
+        draft.doubt(
+            f"a pickle can run code when it is loaded, so the audit will fail unless you allow {listing(models)}"
+        )
+        draft.offer("allow", list(map(pattern, models)))
     draft.table("steps.bundle", "The same files give the same bytes.", uses="tar-pack", inputs=["@files"])
     if top.having([MANIFEST_NAME]):
         draft.comment(f"The folder has a {MANIFEST_NAME} of its own.")

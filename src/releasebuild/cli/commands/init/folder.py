@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count
 
+from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.cli.commands.init.draft import pattern
@@ -31,6 +32,8 @@ class Folder:
     """By their paths from this folder, which are also their names."""
     unfit: tuple[str, ...]
     """What no step can take or no release wants: broken links, sockets, Python environments."""
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """Why each of those cannot be read, if that is so."""
     hidden: tuple[str, ...] = ()
     """The dot files and dot folders, which a walk skips."""
     spec: str = ""
@@ -47,8 +50,14 @@ class Folder:
             for path, _, stamp, executable in sorted(listing.files)
             if path not in built
         }
-        unfit = sorted([*environments, *(path for path, _ in listing.faults)])
-        return cls(spec.root, "", files, tuple(unfit), tuple(listing.hidden), os.path.basename(spec.location))
+        faults = dict(sorted(listing.faults))
+        unfit = tuple(sorted([*environments, *faults]))
+        return cls(spec.root, "", files, unfit, faults, tuple(listing.hidden), os.path.basename(spec.location))
+
+    def require_readable(self, is_needed: Callable[[str], object]) -> None:
+        """A spec that left out a broken link to the weights or the data would build the wrong release."""
+        if path := next(filter(is_needed, self.faults), None):
+            raise StepError(self.faults[path], file=path, hint="restore it, or remove it if it is not to be released")
 
     def enter(self, path: str) -> Folder:
         start = f"{path}/" if path else ""

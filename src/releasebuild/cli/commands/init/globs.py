@@ -7,17 +7,16 @@ from collections.abc import Collection, Iterator
 
 from releasebuild.api.patterns import Patterns
 from releasebuild.cli.commands.init.folder import common_folder, is_within
-from releasebuild.spec.variables import escape
 
 _SUFFIX = re.compile(r"(\.[a-z]\w*)?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 
 
-def globs(wanted: Collection[str], among: Collection[str]) -> list[str]:
-    """Patterns that match all the wanted paths and no other."""
+def globs(wanted: Collection[str], among: Collection[str], *, wide: bool = False) -> list[str]:
+    """Patterns that match all the wanted paths and no other. `wide` ones also take later files of other names."""
     wanted, folder = set(wanted), common_folder(wanted)
     near = [path for path in among if is_within(path, folder)]
     others = [path for path in near if path not in wanted]
-    for guess in _guesses(folder, wanted):
+    for guess in _guesses(folder, wanted, wide=wide):
         matches = Patterns([f"/{guess}"]).matches
         if all(map(matches, wanted)) and not any(map(matches, others)):
             return [guess]
@@ -27,8 +26,8 @@ def globs(wanted: Collection[str], among: Collection[str]) -> list[str]:
         for path in sorted(wanted):
             groups[key(path[len(folder) :].lstrip("/"))].append(path)
         if len(groups) > 1:
-            return [glob for group in groups.values() for glob in globs(group, near)]
-    return sorted(map(escape, wanted))
+            return [glob for group in groups.values() for glob in globs(group, near, wide=wide)]
+    return sorted(map(_plain, wanted))
 
 
 def suffix_of(path: str) -> str:
@@ -37,17 +36,23 @@ def suffix_of(path: str) -> str:
     return match[0] if match else ""
 
 
+def _plain(text: str) -> str:
+    """Readers of patterns differ on how to escape a special character, but agree that `?` matches it."""
+    return re.sub(r"[*\[\\]", "?", text)
+
+
 def _start_of(name: str) -> str:
     return re.split("[0-9]", name)[0]
 
 
-def _guesses(folder: str, wanted: Collection[str]) -> Iterator[str]:
+def _guesses(folder: str, wanted: Collection[str], *, wide: bool) -> Iterator[str]:
     names = [posixpath.basename(path) for path in wanted]
     suffix = suffix_of(names[0])
-    if len(names) == 1 and not re.search("[0-9]", names[0].removesuffix(suffix)):
-        return
     below = "**/" if any(posixpath.dirname(path) != folder for path in wanted) else ""
-    start = posixpath.join(escape(folder), below)
-    shared = posixpath.commonprefix([name.removesuffix(suffix) for name in names])
-    for prefix in (_start_of(shared), shared.rstrip("0123456789")):
-        yield f"{start}{escape(prefix)}*{escape(suffix)}"
+    start = posixpath.join(_plain(folder), below)
+    if wide and suffix:
+        yield f"{start}*{_plain(suffix)}"
+    if len(names) > 1 or re.search("[0-9]", names[0].removesuffix(suffix)):
+        shared = posixpath.commonprefix([name.removesuffix(suffix) for name in names])
+        for prefix in (_start_of(shared), shared.rstrip("0123456789")):
+            yield f"{start}{_plain(prefix)}*{_plain(suffix)}"

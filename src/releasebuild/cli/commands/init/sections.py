@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from importlib.resources import files as package_files
 
 from releasebuild.api.files import InputFile
@@ -11,12 +11,14 @@ from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import counted, listing
 from releasebuild.cli.commands.init.draft import Draft, Template, Value, pattern
 from releasebuild.cli.commands.init.folder import Folder, folders_up_from
-from releasebuild.steps.audit.checks import policy
+from releasebuild.steps.audit.checks import policy, rules
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE, outermost_folder
 
 CARD = "README.md"
 PAPERS = {CARD: policy.README, "LICENSE": policy.LICENCE}
 """The usual name of each document that a release needs, and the patterns of all its names."""
+
+PICK = "For another choice, delete the spec and give `init` its path."
 
 _TEMPLATES = ("card.jinja", "card-[0-9]*.jinja")
 _MOST_NAMED_IN_A_FOLDER = 20
@@ -51,15 +53,19 @@ def add_files(
 ) -> Folder:
     """A named input of what the folder holds, which is returned. What is `replaced` is excluded with no doubt."""
     draft.table(f"inputs.{name}", root=folder.path or ".")
-    left_out = sorted({*left_out, *folder.unfit})
+    left_out = _outermost({*left_out, *folder.unfit})
     if left_out:
         draft.doubt(f"left out of the release: {listing(left_out, 100)}")
     templates = [] if folder.path else [*draft.templates, *(file.name for file in folder.having(_TEMPLATES))]
-    if left_out := sorted({*left_out, *replaced, *templates}):
+    if left_out := _outermost({*left_out, *replaced, *templates}):
         draft.set(exclude=[pattern(name) for name in left_out])
     kept = folder.without(left_out)
     draft.used.update(file.spelled for file in kept.files.values())
     return kept
+
+
+def _outermost(paths: Set[str]) -> list[str]:
+    return sorted(path for path in paths if paths.isdisjoint(folders_up_from(path)[1:]))
 
 
 def card_template(draft: Draft, top: Folder, kind: str) -> str:
@@ -73,7 +79,7 @@ def card_template(draft: Draft, top: Folder, kind: str) -> str:
 
 
 def add_card(draft: Draft, template: str, values: Mapping[str, Value], **options: Value) -> None:
-    comment = f"There is no {CARD}, so this writes one. Edit {template}, or delete this step once you have your own."
+    comment = f"There is no {CARD}, so this writes one. Edit {template}, or release your own in place of this step."
     values = {"name": Template("${name}"), "version": Template("${version}"), **values}
     draft.table("steps.card", comment, uses="template", template=template, values=values)
     draft.set(**{key: value for key, value in options.items() if value})
@@ -88,17 +94,14 @@ def add_audit(
     if at_top:
         draft.comment("Dot files beside the spec are not part of the release.")
         draft.set(exclude=["/.*"])
-    present = [file.name for file in papers if file.size]
-    if not papers:
-        lacking = [f"there is no {CARD} and no LICENSE" + (", and the card names no licence" if has_card else "")]
-    else:
-        lacking = [finding.message for finding in policy.lacking(policy.Release(papers), None)]
-        lacking = [message for message in lacking if not (has_card and message.startswith(CARD))]
-    if lacking:
-        draft.doubt(
-            f"{'; '.join(lacking)}. Add what is missing, then delete the `require` line so that the gate insists."
-        )
-        draft.set(require=[pattern(name) for name in ([CARD, *present] if has_card else present)])
+    missing = [rules.NO_README.name, rules.NO_LICENCE.name]
+    if papers:
+        missing = [finding.name for finding in policy.lacking(policy.Release(papers), None) if finding.name]
+    if ignored := [name for name in missing if not (has_card and name == rules.NO_README.name)]:
+        lacking = " and no ".join(CARD if name == rules.NO_README.name else "LICENSE" for name in missing)
+        remedy = "Add a licence" if ignored == [rules.NO_LICENCE.name] else "Add what is missing"
+        draft.doubt(f"there is no {lacking}. {remedy}, then delete the `ignore` line so that the gate insists.")
+        draft.set(ignore=ignored)
 
 
 def add_sums(draft: Draft, inputs: Sequence[str], output: str, **more: Sequence[str]) -> None:

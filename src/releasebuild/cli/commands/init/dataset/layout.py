@@ -7,29 +7,29 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.folder import Folder, common_folder, is_within
-from releasebuild.cli.commands.init.globs import suffix_of
 from releasebuild.cli.commands.init.model.checkpoints import Candidate
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.data_files import (
-    FORMATS,
     MEDIA,
     MEDIA_TABLES,
     SPLIT_WORDS,
     Config,
     find_configs,
     find_splits,
+    own_format,
 )
 from releasebuild.formats.tar.samples import survey
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.suffixes import stem_of, tar_suffix
-from releasebuild.formats.text import front_matter
 from releasebuild.formats.text.decoding import decode_text
+from releasebuild.formats.text.front_matter import read_front_matter
+from releasebuild.steps.audit.checks.repository import card_start
 from releasebuild.steps.dataset.splits.assignment import split_word
 
 Kind = Literal["shards", "tables", "media"]
@@ -71,29 +71,19 @@ def find_data(top: Folder, scope: str, candidates: Sequence[Candidate]) -> Data 
     )
 
 
-def card_fields(top: Folder) -> Mapping[str, Any]:
+def _declared_configs(top: Folder) -> list[Config]:
     """A card that cannot be read is for `release-check` to report."""
     if sections.CARD not in top.files:
-        return {}
-    with top.files[sections.CARD].open() as stream:
-        text = decode_text(stream.read(front_matter.MAX_SIZE), errors="replace")
+        return []
     try:
-        return front_matter.read_front_matter(text)
-    except FormatError:
-        return {}
-
-
-def _declared_configs(top: Folder) -> list[Config]:
-    fields = card_fields(top)
-    try:
+        fields = read_front_matter(decode_text(card_start(top.files[sections.CARD]), errors="replace"))
         return find_configs(top.files, fields) if fields.get("configs") else []
     except FormatError:
         return []
 
 
-def format_of(path: str) -> str | None:
-    """By the last suffix, compression aside."""
-    return FORMATS.get(suffix_of(path).lower().lstrip(".").partition(".")[0])
+def is_shard_or_table(path: str) -> bool:
+    return own_format(path) in ("WebDataset", *_TABLES)
 
 
 def _find_shards(files: Mapping[str, InputFile], named: Collection[str]) -> list[str]:
@@ -122,7 +112,7 @@ def _find_tables(files: Mapping[str, InputFile], named: Collection[str]) -> list
     """Those of one format, if they are named like splits or are most of what there is."""
     by_format = defaultdict(list)
     for name, file in files.items():
-        if (kind := format_of(name)) in _TABLES and _holds_rows(file):
+        if (kind := own_format(name)) in _TABLES and _holds_rows(file):
             by_format[kind].append(name)
     if declared := [name for names in by_format.values() for name in names if name in named]:
         return declared
@@ -152,7 +142,7 @@ def _holds_rows(file: InputFile) -> bool:
 
 def _find_media(files: Mapping[str, InputFile]) -> list[str]:
     """Images, sounds or videos, if they are the bulk of the files and something labels them."""
-    media = [name for name in files if format_of(name) in MEDIA and name.partition("/")[0] not in _ILLUSTRATIONS]
+    media = [name for name in files if own_format(name) in MEDIA and name.partition("/")[0] not in _ILLUSTRATIONS]
     if not media:
         return []
     [(depth, _)] = Counter(name.count("/") for name in media).most_common(1)
@@ -161,7 +151,7 @@ def _find_media(files: Mapping[str, InputFile]) -> list[str]:
     samples = [name for name in files if posixpath.splitext(name)[0] in keys]
     if 2 * len(samples) <= len(files) or len(keys) < 2:
         return []
-    has_table = any(format_of(name) in _TABLES and posixpath.splitext(name)[0] not in keys for name in files)
+    has_table = any(own_format(name) in _TABLES and posixpath.splitext(name)[0] not in keys for name in files)
     return samples if has_table or len(samples) > len(media) or has_classes(media) else []
 
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from releasebuild.api.files import InputFile
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.dataset import shards
-from releasebuild.cli.commands.init.dataset.layout import Data, format_of, has_classes, hub_name
+from releasebuild.cli.commands.init.dataset.layout import Data, has_classes, hub_name
 from releasebuild.cli.commands.init.draft import Draft, Value, entry, pattern
 from releasebuild.cli.commands.init.folder import Folder, common_folder
 from releasebuild.cli.commands.init.globs import globs, suffix_of
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.listings.data_files import MEDIA, MEDIA_TABLES
+from releasebuild.formats.listings.data_files import MEDIA, MEDIA_TABLES, own_format
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.rows import column_of, read_rows, text_of
 from releasebuild.steps.dataset.shards.packing.placement import split_level
@@ -48,7 +48,7 @@ def plan_packing(top: Folder, data: Data) -> Packing | str:
         return f"the configs in {sections.CARD} name them"
     if len(tables) > 1 or (not tables and any(top.having(MEDIA_TABLES, folder) for folder in top.by_folder)):
         return "no one CSV or JSON Lines table describes them all"
-    if len(extensions) > 1 and all(format_of(name) in MEDIA for name in samples.files):
+    if len(extensions) > 1 and all(own_format(name) in MEDIA for name in samples.files):
         stems = {posixpath.splitext(name)[0] for name in samples.files}
         if len(stems) == len(samples.files):
             return f"`datasets` cannot read shards that mix {' and '.join(sorted(extensions))}"
@@ -109,7 +109,9 @@ def _find_tables(top: Folder, samples: Folder) -> list[tuple[str, str]]:
     """The tables whose rows name the files, each with the column that does."""
     own = {file.spelled for file in samples.files.values()}
     stems = {_stem(name) for name in samples.files}
-    tables = [file for name, file in top.files.items() if name not in own and format_of(name) in ("CSV", "TSV", "JSON")]
+    tables = [
+        file for name, file in top.files.items() if name not in own and own_format(name) in ("CSV", "TSV", "JSON")
+    ]
     return [(table.name, key) for table in tables if not table.name.endswith(".json") and (key := _key(table, stems))]
 
 
@@ -126,7 +128,7 @@ def _key(table: InputFile, stems: Collection[str]) -> str | None:
             values = [row.values.get(column_of(rows, word)) for row in rows[:_MOST_COLUMNS]]
             names = {text_of(value) for value in values if isinstance(value, str | int)}
             if 2 * (found := sum(_stem(name) in stems or name.lower() in stems for name in names)) > len(names):
-                scores[word] = (any(format_of(name) in MEDIA for name in names), found)
+                scores[word] = (any(own_format(name) in MEDIA for name in names), found)
     return max(scores, key=scores.__getitem__, default=None)
 
 

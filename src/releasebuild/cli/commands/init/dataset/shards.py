@@ -36,7 +36,7 @@ def add_shards(
     shards: Sequence[str],
     output: str,
 ) -> None:
-    draft.table("inputs.shards", root=".", include=[entry(glob) for glob in globs(shards, present)])
+    draft.table("inputs.shards", root=".", include=[entry(glob) for glob in globs(shards, present, wide=True)])
     infos = [entry(file.name) for file in dataset_info.info_files(list(released.files.values()))]
     if infos:
         draft.table("inputs.infos", root=".", include=infos)

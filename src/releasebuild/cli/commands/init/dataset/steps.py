@@ -10,12 +10,13 @@ from itertools import chain
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.dataset import media, shards
-from releasebuild.cli.commands.init.dataset.layout import Data, format_of, hub_name, is_media_table, meant_splits
+from releasebuild.cli.commands.init.dataset.layout import Data, hub_name, is_media_table, meant_splits
 from releasebuild.cli.commands.init.draft import Draft, Value, entry
-from releasebuild.cli.commands.init.folder import Folder
+from releasebuild.cli.commands.init.folder import Folder, is_within
 from releasebuild.cli.commands.init.globs import globs
 from releasebuild.cli.commands.init.model.checkpoints import Candidate
-from releasebuild.formats.listings.data_files import find_configs
+from releasebuild.formats.listings.data_files import MEDIA, find_configs, own_format
+from releasebuild.steps.dataset.shards.statistics.dataset_info import info_files
 from releasebuild.steps.dataset.splits.assignment import split_word
 
 HUB = "hf://datasets/"
@@ -27,6 +28,7 @@ Splits = Mapping[str, Sequence[str]]
 
 
 def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate]) -> None:
+    top.require_readable(lambda path: own_format(path) == own_format(data.files[0]))
     has_card = not top.having([sections.CARD])
     template = sections.card_template(draft, top, "dataset") if has_card else None
     packing = media.plan_packing(top, data) if data.kind == "media" else None
@@ -51,19 +53,20 @@ def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidat
 def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate], template: str | None) -> None:
     left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
     released = sections.add_files(draft, "dataset", top, left_out)
-    splits = meant_splits(data.files, keep_others=data.kind == "shards" or format_of(data.files[0]) == "Parquet")
+    splits = meant_splits(data.files, keep_others=data.kind == "shards" or own_format(data.files[0]) == "Parquet")
     if data.kind == "media":
         splits = _with_their_tables(splits, released)
     is_declared = any(not set(data.files).isdisjoint(chain(*config.splits.values())) for config in data.declared)
     files = {*data.files} if is_declared else set(chain(*splits.values()))
     papers = (file.name for file in released.having(chain(*sections.PAPERS.values())))
-    if around := released.files.keys() - files - set(papers):
+    infos = (file.name for file in info_files(list(released.files.values())))
+    if around := released.files.keys() - files - {*papers, *infos}:
         draft.doubt(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
 
     # The loader sees all that is in the folder, also what is left out.
     present = [*top.files, *draft.templates]
     stats = top.free_path(_STATS)
-    if not (template or data.declared) and _loaded([*present, stats]) != _loaded(present):
+    if not (template or data.declared) and _loaded([*present, stats]) != _loaded(present) == splits:
         stats = f"{top.free_path(_OUT_OF_SIGHT)}/{_STATS}"
     present.append(stats)
     paths = {split: globs(found, present) for split, found in splits.items()}
@@ -72,7 +75,7 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
     if data.kind == "shards":
         shards.add_shards(draft, released, own_paths, present, data.files, stats)
     elif data.kind == "tables":
-        _add_tables(draft, globs(files, present), None if is_declared else paths, stats)
+        _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
     if template:
         values: dict[str, Value] = {"paths": own_paths}
         if hub_names := {own: split for split, own in names.items() if own != split}:
@@ -99,8 +102,8 @@ def _with_their_tables(splits: Splits, released: Folder) -> dict[str, list[str]]
     tables = {posixpath.dirname(name): name for name in released.files if is_media_table(name)}
     return {
         split: sorted(
-            [path for path in paths if format_of(path) == format_of(paths[0])]
-            + [table for folder, table in tables.items() if any(path.startswith(folder) for path in paths)]
+            [path for path in paths if own_format(path) in MEDIA]
+            + [table for folder, table in tables.items() if any(is_within(path, folder) for path in paths)]
         )
         for split, paths in splits.items()
     }

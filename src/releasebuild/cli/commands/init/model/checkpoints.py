@@ -20,7 +20,7 @@ from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Sour
 from releasebuild.steps.model.weights.config import named_weights, read_config
 from releasebuild.steps.model.weights.discovery import Source
 from releasebuild.steps.model.weights.layout import DESCRIBE_SUBFOLDERS
-from releasebuild.steps.model.weights.naming import SAFETENSORS, SINGLE_FILES, TORCH_SUFFIXES, parse_name
+from releasebuild.steps.model.weights.naming import MANIFEST_STEM, SAFETENSORS, SINGLE_FILES, TORCH_SUFFIXES, parse_name
 from releasebuild.steps.model.weights.selection import TORCH_FORMAT
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
@@ -66,8 +66,7 @@ class Candidate(NamedTuple):
     @property
     def is_model(self) -> bool:
         """Whether its name says so. Other files of tensors may be embeddings, statistics or indices."""
-        name = posixpath.basename(self.source.name)
-        is_named = self.source.title.loader_prefix or _CHECKPOINT_WORD.search(name)
+        is_named = self.source.title.loader_prefix or is_named_as_model(self.source.name)
         return bool(is_named or self.folder is not None or self.format is DISTRIBUTED)
 
     def lies_in(self, scope: str) -> bool:
@@ -77,7 +76,7 @@ class Candidate(NamedTuple):
 def find_candidates(top: Folder) -> list[Candidate]:
     every = top.with_hidden(METADATA)
     # The file of one rank is never a checkpoint of its own.
-    ranked = {name for save in find_saves(paths_of(every)) for name in (*save.files, *save.companions)}
+    ranked = saved_by_ranks(every)
     files = {name: file for name, file in top.files.items() if name not in ranked and not _STATE_FILES.matches(name)}
     found = {SAFETENSORS_FORMAT: SAFETENSORS_FORMAT.find(files), TORCH_FORMAT: _find_torch(files)}
     named = named_weights(files)
@@ -94,7 +93,26 @@ def find_candidates(top: Folder) -> list[Candidate]:
         for run, save in best_saves(top).items()
         if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
     ]
-    return sorted(candidates, key=lambda candidate: _promise(candidate, best), reverse=True)
+    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best), reverse=True)
+
+
+def saved_by_ranks(files: Mapping[str, InputFile]) -> set[str]:
+    """The files of distributed checkpoints, with what lies beside them for resuming."""
+    return {name for save in find_saves(paths_of(files)) for name in (*save.files, *save.companions)}
+
+
+def is_named_as_weights(path: str) -> bool:
+    return bool(parse_name(path)) and not _STATE_FILES.matches(path)
+
+
+def is_named_as_model(path: str) -> bool:
+    return bool(_CHECKPOINT_WORD.search(posixpath.basename(path)))
+
+
+def last_saves(top: Folder) -> dict[str, str]:
+    """For each Trainer run's folder, its `checkpoint-N` of the highest number."""
+    saves = sorted(filter(None, map(_TRAINER_SAVE.fullmatch, top.by_folder)), key=lambda save: int(save[2]))
+    return {save[1] or "": save[0] for save in saves}
 
 
 def best_saves(top: Folder) -> dict[str, str]:
@@ -125,18 +143,18 @@ def _find_torch(files: Mapping[str, InputFile]) -> list[Source]:
 
 
 def _may_be_torch(file: InputFile) -> bool:
-    """`.bin` and `.tar` say little, so the content decides. A damaged `.pt` still counts, and is then reported."""
+    """Where the suffix says little, the content decides. A damaged `.pt` still counts, and is then reported."""
     parsed = parse_name(file.name)
     if parsed and parsed.suffix in TORCH_SUFFIXES and (parsed.suffix != "bin" or parsed.title.loader_prefix):
         return True
-    if posixpath.splitext(file.name)[1].lower() not in ("", ".bin", ".tar"):
+    if posixpath.splitext(file.name)[1].lower() not in ("", ".bin", ".tar", ".pkl"):
         return bool(parsed and parsed.is_index and parsed.suffix == "bin")
     with file.open() as stream:
         head = stream.read(HEAD_SIZE)
     try:
         refuse_impostor(head)
     except FormatError:
-        return bool(parsed and _CHECKPOINT_WORD.search(parsed.title.stem))
+        return is_named_as_model(file.name) and (bool(parsed) or file.name.lower().endswith(".pkl"))
     return looks_like_torch(head)
 
 
@@ -152,13 +170,15 @@ def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
     return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
 
 
-def _promise(candidate: Candidate, best: Iterable[str]) -> tuple[object, ...]:
+def _promise(candidate: Candidate, top: Folder, best: Iterable[str]) -> tuple[object, ...]:
+    """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
     save = _TRAINER_SAVE.match(source.name)
     words = [rank for rank, word in enumerate(_TELLING_WORDS, 1) if word in path.lower()]
     return (
         any(map(candidate.lies_in, best)),
         candidate.is_model,
+        not top.having([f"{MANIFEST_STEM}*.json"], source.title.folder),  # what an earlier build made of another
         int(save[2]) if save else float("inf"),
         not _STATE_FOLDERS.matches(source.name[save.end() :] if save else source.name),
         candidate.folder is not None,

@@ -6,20 +6,19 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile
+from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init.draft import Draft
 from releasebuild.cli.commands.init.folder import Folder, folders_up_from
 from releasebuild.cli.commands.init.model.checkpoints import Candidate
-from releasebuild.cli.commands.init.sections import PAPERS
+from releasebuild.cli.commands.init.sections import PAPERS, forbidden
+from releasebuild.steps.model.checks.tokenizer import VOCABULARIES
 from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
 from releasebuild.steps.model.weights.layout import DESCRIBE_SUBFOLDERS
 from releasebuild.steps.model.weights.naming import ADAPTER, SINGLE_FILES
 
-VOCABULARIES = (
-    *("tokenizer.json", "tokenizer.*.json", "tokenizer.model*", "tekken*.json", "*.tiktoken"),
-    *("vocab*.json", "vocab*.txt", "*.model", "*.spm", "*.tokenizer", "byte_maps.json"),
-)
 SCORES = ("eval.json", "eval_results.json", "metrics.json")
 
 _TOKENIZER = ("tokenizer_config.json", *VOCABULARIES)
@@ -29,8 +28,13 @@ _DOCUMENTS = (*PAPERS.values(), ("NOTICE*",), SCORES)
 _BESIDE_WEIGHTS = ("*_config.json", "params.json")
 _SAVED_KEYS = {"model_type", "architectures", "_diffusers_version"}
 
-USUAL = (CONFIG_NAME, *chain(_TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, DESCRIBE_SUBFOLDERS, *_DOCUMENTS))
-"""Patterns of what is no surprise in a model's folder."""
+_CODE = ("modeling_*.py", "configuration_*.py", "tokenization_*.py", "*processing_*.py")
+
+COMPANIONS = Patterns(
+    chain([CONFIG_NAME], _TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, DESCRIBE_SUBFOLDERS, _CODE, *_DOCUMENTS),
+    ignore_case=True,
+)
+"""What is no surprise in a model's folder."""
 
 
 def find_companions(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> list[InputFile]:
@@ -45,11 +49,22 @@ def find_companions(draft: Draft, top: Folder, chosen: Candidate, candidates: Se
         if any("auto_map" in read_config(file) for file in files if file.name.endswith("config.json")):
             files += top.having(["*.py"], folder)
         if folder not in upwards:
-            draft.doubt(f"taken to belong to {chosen.path}: {listing(file.name for file in files)}")
+            draft.doubt(f"taken to belong to the model: {listing(file.name for file in files)}")
         found += files
     found += top.having(_BESIDE_WEIGHTS, chosen.home)
     nearest_last = sorted(found, key=lambda file: posixpath.dirname(file.name) == chosen.home)
     return list({posixpath.basename(file.name): file for file in nearest_last}.values())
+
+
+def refuse_model_without_weights(top: Folder) -> None:
+    """A library saved a model here, and no file could be its weights, in whatever format."""
+    for folder in top.by_folder:
+        for config in top.having((CONFIG_NAME, "adapter_config.json", "model_index.json"), folder):
+            saved = top.enter(folder)
+            is_saved = not read_config(config).keys().isdisjoint(("architectures", "peft_type", "_diffusers_version"))
+            if is_saved and all(map(COMPANIONS.matches, saved.without(forbidden(saved)).files)):
+                hint = "restore them, or save the model again"
+                raise StepError("describes a model, but there are no weights beside it", file=config, hint=hint)
 
 
 def _needs(top: Folder, chosen: Candidate) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
@@ -84,7 +99,8 @@ def _folders_to_search(
         """Many programs have a config.json, and many a vocab.txt."""
         if CONFIG_NAME in marks:
             return any(read_config(file).keys() & _SAVED_KEYS for file in top.having(marks, folder))
-        return bool(top.having(("*_config.json", "tokenizer.json", "tokenizer.model"), folder))
+        is_named = "tokenizer" in posixpath.basename(folder).lower()
+        return is_named or bool(top.having(("*_config.json", "tokenizer.json", "tokenizer.model"), folder))
 
     having = [folder for folder in top.by_folder if top.having(marks, folder)]
     return sorted((each for each in having if each in upwards or (each not in models and is_saved(each))), key=distance)

@@ -13,17 +13,16 @@ from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.draft import Draft, entry
-from releasebuild.cli.commands.init.folder import Folder, common_folder, is_within
+from releasebuild.cli.commands.init.folder import Folder, common_folder, folders_up_from, is_within
 from releasebuild.cli.commands.init.globs import globs
 from releasebuild.cli.commands.init.model import tensors
-from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, best_saves
-from releasebuild.cli.commands.init.model.companions import SCORES, USUAL, find_companions
+from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, best_saves, last_saves, saved_by_ranks
+from releasebuild.cli.commands.init.model.companions import COMPANIONS, SCORES, find_companions
 from releasebuild.cli.commands.init.model.tensors import Model
 from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
 from releasebuild.steps.model.weights.naming import MANIFEST_STEM, parse_name
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
-_HARMLESS = (*USUAL, "*.md", "*.jinja", "modeling_*.py", "configuration_*.py", "tokenization_*.py")
 _OUTDATED = ("SHA256SUMS", "model.sig")
 """They describe the files as they are now."""
 
@@ -41,6 +40,7 @@ class _Contents(NamedTuple):
 def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Candidate], dtype: str | None) -> None:
     chosen, dist = model.candidate, top.free_path("dist")
     output = f"{dist}/model"
+    top.require_readable(lambda path: COMPANIONS.matches(path) and _is_near(path, chosen))
     _doubt_choice(draft, top, chosen, candidates)
     companions = {posixpath.basename(file.name): file for file in find_companions(draft, top, chosen, candidates)}
     has_card = sections.CARD.lower() not in map(str.lower, companions)
@@ -65,8 +65,8 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     others = [part for part in contents.parts if part.format is not chosen.format]
     steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
     if template:
-        scores = next((contents.files[name].spelled for name in SCORES if name in contents.files), None)
-        data = {"scores": scores} if scores else {}
+        scores = [file.spelled for name in SCORES if (file := contents.files.get(name)) and read_config(file)]
+        data = {"scores": scores[0]} if scores else {}
         sections.add_card(draft, template, {}, data=data, inputs=steps, output=f"{output}/{sections.CARD}")
 
     # The folder and not `@weights`, because a stray file in it would be uploaded too.
@@ -79,16 +79,26 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     sections.offer_target(draft, output)
 
 
+def _is_near(path: str, chosen: Candidate) -> bool:
+    is_inside = chosen.folder is not None and is_within(path, chosen.folder)
+    return is_inside or posixpath.dirname(path) in folders_up_from(chosen.home)
+
+
 def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
     if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
         taken = chosen.source.name if chosen.path == "." else chosen.path
-        draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}")
-    for run, best in best_saves(top).items():
-        if chosen.lies_in(best):
-            draft.comment(f"{best} is the Trainer's best_model_checkpoint.")
-        elif chosen.lies_in(run):
-            state = "is not what this spec releases" if any(is_within(f, best) for f in top.by_folder) else "is gone"
-            draft.doubt(f"the Trainer's best_model_checkpoint, {best}, {state}")
+        draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}. {sections.PICK}")
+    best = best_saves(top)
+    for run, save in {**last_saves(top), **best}.items():
+        title = f"the Trainer's {'best_model_checkpoint' if run in best else 'last checkpoint'}, {save},"
+        if chosen.lies_in(save):
+            draft.comment(f"The weights are those of {title[:-1]}.")
+        elif not chosen.lies_in(run):
+            continue
+        elif not any(candidate.lies_in(save) for candidate in candidates):
+            draft.doubt(f"{title} {'holds no weights' if save in top.by_folder else 'is gone'}")
+        elif run in best:
+            draft.doubt(f"{title} is not what this spec releases")
 
 
 def _add_lone_inputs(draft: Draft, top: Folder, chosen: Candidate, companions: Mapping[str, InputFile]) -> _Contents:
@@ -136,13 +146,14 @@ def _add_folder_inputs(
     replaced = _replaced(folder, converted)
     unwanted = {
         *sections.forbidden(folder),
+        *saved_by_ranks(folder.files),
         *(names[path] for rival in rivals for path in rival.paths if path in names),
     }
     left_out = (unwanted | (folder.files.keys() & _OUTDATED)) - converted - replaced
     kept = sections.add_files(draft, "model", folder, left_out, [*apart, *replaced, *([] if folder.path else [dist])])
     draft.used.update(path for part in parts for path in part.paths)
-    expected = Patterns(_HARMLESS, ignore_case=True)
-    if unusual := [name for name in kept.files if not (expected.matches(name) or parse_name(name))]:
+    others = (name for name in kept.files if not (COMPANIONS.matches(name) or parse_name(name)))
+    if unusual := [name for name in others if not name.endswith((".md", ".jinja"))]:
         draft.doubt(f"released with the model, unless you exclude them: {listing(unusual)}")
 
     brought = {name: file for name, file in companions.items() if name not in kept.files}

@@ -18,14 +18,15 @@ from releasebuild.cli.commands.init.model.checkpoints import Candidate
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.distributed.load import read_save
+from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, select_value
 from releasebuild.formats.weights.torch.tree import Branch, Node
+from releasebuild.steps.model.checks.tensors import WRAPPERS
 from releasebuild.steps.model.distributed.source import DISTRIBUTED, naming, paths_of
 from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Checkpoint
 from releasebuild.steps.model.weights.options import PRECISIONS
 
-WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 _NOT_WEIGHTS = re.compile(r"optim|sched|scaler|rng|callbacks|loops|(^|[._])opt($|[._])", re.IGNORECASE)
 _AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
 _RIVAL_SHARE = 0.1
@@ -58,15 +59,19 @@ class _Unheard:
         """The step gives these warnings when it runs."""
 
 
+class _NoModelError(StepError):
+    """A sound file that holds something else, such as a lone tensor."""
+
+
 def choose(candidates: Sequence[Candidate]) -> Model:
-    """The first that holds weights. If it is named like a model it must, since taking the next would hide that."""
-    first, *others = candidates
-    try:
-        return read(first)
-    except StepError:
-        if first.is_model or not others:
-            raise
-    return choose(others)
+    """The first that holds a model. Passing over one that is damaged, or is named like a model, would hide a fault."""
+    for candidate in candidates[:-1]:
+        try:
+            return read(candidate)
+        except _NoModelError:
+            if candidate.is_model:
+                raise
+    return read(candidates[-1])
 
 
 def read(candidate: Candidate) -> Model:
@@ -78,11 +83,14 @@ def read(candidate: Candidate) -> Model:
     largest = max((place.size for place in models), default=0)
     rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
     rivals.sort(key=lambda place: (bool(_AVERAGED.search(place.label)), -place.size))
+    if places and not rivals:
+        raise _NoModelError(f"holds no model, only {listing(place.label for place in places)}", file=source.file)
+    if isinstance(root, Tensor):
+        hint = 'safetensors needs names: save a dict such as {"weight": tensor}'
+        raise _NoModelError("holds a single tensor with no name, not a mapping of them", file=source.file, hint=hint)
     checkpoint = candidate.format.load(_Unheard(), source, rivals[0].keys if rivals else None)
     if not checkpoint.weights:
         raise next(iter(checkpoint.refused.values()), StepError("holds no tensors", file=source.file))
-    if places and not rivals:
-        raise StepError(f"holds no model, only {listing(place.label for place in places)}", file=source.file)
     return Model(candidate, checkpoint, root, places, rivals)
 
 
