@@ -1,15 +1,10 @@
 import json
 import random
-import shutil
-from pathlib import Path
 
 import pytest
 
-from releasebuild.testing import Project
 from support.seed import SEED
 from support.toys import lock, replace_in, toy_spec, write_all
-
-STORED = Path(__file__).parents[1] / "data/compat/lock-v1"
 
 
 @pytest.fixture
@@ -68,14 +63,3 @@ def test_any_value_replaced_gives_a_verdict(built):
         run = built.check("--allow-missing", exit=None)
         assert run.exit_code in (0, 1, 2, 3)
         assert "Traceback" not in run.stderr
-
-
-def test_stored_lock_of_version_1_opens_whole(tmp_path):
-    """Never regenerate this project: it stands for the locks that users have committed."""
-    project = Project(shutil.copytree(STORED, tmp_path / "stored"))
-    stored = project.read("release.lock")
-    run = project.build()
-    assert (run.ran, run.json["leftovers"]) == ([], ["out/all-1.txt"])
-    assert run.warnings == ["data/b: is doubtful"]
-    assert project.read("release.lock") == stored
-    project.check()

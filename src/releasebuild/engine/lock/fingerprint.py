@@ -51,7 +51,9 @@ class Fingerprint(NamedTuple):
         if self.uses != old.uses:
             reasons.append(f"uses changed from {old.uses} to {self.uses}")
         elif self.code != old.code:
-            reasons.append(f"code of the plugin {self.uses} changed")
+            reasons.append(
+                f"code of the {'step' if self.code.startswith('revision:') else 'plugin'} {self.uses} changed"
+            )
         reasons += _table_changes("option", old.options, self.options)
         if self.output != old.output:
             reasons.append(f"output changed from {old.output} to {self.output}")
