@@ -175,3 +175,25 @@ def test_python_returns_what_json_prints(origin):
     assert list(result.steps) == ["quality", "weights", "bundle"]
     assert [output.path for output in result.steps["bundle"].outputs] == ["dist/tiny-2.0.tar.gz"]
     assert rb.build(origin.root / "absent.toml").status == "invalid"
+
+
+def test_two_clones_with_the_data_at_different_paths_agree_on_one_lock(project, tmp_path, monkeypatch):
+    project.spec("""
+        [paths]
+        data = "/mnt/runs"
+        [steps.bundle]
+        uses = "tar-pack"
+        inputs = "${data}"
+        output = "dist/run.tar"
+    """)
+    locks = []
+    for member, mount in {"first": "nfs/runs", "second": "scratch/copy"}.items():
+        Project(tmp_path / mount).write("42/last.pt", "weights")
+        monkeypatch.setenv("RELEASEBUILD_PATH_DATA", str(tmp_path / mount))
+        clone = Project(shutil.copytree(project.root, tmp_path / member))
+        clone.build()
+        locks.append(clone.read("release.lock"))
+    assert locks[0] == locks[1]
+    monkeypatch.delenv("RELEASEBUILD_PATH_DATA")
+    project.write("release.lock", locks[0])
+    assert project.check("--allow-missing").json["unseen"] == ["${data}/42/last.pt", "dist/run.tar"]

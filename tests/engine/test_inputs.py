@@ -211,3 +211,9 @@ def test_a_dangling_link_passes_as_absent_only_if_it_is_locked(project):
     (project.root / "data/new").symlink_to("nowhere")
     [reason] = project.check("--allow-missing", exit=3).reasons("it")
     assert reason == "input data/new: is a dangling symbolic link to nowhere"
+
+
+def test_a_tree_beyond_the_depth_limit_is_named(project):
+    project.write("data/" + "d/" * 300 + "f", "")
+    project.spec('[steps.files]\nuses = "copy"\ninputs = "data"\noutput = "dist"')
+    assert project.build(exit=1).errors[0].endswith("lies deeper than the limit of 256 folders")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from releasebuild import posix
 from support.toys import contents, write_all
 
 SPEC = '[steps.copies]\nuses = "copy"\ninputs = "data/*"\noutput = "dist"\n'
@@ -96,3 +97,19 @@ def test_output_on_another_file_system(project, link):
         assert project.read("dist/sub/b") == b"data/sub/b"
         assert list(Path(elsewhere).rglob(".*")) == []
         assert project.build().ran == []
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/pod/job", {"pod/job/cpu.max": "max 100000", "pod/cpu.max": "250000 100000"}, [3]),
+        ("3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, [1]),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_cpu_quotas(project, groups, files, quotas):
+    project.write("proc/self/cgroup", f"{groups}\n")
+    for path, text in files.items():
+        project.write(f"sys/fs/cgroup/{path}", f"{text}\n")
+    assert list(posix.cpu_quotas(project.root)) == quotas
