@@ -217,3 +217,38 @@ def test_a_tree_beyond_the_depth_limit_is_named(project):
     project.write("data/" + "d/" * 300 + "f", "")
     project.spec('[steps.files]\nuses = "copy"\ninputs = "data"\noutput = "dist"')
     assert project.build(exit=1).errors[0].endswith("lies deeper than the limit of 256 folders")
+
+
+def test_an_escaped_wildcard_matches_itself(project):
+    write_all(project, "a*b/1.tar", "axb/2.tar")
+    project.spec('[steps.files]\nuses = "copy"\ninputs = "a[*]b/*.tar"\noutput = "dist"')
+    project.build()
+    assert project.files("dist") == ["a*b/1.tar"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        'uses = "tar-pack"\ninputs = "@set"\noutput = "a.tar"',
+        'uses = "command"\nrun = ["cp", "${data}/job", "{output}"]\noutput = "out"',
+    ],
+)
+def test_what_is_optional_on_an_absent_mount_is_not_taken_for_gone(project, step):
+    write_all(project, "a", "mount/job")
+    project.spec(
+        f'[paths]\ndata = "mount"\n[inputs]\nset = {{ include = "a", optional = "${{data}}/job" }}\n[steps.s]\n{step}'
+    )
+    project.build()
+    before = project.read("release.lock")
+    assert project.build("--set", "data=nowhere", exit=1).errors == ["${data}: no such folder"]
+    assert project.read("release.lock") == before
+    project.check("--set", "data=nowhere", "--allow-missing")
+
+
+def test_a_step_that_reads_one_never_built_has_no_fault_of_its_own(project):
+    write_all(project, "a")
+    steps = (
+        '[steps.a]\nuses = "copy"\ninputs = "a"\noutput = "d"\n[steps.b]\nuses = "copy"\ninputs = "@a"\noutput = "e"'
+    )
+    project.spec(steps)
+    assert project.check(exit=3).reasons("b") == ["never built"]

@@ -35,7 +35,7 @@ class Selector(NamedTuple):
         exclude = Patterns(entry.exclude)
         for index, pattern in enumerate(patterns):
             literal = "/".join(filter(None, texts[:index]))
-            if _has_wildcard(pattern) and not exists(below(below(top, literal), texts[index])):
+            if _is_glob(pattern, texts[index]) and not exists(below(below(top, literal), texts[index])):
                 glob = Glob([segment for segment in patterns[index:] if segment != "."])
                 return cls(below(top, literal) or ".", literal if entry.root else "", glob, exclude, entry.hidden)
         return cls(entry.path, tidy(entry.text) if entry.root else name_of(entry.text), None, exclude, entry.hidden)
@@ -89,5 +89,7 @@ def name_of(path: str) -> str:
     return "" if name in (".", "..") else name
 
 
-def _has_wildcard(pattern: str) -> bool:
-    return any(character in re.sub(r"\[[*?[]\]", "", pattern) for character in "*?[")
+def _is_glob(pattern: str, text: str) -> bool:
+    """Whether the user typed a wildcard, escaped or not. One that a variable brings is escaped only in `pattern`."""
+    escaped = re.compile(r"\[([*?[])\]")
+    return any(character in escaped.sub("", pattern) for character in "*?[") or escaped.sub(r"\1", pattern) != text

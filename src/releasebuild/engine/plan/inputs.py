@@ -70,7 +70,7 @@ class Resolver:
     def inputs(self, step: StepSpec) -> Inputs:
         """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
         seen = Visibility(step, self._spec, self._graph, self._ownership)
-        finder = _Finder(self._spec, self._ownership, seen, self._own_files)
+        finder = _Finder(step, self._spec, self._ownership, seen, self._own_files)
         files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
         tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
         faults = [*finder.faults, *seen.faults, *_unspeakable(chain(files, *tracked.values()))]
@@ -79,7 +79,8 @@ class Resolver:
                 faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
         if step.step.unique_names:
             files = _one_per_name(files, faults)
-        if step.step.needs_inputs and not (files or finder.missing or faults):
+        awaited = any(entry.step and self._ownership.record(entry.step) is None for entry in step.entries)
+        if step.step.needs_inputs and not (files or finder.missing or faults or awaited):
             finder.missing.append(Message("has no input: all is excluded, or optional and absent"))
         notes = [*seen.notes, *_not_excluded(step, files)]
         return Inputs(files, tracked, finder.hidden, finder.missing, faults, seen.links, seen.orphans, notes)
@@ -104,7 +105,10 @@ def named_outputs(entry: Entry, ownership: Ownership) -> Iterator[tuple[str, Out
 
 
 class _Finder:
-    def __init__(self, spec: Spec, ownership: Ownership, visibility: Visibility, own_files: set[str]) -> None:
+    def __init__(
+        self, step: StepSpec, spec: Spec, ownership: Ownership, visibility: Visibility, own_files: set[str]
+    ) -> None:
+        self._record = ownership.record(step.name)
         self.hidden: list[str] = []
         self.missing: list[Message] = []
         self.faults: list[Message] = []
@@ -118,7 +122,9 @@ class _Finder:
         base, location = selector.base, self._places.location(selector.base)
         if os.path.isdir(location) and not entry.file_only:
             return self._below(entry, selector, location)
-        if entry.file_only and entry.optional and not os.path.isfile(location):
+        if entry.optional and (mount := self._unmounted(entry)):
+            self.missing.append(Message("no such folder", mount, hint=self._hint_for(mount)))
+        elif entry.file_only and entry.optional and not os.path.isfile(location):
             pass  # text that might have named a file
         elif entry.optional and (link := self._dangling(base)):
             self._fault(link, self._stat(link))  # what it leads to may only be unmounted
@@ -176,6 +182,14 @@ class _Finder:
         except OSError as error:
             return fault_of(location, error)
         return found if stat.S_ISREG(found.st_mode) else fault_of(location, found)
+
+    def _unmounted(self, entry: Entry) -> str | None:
+        """The absent folder from `[paths]` in which an optional entry lies. A command's argument may be one to make."""
+        top, below_top, _ = entry.path.partition("/")
+        if not (below_top and top.startswith("${")) or self._places.exists(top):
+            return None
+        locked = self._record and self._record.fingerprint
+        return top if not entry.file_only or (locked and any(f.path == entry.path for f in locked.tracked)) else None
 
     def _dangling(self, path: str) -> str | None:
         nearest = next(filter(self._places.exists, (path, *folders_above(path))), None)
