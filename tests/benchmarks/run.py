@@ -10,14 +10,16 @@ import tempfile
 from pathlib import Path
 
 import jobs
-from growth import growth
+from growth import growth, many_entries, many_steps
 from on_a_cluster import cluster
 from rank_files import fsdp, many_ranks
 
 import releasebuild
 
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
-BY_NAME = {job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, cluster)}
+BY_NAME = {
+    job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, many_steps, many_entries, cluster)
+}
 
 
 def main():
