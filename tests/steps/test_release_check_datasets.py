@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import random
 import zipfile
@@ -43,12 +44,16 @@ WHOLE = {
     "tgz": gzip.compress(tar({"a": ROWS})),
     "zip": zipped({"inner.zip": zipped({"a": ROWS}), "b": ROWS}),
     "arrow": arrow_file(),
+    "png": b"\x89PNG\r\n\x1a\n" + bytes(9000) + b"IEND\xaeB`\x82",
+    "jpg": b"\xff\xd8\xff\xe1\x00\x04\xff\xd9\xff\xda" + bytes(9000) + b"\xff\xd9",  # with a thumbnail
 }
 
 
 def test_a_file_that_is_cut_anywhere_fails_and_a_whole_one_passes(project):
     rng = random.Random(SEED)
     whole = {f"whole.{suffix}": data for suffix, data in WHOLE.items()}
+    whole["with-video.jpg"] = WHOLE["jpg"] + bytes(9000)
+    whole["__0_0.distcp"] = zipped({"a": "x"}) + zipped({"b": "y"})
     cut = {
         f"cut{size}.{suffix}": data[:size]
         for suffix, data in WHOLE.items()
@@ -66,6 +71,7 @@ def test_a_file_that_is_cut_anywhere_fails_and_a_whole_one_passes(project):
     ("data", "others", "warning"),
     [
         ("", {"a.tar": tar({"a": b"x"})[:1024]}, "a.tar: has no end-of-archive marker"),
+        ("", {"a.jpg": "<html>Not found"}, "a.jpg: is HTML"),
         ("", {"a.txt.gz": ROWS}, "a.txt.gz: does not start as a .gz file does"),
         ("train/0.tar", {"val/0.tar": data_file("train/0.tar")}, "val/0.tar: has the same bytes as set/train/0.tar"),
         ("a.jsonl", {"b.jsonl": ROWS}, "b.jsonl: has the same bytes"),
@@ -88,6 +94,9 @@ def test_what_the_loader_would_misread_is_named(project, data, others, culprit):
     [
         {"model-0.1.0.tar.gz": WHOLE["tgz"], "model-0.1.0.tar.gz.sig": "x", "eval.csv": "a"},
         {"model-2025-03-01.tar.gz": WHOLE["tgz"], "eval.csv": "a"},
+        {"vocab.json": json.dumps({str(n): n for n in range(999)}), "tokenizer.json": "{\n}", "merges.txt": "a b"},
+        {"weights.npy": bytes(2 << 20), "results.csv": "a", "eval.py": "x"},
+        {"model.onnx": "x", ".cache/huggingface/download/model.onnx.lock": ""},
         {"requirements.txt": "numpy", "pyproject.toml": "[project]", "test/test_a.py": "x"},
         {"train/a/1.png": "x" * 99, "train/b/1.png": "x" * 99, "train/metadata.csv": "file_name", "classes.txt": "a"},
         {"train.json": '{\n"data": []}', "dev.json": '{\n"data": [1]}'},
@@ -127,3 +136,17 @@ def test_data_files_are_found_wherever_the_card_comes_from(project, inputs):
 def test_two_configs_may_have_equal_files(project):
     card = CARD.format("configs:\n- {config_name: all, data_dir: all}\n- {config_name: en, data_dir: en}\n")
     assert check(project, "", {"README.md": card, "all/0.jsonl": ROWS, "en/0.jsonl": ROWS}, exit=0).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("metadata.csv", "\ufefffile_name,text\r\n./a/1.png,x\r\n\r\ngone.png,y\r\n"),
+        ("metadata.jsonl", '{"left_file_name": "a/1.png"}\n\n{"file_names": ["a/1.png", "gone.png"]}\n'),
+    ],
+)
+def test_a_row_of_metadata_without_its_file_fails(project, name, table):
+    files = {"train/a/1.png": WHOLE["png"], f"train/{name}": table}
+    [error] = check(project, "", files, exit=1).errors
+    assert error == f"set/train/{name}: names 1 file that the release lacks: gone.png [missing-media]"
+    assert check(project, "", files | {"train/gone.png": WHOLE["png"]}, exit=0).warnings == []

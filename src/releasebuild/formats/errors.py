@@ -1,4 +1,4 @@
-"""The one error that readers raise for a bad file."""
+"""The error that readers raise for a bad file."""
 
 COPY_AGAIN = "copy or download it again"
 """The hint for a file that is truncated or corrupt."""
@@ -10,3 +10,7 @@ class FormatError(ValueError):
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.hint = hint
+
+
+class LimitError(FormatError):
+    """The file may be sound, but reading it would take more than a stated limit allows."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from releasebuild.formats.errors import COPY_AGAIN, FormatError
+from releasebuild.formats.errors import COPY_AGAIN, FormatError, LimitError
 
 MAX_DICTIONARY_SIZE = 128 << 20
 """How much history a zstd or xz stream may ask its reader to hold. `zstd --long` and `xz -9` stay within it."""
@@ -147,7 +147,7 @@ class Decompressor:
     def _explain(self, error: Exception) -> FormatError:
         name = self.codec.name
         if "memory" in str(error).lower():
-            return FormatError(
+            return LimitError(
                 f"needs a {name} dictionary above the limit of {MAX_DICTIONARY_SIZE >> 20} MiB",
                 "compress it again with a smaller window",
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import FormatError, LimitError
 
 MAX_DOCUMENT_SIZE = 64 * 1024**2
 
@@ -18,7 +18,7 @@ def _discard(_: object) -> None:
 _DECODER = json.JSONDecoder(object_pairs_hook=_discard, parse_int=len, parse_float=len)
 
 
-class TooLargeError(FormatError):
+class TooLargeError(LimitError):
     def __init__(self) -> None:
         super().__init__(f"holds a JSON document above the limit of {MAX_DOCUMENT_SIZE >> 20} MiB, which is not parsed")
 

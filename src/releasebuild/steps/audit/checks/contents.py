@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import FormatError, LimitError
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.impostors import FETCH_FROM_LFS, LFS_POINTER, is_lfs_pointer
 from releasebuild.formats.text import json_syntax
@@ -54,7 +54,7 @@ def _judge_json(task: rb.Task, file: rb.InputFile, name: str) -> Iterator[Findin
             not _ONE_DOCUMENT.fullmatch(name) and json_syntax.is_json_lines(_text_of(task, file))
         )
         (json_syntax.check_lines if lines else json_syntax.check_document)(_text_of(task, file))
-    except json_syntax.TooLargeError as error:
+    except LimitError as error:
         yield rules.UNCHECKED(str(error))
     except FormatError as error:
         yield rules.INVALID_JSON(str(error))

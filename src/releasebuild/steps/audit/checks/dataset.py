@@ -1,5 +1,6 @@
 """Where `datasets.load_dataset` would read something else than the data."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
@@ -14,21 +15,27 @@ from releasebuild.formats.listings.data_files import (
     Config,
     find_splits,
     format_of,
+    own_format,
 )
 from releasebuild.formats.tar.header import BLOCK
 from releasebuild.formats.tar.suffixes import tar_suffix
-from releasebuild.steps.audit.checks import rules
+from releasebuild.steps.audit.checks import media, rules
 from releasebuild.steps.audit.checks.repository import SHARD_NAME, Repository
 
 _DATASET_FIELDS = ("configs", "dataset_info", "size_categories", "task_categories")
-_WEIGHTS = (".safetensors", ".gguf", ".onnx", "_model.bin", ".pt", ".pth", ".ckpt", ".keras", ".msgpack", ".tflite")
+_MODEL_FILES = (
+    *(".safetensors", ".gguf", ".onnx", "model.bin", ".pt", ".pth", ".ckpt", ".keras", ".msgpack", ".tflite"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json"),
+)
+_LARGE = 1024**2
+"""A larger file of an unknown format may be what the release is about."""
 _SAY_WHICH = "name the data files under configs, in the front matter of README.md"
 
 
 def judge_dataset(repository: Repository, digest: Callable[[rb.InputFile], str]) -> Iterator[Finding]:
     files, card = repository.files, repository.card.spelled if repository.card else None
     said_to_be = any(name in repository.fields for name in _DATASET_FIELDS)
-    if repository.problem or (not said_to_be and any(path.endswith(_WEIGHTS) for path in files)):
+    if repository.problem or (not said_to_be and any(path.endswith(_MODEL_FILES) for path in files)):
         return
     try:
         configs = repository.configs()
@@ -42,6 +49,7 @@ def judge_dataset(repository: Repository, digest: Callable[[rb.InputFile], str])
         if meant or config.settings:
             yield from _mistaken(config, files, data, meant)
             yield from _loaded_twice(config, files)
+            yield from _missing_media(config, files)
             # Two configs may share their files, and the labels of two images may well be equal.
             read = [path for paths in config.splits.values() for path in paths] if config.settings else data
             kinds = set() if MEDIA & meant and not config.settings else (meant or TABLES) & {*TABLES, "WebDataset"}
@@ -63,6 +71,8 @@ def _meant_formats(data: Mapping[str, str], files: Mapping[str, rb.InputFile], s
     for path, file in files.items():
         if kind := data.get(path) or tar_suffix(path):
             sizes[kind] += file.size
+        elif file.size > _LARGE and not said_to_be and own_format(path) is None:
+            sizes["unknown"] += file.size
     largest = max(sizes, key=sizes.__getitem__, default=None)
     if largest is None or not (said_to_be or largest in TABLES or (largest in MEDIA and TABLES & sizes.keys())):
         return set()
@@ -113,6 +123,13 @@ def _loaded_twice(config: Config, files: Mapping[str, rb.InputFile]) -> Iterator
             splits = " and ".join(split for split, found in config.splits.items() if twice[0] in found)
             message = f"datasets.load_dataset would read {_it(twice)} twice, in {splits}"
             yield rules.LOADED_TWICE(message, files[twice[0]].spelled, _SAY_WHICH + ", each by one pattern")
+
+
+def _missing_media(config: Config, files: Mapping[str, rb.InputFile]) -> Iterator[Finding]:
+    for paths in config.splits.values():
+        tables = [path for path in paths if posixpath.basename(path) in media.TABLE_NAMES]
+        for table in tables if tables and format_of(paths) in MEDIA else ():
+            yield from media.missing_media(table, files)
 
 
 def _equal(shards: Mapping[str, rb.InputFile], digest: Callable[[rb.InputFile], str]) -> Iterator[Finding]:

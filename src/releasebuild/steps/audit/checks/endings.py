@@ -1,4 +1,4 @@
-"""Whether a Parquet file, an archive or a compressed file is there to its end."""
+"""Whether a Parquet file, an archive, an image or a compressed file is there to its end."""
 
 import os
 import zipfile
@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import releasebuild.api as rb
+from releasebuild.formats import images
 from releasebuild.formats.compression.decompress import Decompressor
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.errors import FormatError, LimitError
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.tar.findings import judge_ending
@@ -20,7 +21,11 @@ from releasebuild.steps.audit.checks import rules
 
 _PARQUET = (b"PAR1", b"PARE")
 _ARROW = b"ARROW1"
-_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_END = b"PK\x05\x06"
+_ZIP_END_SIZE = 22
+_ZIP = (b"PK\x03\x04", _ZIP_END)
+_IMAGE_TAIL_SIZE = 64
+_MAX_IMAGE_SIZE = 64 * 1024**2
 _SUFFIXES = (".parquet", ".zip", ".npz", ".gz", ".tgz", ".zst", ".xz", ".bz2", ".tar")
 _SHORTEST = 14
 """No file with one of those suffixes is whole with fewer bytes, unless it starts as its format does."""
@@ -44,19 +49,22 @@ def judge_container(task: rb.Task, file: rb.InputFile, name: str, head: bytes) -
             elif head.startswith(_ARROW + b"\0\0") and _tail(stream, len(_ARROW)) != _ARROW:
                 raise FormatError("is truncated: its Arrow footer is missing")
             elif head.startswith(_ZIP):
-                _check_zip(stream)
+                _check_zip(stream, name)
+            elif name.rpartition(".")[2] in images.FORMATS:
+                yield from _judge_image(stream, head, file.size)
             elif name.endswith(_SUFFIXES):
                 yield from _judge_stranger(name, head)
+    except LimitError as error:
+        yield rules.UNCHECKED(str(error), hint=error.hint)
     except FormatError as error:
-        yield (rules.UNCHECKED if "the limit of" in str(error) else rules.TRUNCATED)(str(error), hint=error.hint)
+        yield rules.TRUNCATED(str(error), hint=error.hint)
 
 
 def _judge_tar(stream: BinaryIO, progress: Progress) -> Iterator[Finding]:
     scanner = Scanner(stream, progress)
     deque(scanner, maxlen=0)
-    for finding in judge_ending(scanner.ending):
-        if "truncated" in finding.message:
-            yield rules.NO_END_MARKER(finding.message, hint=finding.hint)
+    if not scanner.ending.trailing_data and scanner.ending.hidden_header is None:
+        yield from (rules.NO_END_MARKER(found.message, hint=found.hint) for found in judge_ending(scanner.ending))
 
 
 def _check_parquet(stream: BinaryIO) -> None:
@@ -66,14 +74,30 @@ def _check_parquet(stream: BinaryIO) -> None:
         raise FormatError("is truncated: its Parquet footer is missing", "its writer was not closed, or a copy was cut")
 
 
-def _check_zip(stream: BinaryIO) -> None:
+def _check_zip(stream: BinaryIO, name: str) -> None:
+    damaged = FormatError("is truncated: its ZIP directory is missing or damaged")
     try:
         members = zipfile.ZipFile(stream).infolist()
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
-        members = None
-    # A directory that does not start at the top is that of an archive inside this one.
-    if members is None or min((member.header_offset for member in members), default=0):
-        raise FormatError("is truncated: its ZIP directory is missing or damaged")
+        raise damaged from None
+    # A directory that does not start at the top is that of an archive inside this one, or else of the last of several
+    # that are written end to end, as in torch's `.distcp`.
+    if min((member.header_offset for member in members), default=0) and (
+        name.endswith(_SUFFIXES) or not _tail(stream, _ZIP_END_SIZE).startswith(_ZIP_END)
+    ):
+        raise damaged
+
+
+def _judge_image(stream: BinaryIO, head: bytes, size: int) -> Iterator[Finding]:
+    if not (kind := images.format_of(head)):
+        if head.lstrip().startswith(b"<"):
+            yield rules.MISNAMED("is HTML or XML, not an image: perhaps the error page of a download")
+        return
+    # Only an image that does not end as it should is read further: a camera may have appended a video.
+    if not images.is_whole(kind, head + _tail(stream, min(_IMAGE_TAIL_SIZE, size - len(head))), size):
+        stream.seek(0)
+        if not images.is_whole(kind, stream.read(_MAX_IMAGE_SIZE), size):
+            raise FormatError(f"is truncated: it does not end as a {kind} file does")
 
 
 def _judge_stranger(name: str, head: bytes) -> Iterator[Finding]:

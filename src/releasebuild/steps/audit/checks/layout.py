@@ -13,6 +13,8 @@ from releasebuild.steps.audit.checks import rules
 
 MAX_FOLDER_ENTRIES = 10_000
 _MEANT_TO_BE_EMPTY = ("__init__.py", "py.typed", ".gitkeep", ".keep", ".nojekyll", "_SUCCESS")
+_LOCK_SUFFIX = ".lock"
+"""`hf download` leaves such a file, which is empty, for each that it fetched."""
 
 
 def bad_sizes(files: Iterable[rb.InputFile], limit: int) -> Iterator[Finding]:
@@ -20,7 +22,7 @@ def bad_sizes(files: Iterable[rb.InputFile], limit: int) -> Iterator[Finding]:
         if file.size > limit:
             message = f"has {file.size:,} bytes, more than max_file_size ({rb.format_size(limit)})"
             yield rules.TOO_LARGE(message, file.spelled)
-        elif not file.size and posixpath.basename(file.name) not in _MEANT_TO_BE_EMPTY:
+        elif not (file.size or posixpath.basename(file.name) in _MEANT_TO_BE_EMPTY or file.name.endswith(_LOCK_SUFFIX)):
             yield rules.EMPTY_FILE("is empty", file.spelled)
 
 

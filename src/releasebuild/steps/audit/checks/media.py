@@ -1,0 +1,45 @@
+"""Whether the table beside images, audio or video names files that the release has."""
+
+import csv
+import io
+import json
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import releasebuild.api as rb
+from releasebuild.api.wording import counted, listing
+from releasebuild.formats.findings import Finding
+from releasebuild.steps.audit.checks import rules
+
+TABLE_NAMES = ("metadata.csv", "metadata.jsonl")
+
+
+def missing_media(path: str, files: Mapping[str, rb.InputFile]) -> Iterator[Finding]:
+    """`path` is the table's, among `files`. The names in it start at its folder."""
+    folder, missing = posixpath.dirname(path), []
+    for row in _rows(files[path]):
+        for name in _file_names(row):
+            if posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))) not in files:
+                missing.append(name)
+    if missing:
+        message = f"names {counted(len(missing), 'file')} that the release lacks: {listing(missing)}"
+        yield rules.MISSING_MEDIA(message, files[path].spelled)
+
+
+def _rows(table: rb.InputFile) -> Iterator[Any]:
+    """As far as they can be read. Syntax is the matter of other checks."""
+    with (
+        io.TextIOWrapper(table.open(), "utf-8-sig", newline="") as text,
+        suppress(ValueError, csv.Error, RecursionError),
+    ):
+        yield from csv.DictReader(text) if table.name.endswith(".csv") else map(json.loads, filter(str.strip, text))
+
+
+def _file_names(row: Any) -> Iterator[str]:
+    for column, value in row.items() if isinstance(row, dict) else ():
+        if f"_{column}".endswith("_file_name") and isinstance(value, str) and value:
+            yield value
+        elif f"_{column}".endswith("_file_names") and isinstance(value, list):
+            yield from (name for name in value if isinstance(name, str))
