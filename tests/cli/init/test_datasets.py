@@ -129,3 +129,9 @@ def test_beside_a_model_the_data_is_released_when_it_is_named(project):
 def test_a_folder_with_an_awkward_name(project, folder):
     write(project, {f"{folder}/{split}/0.tar": data(f"{split}.tar", 1) for split in ("train", "test")})
     assert list(release(project, "dataset").steps["stats"]["splits"]) == ["train", "test"]
+
+
+def test_shards_that_datasets_cannot_find_get_no_configs(project):
+    write(project, {"LICENSE": "Ours.\n", "0.tgz": data("0.tar.gz", 2)})
+    assert "does not know the suffix of 0.tgz" in release(project, "dataset").doubts[0]
+    assert project.read("README.md").startswith(b'---\npretty_name: "project"\n---\n')

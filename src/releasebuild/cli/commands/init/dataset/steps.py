@@ -13,9 +13,9 @@ from releasebuild.cli.commands.init.dataset import media, shards
 from releasebuild.cli.commands.init.dataset.layout import Data, hub_name, is_media_table, meant_splits
 from releasebuild.cli.commands.init.draft import Draft, Value, entry
 from releasebuild.cli.commands.init.folder import Folder, is_within
-from releasebuild.cli.commands.init.globs import globs
+from releasebuild.cli.commands.init.globs import globs, suffix_of
 from releasebuild.cli.commands.init.model.checkpoints import Candidate
-from releasebuild.formats.listings.data_files import MEDIA, find_configs, own_format
+from releasebuild.formats.listings.data_files import MEDIA, find_configs, is_data, own_format
 from releasebuild.steps.dataset.shards.statistics.dataset_info import info_files
 from releasebuild.steps.dataset.splits.assignment import split_word
 
@@ -28,7 +28,7 @@ Splits = Mapping[str, Sequence[str]]
 
 
 def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate]) -> None:
-    top.require_readable(lambda path: own_format(path) == own_format(data.files[0]))
+    top.require_readable(lambda path: suffix_of(path) == suffix_of(data.files[0]))
     has_card = not top.having([sections.CARD])
     template = sections.card_template(draft, top, "dataset") if has_card else None
     packing = media.plan_packing(top, data) if data.kind == "media" else None
@@ -76,13 +76,16 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
         shards.add_shards(draft, released, own_paths, present, data.files, stats)
     elif data.kind == "tables":
         _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
+    unknown = next((path for path in data.files if data.kind == "shards" and not is_data(path)), None)
+    if unknown:
+        draft.doubt(f"`datasets.load_dataset` does not know the suffix of {unknown}: it reads .tar and .tar.gz")
     if template:
-        values: dict[str, Value] = {"paths": own_paths}
+        values: dict[str, Value] = {"configs": False} if unknown else {"paths": own_paths}
         if hub_names := {own: split for split, own in names.items() if own != split}:
             values["hub_names"] = hub_names
         counted = {} if data.kind == "media" else {"stats": stats}
         sections.add_card(draft, template, values, data=counted, output=sections.CARD)
-    elif not data.declared and _loaded([*present, top.spec]) != splits:
+    elif not (data.declared or unknown) and _loaded([*present, top.spec]) != splits:
         message = f"`datasets.load_dataset` will not find the splits. Add this to the front matter of {sections.CARD}:"
         draft.doubt(message, _configs(paths))
 
