@@ -1,7 +1,9 @@
-"""What `init` releases, as `datasets` and `huggingface_hub` read it."""
+"""What `init` releases, as `datasets`, `huggingface_hub` and `transformers` read it."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import datasets
 import pytest
@@ -10,6 +12,8 @@ from markdown_it import MarkdownIt
 
 from support.checkpoints import torch_zip, view
 from support.layouts import AWKWARD, CASES, LAYOUTS, PAPERS, add_printed_configs, data, label_of, release, write
+
+ROOT = Path(__file__).parents[2]
 
 datasets.disable_progress_bars()
 
@@ -65,3 +69,13 @@ def test_names_stay_text_in_a_dataset_card(project, tmp_path):
     assert (card.data.pretty_name, card.data.license) == (AWKWARD, None)
     assert AWKWARD.replace("\n", " ") in texts(card)
     assert [len(splits["train"]) for splits in loads(project.root, tmp_path)] == [2, 2]
+
+
+def test_the_model_of_the_tutorial_says_what_the_tutorial_says(project, monkeypatch, capsys):
+    shutil.copytree(ROOT / "specs/fsdp/run", project.root / "run")
+    assert release(project, "model", "--dtype", "bf16").doubts == []
+    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial-model.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(project.root)
+    exec(script, names := {})
+    assert capsys.readouterr().out == script.rpartition("# ")[2]
+    assert str(names["generate"].model.dtype) == "torch.bfloat16"
