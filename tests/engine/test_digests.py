@@ -3,9 +3,12 @@
 import os
 import sys
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
+from releasebuild.engine.cache.digest_table import DigestTable
+from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import Stamp
 from support.toys import replace_in, toy_spec, write_all
 
@@ -107,3 +110,26 @@ def test_a_step_that_rests_keeps_its_digests_while_another_runs(project, reads):
     assert project.build().ran == ["other"]
     project.write("data/b", "new")
     assert reads() == {"data/b": 1}
+
+
+@pytest.mark.parametrize(
+    ("batches", "pages"),
+    [
+        ([range(300), range(300, 600)], 2),
+        ([range(300), range(299, 600)], 1),
+        ([[number] for number in range(10)], 1),
+    ],
+    ids=["full", "overridden", "scattered"],
+)
+def test_pages_are_merged_only_if_they_are_many_or_hold_dead_rows(tmp_path, batches, pages):
+    stamp, latest = Stamp(1, 2, 3, 4), {}
+    with closing(Cache(str(tmp_path / "state"))) as cache:
+        table = DigestTable(cache, distrust=False)
+        for turn, batch in enumerate(batches):
+            digests = {f"{number}.txt": f"digest {turn}" for number in batch}
+            table.remember(dict.fromkeys(digests, stamp), digests)
+            latest |= digests
+        table.forget_unused()
+        assert len(cache.all("digests")) == pages
+        table = DigestTable(cache, distrust=False)
+        assert {path: table.known(path, stamp) for path in latest} == latest

@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from releasebuild.formats.tar.writer import Member, header, pack
+from releasebuild.formats.tar.writer import Member, file_header, pack
 from support.packing import tool
 
 
@@ -20,7 +20,7 @@ def test_names_of_every_length_around_the_limits_are_read_back():
 def test_a_member_around_8_gib_has_its_true_size(tmp_path, size):
     path = tmp_path / "sparse.tar"
     with open(path, "wb") as file:
-        file.write(header(Member("big.bin", size, []), mtime=0))
+        file.write(file_header("big.bin", size))
         file.seek(size + -size % 512, io.SEEK_CUR)
         file.writelines(pack([Member("after", 2, [b"ok"])], mtime=0))
     with tarfile.open(path, "r:") as tar:

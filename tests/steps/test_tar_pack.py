@@ -136,3 +136,14 @@ def test_an_input_cannot_take_the_manifests_name(project):
     assert "manifest = false" in project.build(exit=1).stderr
     spec(project, options="manifest = false")
     project.build()
+
+
+def test_small_and_large_files_keep_their_order_over_many_chunks(project):
+    rng = random.Random(0)
+    files = {f"data/{at:02}": rng.randbytes(rng.choice([0, 700, 2**20, 2**20 + 1])) for at in range(24)}
+    for name, content in files.items():
+        project.write(name, content)
+    project.spec('[steps.pack]\nuses = "tar-pack"\ninputs = "data"\nmanifest = false\noutput = "all.tar"')
+    project.build("-j", "6")
+    with tarfile.open(project.root / "all.tar") as tar:
+        assert [(info.name, tar.extractfile(info).read()) for info in tar] == list(files.items())

@@ -6,7 +6,6 @@ import os
 import struct
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from itertools import chain
 
 from releasebuild.engine.cache.store import Cache
@@ -14,6 +13,8 @@ from releasebuild.engine.files.stamps import Stamp
 
 _KIND = "digests"
 _PAGE_FILES = 50_000
+_FEWEST_PAGE_FILES = 250
+"""Pages that are this full on average load as fast as merged ones."""
 _STAMP = struct.Struct("<QqqQ")
 _UNKNOWN = (), ""
 
@@ -34,6 +35,8 @@ class DigestTable:
         self._loading = threading.Lock()
         self._rows: dict[str, Entry] | None = None
         self._pages: list[str] = []
+        self._stored = 0
+        """How many rows the pages hold, with those that later ones override."""
         self._asked: set[str] = set()
         self._kept: list[Iterable[str]] = []
 
@@ -41,6 +44,13 @@ class DigestTable:
         self._asked.add(path)
         hashed_at, digest = (self._rows or self._load()).get(path, _UNKNOWN)
         return digest if hashed_at == stamp else None
+
+    def unknown(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        if not files:
+            return {}
+        self._asked.update(files)
+        row_of = self._load().get
+        return {path: stamp for path, stamp in files.items() if row_of(path, _UNKNOWN)[0] != stamp}
 
     def remember(self, stamps: Mapping[str, Stamp], digests: Mapping[str, str]) -> None:
         rows = {path: (stamps[path], digest) for path, digest in digests.items()}
@@ -53,13 +63,13 @@ class DigestTable:
         self._kept.append(paths)
 
     def forget_unused(self) -> None:
-        """After a whole build, merge the pages, without the files that it never met."""
+        """After a whole build, merge pages that are many or hold dead rows, as of files that it never met."""
         if self._rows is None:
             return
         self._asked.update(*self._kept)
-        fewest_pages = -(-len(self._rows) // _PAGE_FILES)
-        if len(self._pages) > fewest_pages or not self._asked.issuperset(self._rows):
-            old, self._pages = self._pages, []
+        scattered = len(self._pages) > 1 + len(self._rows) // _FEWEST_PAGE_FILES
+        if scattered or self._stored > len(self._rows) or not self._asked.issuperset(self._rows):
+            old, self._pages, self._stored = self._pages, [], 0
             self._store([(path, row) for path, row in self._rows.copy().items() if path in self._asked])
             self._cache.delete(_KIND, old)
 
@@ -68,13 +78,16 @@ class DigestTable:
             if self._rows is None:
                 pages = self._cache.all(_KIND)
                 self._pages += pages
+                self._stored += sum(page.count("\0") for page in pages.values()) // 2
                 self._rows = {} if self._distrust else dict(chain.from_iterable(map(_read_page, pages.values())))
             return self._rows
 
     def _store(self, rows: list[Row]) -> None:
         starts = range(0, len(rows), _PAGE_FILES)
         pages = {os.urandom(8).hex(): _page(rows[start : start + _PAGE_FILES]) for start in starts}
-        self._pages += pages
+        with self._loading:
+            self._pages += pages
+            self._stored += len(rows)
         self._cache.put(_KIND, pages)
 
 
@@ -82,9 +95,11 @@ def _page(rows: Iterable[Row]) -> str:
     """Each path and its digest, and then all the stamps, with NUL between them."""
     fields, stamps = [], bytearray()
     for path, (stamp, digest) in rows:
-        with suppress(struct.error):  # a file dated beyond 2262 is hashed in every build
+        try:
             stamps += _STAMP.pack(*stamp)
-            fields += [path, digest]
+        except struct.error:  # a file dated beyond 2262 is hashed in every build
+            continue
+        fields += [path, digest]
     return "\0".join([*fields, stamps.hex()])
 
 

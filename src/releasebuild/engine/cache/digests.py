@@ -56,9 +56,6 @@ class Digests(DigestTable):
         self._pool = workers.pool()
         self._closed = False
 
-    def unknown(self, files: Files) -> dict[str, Stamp]:
-        return {path: stamp for path, stamp in files.items() if self.known(path, stamp) is None}
-
     def start(self, files: Files, meter: Meter) -> None:
         """Hash, in the background, those that are neither known nor under way."""
         files = self.unknown(files)

@@ -9,6 +9,9 @@ from releasebuild.engine.files.stamps import Stamp
 # Small enough to be hashed from the CPU's cache, large enough that Python's share of the time is slight.
 _CHUNK = 1 << 19
 
+Hashed = tuple[str, tuple[int, ...]]
+"""A digest and a stamp, as a plain tuple, which is several times as fast to pickle."""
+
 
 def read_chunks(path: str | os.PathLike[str]) -> Iterator[memoryview]:
     """A file's bytes, each chunk valid until the next. Unlike a memory map, this survives a truncation."""
@@ -27,9 +30,9 @@ def hash_file(path: str | os.PathLike[str], progress: Callable[[int], object] | 
     return digest.hexdigest()
 
 
-def hash_stamped(locations: Sequence[str], progress: Callable[[int], None]) -> list[tuple[str, Stamp] | OSError]:
+def hash_stamped(locations: Sequence[str], progress: Callable[[int], None]) -> list[Hashed | OSError]:
     """Each file's digest and its stamp afterwards, or why it has none. On bare descriptors, for 100,000 small files."""
-    results: list[tuple[str, Stamp] | OSError] = []
+    results: list[Hashed | OSError] = []
     unreported = 0
     for location in locations:
         try:
@@ -40,7 +43,7 @@ def hash_stamped(locations: Sequence[str], progress: Callable[[int], None]) -> l
                     if (unreported := unreported + len(chunk)) >= _CHUNK:
                         progress(unreported)
                         unreported = 0
-                results.append((digest.hexdigest(), Stamp.of(os.fstat(fd))))
+                results.append((digest.hexdigest(), tuple(Stamp.of(os.fstat(fd)))))
             finally:
                 os.close(fd)
         except OSError as error:

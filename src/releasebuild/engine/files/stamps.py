@@ -25,7 +25,8 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, stat: os.stat_result) -> Stamp:
-        return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        # Twice as fast as the constructor, and a build makes several for each file.
+        return tuple.__new__(cls, (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino))
 
     @property
     def tick(self) -> int:
@@ -47,8 +48,10 @@ def stamp_at(location: str) -> Stamp | None:
 def settle(stamps: Iterable[Stamp], poll: Callable[[], None]) -> None:
     """Wait until the tick in which each of these files last changed is over. `poll` may raise to stop waiting."""
     now = time.time_ns()
+    since = now - LONGEST_TICK
+    recent = (stamp for stamp in stamps if stamp.ctime > since or stamp.mtime > since)
     # A file dated in the future comes from a clock ahead of ours. One whole tick outlasts its tick too.
-    wait = max((min(max(stamp.mtime, stamp.ctime) - now, 0) + stamp.tick for stamp in stamps), default=0)
+    wait = max((min(max(stamp.mtime, stamp.ctime) - now, 0) + stamp.tick for stamp in recent), default=0)
     deadline = time.monotonic() + wait / _SECOND
     while (left := deadline - time.monotonic()) > 0:
         poll()

@@ -58,11 +58,12 @@ def zstd(pieces: Iterable[bytes], level: int, threads: int) -> Iterator[bytes]:
 
 def in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, cut every `CHUNK_SIZE`."""
-    parts: list[memoryview] = []
+    parts: list[bytes | memoryview] = []
     room = CHUNK_SIZE
-    for data in pieces:
-        piece = memoryview(data)
+    piece: bytes | memoryview
+    for piece in pieces:
         while len(piece) >= room:
+            piece = memoryview(piece)
             yield b"".join([*parts, piece[:room]])
             parts, piece, room = [], piece[room:], CHUNK_SIZE
         parts.append(piece)

@@ -22,7 +22,10 @@ class Entry(NamedTuple):
 
 def render(entries: Iterable[Entry]) -> bytes:
     """JSON with one file per line."""
-    lines = ",\n".join(f"  {json.dumps(entry._asdict())}" for entry in entries)
+    quoted = json.JSONEncoder().encode  # of a string, several times as fast as of a dict
+    lines = ",\n".join(
+        f'  {{"path": {quoted(path)}, "size": {size}, "sha256": "{sha256}"}}' for path, size, sha256 in entries
+    )
     data = f'{{"files": [\n{lines}\n]}}\n'.encode()
     refuse_oversize(len(data))
     return data

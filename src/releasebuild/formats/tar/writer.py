@@ -31,22 +31,18 @@ class Member(NamedTuple):
 def pack(members: Iterable[Member], mtime: int) -> Iterator[bytes]:
     """The archive, in pieces."""
     offset = 0
-    for member in members:
-        head, padding = header(member, mtime), PADDING[member.size % BLOCK]
+    for name, size, content, executable in members:
+        head, padding = file_header(name, size, mtime, executable), PADDING[size % BLOCK]
         yield head
-        yield from member.content
+        yield from content
         yield padding
-        offset += len(head) + member.size + len(padding)
+        offset += len(head) + size + len(padding)
     yield ending(offset)
 
 
 def ending(offset: int) -> bytes:
     """What follows the last member, which ends at this offset."""
     return bytes(2 * BLOCK + -(offset + 2 * BLOCK) % _RECORD)
-
-
-def header(member: Member, mtime: int) -> bytes:
-    return file_header(member.name, member.size, mtime, member.executable)
 
 
 def file_header(text: str, size: int, mtime: int = 0, executable: bool = False) -> bytes:

@@ -1,6 +1,8 @@
 """The `tar-pack` step."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
@@ -75,8 +77,11 @@ class TarPack(rb.Step):
             ctx.output.reserve(sum(file.size for file in ctx.inputs))
         archive = tar.pack(_members(ctx), _mtime(ctx.options))
         with ctx.output.open() as writer:
-            for data in _compressed(ctx, archive, codec):
-                writer.write(data)
+            if codec is None:
+                _write_behind(ctx, writer, compress.in_chunks(archive))
+            else:
+                for data in _compressed(ctx, archive, codec):
+                    writer.write(data)
         _announce(ctx, writer.sha256)
 
 
@@ -133,8 +138,16 @@ def _members(ctx: rb.Context) -> Iterator[tar.Member]:
         with rb.blame(manifest.NAME, FormatError):
             listing = manifest.render(manifest.Entry(file.name, file.size, ctx.digest(file)) for file in ctx.inputs)
         yield tar.Member(prefix + manifest.NAME, len(listing), [listing])
+    unreported = 0
     for file in ctx.inputs:
-        yield tar.Member(prefix + file.name, file.size, _content(ctx, file), file.executable)
+        if file.size > compress.CHUNK_SIZE:
+            yield tar.Member(prefix + file.name, file.size, _content(ctx, file), file.executable)
+            continue
+        yield tar.Member(prefix + file.name, file.size, [ctx.read(file)], file.executable)
+        if (unreported := unreported + file.size) >= compress.CHUNK_SIZE:
+            ctx.progress(unreported)
+            unreported = 0
+    ctx.progress(unreported)
 
 
 def _content(ctx: rb.Context, file: rb.InputFile) -> Iterator[bytes]:
@@ -148,13 +161,21 @@ def _content(ctx: rb.Context, file: rb.InputFile) -> Iterator[bytes]:
             raise rb.StepError("changed while it was being packed", file=file, hint="build again once it is written")
 
 
-def _compressed(ctx: rb.Context, archive: Iterable[bytes], codec: Codec | None) -> Iterable[bytes]:
+def _compressed(ctx: rb.Context, archive: Iterable[bytes], codec: Codec) -> Iterable[bytes]:
     level = _level(codec, ctx.options)
-    if codec is GZIP:
-        return compress.gzip(archive, level, ctx.stream)
-    if codec is ZSTD:
-        return compress.zstd(archive, level, ctx.jobs)
-    return compress.in_chunks(archive)
+    return compress.gzip(archive, level, ctx.stream) if codec is GZIP else compress.zstd(archive, level, ctx.jobs)
+
+
+def _write_behind(ctx: rb.Context, writer: rb.Writer, chunks: Iterable[bytes]) -> None:
+    """Hash and write on another core while this one reads. Whichever thread comes next writes the oldest chunk."""
+    waiting, turn = deque[bytes](), threading.Lock()
+
+    def write_oldest(_: None) -> None:
+        with turn:
+            writer.write(waiting.popleft())
+
+    for _ in ctx.stream(write_oldest, map(waiting.append, chunks)):
+        pass
 
 
 def _announce(ctx: rb.Context, sha256: str) -> None:

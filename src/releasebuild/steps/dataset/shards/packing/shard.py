@@ -47,7 +47,6 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
                 data = task.read(content)
                 pieces += head, data, PADDING[size % BLOCK]
                 read += size
-                _require_size(content, len(data))
             else:
                 yield b"".join([*pieces, head])
                 yield from _stream(task, content, ends := Ends())
@@ -72,10 +71,6 @@ def _stream(task: rb.Task, file: rb.InputFile, ends: Ends) -> Iterator[bytes]:
             ends.add(chunk)
             task.progress(len(chunk))
             yield chunk
-    _require_size(file, size)
-
-
-def _require_size(file: rb.InputFile, size: int) -> None:
     if size != file.size:
         raise rb.StepError("changed while it was being packed", file=file, hint="build again once it is written")
 
