@@ -57,13 +57,44 @@ def test_files_become_samples_with_keys_that_loaders_read_whole(project):
         "n" * 120: "n" * 120,
     }
     write(project, *(f"{stem}.{extension}" for stem in stems for extension in ("TXT", "nii.gz")), "README.md")
-    spec(project)
+    spec(project, 'ignore = "undecodable"')
     assert "left out: data/README.md" in notes(project.build("--strict"), "pack")
     assert project.files("out") == ["train/train-00000-of-00001.tar"]
     assert samples(project) == {
         f"data/{key}": {"txt": os.fsencode(f"{stem}.TXT"), "nii.gz": os.fsencode(f"{stem}.nii.gz")}
         for stem, key in stems.items()
     }
+
+
+def test_a_sidecar_joins_its_sample_and_is_taken_down_with_it(project):
+    for stem in "ab":
+        write(project, f"{stem}.bin", f"{stem}.Seg.npy", f"{stem}.depth.npy", f"{stem}.bin.txt")
+    write(project, "a.copy.bin", "a.2.txt")
+    project.write("remove.txt", "b.bin")
+    spec(project, 'remove = "remove.txt"\nignore = "mixed-extensions"')
+    project.build("--strict")
+    assert {key: set(sample) for key, sample in samples(project).items()} == {
+        "data/a": {"bin", "seg.npy", "depth.npy", "bin.txt"},
+        "data/a_copy": {"bin"},
+        "data/a_2": {"txt"},
+    }
+
+
+def test_what_the_loaders_cannot_decode_warns(project):
+    for name, content in {"a.txt": "café".encode(), "a.cls": b"7\n", "b.txt": b"caf\xe9", "b.cls": b"cat"}.items():
+        project.write(f"data/{name}", content)
+    spec(project)
+    assert project.build().warnings == [
+        "data/b.cls: does not hold a whole number [undecodable]",
+        "data/b.txt: is not UTF-8 text [undecodable]",
+    ]
+
+
+@pytest.mark.parametrize(("folders", "warnings"), [("train/A train/b val/a", 1), ("train/A train/a val/a", 0)])
+def test_classes_that_differ_in_case_alone_warn_unless_they_lie_side_by_side(project, folders, warnings):
+    write(project, *(f"{folder}/1.txt" for folder in folders.split()))
+    spec(project, "classes = true")
+    assert [warning.endswith("[class-case]") for warning in project.build().warnings] == [True] * warnings
 
 
 def test_a_large_file_is_streamed_and_checked(project):

@@ -14,7 +14,7 @@ SHARD_SIZE = "1GB"
 MAX_SHARDS = 1 << 16
 """Of one split: the last power of two with five digits."""
 
-_FINDINGS = "cut-image invalid-json mixed-columns mixed-extensions no-class not-an-image"
+_FINDINGS = "class-case cut-image invalid-json mixed-columns mixed-extensions no-class not-an-image undecodable"
 _COUNT = {"type": "integer", "minimum": 1, "maximum": MAX_SHARDS}
 
 _OPTIONS: dict[str, dict[str, Any]] = {

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import chain
 from typing import Any
 
@@ -19,6 +19,7 @@ from releasebuild.steps.dataset.shards.packing.samples import Sample
 from releasebuild.steps.dataset.splits.assignment import split_word
 
 _NO_CLASS = Rule("no-class", hint="move it into the folder of its class, or exclude it")
+_CLASS_CASE = Rule("class-case", fatal=False, hint="rename one, if they are one class")
 _NO_CLASSES = "leave classes out, and give the labels in a table"
 _WITH_FOLDER = "write the name with its folder"
 _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
@@ -85,7 +86,17 @@ def assign_classes(samples: Sequence[Sample]) -> tuple[list[str], list[Finding]]
         findings.append(
             _NO_CLASS(f"the files lie in {listing(names)}, not in a folder for each class", hint=_NO_CLASSES)
         )
-    return names, findings
+    return names, [*findings, *_judge_spellings(folders)]
+
+
+def _judge_spellings(folders: Set[str]) -> Iterator[Finding]:
+    """Side by side, `a` and `A` are two letters. In `train/Cat` and `val/cat` they are a slip."""
+    places: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for parent, name in map(posixpath.split, sorted(folders)):
+        places[name.casefold()][name].add(parent)
+    for spellings in places.values():
+        if len(spellings) > 1 and not set.intersection(*spellings.values()):
+            yield _CLASS_CASE(f"{listing(spellings)} are different classes, though only letter case tells them apart")
 
 
 def attach_rows(ctx: rb.Context, samples: Sequence[Sample], lookup: Lookup, removals: Removals) -> Iterator[Finding]:

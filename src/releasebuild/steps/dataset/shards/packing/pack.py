@@ -35,10 +35,12 @@ def write_shards(ctx: rb.Context) -> None:
         ctx.info(f"removed {counted(len(removals.samples), 'sample')}{gone}")
 
     findings = [*removals.findings, *_label(ctx, samples, lookup, removals)]
+    level = placement.split_level({sample.folder for sample in everything}, classes=options["classes"])
     if "splits" in options:
         splits, misplaced = placement.split_by_fractions(samples, options["splits"], options["seed"])
+        if level is not None:
+            ctx.info("the fractions in splits decide, not the folders that are named like splits")
     else:
-        level = placement.split_level({sample.folder for sample in everything}, classes=options["classes"])
         splits, misplaced = placement.split_by_folder(samples, level)
     findings += [*misplaced, *judge_collisions(samples), *judge_extensions(samples)]
     for option in ("shards", "shard_size"):

@@ -23,7 +23,7 @@ class Sample:
     stem: str
     """The name that its files share."""
     key: str
-    """Depends on that name alone, so that no other file can change where the sample goes."""
+    """Depends on that name alone, so that no other sample can change where this one goes."""
     files: list[tuple[str, rb.InputFile]]
     """With their extensions, in lower case."""
     texts: dict[str, str] = field(default_factory=dict)
@@ -67,7 +67,19 @@ def gather(ctx: rb.Context) -> list[Sample]:
         ctx.info(f"not samples, so left out: {listing(others)}")
     if bare:
         ctx.warn(f"left out, since loaders skip a file without an extension: {listing(bare)}", hint="rename or exclude")
+    _join_sidecars(samples)
     return list(samples.values())
+
+
+def _join_sidecars(samples: dict[str, Sample]) -> None:
+    """`1.meta.json` and `1.jpg.json` belong to `1.jpg`. `1.copy.jpg` and `1.2.json` do not."""
+    for stem in [stem for stem in samples if "." in stem]:
+        owner, _, word = stem.rpartition(".")
+        if re.fullmatch(r"[^\W\d]\w*", word) and (sample := samples.get(owner)):
+            sidecars = samples[stem].files
+            if dict(sample.files).keys().isdisjoint(dict(sidecars)):
+                sample.files += [(f"{word.lower()}.{extension}", file) for extension, file in sidecars]
+                del samples[stem]
 
 
 def portable(name: str) -> str:
