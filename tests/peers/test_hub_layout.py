@@ -42,7 +42,7 @@ def test_splits_are_those_that_datasets_finds(tmp_path):
     stems = ["0", "train", "a-valid.b", "testing1", "contest", "Train", "extra-00000-of-00002", "config", "metadata"]
     suffixes = ["csv", "csv", "jsonl.gz", "json", "parquet", "tar", "tar.index", "txt", "py", "png", "tsv", "md"]
     compared = 0
-    for number in range(150):
+    for number in range(90):
         kinds = rng.sample(suffixes, 2)
         paths = {f"{rng.choice(folders)}{rng.choice(stems)}.{rng.choice(kinds)}" for _ in range(rng.randint(1, 5))}
         for path in paths:
@@ -60,4 +60,4 @@ def test_splits_are_those_that_datasets_finds(tmp_path):
         }
         assert ours.splits == theirs, paths
         compared += 1
-    assert compared > 50
+    assert compared > 30

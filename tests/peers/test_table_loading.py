@@ -10,7 +10,7 @@ import datasets
 import pytest
 
 from support.seed import SEED
-from support.tables import json_lines, parquet
+from support.tables import UNLOADABLE, dataset_info, json_lines, parquet
 
 datasets.disable_progress_bars()
 
@@ -26,10 +26,15 @@ MIXED = [
     [[1], "a"],
     [{}, {}],
     [True, 1],
-    [[1, "a"], []],
     [{"x": 1}, {"x": "a"}],
 ]
+# The manual's limits tell of objects after text, in files that are one list.
+WITHOUT_OBJECTS = [kind for kind in PLAIN + NESTED + MIXED if not isinstance(kind[0], dict)]
 NAMES = ["train-0", "train-1", "test-0"]
+
+
+FEATURES = [{"dtype": name} for name in ("string", "int64", "float64", "bool", "json")]
+FEATURES += [{"list": "int64"}, {"struct": [{"name": "x", "dtype": "int64"}]}]
 
 
 def as_rows(columns):
@@ -44,7 +49,7 @@ def as_csv(columns):
 WRITERS = {
     "parquet": (parquet, PLAIN + NESTED),
     "jsonl": (lambda columns: json_lines(as_rows(columns)), PLAIN + NESTED + MIXED),
-    "json": (lambda columns: json.dumps(as_rows(columns), indent=1), PLAIN + NESTED + MIXED),
+    "json": (lambda columns: json.dumps(as_rows(columns), indent=1), WITHOUT_OBJECTS),
     "csv": (as_csv, PLAIN),
 }
 
@@ -70,7 +75,7 @@ def measured(project):
 
 
 def random_files(rng, kinds):
-    usual = {"id": [1, 2], "a": rng.choice(kinds), "b": rng.choice(kinds)}
+    usual = {"id": [1, 2], "a": rng.choice(kinds), "b": ["x", "y"]}
     files = [dict(usual) for _ in NAMES]
     odd, change = rng.choice(files), rng.random()
     if change < 0.7:
@@ -91,13 +96,25 @@ def test_they_agree_on_seeded_files(project, tmp_path, suffix):
         files = random_files(rng, kinds)
         for name, columns in zip(NAMES, files, strict=True):
             project.write(f"set{number}/{name}.{suffix}", write(columns))
+        if rng.random() < 0.25:
+            features = [{"name": "id", "dtype": "int64"}, {"name": "a", **rng.choice(FEATURES)}]
+            project.write(
+                f"set{number}/README.md", dataset_info(features=[*features, {"name": "b", "dtype": "string"}])
+            )
         project.spec(f'[steps.stats]\nuses = "table-stats"\ninputs = "set{number}"\noutput = "stats.json"')
         theirs, ours = loaded_by_datasets(project.root / f"set{number}", tmp_path / "cache"), measured(project)
         verdicts.add(theirs is None)
         if ours != theirs:
-            differences.append(f"{files}\n  ours: {ours}\n  theirs: {theirs}")
+            differences.append(f"set{number}: {files}\n  ours: {ours}\n  theirs: {theirs}")
     assert not differences, "\n".join(differences)
     assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize(("files", "finding"), UNLOADABLE)
+def test_datasets_fails_on_what_the_findings_name(project, tmp_path, files, finding):
+    for name, content in files.items():
+        project.write(f"set/{name}", content)
+    assert loaded_by_datasets(project.root / "set", tmp_path / "cache") is None
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ def test_other_kinds_of_release_raise_no_alarm(project, files):
         (configs(train="data/**.csv"), "has ** beside other characters"),
         (CARD.format("configs:\n- data_files: data/*\n"), "each have a config_name"),
         (CARD.format("configs:\n- config_name: en\n  data_dir: en\n"), "en/**, in the data_files of the config en"),
+        (CARD.format("dataset_info:\n  config_name: en\n"), "is for the config en, but it has no configs"),
         (configs(train="data/*").encode("utf-8-sig"), "byte order mark"),
     ],
 )

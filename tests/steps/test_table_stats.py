@@ -12,7 +12,7 @@ import zstandard
 
 from releasebuild.steps.dataset.tables import rules
 from support.fuzz import mutations
-from support.tables import CARD, configs, data_file, json_lines, parquet
+from support.tables import CARD, UNLOADABLE, configs, data_file, dataset_info, json_lines, parquet
 
 ROWS = [{"id": 1, "text": "é, ok"}, {"id": 2, "text": None}]
 CSV = 'id,text\n1,"é, ok"\n2,\n'
@@ -86,9 +86,27 @@ def test_the_card_says_how_to_read(project):
 
 
 def test_features_in_the_card_replace_the_guess_from_the_first_rows(project):
-    card = CARD.format("dataset_info:\n  features:\n  - {name: n, dtype: float64}\n")
-    run = build(project, {"README.md": card, "train.csv": "n\n1\n", "test.csv": "n\n0.5\n"})
-    assert "the card sets features, so columns and types are not compared" in run.stderr
+    card = dataset_info(features=[{"name": "n", "dtype": "float64"}, {"name": "picture", "dtype": "image"}])
+    files = {"README.md": card, "train.csv": "n,picture\n1,a.png\n", "test.csv": "n,picture\n0.5,b.png\n"}
+    assert build(project, files).warnings == []
+    assert [facts["type"] for facts in splits(project)["train"]["columns"].values()] == ["double", "string"]
+
+
+def test_it_says_when_a_setting_of_the_card_keeps_it_from_comparing(project):
+    card = CARD.format("configs:\n- {config_name: default, data_files: a.csv, header: null}\n")
+    assert "the card sets header, so columns" in build(project, {"README.md": card, "a.csv": CSV}).stderr
+
+
+@pytest.mark.parametrize(("files", "name"), UNLOADABLE)
+def test_what_datasets_cannot_load_is_a_finding_that_ignore_accepts(project, files, name):
+    [error] = build(project, files, exit=1).errors
+    assert error.endswith(f"[{name}]")
+    assert build(project, files, f'ignore = "{name}"').ran == ["stats"]
+
+
+def test_repeated_names_in_a_header_are_numbered_as_by_pandas(project):
+    build(project, {"a.csv": "a,a,a.1,,a\n1,2,3,4,5\n"})
+    assert list(splits(project)["train"]["columns"]) == ["a", "a.2", "a.1", "Unnamed: 3", "a.3"]
 
 
 def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_output(project):
@@ -130,6 +148,7 @@ def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_ou
         ({"a.jsonl": '{"n": null}', "b.jsonl": '{"n": 1}'}, "", "makes it null"),
         ({"train.csv": CSV, "test.jsonl": LINES}, "", "files of different formats"),
         ({"train.csv": CSV, "test.csv": "id,text\n"}, "", "split test has no rows"),
+        ({"a.json": '[{"a": 1}, null]'}, "", "item 2 of its list is not a JSON object"),
         ({"a.txt": "x"}, "", "no table among the inputs"),
         ({"a.csv": CSV, "README.md": configs(train="b*")}, "", "README.md: b*, in its data_files, matches none"),
         ({"a.csv": CSV}, "expect = { train = { samples = 3 } }", "split train has 2 samples, but 3 are expected"),

@@ -34,6 +34,10 @@ def configs(**patterns):
     return CARD.format(f"configs: {json.dumps([{'config_name': 'default', 'data_files': files}])}\n")
 
 
+def dataset_info(**fields):
+    return CARD.format(f"dataset_info: {json.dumps(fields)}\n")
+
+
 def data_file(name):
     """Two rows that no other file has, in the format that the name says."""
     texts = [f"{name} {number} " + "word " * 9 for number in range(2)]
@@ -70,6 +74,27 @@ LAYOUTS = [
     ("train.parquet test.jsonl", {}, "test.jsonl"),
     ("train/train_a/0.csv", {}, "train/train_a/0.csv"),
     ("train_test/0.csv", {}, "train_test/0.csv"),
+]
+
+
+_ONE = parquet({"n": [1]})
+_FREE = json_lines([{"a": {"x": 1}}, {"a": {"y": 1}}])
+
+# Files that can be read to their end, and the finding that says why `load_dataset` fails on them.
+UNLOADABLE = [
+    ({"0.parquet": _ONE, "1.parquet": parquet({"n": pa.array([], pa.int64())})}, "empty-table"),
+    ({"0.csv": "n\n", "1.csv": "n\n1\n"}, "empty-table"),
+    ({"0.json": "[]", "1.json": '[{"n": 1}]'}, "empty-table"),
+    ({"0.jsonl": "{}\n{}\n"}, "empty-split"),
+    ({"0.parquet": parquet({"n": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))})}, "unsupported-type"),
+    ({"0.csv": f"n\n{2**70}\n"}, "unsupported-type"),
+    ({"0.jsonl": _FREE, "1.jsonl": _FREE + b"\n"}, "json-layout"),
+    ({"0.json": '[{"n": 1}]', "1.json": '\ufeff[{"n": 1}]'}, "json-layout"),
+    ({"0.jsonl": _FREE + b"\n", "1.jsonl": '{"a": {"z": 1}}\n'}, "column-type"),
+    ({"0.parquet": _ONE, "README.md": dataset_info(splits=[{"name": "train", "num_examples": 2}])}, "stale-card"),
+    ({"0.parquet": _ONE, "README.md": dataset_info(splits=[{"name": "test", "num_examples": 1}])}, "stale-card"),
+    ({"0.parquet": _ONE, "README.md": dataset_info(features=[{"name": "n", "list": "int64"}])}, "column-type"),
+    ({"0.csv": "n,m\n1,2\n", "README.md": dataset_info(features=[{"name": "n", "dtype": "int64"}])}, "extra-column"),
 ]
 
 

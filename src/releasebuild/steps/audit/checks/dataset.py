@@ -44,6 +44,8 @@ def judge_dataset(repository: Repository, digest: Callable[[rb.InputFile], str])
         return
     data = repository.data()
     meant = _meant_formats(data, files, said_to_be)
+    if meant and not repository.fields.get("configs"):
+        yield from _undeclared(repository.fields.get("dataset_info"), card)
     for config in configs:
         yield from _unmatched(config, card, list(data))
         if meant or config.settings:
@@ -54,6 +56,14 @@ def judge_dataset(repository: Repository, digest: Callable[[rb.InputFile], str])
             read = [path for paths in config.splits.values() for path in paths] if config.settings else data
             kinds = set() if MEDIA & meant and not config.settings else (meant or TABLES) & {*TABLES, "WebDataset"}
             yield from _equal({path: files[path] for path in read if data.get(path) in kinds}, digest)
+
+
+def _undeclared(info: object, card: str | None) -> Iterator[Finding]:
+    """The loader takes the only config that is described for the default, and then does not find it."""
+    match info:
+        case {"config_name": name} | [{"config_name": name}] if name != "default":
+            message = f"its dataset_info is for the config {name}, but it has no configs, so datasets cannot load it"
+            yield rules.DATA_FILES(message, card, _SAY_WHICH)
 
 
 def _unmatched(config: Config, card: str | None, data: Sequence[str]) -> Iterator[Finding]:

@@ -1,20 +1,47 @@
-"""Whether a batch of rows fits the columns that `datasets` took from the first one."""
+"""Whether a batch of rows fits the columns that `datasets` took from the card or from the first batch."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
+from typing import TypedDict
 
 import pyarrow as pa
 
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.dataset.tables import rules
+from releasebuild.steps.dataset.tables.json_batches import Place
 
 
-def misfits(batch: pa.Table, schema: pa.Schema, first: str, *, from_json: bool) -> Iterator[tuple[str, Finding]]:
-    """Each column that would stop the loader. `first` names the file that the schema is from."""
+class Columns(TypedDict):
+    """What all rows of a dataset are cast to."""
+
+    file: str
+    """The table or the card that sets them."""
+    stated: bool
+    """Whether that is the card."""
+    types: dict[str, str]
+    schema: str
+    """Those of the columns whose type is judged, as `encode_schema` gives them."""
+    free: list[Place]
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return b64encode(schema.remove_metadata().serialize()).decode()
+
+
+def has_map(kind: pa.DataType) -> bool:
+    return pa.types.is_map(kind) or any(has_map(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def misfits(batch: pa.Table, columns: Columns, *, from_json: bool) -> Iterator[tuple[str, Finding]]:
+    """Each column that would stop the loader."""
+    first, schema = columns["file"], pa.ipc.read_schema(pa.py_buffer(b64decode(columns["schema"])))
+    wanted_types = dict(zip(schema.names, schema.types, strict=True))
     for name, column in zip(batch.column_names, batch.columns, strict=True):
-        if name not in schema.names:
-            yield name, rules.EXTRA_COLUMN(f"has the column {name}, which {first} does not start with")
+        if name not in columns["types"]:
+            verb = "state" if columns["stated"] else "start with"
+            yield name, rules.EXTRA_COLUMN(f"has the column {name}, which {first} does not {verb}")
+        if (wanted := wanted_types.get(name)) is None:
             continue
-        wanted = schema.field(name).type
         if from_json and pa.types.is_struct(column.type) and pa.types.is_string(wanted):
             continue  # it becomes JSON text
         if (cause := next(filter(None, (_refusal(chunk, wanted) for chunk in column.chunks)), None)) is not None:

@@ -2,10 +2,10 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from decimal import Decimal
+from itertools import count, islice
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -18,29 +18,7 @@ from releasebuild.steps.dataset.tables import rules
 MAX_CELL_SIZE = 64 * 1024**2
 
 _BATCH_ROWS = 10_000
-_MISSING = pa.array(
-    [
-        "",
-        "#N/A",
-        "#N/A N/A",
-        "#NA",
-        "-1.#IND",
-        "-1.#QNAN",
-        "-NaN",
-        "-nan",
-        "1.#IND",
-        "1.#QNAN",
-        "<NA>",
-        "N/A",
-        "NA",
-        "NULL",
-        "NaN",
-        "None",
-        "n/a",
-        "nan",
-        "null",
-    ]
-)
+_MISSING = r"^(|#N/A|#N/A N/A|#NA|-?1\.#IND|-?1\.#QNAN|-?NaN|-?nan|<NA>|N/A|NA|NULL|None|n/a|null)$"
 _INTEGER = r"^[ \t]*[-+]?\d+[ \t]*$"
 _FLOAT = r"(?i)^[ \t]*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)[ \t]*$"
 _BOOLEAN = "(?i)^(true|false)$"
@@ -53,8 +31,14 @@ def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Finding], obje
     if len(header) == 1 and (other := next((mark for mark in ";\t|," if mark in header[0]), None)):
         note(rules.DELIMITER(f"is read as one column, though its header has {other!r} in it"))
     names = _column_names(header)
-    while batch := list(islice(rows, _BATCH_ROWS)):
-        yield pa.table([_typed(cells) for cells in zip(*batch, strict=True)], names=names)
+    if not (batch := list(islice(rows, _BATCH_ROWS))):
+        yield pa.table({})
+    while batch:
+        columns = zip(names, zip(*batch, strict=True), strict=True)
+        table = pa.table({name: _typed(name, cells, note) for name, cells in columns})
+        batch.clear()
+        yield table
+        batch += islice(rows, _BATCH_ROWS)
 
 
 def _rows(stream: BinaryIO, delimiter: str, note: Callable[[Finding], object]) -> Iterator[list[str]]:
@@ -104,26 +88,32 @@ class _Lines:
 
 
 def _column_names(header: Sequence[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    names = []
+    names: dict[str, None] = {}
     for number, name in enumerate(header):
-        names.append(f"{name}.{seen[name]}" if name and seen[name] else name or f"Unnamed: {number}")
-        seen[name] += 1
-    return names
+        if (name := name or f"Unnamed: {number}") in names:
+            name = next(new for n in count(1) if (new := f"{name}.{n}") not in names and new not in header)
+        names[name] = None
+    return list(names)
 
 
-def _typed(cells: Sequence[str]) -> pa.Array:
+def _typed(name: str, cells: Sequence[str], note: Callable[[Finding], object]) -> pa.Array:
     texts = pa.array(cells, pa.string())
-    texts = pc.if_else(pc.is_in(texts, _MISSING), None, texts)
+    texts = pc.if_else(pc.match_substring_regex(texts, _MISSING), None, texts)
 
     def all_match(pattern: str) -> bool:
         return pc.all(pc.match_substring_regex(texts, pattern)).as_py() is not False
 
-    if all_match(_FLOAT):
-        numbers = pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+")
-        if texts.null_count or not all_match(_INTEGER):
-            return numbers.cast(pa.float64())
-        for kind in (pa.int64(), pa.uint64()):
-            with suppress(pa.ArrowInvalid):
-                return numbers.cast(kind)
-    return texts.cast(pa.bool_()) if all_match(_BOOLEAN) else texts
+    if not all_match(_FLOAT):
+        return texts.cast(pa.bool_()) if all_match(_BOOLEAN) else texts
+    numbers = pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+")
+    if not all_match(_INTEGER):
+        return numbers.cast(pa.float64())
+    with suppress(pa.ArrowInvalid):
+        integers = numbers.cast(pa.int64())
+        return integers.cast(pa.float64(), safe=False) if integers.null_count else integers
+    with suppress(pa.ArrowInvalid):
+        return texts if (unsigned := numbers.cast(pa.uint64())).null_count else unsigned
+    if not all(-(2**63) <= Decimal(text) < 2**64 for text in numbers.drop_null().to_pylist()):
+        message = f"its column {name} has integers beyond 64 bits, which datasets cannot load"
+        note(rules.UNSUPPORTED_TYPE(message, hint="write them as strings, in Parquet or JSON Lines"))
+    return texts

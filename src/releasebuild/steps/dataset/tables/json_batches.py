@@ -3,7 +3,8 @@
 import codecs
 import io
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -11,25 +12,38 @@ import pyarrow as pa
 import pyarrow.json
 
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.text.json_syntax import parse_json
+from releasebuild.steps.dataset.tables import rules
 
 _BATCH_SIZE = 10 * 1024**2
 _FREE = b"free"
+_BLANK_LINE = re.compile(rb"\n(?:[ \t\r]*\n|[ \t]+\Z)")
 
 Place = list[str | None]
 """The keys that lead to a value in a row. None stands for the items of a list."""
 
 
-def json_batches(stream: BinaryIO, free: Sequence[Place] | None, field: str | None) -> Iterator[pa.Table]:
+def json_batches(
+    stream: BinaryIO,
+    free: Sequence[Place] | None,
+    field: str | None,
+    note: Callable[[Finding], object],
+    *,
+    starts_split: bool,
+) -> Iterator[pa.Table]:
     """`free` is None for the batch that sets the types. `free_places` then tells what it chose."""
     line = 1
     while data := stream.read(_BATCH_SIZE) + stream.readline():
         if line == 1:
-            data = data.removeprefix(codecs.BOM_UTF8)
-            if field or data.lstrip().startswith(b"["):
+            marked, data = data.startswith(codecs.BOM_UTF8), data.removeprefix(codecs.BOM_UTF8)
+            is_list = data.lstrip().startswith(b"[")
+            if marked and (field or (not starts_split and (is_list or free))):
+                message = "starts with a byte order mark, on which datasets fails here"
+                note(rules.JSON_LAYOUT(message, hint="save it as UTF-8 without one"))
+            if field or is_list:
                 data = _as_lines(parse_json(data + stream.read()), field)
-        if data.strip():
-            yield _batch(data, line, free)
+        yield _batch(data, line, free, note) if data.strip() else pa.table({})
         line += data.count(b"\n")
 
 
@@ -43,40 +57,46 @@ def _as_lines(document: Any, field: str | None) -> bytes:
         document = document.get(field) if isinstance(document, dict) else None
     if not isinstance(document, list):
         raise FormatError(f"has no list of rows under the field {field}")
-    return "\n".join(json.dumps(row if isinstance(row, dict) else {"text": row}) for row in document).encode()
+    if document and not isinstance(document[0], dict):
+        document = [{"text": value} for value in document]
+    for number, row in enumerate(document, 1):
+        if not isinstance(row, dict):
+            raise FormatError(f"item {number} of its list is not a JSON object, so it is no row")
+    return "\n".join(map(json.dumps, document)).encode()
 
 
-def _batch(data: bytes, line: int, free: Sequence[Place] | None) -> pa.Table:
-    """Python parses the rows only where pyarrow cannot, or to name the line that is wrong."""
+def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[[Finding], object]) -> pa.Table:
+    """Python parses the rows only to settle the types, where pyarrow cannot, or to name the line that is wrong."""
+    blank = _BLANK_LINE.search(b"\n" + data)
+    if free is None:
+        free = []
+        with suppress(FormatError):  # an object on several lines, which pyarrow may still read
+            free = [] if blank else list(_mixed(_rows(data, line), [], keys_too=True))
     refusal = None
     if not free and data.lstrip().startswith(b"{"):
         try:
-            batch = _parse(data)
+            return _parse(data)
         except pa.ArrowException as error:
             refusal = error
-        else:
-            if free is not None or not any("struct<" in str(kind) for kind in batch.schema.types):
-                return batch
-            with suppress(FormatError):  # an object on several lines, which pyarrow has read
-                return _reparsed(_rows(data, line), free)
-            return batch
-    rows = _rows(data, line)
-    if refusal and not any(_mixed(rows, [], keys_too=False)):
+    rows = _with_text(_rows(data, line), free)
+    mixed = list(_mixed(rows, [], keys_too=False))
+    if refusal and not mixed:
         raise FormatError(f"cannot be read from line {line} on: {refusal}")
-    return _reparsed(rows, free)
-
-
-def _reparsed(rows: list[dict[str, Any]], free: Sequence[Place] | None) -> pa.Table:
-    for place in free or ():
-        rows = [_as_text(row, place) for row in rows]
-    mixed = list(_mixed(rows, [], keys_too=free is None))
-    for place in mixed:
-        rows = [_as_text(row, place) for row in rows]
+    if blank:
+        number = line + data.count(b"\n", 0, blank.start())
+        message = f"line {number} is blank, on which datasets fails where a column has no one type"
+        note(rules.JSON_LAYOUT(message, hint="remove the blank lines"))
     try:
-        batch = _parse("\n".join(map(json.dumps, rows)).encode())
+        batch = _parse("\n".join(map(json.dumps, _with_text(rows, mixed))).encode())
     except pa.ArrowException as error:
         raise FormatError(f"cannot be read: {error}") from None
-    return batch.replace_schema_metadata({_FREE: json.dumps(mixed)})
+    return batch.replace_schema_metadata({_FREE: json.dumps([*free, *mixed])})
+
+
+def _with_text(rows: list[dict[str, Any]], places: Sequence[Place]) -> list[dict[str, Any]]:
+    for place in places:
+        rows = [_as_text(row, place) for row in rows]
+    return rows
 
 
 def _parse(data: bytes) -> pa.Table:

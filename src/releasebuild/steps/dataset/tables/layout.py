@@ -11,6 +11,7 @@ from releasebuild.formats.listings.data_files import SPLIT_WORDS, find_configs, 
 from releasebuild.steps.audit.checks.repository import Repository, find_repositories
 from releasebuild.steps.dataset.splits.assignment import by_pattern
 from releasebuild.steps.dataset.tables import rules
+from releasebuild.steps.dataset.tables.dataset_info import Info, info_for
 from releasebuild.steps.findings import report
 
 _FORMATS = ("Parquet", "JSON", "CSV", "TSV")
@@ -22,7 +23,10 @@ class Subset(NamedTuple):
     splits: dict[str, list[rb.InputFile]]
     """In the loader's order."""
     settings: Mapping[str, Any]
-    """What the card tells the loader."""
+    """Its entry in the card's `configs`."""
+    info: Info
+    """Its entry in the card's `dataset_info`."""
+    card: rb.InputFile | None
 
     @property
     def files(self) -> list[rb.InputFile]:
@@ -33,21 +37,21 @@ def find_subsets(ctx: rb.Context) -> list[Subset]:
     repository, *others = find_repositories(ctx.inputs)
     if others:  # folders with a card each, which say nothing about the whole
         repository = Repository({file.name: file for file in ctx.inputs})
+    info = info_for(repository.fields, "default")
     if "splits" in ctx.options:
         splits = by_pattern([(file, path) for path, file in _tables(ctx, repository).items()], ctx.options["splits"])
-        subsets = [Subset(splits, {})]
+        subsets = [Subset(splits, {}, {"features": info.get("features")}, repository.card)]
     elif repository.card and (repository.problem or repository.fields.get("configs")):
         with rb.blame(repository.card, FormatError):
             subsets = _declared(repository)
     else:
-        subsets = [_by_names(ctx, _tables(ctx, repository))]
+        subsets = [Subset(_by_names(ctx, _tables(ctx, repository)), {}, info, repository.card)]
     for subset in subsets:
         _require_one_format(subset)
     used = {repository.card, *(file for subset in subsets for file in subset.files)}
     if left_out := [file.spelled for file in ctx.inputs if file not in used]:
         ctx.info(f"left out: {listing(left_out)}")
-    typed = _states_features(repository.fields.get("dataset_info"))
-    return [subset._replace(settings={"features": True, **subset.settings}) if typed else subset for subset in subsets]
+    return subsets
 
 
 def _tables(ctx: rb.Context, repository: Repository) -> dict[str, rb.InputFile]:
@@ -61,7 +65,7 @@ def _tables(ctx: rb.Context, repository: Repository) -> dict[str, rb.InputFile]:
     return {path: named[path] for path in Repository(named).data()} or named
 
 
-def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> Subset:
+def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> dict[str, list[rb.InputFile]]:
     # The inputs may start inside the dataset, and the name of their folder still counts.
     folders = {os.path.dirname(os.path.normpath(file.location)) for file in tables.values()}
     folder = os.path.basename(folders.pop()) if len(folders) == 1 else ""
@@ -73,12 +77,12 @@ def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> Subset:
         raise rb.StepError(f"datasets would take none of these for data: {listing(tables)}", hint="set splits")
     if list(splits) == ["train"] and not any("train" in path for path in tables):
         splits = {next((split for split, words in SPLIT_WORDS.items() if folder in words), "train"): splits["train"]}
-    subset = Subset(splits, {})
-    used, kind = set(subset.files), own_format(subset.files[0].name)
+    files = [file for found in splits.values() for file in found]
+    used, kind = set(files), own_format(files[0].name)
     strays = (file for path, file in tables.items() if file not in used and own_format(path) == kind)
     message = "is in no split, so datasets leaves it out"
     report(ctx, (rules.NO_SPLIT(message, file.spelled) for file in strays), ignore=ctx.options["ignore"])
-    return subset
+    return splits
 
 
 def _declared(repository: Repository) -> list[Subset]:
@@ -93,7 +97,7 @@ def _declared(repository: Repository) -> list[Subset]:
             prefix + split: [repository.files[p] for p in paths] for split, paths in config.splits.items() if paths
         }
         if any(own_format(file.name) in _FORMATS for files in splits.values() for file in files):
-            subsets.append(Subset(splits, config.settings))
+            subsets.append(Subset(splits, config.settings, info_for(repository.fields, config.name), repository.card))
     if not subsets:
         raise FormatError("its data_files name no table", "set splits, or leave the card out of this step's inputs")
     return subsets
@@ -106,9 +110,3 @@ def _require_one_format(subset: Subset) -> None:
             f"datasets cannot load files of different formats together: {listing(sorted(examples.values()))}",
             hint="convert some, or exclude those that are not data",
         )
-
-
-def _states_features(info: Any) -> bool:
-    return any(
-        isinstance(entry, dict) and entry.get("features") for entry in (info if isinstance(info, list) else [info])
-    )

@@ -1,31 +1,20 @@
 """What is done with one table, perhaps on another machine."""
 
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections import Counter
 from typing import TypedDict
-
-import pyarrow as pa
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.dataset.tables import rules
-from releasebuild.steps.dataset.tables.columns import misfits
-from releasebuild.steps.dataset.tables.json_batches import Place, free_places
+from releasebuild.steps.dataset.tables.columns import Columns, encode_schema, misfits
+from releasebuild.steps.dataset.tables.json_batches import free_places
 from releasebuild.steps.dataset.tables.reading import Table, read_batches
 from releasebuild.steps.dataset.tables.values import as_text, digest_of, values_in
 
 _EXAMPLE_LENGTH = 64
-
-
-class Columns(TypedDict):
-    """As the first batch of a dataset sets them."""
-
-    file: str
-    schema: str
-    types: dict[str, str]
-    free: list[Place]
 
 
 class Request(TypedDict):
@@ -55,7 +44,7 @@ class Search(TypedDict):
 
 
 def first_columns(task: rb.Task, table: Table) -> Columns | None:
-    """None if it has no rows, or cannot be read, which measuring it reports."""
+    """None if it is empty, or cannot be read, which measuring it reports. A text file without rows has no types."""
     try:
         batch = next(read_batches(table, lambda _: task.progress(), lambda _: None), None)
     except FormatError:
@@ -64,8 +53,7 @@ def first_columns(task: rb.Task, table: Table) -> Columns | None:
         return None
     free = free_places(batch)
     types = {field.name: "json" if [field.name] in free else str(field.type) for field in batch.schema}
-    schema = b64encode(batch.schema.remove_metadata().serialize()).decode()
-    return Columns(file=table["file"].name, schema=schema, types=types, free=free)
+    return Columns(file=table["file"].name, stated=False, types=types, schema=encode_schema(batch.schema), free=free)
 
 
 def measure_table(task: rb.Task, request: Request) -> Measurement | None:
@@ -90,7 +78,6 @@ def find_values(task: rb.Task, search: Search) -> list[str]:
 
 def _measure(task: rb.Task, request: Request) -> Measurement:
     table, columns, category = request["table"], request["columns"], request["category"]
-    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(columns["schema"]))) if columns else None
     rows, types, findings, misfit = 0, dict[str, str](), list[Finding](), dict[str, Finding]()
     filled, categories = Counter[str](), Counter[str]()
     digests = {key: bytearray() for key in request["keys"]}
@@ -102,7 +89,7 @@ def _measure(task: rb.Task, request: Request) -> Measurement:
             types.setdefault(name, str(column.type))
             filled[name] += len(column) - column.null_count
         if columns and batch.num_rows:
-            misfit = dict(misfits(batch, schema, columns["file"], from_json=table["format"] == "JSON")) | misfit
+            misfit = dict(misfits(batch, columns, from_json=table["format"] == "JSON")) | misfit
         for value in values_in(batch, category) if category else ():
             categories.update(
                 {as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None}
@@ -111,14 +98,13 @@ def _measure(task: rb.Task, request: Request) -> Measurement:
             joined += b"".join(map(digest_of, values_in(batch, key)))
     # A row of JSON may well leave a field out.
     if columns and rows and table["format"] != "JSON" and (lacking := [n for n in columns["types"] if n not in types]):
-        findings.append(
-            rules.MISSING_COLUMN(f"lacks columns of {columns['file']}, which load as null: {listing(lacking)}")
-        )
+        message = f"lacks columns of {columns['file']}, which load as null: {listing(lacking)}"
+        findings.append(rules.MISSING_COLUMN(message))
     return Measurement(
         rows=rows,
         types=types,
         filled=dict(filled),
         categories=dict(categories),
         digests={key: b64encode(joined).decode() for key, joined in digests.items()},
-        findings=[*misfit.values(), *findings],
+        findings=[*misfit.values(), *dict.fromkeys(findings)],
     )

@@ -13,6 +13,8 @@ from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
 from releasebuild.formats.tar.window import CHUNK_SIZE, Progress, read_chunks
+from releasebuild.steps.dataset.tables import rules
+from releasebuild.steps.dataset.tables.columns import has_map
 from releasebuild.steps.dataset.tables.csv_batches import csv_batches
 from releasebuild.steps.dataset.tables.json_batches import Place, json_batches
 
@@ -26,6 +28,7 @@ class Table(TypedDict):
     delimiter: str
     field: str | None
     """The key under which a JSON document holds the rows."""
+    starts_split: bool
     free: list[Place] | None
     """Where JSON values have no one type, and are held as text. None until the first batch has settled that."""
 
@@ -40,21 +43,23 @@ def read_batches(table: Table, progress: Progress, note: Callable[[Finding], obj
         if table["format"] == "Parquet":
             if codec:
                 raise FormatError(f"is compressed with {codec.name}", "Parquet compresses itself: decompress the file")
-            yield from _parquet_batches(stream, progress)
+            yield from _parquet_batches(stream, progress, note)
             progress(table["file"].size)
             return
         chunks = read_chunks(stream, head, progress)
         text = io.BufferedReader(_Joined(iter(Decompressor(codec, chunks)) if codec else chunks), CHUNK_SIZE)
         if table["format"] == "JSON":
-            yield from json_batches(text, table["free"], table["field"])
+            yield from json_batches(text, table["free"], table["field"], note, starts_split=table["starts_split"])
         else:
             yield from csv_batches(text, table["delimiter"], note)
 
 
-def _parquet_batches(stream: BinaryIO, progress: Progress) -> Iterator[pa.Table]:
+def _parquet_batches(stream: BinaryIO, progress: Progress, note: Callable[[Finding], object]) -> Iterator[pa.Table]:
     try:
         # Without a buffer, or with pre-buffering, a whole row group is held at once.
         file = pq.ParquetFile(stream, buffer_size=CHUNK_SIZE, pre_buffer=False, page_checksum_verification=True)
+        for finding in _unloadable(file):
+            note(finding)
         yield file.schema_arrow.empty_table()
         for number in range(file.num_row_groups):
             group, rows = file.metadata.row_group(number), 0
@@ -69,6 +74,16 @@ def _parquet_batches(stream: BinaryIO, progress: Progress) -> Iterator[pa.Table]
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = str(error).partition("\n")[0]
         raise FormatError(f"cannot be read as Parquet: {cause}", COPY_AGAIN) from None
+
+
+def _unloadable(file: pq.ParquetFile) -> Iterator[Finding]:
+    for field in file.schema_arrow:
+        if has_map(field.type):
+            message = f"its column {field.name} holds maps, which datasets cannot load"
+            yield rules.UNSUPPORTED_TYPE(message, hint="write it as a list of structs, or as JSON text")
+    if file.num_row_groups and not file.metadata.row_group(0).num_rows:
+        hint = "write it again without that group" if file.metadata.num_rows else None
+        yield rules.EMPTY_TABLE("starts with a row group without rows, which datasets cannot load", hint=hint)
 
 
 class _Joined(io.RawIOBase):

@@ -2,8 +2,14 @@
 
 from releasebuild.formats.findings import Rule
 
-EXTRA_COLUMN = Rule("extra-column", hint="datasets takes the columns from the start of the first file")
-COLUMN_TYPE = Rule("column-type", hint="datasets takes the types from the start of the first file")
+_WHENCE = "from the features in the card, or else from the start of the first file"
+
+EXTRA_COLUMN = Rule("extra-column", hint=f"datasets takes the columns {_WHENCE}")
+COLUMN_TYPE = Rule("column-type", hint=f"datasets takes the types {_WHENCE}")
+UNSUPPORTED_TYPE = Rule("unsupported-type")
+JSON_LAYOUT = Rule("json-layout")
+STALE_CARD = Rule("stale-card", hint="datasets refuses to load it so: correct the splits there, or leave them out")
+EMPTY_TABLE = Rule("empty-table", hint="remove it")
 EMPTY_SPLIT = Rule("empty-split")
 MISSING_COLUMN = Rule("missing-column", fatal=False)
 SHORT_ROW = Rule("short-row", fatal=False)

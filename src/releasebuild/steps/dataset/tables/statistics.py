@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 import releasebuild.api as rb
 from releasebuild.api.wording import listing, suggest
 from releasebuild.formats.findings import Finding
@@ -10,9 +12,11 @@ from releasebuild.formats.listings.data_files import own_format
 from releasebuild.steps.dataset.splits.categories import name_categories
 from releasebuild.steps.dataset.splits.checks import check_counts, load_allowed
 from releasebuild.steps.dataset.tables import repeats, rules
+from releasebuild.steps.dataset.tables.columns import Columns, encode_schema
+from releasebuild.steps.dataset.tables.dataset_info import stale_counts, stated_types
 from releasebuild.steps.dataset.tables.json_batches import Place
 from releasebuild.steps.dataset.tables.layout import Subset, find_subsets
-from releasebuild.steps.dataset.tables.measure import Columns, Request, first_columns, measure_table
+from releasebuild.steps.dataset.tables.measure import Request, first_columns, measure_table
 from releasebuild.steps.dataset.tables.reading import Table
 from releasebuild.steps.dataset.tables.split import Split
 from releasebuild.steps.findings import report
@@ -34,7 +38,7 @@ def write_statistics(ctx: rb.Context) -> None:
         for key in options["disjoint"] if len(together) > 1 or all(len(other) == 1 for other in measured) else ():
             repeats.check_disjoint(ctx, together, key, allowed)
     splits = [split for together in measured for split in together]
-    empty = (f"split {split.name} has no rows, which datasets cannot load" for split in splits if not split.rows)
+    empty = (f"split {s.name} has no rows, which datasets cannot load" for s in splits if not (s.rows and s.types))
     report(ctx, map(rules.EMPTY_SPLIT, empty), ignore=options["ignore"])
     counts = {split.name: {"shards": len(split.tables), "samples": split.rows} for split in splits}
     check_counts(ctx, counts, options.get("expect", {}))
@@ -53,7 +57,11 @@ def _measure(ctx: rb.Context, subset: Subset) -> list[Split]:
         columns = None
     keys = list(dict.fromkeys([*ctx.options["disjoint"], *ctx.options["unique"]]))
     splits = {name: Split(name, dict(types)) for name in subset.splits}
-    tables = [(name, _table(file, subset.settings, free)) for name, files in subset.splits.items() for file in files]
+    tables = [
+        (name, _table(file, subset.settings, free, starts_split=not number))
+        for name, files in subset.splits.items()
+        for number, file in enumerate(files)
+    ]
     requests = [Request(table=t, columns=columns, category=ctx.options.get("category"), keys=keys) for _, t in tables]
     all_read = True
     for (name, table), measurement in zip(tables, ctx.map(measure_table, requests), strict=True):
@@ -62,18 +70,34 @@ def _measure(ctx: rb.Context, subset: Subset) -> list[Split]:
             continue
         report(ctx, map(Finding._make, measurement["findings"]), table["file"], ignore=ctx.options["ignore"])
         splits[name].add(table, measurement)
-    return list(splits.values()) if all_read else []
+    if not all_read:
+        return []
+    rows = {name.rpartition("/")[2]: split.rows for name, split in splits.items()}
+    stale = (rules.STALE_CARD(f"its dataset_info {message}") for message in stale_counts(subset.info, rows))
+    report(ctx, stale, subset.card, ignore=ctx.options["ignore"])
+    return list(splits.values())
 
 
 def _columns(ctx: rb.Context, subset: Subset) -> Columns | None:
+    """As the card states them, or else as the first rows have them."""
+    stated = stated_types(subset.info)
+    first = None
     for file in subset.files:
-        [columns] = ctx.map(first_columns, [_table(file, subset.settings)])
-        if columns:
-            return columns
-    return None
+        [first] = ctx.map(first_columns, [_table(file, subset.settings, None, starts_split=True)])
+        if first and first["types"]:
+            break
+        if first and not stated and file is not subset.files[-1]:
+            message = "has no rows, but comes first, so datasets finds no columns"
+            report(ctx, [rules.EMPTY_TABLE(message)], file, ignore=ctx.options["ignore"])
+    if not (stated and subset.card):
+        return first
+    found = first["types"] if first else {}
+    types = {name: found.get(name, "null") if kind is None else str(kind) for name, kind in stated.items()}
+    schema = pa.schema({name: kind for name, kind in stated.items() if kind is not None})
+    return Columns(file=subset.card.name, stated=True, types=types, schema=encode_schema(schema), free=[])
 
 
-def _table(file: rb.InputFile, settings: Mapping[str, Any], free: list[Place] | None = None) -> Table:
+def _table(file: rb.InputFile, settings: Mapping[str, Any], free: list[Place] | None, *, starts_split: bool) -> Table:
     kind = own_format(file.name) or ""
     delimiter = settings.get("delimiter") or settings.get("sep") or ("\t" if kind == "TSV" else ",")
     delimiter = "\t" if delimiter == r"\t" else delimiter
@@ -81,8 +105,8 @@ def _table(file: rb.InputFile, settings: Mapping[str, Any], free: list[Place] | 
         raise rb.StepError(
             f"cannot be split at {delimiter!r}, which the card sets: that is not one character", file=file
         )
-    field = settings.get("field")
-    return Table(file=file, format=kind, delimiter=delimiter, field=str(field) if field else None, free=free)
+    field = str(settings.get("field") or "") or None
+    return Table(file=file, format=kind, delimiter=delimiter, field=field, starts_split=starts_split, free=free)
 
 
 def _labels(ctx: rb.Context, splits: Sequence[Split], column: str) -> dict[str, str]:
