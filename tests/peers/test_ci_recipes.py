@@ -11,10 +11,11 @@ import pytest
 import yaml
 
 from support.git import ENV, commit, publish
+from support.releases import FIRST, build, contents
 from support.toys import replace_in, write_all
 
 ROOT = Path(__file__).parents[2]
-GITHUB, GITLAB, PRE_COMMIT = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+GITHUB, GITLAB, PRE_COMMIT, ON_A_TAG = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
 
 pytestmark = pytest.mark.needs("git")
 
@@ -30,12 +31,16 @@ def released(project):
     return project
 
 
-def passes_until_the_spec_changes(project, command, **variables):
+def shell(project, command, **variables):
     env = {**os.environ, **ENV, **variables, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(command, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+    return subprocess.run(command, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+
+
+def passes_until_the_spec_changes(project, command, **variables):
+    done = shell(project, command, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     replace_in(project, "release.toml", "level = 1", "level = 2")
-    done = subprocess.run(command, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+    done = shell(project, command, **variables)
     assert done.returncode != 0
     assert "option level changed from 1 to 2" in done.stdout + done.stderr
 
@@ -45,6 +50,20 @@ def test_the_github_job(released):
     done = subprocess.run(["actionlint", "-"], input=GITHUB, cwd=released.root, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
     passes_until_the_spec_changes(released, yaml.safe_load(GITHUB)["jobs"]["check"]["steps"][-1]["run"], BASE="main")
+
+
+@pytest.mark.needs("actionlint")
+def test_the_job_that_publishes_on_a_tag(project):
+    release = build(project, FIRST, "out/${version}", version="1.0")
+    commit(project.root, "release.toml", "release.lock")
+    done = subprocess.run(["actionlint", "-"], input=ON_A_TAG, cwd=project.root, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+    (project.root / "dist/SHA256SUMS").unlink()
+    script = " && ".join(step["run"] for step in yaml.safe_load(ON_A_TAG)["jobs"]["publish"]["steps"][-2:])
+    assert shell(project, script, GITHUB_REF_NAME="v2.0").returncode == 3
+    assert not (project.root / "out").exists()
+    assert shell(project, script, GITHUB_REF_NAME="v1.0").returncode == 0
+    assert contents(project.root / "out/1.0") == release
 
 
 def test_the_gitlab_job(released):
