@@ -63,5 +63,9 @@ def test_a_model_and_then_ci(reader):
     reader.follow("docs/ci.md")
 
 
+def test_a_model_is_published(reader):
+    reader.follow("docs/tutorial-publish.md", appending_toml=True)
+
+
 def test_a_dataset(reader):
     reader.follow("docs/tutorial-dataset.md")

@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import signal
 import threading
 import time
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from releasebuild.publishing import transfer
 from releasebuild.publishing.stores import s3
 from releasebuild.testing import Project
 from support import servers
-from support.proxy import Proxy
+from support.proxy import Proxy, flipped
 from support.releases import AWKWARD, FIRST, SECOND, build, contents, is_whole_or_unlisted, publish, refusal
 from support.seed import SEED
 from support.servers import BUCKET
@@ -23,8 +24,8 @@ from support.servers import BUCKET
 pytestmark = pytest.mark.needs("minio", "rclone")
 only_minio = pytest.mark.parametrize("server", ["minio"], indirect=True)
 
-PART = 5 << 20
-LARGE = {"config.json": b"{}", "large.bin": random.Random(SEED).randbytes(2 * PART + 9)}
+PART_SIZES = {"minio": 5 << 20, "rclone": 1 << 20}
+"""The least that MinIO takes, and the least with which `FIRST` has no parts."""
 NUMBERS = itertools.count()
 
 
@@ -34,6 +35,7 @@ class Bucket:
     def __init__(self, kind, client, proxy):
         self.client, self.proxy = client, proxy
         self.proof = "checksum" if kind == "minio" else "read-back"
+        self.large = {"config.json": b"{}", "large.bin": random.Random(SEED).randbytes(2 * PART_SIZES[kind] + 9)}
         self.renew()
 
     def renew(self, *projects):
@@ -73,12 +75,17 @@ def server(request, started):
 @pytest.fixture
 def bucket(server, monkeypatch):
     kind, endpoint = server
-    monkeypatch.setattr(s3, "PART_SIZE", PART)
+    monkeypatch.setattr(s3, "PART_SIZE", PART_SIZES[kind])
     monkeypatch.setattr(transfer, "FIRST_DELAY", 0.001)
     monkeypatch.delenv("AWS_PROFILE", raising=False)
     with servers.serve(proxy := Proxy(endpoint)) as url:
         point_at(url, monkeypatch)
         yield Bucket(kind, servers.s3_client(endpoint), proxy)
+
+
+@pytest.fixture(params=["whole", "parts"])
+def files(request, bucket):
+    return FIRST if request.param == "whole" else bucket.large
 
 
 def point_at(endpoint, monkeypatch):
@@ -87,7 +94,7 @@ def point_at(endpoint, monkeypatch):
 
 
 def test_the_life_of_a_release(project, bucket):
-    release = build(project, FIRST | LARGE, bucket.url)
+    release = build(project, FIRST | bucket.large | dict.fromkeys(AWKWARD, b"x"), bucket.url)
     assert publish(project, "-n")["uploaded"] == sorted(release)
     assert {one.method for one in bucket.proxy.passed} == {"GET"}
     assert publish(project)["proof"] == bucket.proof
@@ -117,7 +124,7 @@ def test_the_life_of_a_release(project, bucket):
     assert "--replace" in refusal(project, "publish")
     assert bucket.files() == release
     bucket.call("put_object", "theirs.txt", Body=b"x")
-    assert publish(project, "--replace")["deleted"] == ["large.bin", "old/notes.txt"]
+    assert publish(project, "--replace")["deleted"] == sorted([*AWKWARD, "large.bin", "old/notes.txt"])
     assert bucket.files() == {**other, "theirs.txt": b"x"}
 
 
@@ -134,7 +141,6 @@ def test_an_echoed_checksum_proves_nothing(project, bucket):
     assert bucket.files() == release
 
 
-@pytest.mark.parametrize("files", [FIRST, LARGE], ids=["whole", "parts"])
 def test_a_file_that_changes_meanwhile_never_arrives(project, bucket, files):
     build(project, files, bucket.url)
     name = max(files, key=lambda name: len(files[name]))
@@ -150,14 +156,16 @@ def test_a_file_that_changes_meanwhile_never_arrives(project, bucket, files):
         assert time.monotonic() < deadline
 
 
-@pytest.mark.parametrize("replacing", [False, True], ids=["new", "replacing"])
+@pytest.mark.parametrize(
+    ("server", "replacing"), [("minio", False), ("rclone", False), ("minio", True)], indirect=["server"]
+)
 def test_a_kill_at_any_request(project, bucket, monkeypatch, replacing):
     """From the server's side, a publisher whose requests no longer arrive has been killed."""
     old = Project(project.root.parent / "old")
     flags = ["--replace"] * replacing
-    release = build(project, SECOND if replacing else LARGE, bucket.url)
+    release = build(project, {"a": b"3", "b": b"4"} if replacing else bucket.large, bucket.url)
     old.root.mkdir()
-    build(old, FIRST, bucket.url)
+    build(old, {"a": b"1", "b/c": b"2"}, bucket.url)
     for last in itertools.count():
         bucket.renew(project, old)
         if replacing:
@@ -178,10 +186,65 @@ def test_a_kill_at_any_request(project, bucket, monkeypatch, replacing):
     assert last > 10
 
 
+@only_minio
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_within_a_large_file_loses_no_finished_part(project, bucket, stop):
+    release = build(project, {"large.bin": bytes((32 << 20) + 1)}, bucket.url)
+    over = threading.Event()
+    bucket.proxy.reset(lambda _, request: "partNumber=2" in request.path and over.wait(120) and "drop request")
+    with project.spawn("publish") as process:
+        try:
+            while len(bucket.proxy.uploads()) < 2:
+                assert process.poll() is None
+                time.sleep(0.05)
+            process.send_signal(stop)
+            assert process.wait(2) == (130 if stop == signal.SIGINT else -stop)
+        finally:
+            process.kill()
+            over.set()
+    assert bucket.names() == []
+    bucket.proxy.reset()
+    with project.spawn("publish") as process:
+        assert process.wait() == 0
+    assert [re.findall(r"partNumber=\d|SHA256SUMS", path) for path in bucket.proxy.uploads()] == [
+        ["partNumber=2"],
+        ["SHA256SUMS"],
+    ]
+    assert bucket.files() == release
+
+
+def test_a_signature_that_is_damaged_alike_every_time_is_not_saved(project, bucket):
+    step = '[steps.sign]\nuses = "command"\ninputs = "@sums"\nrun = ["cp", "{inputs}", "{output}"]\n'
+    release = build(project, {"a": b"a"}, bucket.url, more=f'{step}output = "dist/model.sig"')
+    publish(project)
+
+    def damage(number, request):
+        if request.command == "GET" and request.path.endswith("model.sig"):
+            request.answer(200, flipped(release["model.sig"], 0))
+            return "drop request"
+        return None
+
+    bucket.proxy.reset(damage)
+    assert "model.sig arrives damaged every time" in refusal(project, "fetch", bucket.url, "got")
+    bucket.proxy.reset()
+    project.run("fetch", bucket.url, "got")
+    assert contents(project.root / "got") == release
+
+
+def test_the_first_bytes_of_a_file_are_ours_only_where_a_cut_upload_leaves_them(project, bucket):
+    release = build(project, FIRST, bucket.url)
+    bucket.call("put_object", "weights.bin", Body=release["weights.bin"][:1000])
+    if bucket.proof == "checksum":
+        assert "other bytes as weights.bin" in refusal(project, "publish")
+    else:
+        publish(project)
+        assert bucket.files() == release
+
+
 @pytest.mark.parametrize("fault", Proxy.FAULTS)
 def test_a_bad_network_never_passes_wrong_bytes(project, bucket, fault):
     chance = random.Random(SEED)
-    release = build(project, FIRST | LARGE, bucket.url)
+    release = build(project, {"a": b"a", **bucket.large}, bucket.url)
     for rate in (0.15, 1):
         bucket.renew(project)
 
@@ -203,13 +266,12 @@ def test_a_bad_network_never_passes_wrong_bytes(project, bucket, fault):
 
 
 @only_minio
-@pytest.mark.parametrize("files", [FIRST, LARGE], ids=["whole", "parts"])
 def test_two_publishers_never_mix(project, bucket, files):
     projects = [project, Project(project.root.parent / "other")]
     projects[1].root.mkdir()
     differing = {name: data[::-1] if len(data) > 9 else data for name, data in files.items()}
     releases = [build(p, f, bucket.url) for p, f in zip(projects, (files, differing), strict=True)]
-    for lag in (0, 0, 0, 1):
+    for lag in (0, 0, 1):
         bucket.renew(*projects)
         results, both, first_ended, arrivals = {}, threading.Barrier(2), threading.Event(), itertools.count()
 

@@ -142,7 +142,8 @@ def test_retry_after_is_honoured_within_a_bound(project, site):
 
 
 @pytest.mark.parametrize(
-    "names", [["../outside"], ["a/../../outside"], ["{root}/outside"], ["link/outside"], ["a", "a/b"]]
+    "names",
+    [["../outside"], ["a/../../outside"], ["{root}/outside"], ["link/outside"], ["a", "a/b"], [".releasebuild-0.part"]],
 )
 def test_no_name_leaves_the_folder(project, site, got, names):
     got.mkdir()
@@ -206,6 +207,7 @@ def test_what_goes_wrong_gets_one_line(project, site):
         == f"error: {url}: the connection fails: Connection refused (tried 6 times)\n"
     )
     assert "has no SHA256SUMS" in refusal(project, "fetch", f"{site.url}/absent", "got")
+    assert "DIR: is empty" in refusal(project, "fetch", site.url, "", exit=2)
     build(project, FIRST, site.url)
     assert "can only be read" in refusal(project, "publish")
 

@@ -9,6 +9,7 @@ import pytest
 
 import releasebuild as rb
 from releasebuild.api.store import LockedFile
+from releasebuild.engine.report.events import Reporter
 from releasebuild.publishing.stores.folder import FolderStore
 from support.releases import AWKWARD, FIRST, SECOND, WEIGHTS, build, contents, is_whole_or_unlisted, publish, refusal
 
@@ -31,6 +32,22 @@ def test_the_destination_gets_the_release_once_and_is_repaired(project, out):
     (out / "config.json").write_text("[]")
     assert rb.publish(project.root / "release.toml").targets["out"].uploaded == ("config.json", "empty")
     assert contents(out) == release
+
+
+def test_a_matrix_of_targets_under_a_named_path_each_with_its_bar(project, out):
+    more = f'[paths]\nshelf = "{out}"\n[matrix]\nmirror = ["a", "b"]'
+    release = build(project, FIRST, "${shelf}/${mirror}", more=more)
+    bars = {}
+
+    class Bars(Reporter):
+        def progress(self, step, activity, done, total):
+            bars.setdefault((step, activity), set()).add((done, total))
+
+    targets = rb.publish(project.root / "release.toml", ["out"], reporter=Bars())["targets"]
+    assert {name: target["to"] for name, target in targets.items()} == {"out:a": f"{out}/a", "out:b": f"{out}/b"}
+    assert contents(out / "a") == contents(out / "b") == release
+    size = sum(map(len, FIRST.values()))
+    assert (size, size) in bars["out:a", "uploading"] & bars["out:b", "uploading"]
 
 
 def test_awkward_names_go_there_and_back(project, out):

@@ -101,6 +101,17 @@ def test_a_repository_without_a_list_is_fetched_by_its_own_digests_at_one_commit
     assert "has no SHA256SUMS" in refusal(project, "fetch", URL, "got", "--sha256", "0" * 64)
 
 
+def test_replace_moves_a_tag_whose_weights_a_loader_would_prefer(project, hub):
+    repository = hub.repositories["acme/tiny"] = stand_in.Repository(private=False)
+    repository.commit({"model.safetensors": b"old"})
+    repository.refs["v1"] = repository.refs["main"]
+    release = build(project, {"model.safetensors.index.json": b"{}"}, URL)
+    assert "holds model.safetensors, which no list names" in refusal(project, "publish", "--replace")
+    repository.commit({".gitattributes": b""})
+    publish(project, "--replace")
+    assert held(hub, "v1") == release
+
+
 def test_what_a_gitignore_would_drop_is_refused_before_the_commit(project, hub):
     repository = hub.repositories["acme/tiny"] = stand_in.Repository(private=False)
     repository.commit({".gitignore": b"*.bin"})

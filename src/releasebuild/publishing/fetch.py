@@ -87,16 +87,16 @@ def _vouchers(source: Source, transfer: Transfer) -> dict[str, bytes]:
         return {}
 
     def read(name: str, _: Progress) -> bytes | None:
-        if source.sizes is not None:
-            return read_confirmed(source.store, name, recorded(source.store, name), insist=True)
+        confirmed = partial(read_confirmed, source.store, name, recorded(source.store, name), insist=True)
+        if name in (source.sizes or ()):
+            return confirmed()
         with suppress(DeniedError, FormatError):  # other ways in which a web server says that it has no such file
-            data = read_confirmed(source.store, name)
+            data = confirmed()
             refuse_impostor((data or b"")[:HEAD_SIZE])
             return data
         return None
 
     names = [name for name in checksums.signature_names(source.listing) if name not in source.checksums]
-    names = [name for name in names if source.sizes is None or name in source.sizes]
     found = zip(names, transfer.each("downloading", read, names), strict=True)
     return {**{name: data for name, data in found if data is not None}, source.listing: source.data}
 

@@ -95,10 +95,10 @@ def publish(
             if release.left_out:
                 transfer.note(f"left out, as the list does not name them: {listing(release.left_out, 20)}")
             outcome = _send(spec, target, release, transfer, Options(dry_run, read_back, replace))
-            done[target.name] = _summary(target, release, outcome, dry_run=dry_run)
+            done[target.name] = _summary(_title(spec, target), release, outcome, dry_run=dry_run)
             if unlisted := [name for name in outcome.plan.unlisted if not name.startswith(".")]:
                 message = f"also holds {counted(len(unlisted), 'file')} of no release: {listing(unlisted)}"
-                warnings.append(Message(message, shown(target.to)))
+                warnings.append(Message(message, _title(spec, target)))
     except (ReleaseError, OSError) as error:
         failure = Result.of_error(error)
         return PublishResult(failure.status, failure.errors, tuple(warnings), done)
@@ -116,7 +116,7 @@ def _choose(spec: Spec, words: Sequence[str]) -> list[Target]:
 
 def _send(spec: Spec, target: Target, release: Release, transfer: Transfer, options: Options) -> Outcome:
     url = target.to if "://" in target.to else spec.file.locate(target.to)
-    with open_store(url, lambda: spec.local_plugins) as store:
+    with open_store(url, lambda: spec.local_plugins, _title(spec, target)) as store:
         destination = Destination(store, release, transfer, options)
         if isinstance(store, Repository):
             tag = target.tag or (spec.release.version and f"v{spec.release.version}")
@@ -124,10 +124,15 @@ def _send(spec: Spec, target: Target, release: Release, transfer: Transfer, opti
         return upload(destination)
 
 
-def _summary(target: Target, release: Release, outcome: Outcome, *, dry_run: bool) -> TargetResult:
+def _title(spec: Spec, target: Target) -> str:
+    """The destination as `fetch` would take it in the spec's folder."""
+    return spec.file.locate(target.to) if target.to.startswith("${") else shown(target.to)
+
+
+def _summary(to: str, release: Release, outcome: Outcome, *, dry_run: bool) -> TargetResult:
     plan = outcome.plan
     return TargetResult(
-        to=shown(target.to),
+        to=to,
         proof=None if dry_run else "read-back" if "read-back" in outcome.proofs else "checksum",
         uploaded=tuple(sorted(file.name for file in plan.send)),
         kept=tuple(sorted(plan.kept)),

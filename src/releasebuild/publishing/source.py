@@ -14,10 +14,11 @@ from releasebuild.formats.listings.names import inner_name, refuse_clashes
 from releasebuild.plugins.code import Code
 from releasebuild.publishing.stores import open_store, shown
 from releasebuild.publishing.stores.repository import Repository
-from releasebuild.publishing.transfer import RETRIES, retrying, stream
+from releasebuild.publishing.transfer import retrying, stream
 
 MAX_SIZE = 128 << 20
 """Of a list or a signature, which are held in memory."""
+_READINGS = 6
 
 
 class Source(NamedTuple):
@@ -66,7 +67,7 @@ def read_confirmed(store: Store, name: str, expected: Checksum | None = None, *,
     A reading counts if it has the expected checksum or, unless one is insisted on, if the next reading is the same.
     """
     previous = None
-    for _ in range(RETRIES + 1):
+    for _ in range(_READINGS):
         buffer = bytearray()
         try:
             for chunk in stream(store, name):

@@ -22,8 +22,8 @@ releasebuild fetch hf://acme/tiny-lm@v1.2.0 tiny-lm --include '*.json'
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("url", metavar="URL", help="s3://, hf://, https://, a plugin's scheme, or a folder's path")
-    add("folder", metavar="DIR", help="where the files go")
+    add("url", metavar="URL", type=_not_empty, help="s3://, hf://, https://, a plugin's scheme, or a folder's path")
+    add("folder", metavar="DIR", type=_not_empty, help="where the files go")
     add("--include", action="append", default=[], metavar="PATTERN", help="only these files, as in .gitignore")
     add("--sha256", metavar="HEX", type=sha256, help="what the checksum file must hash to")
     add("--force", action="store_true", help="replace local files that have other bytes")
@@ -45,3 +45,10 @@ def run(args: argparse.Namespace) -> Answer:
         "failed" if fetched.errors else "ok",
         fetched.errors,
     )
+
+
+def _not_empty(text: str) -> str:
+    """A script's unset variable must not mean the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("is empty")
+    return text

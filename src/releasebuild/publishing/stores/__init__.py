@@ -20,8 +20,8 @@ _BUILT_IN = {"s3": "s3", "hf": "hub", "http": "http", "https": "http"}
 
 
 @contextmanager
-def open_store(url: str, local_plugins: Callable[[], Iterable[Code]] = tuple) -> Iterator[Store]:
-    """The store at a URL or a folder's path. Its errors get the URL."""
+def open_store(url: str, local_plugins: Callable[[], Iterable[Code]], title: str | None = None) -> Iterator[Store]:
+    """The store at a URL or a folder's path. Its errors get the URL, or the `title` that the user knows it by."""
     try:
         store = _find(url, local_plugins)
         try:
@@ -29,7 +29,7 @@ def open_store(url: str, local_plugins: Callable[[], Iterable[Code]] = tuple) ->
         finally:
             store.close()
     except StoreError as error:
-        raise ReleaseError(*(replace(message, file=shown(url)) for message in error.messages)) from None
+        raise ReleaseError(*(replace(message, file=title or shown(url)) for message in error.messages)) from None
 
 
 def shown(url: str) -> str:

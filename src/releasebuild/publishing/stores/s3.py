@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+import botocore.loaders
 import botocore.session
 from botocore import exceptions
 from botocore.config import Config
@@ -25,11 +26,13 @@ PART_SIZE = 16 << 20
 """A file of more than two parts is sent in parts, so that a killed upload loses little."""
 _MOST_PARTS = 10_000
 _PROBE = ".releasebuild-probe"
-_NOTE = "releasebuild-parts"
-"""Metadata that ties a file's SHA-256 to the digest of its parts' digests, which is all that the server records."""
+_NOTE = "releasebuild-sha256"
+"""Metadata with a file's SHA-256 and, if it has parts, the digest of their digests, which is all a server records."""
 _BAD_CHECKSUM = ("BadDigest", "InvalidDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch")
 _PASSING = ("ConditionalRequestConflict", "IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
 _CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_LOADER = botocore.loaders.create_loader()
+"""Shared by all targets, as reading S3's description takes longer than sending a small release."""
 
 
 class _CorruptedError(StoreError):
@@ -68,6 +71,7 @@ class S3Store(Store):
         self._parts = Pool(JOBS)
         with self._translated(""):
             session = botocore.session.get_session()
+            session.register_component("data_loader", _LOADER)
             self._anonymous = session.get_credentials() is None
             config = Config(
                 signature_version=botocore.UNSIGNED if self._anonymous else None,
@@ -82,7 +86,7 @@ class S3Store(Store):
             self._client: Any = session.create_client("s3", config=config)
 
     def files(self) -> dict[str, int]:
-        sizes = {}
+        sizes: dict[str, int] = {}
         page: dict[str, str] = {}
         while True:
             answer = retrying(lambda: self._call("list_objects_v2", None, Prefix=self._prefix, **page))
@@ -99,7 +103,10 @@ class S3Store(Store):
                 yield from body.iter_chunks(CHUNK_SIZE)
 
     def checksum(self, name: str) -> Checksum | None:
-        return _whole_checksum(self._call("head_object", name, ChecksumMode="ENABLED"))
+        """Our own note proves nothing about an upload, but shows up a damaged download."""
+        head = self._call("head_object", name, ChecksumMode="ENABLED")
+        noted = head.get("Metadata", {}).get(_NOTE, "").partition(" ")[0]
+        return _whole_checksum(head) or (Checksum(noted) if noted else None)
 
     def holds(self, file: LockedFile) -> bool | None:
         head = self._call("head_object", file.name, ChecksumMode="ENABLED")
@@ -128,7 +135,7 @@ class S3Store(Store):
             if _is_large(file):
                 self._write_parts(file, progress, condition)
             else:
-                self._send("put_object", file, self.checks(file), progress, **condition)
+                self._send("put_object", file, self.checks(file), progress, Metadata={_NOTE: file.sha256}, **condition)
         except _UnsupportedError:
             if not conditional:
                 raise
