@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 
@@ -34,6 +35,10 @@ class Glob:
     def matched(self, state: frozenset[int]) -> bool:
         return len(self.segments) in state
 
+    def last_matcher(self, state: frozenset[int]) -> Callable[[str], object] | None:
+        """What one more segment must satisfy to complete a match, if one is enough."""
+        return self._matchers[-1] if len(self.segments) - 1 in state else None
+
     def _closure(self, state: set[int]) -> frozenset[int]:
         for index in list(state):
             while index < len(self.segments) and self.segments[index] == "**":
@@ -48,6 +53,19 @@ class _Rule(NamedTuple):
     folders_only: bool
 
 
+class _Folder(NamedTuple):
+    matched: bool
+    states: Sequence[frozenset[int]]
+    endings: Sequence[tuple[Callable[[str], object], _Rule]]
+    """The rules that can match a name in it, the last first."""
+
+    def takes(self, name: str, folder: bool) -> bool:
+        for matches, rule in self.endings:
+            if matches(name) and (folder or not rule.folders_only):
+                return not rule.negated
+        return self.matched
+
+
 class Patterns:
     """A list of `.gitignore` patterns.
 
@@ -58,34 +76,28 @@ class Patterns:
     def __init__(self, patterns: Iterable[str], *, ignore_case: bool = False) -> None:
         self._ignore_case = ignore_case
         self._rules = [_parse(text.lower() if ignore_case else text) for text in patterns if text.strip("/")]
-        self._folders: dict[str, tuple[bool, list[frozenset[int]]]] = {}
+        self._folders = {"": self._folder([rule.glob.start for rule in self._rules])}
 
     def __bool__(self) -> bool:
         return bool(self._rules)
 
     def matches(self, name: str, *, folder: bool = False) -> bool:
-        return self._visit(name.lower() if self._ignore_case else name, folder)[0]
-
-    def _visit(self, name: str, folder: bool) -> tuple[bool, list[frozenset[int]]]:
-        parent, _, base = name.rpartition("/")
+        parent, _, base = (name.lower() if self._ignore_case else name).rpartition("/")
         if parent not in self._folders:
-            known = False, [rule.glob.start for rule in self._rules]
-            for part in parent.split("/") if parent else ():
-                known = self._descend(known, part, folder=True)
-            self._folders[parent] = known
-        return self._descend(self._folders[parent], base, folder)
+            self._folders[parent] = reduce(self._descend, parent.split("/"), self._folders[""])
+        return self._folders[parent].takes(base, folder)
 
-    def _descend(
-        self, parent: tuple[bool, list[frozenset[int]]], name: str, folder: bool
-    ) -> tuple[bool, list[frozenset[int]]]:
-        matched, states = parent
-        if matched:
-            return parent
-        states = [rule.glob.advance(state, name) for rule, state in zip(self._rules, states, strict=True)]
-        for rule, state in zip(self._rules, states, strict=True):
-            if rule.glob.matched(state) and (folder or not rule.folders_only):
-                matched = not rule.negated
-        return matched, states
+    def _descend(self, parent: _Folder, name: str) -> _Folder:
+        if parent.takes(name, folder=True):
+            return _Folder(True, (), ())
+        pairs = zip(self._rules, parent.states, strict=True)
+        return self._folder([rule.glob.advance(state, name) for rule, state in pairs])
+
+    def _folder(self, states: Sequence[frozenset[int]]) -> _Folder:
+        pairs = zip(reversed(self._rules), reversed(states), strict=True)
+        return _Folder(
+            False, states, [(last, rule) for rule, state in pairs if (last := rule.glob.last_matcher(state))]
+        )
 
 
 def _parse(text: str) -> _Rule:
