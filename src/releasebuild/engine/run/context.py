@@ -126,6 +126,9 @@ class StepContext(BaseTask, Context):
         self._mapper.close()
         self.output.abandon()
 
+    def _has_digest(self, file: InputFile) -> bool:
+        return file.spelled in self._stamps and bool(self._digests.known(file.spelled, self._stamps[file.spelled]))
+
     def _absorb(self, outcomes: Iterator[Outcome]) -> Iterator[Any]:
         for outcome in outcomes:
             self.warnings += outcome.warnings

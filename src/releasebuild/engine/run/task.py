@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -88,8 +89,13 @@ class BaseTask(Task):
             os.close(fd)
         if len(data) != file.size:
             raise changed(file.spelled)
-        self.hashed[file.spelled] = hashlib.sha256(data).hexdigest()
+        if not self._has_digest(file):
+            self.hashed[file.spelled] = hashlib.sha256(data).hexdigest()
         return data
+
+    @abstractmethod
+    def _has_digest(self, file: InputFile) -> bool:
+        """Whether it is known from before. A change since then shows in the file's stamp, which fails the step."""
 
     def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None:
         self.warnings.append(self._message(message, file, hint))
@@ -128,6 +134,9 @@ class _Task(BaseTask):
         self.stopped = True  # if it raises, with whatever the executor stops a call
         self._report(advance)
         self.stopped = False
+
+    def _has_digest(self, file: InputFile) -> bool:
+        return file.spelled in self._known
 
 
 def run_job(job: Job, progress: Progress) -> tuple[list[Outcome], dict[str, str]]:
