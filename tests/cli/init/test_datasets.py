@@ -104,10 +104,11 @@ def test_it_finds_the_column_that_names_the_files(project, table):
     assert (shards["table"], shards["key"]) == ("labels.csv", "file")
 
 
-def test_a_cut_image_in_a_class_folder_fails_the_build(project):
-    write(project, {**PAPERS, "cat/1.png": PNG, "dog/1.png": PNG[:30]})
+@pytest.mark.parametrize("layout", ["class folders", "class folders of two formats"])
+def test_a_cut_image_fails_the_build_whether_it_is_packed_or_not(project, layout):
+    write(project, {**PAPERS, **LAYOUTS[layout].files, "dog/1.png": PNG[:30]})
     project.run("init")
-    assert "dog/1.png: is an image that is cut short" in project.build("-j", "1", exit=1).errors[0]
+    assert project.build("-j", "1", exit=1).errors[0].startswith("dog/1.png: ")
 
 
 @pytest.mark.parametrize("others", [{}, {"train/0.tar": data("0.tar", 1)}])

@@ -259,6 +259,12 @@ def test_it_says_that_the_last_checkpoint_has_no_weights(project):
     assert "the Trainer's last checkpoint, checkpoint-1000, holds no weights" in project.run("init").stderr
 
 
+def test_it_says_that_the_trainers_state_cannot_be_read(project):
+    trainer_save(project, "checkpoint-500", 2)
+    project.write("checkpoint-500/trainer_state.json", '{"best_model_check')
+    assert "checkpoint-500/trainer_state.json cannot be read" in project.run("init").stderr
+
+
 def test_a_checkpoint_wins_over_what_an_earlier_build_made_of_it(project):
     write(project, {**PAPERS, "run/last.pt": PICKLE, "run/config.json": CONFIG})
     release(project, "model")
@@ -371,5 +377,5 @@ def test_the_card_has_the_facts_and_no_licence_of_its_own(project):
 
 def test_a_log_named_like_the_scores_does_not_stop_the_card(project):
     write(project, {"last.pt": PICKLE, "metrics.json": '{"loss": 2}\n{"loss": 1}\n'})
-    release(project, "model")
+    assert any("takes no scores from metrics.json" in doubt for doubt in release(project, "model").doubts)
     assert b"Scores" not in project.read("dist/model/README.md")

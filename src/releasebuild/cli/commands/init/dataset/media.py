@@ -13,12 +13,12 @@ from typing import NamedTuple
 from releasebuild.api.files import InputFile
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.dataset import shards
-from releasebuild.cli.commands.init.dataset.layout import Data, has_classes, hub_name
+from releasebuild.cli.commands.init.dataset.layout import Data, has_classes, hub_name, is_media_table
 from releasebuild.cli.commands.init.draft import Draft, Value, entry, pattern
 from releasebuild.cli.commands.init.folder import Folder, common_folder
 from releasebuild.cli.commands.init.globs import globs, suffix_of
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.listings.data_files import MEDIA, MEDIA_TABLES, own_format
+from releasebuild.formats.listings.data_files import MEDIA, own_format
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.rows import column_of, read_rows, text_of
 from releasebuild.steps.dataset.shards.packing.placement import split_level
@@ -46,7 +46,7 @@ def plan_packing(top: Folder, data: Data) -> Packing | str:
     tables = _find_tables(top, samples)
     if data.declared:
         return f"the configs in {sections.CARD} name them"
-    if len(tables) > 1 or (not tables and any(top.having(MEDIA_TABLES, folder) for folder in top.by_folder)):
+    if len(tables) > 1 or (not tables and any(map(is_media_table, top.files))):
         return "no one CSV or JSON Lines table describes them all"
     if len(extensions) > 1 and all(own_format(name) in MEDIA for name in samples.files):
         stems = {posixpath.splitext(name)[0] for name in samples.files}

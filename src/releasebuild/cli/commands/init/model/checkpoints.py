@@ -10,6 +10,7 @@ from typing import NamedTuple
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.cli.commands.init.folder import Folder, common_folder, folders_up_from, is_within
+from releasebuild.cli.commands.init.model import trainer
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.weights.distributed.dcp import METADATA
@@ -17,7 +18,7 @@ from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
 from releasebuild.steps.model.distributed.source import DISTRIBUTED, paths_of
 from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, SourceFormat
-from releasebuild.steps.model.weights.config import named_weights, read_config
+from releasebuild.steps.model.weights.config import named_weights
 from releasebuild.steps.model.weights.discovery import Source
 from releasebuild.steps.model.weights.layout import DESCRIBE_SUBFOLDERS
 from releasebuild.steps.model.weights.naming import MANIFEST_STEM, SAFETENSORS, SINGLE_FILES, TORCH_SUFFIXES, parse_name
@@ -33,7 +34,6 @@ STEPS = {
 
 _STATE_FILES = Patterns(name for name in TRAINING_STATE if not name.endswith("/"))
 _STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
-_TRAINER_SAVE = re.compile(r"(?:(.*)/)?checkpoint-([0-9]+)(?:/|$)", re.DOTALL)
 _TELLING_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
 _CHECKPOINT_WORD = re.compile("|".join((*_TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
@@ -77,20 +77,21 @@ def find_candidates(top: Folder) -> list[Candidate]:
     every = top.with_hidden(METADATA)
     # The file of one rank is never a checkpoint of its own.
     ranked = saved_by_ranks(every)
-    files = {name: file for name, file in top.files.items() if name not in ranked and not _STATE_FILES.matches(name)}
+    files = {name: file for name, file in top.files.items() if name not in ranked}
     found = {SAFETENSORS_FORMAT: SAFETENSORS_FORMAT.find(files), TORCH_FORMAT: _find_torch(files)}
     named = named_weights(files)
     candidates = [
         Candidate(source, source_format, _model_folder(source, top, is_named=source.name in named))
         for source_format, sources in found.items()
         for source in sources
+        if not _STATE_FILES.matches(source.name)
     ]
     candidates += [Candidate(source, DISTRIBUTED, None) for source in DISTRIBUTED.find(every)]
     # A model that was saved in the run's folder after training is the user's own choice.
-    saved = [each.folder for each in candidates if each.folder is not None and not _TRAINER_SAVE.match(each.folder)]
+    saved = [each.folder for each in candidates if each.folder is not None and not trainer.SAVE.match(each.folder)]
     best = [
         save
-        for run, save in best_saves(top).items()
+        for run, save in trainer.best_saves(top).items()
         if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
     ]
     return sorted(candidates, key=lambda candidate: _promise(candidate, top, best), reverse=True)
@@ -107,29 +108,6 @@ def is_named_as_weights(path: str) -> bool:
 
 def is_named_as_model(path: str) -> bool:
     return bool(_CHECKPOINT_WORD.search(posixpath.basename(path)))
-
-
-def last_saves(top: Folder) -> dict[str, str]:
-    """For each Trainer run's folder, its `checkpoint-N` of the highest number."""
-    saves = sorted(filter(None, map(_TRAINER_SAVE.fullmatch, top.by_folder)), key=lambda save: int(save[2]))
-    return {save[1] or "": save[0] for save in saves}
-
-
-def best_saves(top: Folder) -> dict[str, str]:
-    """For each Trainer run's folder, the `checkpoint-N` in it that the latest state calls the best."""
-    states = []
-    for folder in top.by_folder:
-        if file := top.files.get(posixpath.join(folder, "trainer_state.json")):
-            save = _TRAINER_SAVE.fullmatch(folder)
-            states.append((save[1] or "", int(save[2]), file) if save else (folder, float("inf"), file))
-    latest = {run: file for run, _, file in sorted(states, key=lambda state: state[:2])}
-    stated = {run: read_config(file).get("best_model_checkpoint") for run, file in latest.items()}
-    # The path is from where the Trainer ran, perhaps on another machine.
-    return {
-        run: posixpath.join(run, re.split(r"[/\\]", path.rstrip("/\\"))[-1])
-        for run, path in stated.items()
-        if path and isinstance(path, str)
-    }
 
 
 def _find_torch(files: Mapping[str, InputFile]) -> list[Source]:
@@ -173,7 +151,7 @@ def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
 def _promise(candidate: Candidate, top: Folder, best: Iterable[str]) -> tuple[object, ...]:
     """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
-    save = _TRAINER_SAVE.match(source.name)
+    save = trainer.SAVE.match(source.name)
     words = [rank for rank, word in enumerate(_TELLING_WORDS, 1) if word in path.lower()]
     return (
         any(map(candidate.lies_in, best)),

@@ -27,12 +27,11 @@ _PROCESSOR = ("*processor_config.json",)
 _DOCUMENTS = (*PAPERS.values(), ("NOTICE*",), SCORES)
 _BESIDE_WEIGHTS = ("*_config.json", "params.json")
 _SAVED_KEYS = {"model_type", "architectures", "_diffusers_version"}
-
 _CODE = ("modeling_*.py", "configuration_*.py", "tokenization_*.py", "*processing_*.py")
+_CONFIGS = (CONFIG_NAME, "config_sentence_transformers.json", *DESCRIBE_SUBFOLDERS)
 
 COMPANIONS = Patterns(
-    chain([CONFIG_NAME], _TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, DESCRIBE_SUBFOLDERS, _CODE, *_DOCUMENTS),
-    ignore_case=True,
+    chain(_CONFIGS, _TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, _CODE, *_DOCUMENTS), ignore_case=True
 )
 """What is no surprise in a model's folder."""
 

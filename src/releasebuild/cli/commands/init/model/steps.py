@@ -15,8 +15,8 @@ from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.draft import Draft, entry
 from releasebuild.cli.commands.init.folder import Folder, common_folder, folders_up_from, is_within
 from releasebuild.cli.commands.init.globs import globs
-from releasebuild.cli.commands.init.model import tensors
-from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, best_saves, last_saves, saved_by_ranks
+from releasebuild.cli.commands.init.model import tensors, trainer
+from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, saved_by_ranks
 from releasebuild.cli.commands.init.model.companions import COMPANIONS, SCORES, find_companions
 from releasebuild.cli.commands.init.model.tensors import Model
 from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
@@ -65,9 +65,8 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     others = [part for part in contents.parts if part.format is not chosen.format]
     steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
     if template:
-        scores = [file.spelled for name in SCORES if (file := contents.files.get(name)) and read_config(file)]
-        data = {"scores": scores[0]} if scores else {}
-        sections.add_card(draft, template, {}, data=data, inputs=steps, output=f"{output}/{sections.CARD}")
+        scores = _scores(draft, contents.files)
+        sections.add_card(draft, template, {}, data=scores, inputs=steps, output=f"{output}/{sections.CARD}")
 
     # The folder and not `@weights`, because a stray file in it would be uploaded too.
     comment = "Fails on a damaged shard, NaN or infinity, and on weights, config and tokenizer that do not fit."
@@ -88,8 +87,11 @@ def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequ
     if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
         taken = chosen.source.name if chosen.path == "." else chosen.path
         draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}. {sections.PICK}")
-    best = best_saves(top)
-    for run, save in {**last_saves(top), **best}.items():
+    for run, state in trainer.last_states(top).items():
+        if chosen.lies_in(run) and not read_config(state):
+            draft.doubt(f"{state.spelled} cannot be read, so the Trainer's best_model_checkpoint is not known")
+    best = trainer.best_saves(top)
+    for run, save in {**trainer.last_saves(top), **best}.items():
         title = f"the Trainer's {'best_model_checkpoint' if run in best else 'last checkpoint'}, {save},"
         if chosen.lies_in(save):
             draft.comment(f"The weights are those of {title[:-1]}.")
@@ -212,6 +214,15 @@ def _add_part(draft: Draft, top: Folder, number: int, part: Candidate, output: s
     below = posixpath.relpath(part.source.title.folder or ".", part.home or ".")
     draft.set(**({"dtype": dtype} if dtype else {}), card=False, output=posixpath.normpath(f"{output}/{below}"))
     return f"@{name}"
+
+
+def _scores(draft: Draft, files: Mapping[str, InputFile]) -> dict[str, str]:
+    """The card's `data`."""
+    for file in filter(None, map(files.get, SCORES)):
+        if read_config(file):
+            return {"scores": file.spelled}
+        draft.doubt(f"the card takes no scores from {file.spelled}, which is not one JSON object")
+    return {}
 
 
 def _has_licence(files: Mapping[str, InputFile]) -> bool:
