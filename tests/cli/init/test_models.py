@@ -15,6 +15,7 @@ from support.checkpoints import (
     safetensors_file,
     torch_zip,
     view,
+    write_sharded,
 )
 from support.layouts import PAPERS, release, write
 
@@ -157,6 +158,14 @@ def test_weights_in_a_format_of_another_runtime_go_into_an_archive(project):
 def test_a_damaged_checkpoint_is_not_passed_over_for_another(project, name, content):
     write(project, {name: content, "other.pt": PICKLE})
     assert f"error: {name}: " in project.run("init", exit=1).stderr
+
+
+def test_it_does_not_guess_between_a_single_file_and_shards(project):
+    write(project, {**PAPERS, "model/config.json": CONFIG, "model/model.safetensors": safetensors_file(layers(3))})
+    write_sharded(project, "model", [{"a": f32(2)}, {"b": f32(2)}], metadata={})
+    assert "one of them is stale" in project.run("init", exit=1).stderr
+    assert release(project, "model", "model/model.safetensors.index.json").left_out == ["model/model.safetensors"]
+    assert list(load_tensors(project.root / "dist/model")) == ["a", "b"]
 
 
 def test_a_larger_file_of_one_tensor_is_passed_over(project):

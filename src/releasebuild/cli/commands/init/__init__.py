@@ -71,7 +71,7 @@ def _not_released(left_out: Collection[str], used: Collection[str]) -> list[str]
     """A line for each folder."""
     folders = defaultdict(list)
     for path in sections.by_folder(left_out, used):
-        folders[posixpath.dirname(path.rpartition("/ (")[0] or path)].append(path)
+        folders[posixpath.dirname(path)].append(path)
     return [f"not released: {listing(paths, _MOST_ON_A_LINE)}" for _, paths in sorted(folders.items())]
 
 
@@ -102,18 +102,14 @@ def _add_steps(draft: Draft, top: Folder, scope: str, dtype: str | None) -> str:
         top.require_readable(lambda path: is_within(path, scope) and is_named_as_weights(path))
     if candidates and not (data and data.outweighs(candidates)):
         if data:
-            draft.doubt(
-                f"there is data too, such as {data.files[0]}, but this spec releases the model. {sections.PICK}"
-            )
+            draft.doubt(f"this spec releases the model, and not data such as {data.files[0]}. {sections.PICK}")
         add_model(draft, top, choose(candidates), everywhere, dtype)
         return "model"
     if dtype:
         raise InvalidError(Message("--dtype is for a model, and there is none to release here"))
     if data:
         if candidates:
-            draft.doubt(
-                f"there is a checkpoint too, {candidates[0].path}, but this spec releases the data. {sections.PICK}"
-            )
+            draft.doubt(f"this spec releases the data, and not the checkpoint {candidates[0].path}. {sections.PICK}")
         add_dataset(draft, top, data, [candidate for candidate in everywhere if candidate.is_model])
         return "dataset"
     if scope:

@@ -65,6 +65,7 @@ class _NoModelError(StepError):
 
 def choose(candidates: Sequence[Candidate]) -> Model:
     """The first that holds a model. Passing over one that is damaged, or is named like a model, would hide a fault."""
+    _refuse_stale_twin(*candidates)
     for candidate in candidates[:-1]:
         try:
             return read(candidate)
@@ -72,6 +73,15 @@ def choose(candidates: Sequence[Candidate]) -> Model:
             if candidate.is_model:
                 raise
     return read(candidates[-1])
+
+
+def _refuse_stale_twin(first: Candidate, *others: Candidate) -> None:
+    """Saving with another shard size into the same folder leaves both, and nothing tells which is the later."""
+    for other in others:
+        is_twin = (other.format, other.source.title) == (first.format, first.source.title)
+        if is_twin and bool(other.source.index) != bool(first.source.index) and not other.source.problem:
+            message = f"is a save of the same model as {other.source.name}, so one of them is stale"
+            raise StepError(message, file=first.source.file, hint="remove that one, or give `init` the other's path")
 
 
 def read(candidate: Candidate) -> Model:
