@@ -52,7 +52,7 @@ def test_case(project, name):
 def test_the_manifest_has_every_rank_file_and_a_change_in_one_reruns_the_step(project):
     copy_case(project, "dcp_fsdp2")
     use_step(project, STEP, max_shard_size=900)
-    project.build()
+    assert "src: 9 tensors" in notes(project.build())
     manifest = json.loads(project.read("out/reshard_manifest.json"))
     assert list(manifest["source_file_sha256"]) == project.files("src")
     assert manifest["read_back"]

@@ -66,7 +66,7 @@ def _source(save: Save, files: Files) -> Source:
     title = Title(posixpath.dirname(config), "model", None)
     main = save.problem.file if save.problem else save.files[0]
     shards = {name.removeprefix(title.path("")): files[name] for name in save.files}
-    return Source(main, files[main], title, shards, problem=save.problem)
+    return Source(main, files[main], title, shards, problem=save.problem, is_folder=True)
 
 
 def _upwards(folder: str) -> list[str]:

@@ -32,6 +32,13 @@ class Source:
     """The files that hold its tensors, by their paths from its folder."""
     index: WeightIndex | None = None
     problem: FormatError | None = None
+    is_folder: bool = False
+    """Whether people know it by its folder, as they do the files of many ranks."""
+
+    @property
+    def label(self) -> str:
+        """What a note calls it."""
+        return (self.is_folder and posixpath.dirname(self.file.spelled)) or self.name
 
     @property
     def files(self) -> dict[str, rb.InputFile]:

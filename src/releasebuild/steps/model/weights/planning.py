@@ -143,4 +143,4 @@ def _check_oversize(
     if options["oversize"] == "refuse":
         hint = f'set max_shard_size to at least {sizes[largest]}, or oversize = "own-shard"'
         raise rb.StepError(problem, file=checkpoint.source.file, hint=hint)
-    ctx.info(f"{checkpoint.source.name}: {problem}; such a tensor gets its own shard")
+    ctx.info(f"{checkpoint.source.label}: {problem}; such a tensor gets its own shard")

@@ -114,6 +114,6 @@ def _describe(
     index = ctx.output.write_json(index_of(plan), title.path(title.index_name)) if plan.indexed else None
     ctx.output.write_json(manifest_of(ctx, plan, shards, index, small_files), title.path(plan.manifest))
     ctx.info(
-        f"{checkpoint.source.name}: {counted(len(checkpoint.weights), 'tensor')}, "
+        f"{checkpoint.source.label}: {counted(len(checkpoint.weights), 'tensor')}, "
         f"{rb.format_size(checkpoint.size)}, in {counted(len(shards), 'shard')}"
     )

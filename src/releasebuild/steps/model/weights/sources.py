@@ -56,7 +56,7 @@ def choose_targets(ctx: rb.Context, picked: Sequence[Source], files: Files) -> l
             targets[position] = targets[position]._replace(manifest=own_manifest)
     for source, (title, *_) in zip(picked, targets, strict=True):
         if title != source.title:
-            ctx.info(f"{source.name} gets another name: {source.title.label} becomes {title.label}")
+            ctx.info(f"{source.label} gets another name: {source.title.label} becomes {title.label}")
     return targets
 
 
@@ -84,7 +84,7 @@ def _target(ctx: rb.Context, source: Source, picked: Sequence[Source], name_in_c
     title = Title(source.title.folder, stem, ctx.options.get("variant", _true_variant(ctx, source)) or None)
     loader = SINGLE_FILES.get(stem)
     if loader and title.variant and sum(other.title[:2] == source.title[:2] for other in picked) == 1:
-        ctx.info(f"{source.name} gets no variant in its name, since {loader} looks for none")
+        ctx.info(f"{source.label} gets no variant in its name, since {loader} looks for none")
         title = title._replace(variant=None)
     return Target(title, title.manifest_name, loader)
 

@@ -32,7 +32,7 @@ def transform(ctx: rb.Context, checkpoints: Sequence[Checkpoint]) -> list[Checkp
     unused = {"drop": drop.unused, "strip_prefix": prefixes.unused, "rename": rules.unused, "keep_dtype": keep.unused}
     for option, entries in unused.items():
         if entries:
-            sources = listing([checkpoint.source.name for checkpoint in checkpoints])
+            sources = listing([checkpoint.source.label for checkpoint in checkpoints])
             raise rb.StepError(
                 f"{option} has '{entries[0]}', which matches no tensor in {sources}",
                 hint="releasebuild inspect lists the names",
@@ -97,7 +97,7 @@ def _rename_and_drop(
         if not saved_names:
             raise FormatError("is empty after drop: no tensors are left")
     if dropped:
-        ctx.info(f"dropped from {checkpoint.source.name}: {listing(dropped, 20)}")
+        ctx.info(f"dropped from {checkpoint.source.label}: {listing(dropped, 20)}")
     weights = {name: checkpoint.weights[saved] for name, saved in saved_names.items()}
     renamed = {name: saved for name, saved in saved_names.items() if name != saved}
     return replace(checkpoint, weights=weights, dropped=list(dropped), renamed=renamed, refused={})
@@ -113,7 +113,7 @@ def _cast(ctx: rb.Context, checkpoint: Checkpoint, keep: TensorPatterns) -> Chec
     for name, weight in checkpoint.weights.items():
         if weight.dtype in _CASTABLE and weight.dtype != dtype and name not in kept:
             weights[name], cast[name] = weight._replace(dtype=dtype), weight.dtype
-    ctx.info(f"cast to {dtype} in {checkpoint.source.name}: {counted(len(cast), 'tensor')} of {len(weights):,}")
+    ctx.info(f"cast to {dtype} in {checkpoint.source.label}: {counted(len(cast), 'tensor')} of {len(weights):,}")
     return replace(checkpoint, weights=weights, cast=cast)
 
 
@@ -131,7 +131,7 @@ def _untie(ctx: rb.Context, checkpoint: Checkpoint) -> Checkpoint:
         checkpoint = replace(checkpoint, weights=weights, tied=tied, cast=cast)
     if tied:
         written = "only under the first name" if checkpoint.tied else "again"
-        ctx.info(f"tied in {checkpoint.source.name}, and written {written}: {listing(tied)}")
+        ctx.info(f"tied in {checkpoint.source.label}, and written {written}: {listing(tied)}")
     return checkpoint
 
 
