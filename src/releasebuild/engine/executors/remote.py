@@ -24,8 +24,9 @@ from releasebuild.plugins.registry import Registry, hooks_of, importing, origin_
 from releasebuild.spec.model import Spec, SpecFile
 
 _MOST_IN_FLIGHT = 1024
-# Small tasks spend far longer on the way than at work, so even a small cluster needs this many more under way.
-_TRAVELLING = 32
+# Quick items travel in batches, so a few more calls than can run hide the time on the way. Many more would all be
+# sent before the first result tells how large a batch should be.
+_TRAVELLING = 4
 _INTERVAL = 0.2
 
 
