@@ -62,3 +62,19 @@ def test_a_leftover_that_a_step_reads_stays(built):
     built.build()
     assert built.run("clean", "--json").json["kept"] == ["dist/all-1"]
     assert built.files("dist") == ["all-1", "notes"]
+
+
+def test_what_a_step_wrote_under_another_output_can_be_disowned_before_it_runs_again(built):
+    replace_in(built, "release.toml", "all-1", "all-2")
+    assert built.run("clean", "--disown", "all", "--json").json["disowned"] == ["dist/all-1"]
+    assert built.build().json["leftovers"] == []
+
+
+@pytest.mark.parametrize(("word", "removed"), [("c:b", ["b-x/f"]), ("*:x:*", ["a-x/f", "b-x/f"]), ("c:a", ["a-x/f"])])
+def test_a_word_means_removed_instances_as_it_does_present_ones(project, word, removed):
+    write_all(project, "f")
+    step = '[steps.c]\nuses = "copy"\ninputs = "f"\noutput = "${size}-${kind}"'
+    project.spec(f'[matrix]\nsize = ["a", "b"]\nkind = ["x"]\n{step}')
+    project.build()
+    replace_in(project, "release.toml", ', "b"', "")
+    assert project.run("clean", word, "--json").json["removed"] == removed

@@ -7,6 +7,7 @@ import pytest
 
 import releasebuild as rb
 from releasebuild.testing import Project
+from support.git import commit
 from support.toys import lock, replace_in, toy_spec, until, write_all
 
 GATED = """
@@ -94,6 +95,33 @@ def test_a_build_without_the_data_leaves_the_lock_as_it_was(project, tmp_path):
     clone.check("--allow-missing")
 
 
+@pytest.mark.parametrize("inputs", ['inputs = "run"', ""])
+def test_so_does_a_step_that_fails_for_want_of_the_files_that_git_lacks(project, inputs):
+    write_all(project, "run/config", "run/weights")
+    project.spec(f'[steps.c]\nuses = "command"\n{inputs}\nrun = ["cp", "run/weights", "{{output}}"]\noutput = "out"')
+    project.build()
+    before = project.read("release.lock")
+    for path in ("run/weights", "out"):
+        (project.root / path).unlink()
+    project.build(exit=1)
+    assert project.read("release.lock") == before
+
+
+@pytest.mark.needs("git")
+def test_a_mode_counts_against_a_revision_and_where_the_files_are_absent(project):
+    script = project.write("src/run.sh", "")
+    pack = '[steps.pack]\nuses = "tar-pack"\ninputs = "@files"\noutput = "dist/r.tar"'
+    project.spec(f'[steps.files]\nuses = "copy"\ninputs = "src/*"\noutput = "dist"\n{pack}')
+    project.build()
+    commit(project.root, "release.lock")
+    script.chmod(0o755)
+    project.build("files")
+    shutil.rmtree(project.root / "dist")
+    run = project.check("--allow-missing", "--against", "main", exit=3)
+    assert run.errors == ["dist/run.sh: differs from main, but the release has no version"]
+    assert run.reasons("pack") == ["input dist/run.sh is now executable"]
+
+
 def plugin(project, body, produces=None):
     project.write(
         "p.py",
@@ -145,6 +173,24 @@ def test_an_item_is_not_recalled_for_equal_bytes_at_another_path(project):
     project.build()
     project.build("--set", "r=two")
     assert b"two/f" in project.read("out")
+
+
+def test_a_warning_does_not_bring_a_mount_into_the_lock(project):
+    plugin(project, 'ctx.warn(f"one/f and {ctx.inputs[0].path} are odd", hint=f"see {ctx.inputs[0].path.parent}.")')
+    replace_in(project, "release.toml", "[vars]", "[paths]")
+    project.build()
+    assert lock(project)["steps"]["s"]["warnings"] == [{"message": "one/f and ${r}/f are odd", "hint": "see ${r}."}]
+
+
+@pytest.mark.parametrize(("inputs", "output"), [("${data}", "SUMS"), ("one", "${data}/SUMS")])
+def test_a_list_whose_names_would_depend_on_a_mount_is_refused(project, inputs, output):
+    write_all(project, "one/f")
+    text = '[paths]\ndata = "one"\n[steps.sums]\nuses = "sha256sums"\ninputs = "{}"\noutput = "{}"'
+    project.spec(text.format(inputs, output))
+    assert "depends on where ${data} is" in project.build(exit=1).errors[0]
+    project.spec(text.format("${data}", "${data}/SUMS"))
+    project.build()
+    assert project.read("one/SUMS").endswith(b"  f\n")
 
 
 def test_two_specs_write_into_one_folder_at_once(project):

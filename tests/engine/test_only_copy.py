@@ -6,14 +6,16 @@ import signal
 
 import pytest
 
-from support.toys import replace_in, toy_spec, until, write_all
+from releasebuild.engine.lock import folding
+from support.toys import lock, replace_in, toy_spec, until, write_all
 
 COPY = '[steps.files]\nuses = "copy"\ninputs = "{inputs}"\noutput = "dist"\n'
 
 
 def link(project, path, target):
     location = project.root / path
-    shutil.rmtree(location) if location.is_dir() else location.unlink(missing_ok=True)
+    is_folder = location.is_dir() and not location.is_symlink()
+    shutil.rmtree(location) if is_folder else location.unlink(missing_ok=True)
     location.parent.mkdir(exist_ok=True)
     location.symlink_to(target)
 
@@ -43,6 +45,52 @@ def test_clean_keeps_what_a_source_links_to(copied, path, target):
     link(copied, path, target)
     assert "run/sub/big leads to it" in copied.run("clean").stdout
     assert copied.files("dist") == ["sub/big"]
+
+
+@pytest.mark.parametrize(("path", "target"), [("dist/sub", "../run/sub"), ("dist", "run")])
+@pytest.mark.parametrize("folded", [False, True])
+def test_an_output_folder_that_links_to_the_sources_stops_build_and_clean(project, monkeypatch, path, target, folded):
+    monkeypatch.setattr(folding, "MOST_SOURCES", 1 if folded else 100)
+    monkeypatch.setattr(folding, "_MOST_RARE", 0)
+    write_all(project, "run/config", "run/sub/big", "README")
+    project.spec(COPY.format(inputs="run/*").replace('"run/*"', '["run/*", "README"]'))
+    project.build()
+    link(project, path, target)
+    project.build("--force", exit=1)
+    project.run("clean")
+    assert project.read("run/sub/big") == b"run/sub/big"
+
+
+@pytest.mark.parametrize(("path", "target", "code"), [("dist/sub", "../run/sub", 0), ("dist", "run", 1)])
+def test_a_source_does_not_become_a_leftover_through_a_link(copied, path, target, code):
+    copied.write("README", "")
+    copied.spec(COPY.replace('"dist"', '"dist2"').replace('"{inputs}"', '["run/*", "README"]'))
+    copied.build()
+    link(copied, path, target)
+    copied.build(exit=code)
+    copied.run("clean", "--leftovers")
+    assert copied.read("run/sub/big") == copied.read("dist2/sub/big") == b"run/sub/big"
+
+
+def test_an_output_folder_that_links_to_the_sources_is_seen_after_a_failure(copied):
+    replace_in(copied, "release.toml", "output", 'rename = { none = "x" }\noutput')
+    copied.build(exit=1)
+    copied.spec(COPY.format(inputs="run/*"))
+    link(copied, "dist/sub", "../run/sub")
+    assert copied.build(exit=1).errors == ["run/sub/big: leads to dist/sub/big, which this step writes"]
+
+
+@pytest.mark.parametrize("inputs", ["other/*", "run/config"])
+def test_a_locked_source_is_kept_though_no_entry_matches_it_any_more(copied, inputs):
+    link(copied, *LINKS[0])
+    write_all(copied, "other/sub/big")
+    copied.spec(COPY.format(inputs=inputs))
+    error = "run/sub/big: was a source, and is now one file with dist/sub/big, which files writes"
+    assert copied.build(exit=1).errors == copied.build("-n", exit=1).errors == copied.check(exit=1).errors == [error]
+    assert copied.run("clean", "--json").json["kept"] == ["dist/sub/big"]
+    assert copied.read("run/sub/big") == b"run/sub/big"
+    (copied.root / "run/sub/big").unlink()
+    copied.build()
 
 
 def test_a_chain_of_links_counts(copied):
@@ -91,6 +139,35 @@ def test_a_link_to_the_latest_archive_beside_the_sources_is_skipped_with_a_note(
     project.check()
 
 
+@pytest.mark.parametrize(("uses", "output"), [("tar-pack", "dist/{}.tar"), ("copy", "dist/{}")])
+def test_a_latest_link_is_never_packed_and_never_stops_a_build(project, uses, output):
+    write_all(project, "a")
+    steps = '[steps.gate]\nuses = "gate"\ninputs = "."\n[steps.pack]\nneeds = "gate"\ninputs = "."\n'
+    toy_spec(project, f'[release]\nversion = "1"\n{steps}uses = "{uses}"\noutput = "{output.format("${version}")}"')
+    project.build()
+    link(project, "latest", output.format(1))
+    project.write("a", "FAIL")
+    project.build(exit=1)
+    project.write("a", "mended")
+    project.build()
+    replace_in(project, "release.toml", '"1"', '"2"')
+    assert f"skipped latest, a link to {output.format(1)}" in project.build().json["steps"]["pack"]["notes"]
+    assert [file["path"] for file in lock(project)["steps"]["pack"]["inputs"]] == ["a"]
+    link(project, "latest", output.format(2))
+    project.check()
+
+
+def test_a_latest_link_does_not_stop_an_archive_whose_last_build_failed(project):
+    write_all(project, "run/a")
+    project.spec('[steps.pack]\nuses = "tar-pack"\ninputs = "run/*"\noutput = "r.tar"')
+    project.build()
+    link(project, "run/latest.tar", "../r.tar")
+    clash = project.write("run/manifest.json", "")
+    project.build(exit=1)
+    clash.unlink()
+    project.build()
+
+
 def test_a_link_into_staging_is_refused_before_staging_goes(copied):
     staged = "dist/.releasebuild-staging-old/big"
     copied.write(staged, "only")
@@ -133,6 +210,22 @@ def test_an_input_that_a_program_moves_into_its_output_is_put_back(project, scri
     assert project.read("last") == b"precious"
 
 
+@pytest.mark.parametrize("moved", ["run/last", "run"])
+def test_an_input_that_a_program_moves_and_links_to_is_put_back(project, moved):
+    command(project, f"mv {moved} {{output}}/x; ln -s {{output}}/x {moved}", "dist/")
+    replace_in(project, "release.toml", '"last"', '"run"')
+    project.write("run/last", "precious")
+    project.build(exit=1)
+    assert project.read("run/last") == b"precious"
+    assert not (project.root / moved).is_symlink()
+
+
+def test_an_input_that_a_program_moves_and_writes_anew_is_set_aside(project):
+    command(project, "mv last {output}; echo other > last")
+    project.build(exit=1)
+    assert [project.read(f"dist/{name}") for name in project.files("dist")] == [b"precious"]
+
+
 def test_what_a_program_made_of_an_input_that_it_deleted_is_set_aside(project):
     command(project, "cat last > {output}; rm last")
     assert "when last vanished" in project.build(exit=1).errors[-1]
@@ -156,6 +249,7 @@ def test_an_output_that_a_program_makes_a_link_becomes_a_copy(project, option):
     before = (project.root / "last").stat()
     run = project.build(exit=None)
     assert (project.read("last"), (project.root / "last").stat().st_mtime_ns) == (b"precious", before.st_mtime_ns)
+    assert not list(project.root.rglob("*rescued*"))
     if option:  # a hard link changes the input's stamp, which fails the step
         assert run.exit_code == 0
         assert not (project.root / "dist/model").is_symlink()

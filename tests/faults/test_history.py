@@ -97,7 +97,17 @@ class History:
                 path = self.vacate(self.rng.choice(FILES))
                 self.rng.choice([path.symlink_to, path.symlink_to, path.hardlink_to])(target)
 
+    def link_to_source(self):
+        """The other way to save space: a folder of copies gives way to a link to the sources."""
+        source = self.root / self.rng.choice(["p/d", "q/d"])
+        copies = [path.parent for path in self.outputs() if path.parent.name == "d"]
+        if copies and source.is_dir() and not any(path.is_symlink() for path in (source, *source.iterdir())):
+            self.vacate(self.rng.choice(copies)).symlink_to(source)
+
     def remove_links(self):
+        for path in [*self.root.glob("dist/**/d")]:
+            if path.is_symlink():
+                path.unlink()
         for name in ("p/d", "q/d", *FILES):
             if (self.root / name).is_symlink():
                 self.vacate(name).parent.mkdir(exist_ok=True)
@@ -116,7 +126,8 @@ class History:
     def change(self):
         changes = [self.set_step, self.remove_step, self.bump_version, self.write_source, self.delete_source]
         changes += [self.link_to_output, self.remove_links, self.flip_mode, self.check_out_lock, self.delete_cache]
-        for change in self.rng.choices(changes, [2, 1, 1, 2, 1, 2, 2, 1, 1, 1], k=self.rng.randint(1, 3)):
+        changes += [self.link_to_source]
+        for change in self.rng.choices(changes, [2, 1, 1, 2, 1, 2, 2, 1, 1, 1, 1], k=self.rng.randint(1, 3)):
             change()
         self.write_spec()
 

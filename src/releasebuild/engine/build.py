@@ -59,7 +59,7 @@ def build(
             closing(open_workers(spec, jobs, executor)) as workers,
             open_state(spec, workers, write_lock=not locked, rehash=rehash) as (cache, digests, ownership),
         ):
-            resolver, judge = Resolver(spec, graph, ownership), Judge(ownership, digests, cache, rehash=rehash)
+            resolver, judge = Resolver(spec, graph, ownership), Judge(graph, ownership, digests, cache, rehash=rehash)
             for message in recover(spec, cache, resolver):
                 reporter.note(spec.file.shown, "\n".join(message.lines()))
             consistency, stop = Consistency(spec, graph, resolver, judge), threading.Event()

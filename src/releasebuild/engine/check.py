@@ -70,7 +70,7 @@ def check_spec(
         errors = ownership.header_errors()
         if against is not None:
             errors += unversioned_changes(spec, ownership.file.lock, against)
-        resolver, judge = Resolver(spec, graph, ownership), Judge(ownership, digests, cache, rehash=rehash)
+        resolver, judge = Resolver(spec, graph, ownership), Judge(graph, ownership, digests, cache, rehash=rehash)
         absent = AbsentFiles(spec, graph, ownership) if allow_missing else None
         results: dict[str, StepResult] = {}
         for step in map(spec.steps.__getitem__, graph.before):
@@ -91,7 +91,7 @@ def preview(
 ) -> Result:
     """What a build would run, and why. That is an answer, not a failure, unless an input is already known to be bad."""
     with open_state(spec, workers, write_lock=False, rehash=rehash) as (cache, digests, ownership):
-        resolver, judge = Resolver(spec, graph, ownership), Judge(ownership, digests, cache, rehash=rehash)
+        resolver, judge = Resolver(spec, graph, ownership), Judge(graph, ownership, digests, cache, rehash=rehash)
         results: dict[str, StepResult] = {}
         for step in map(spec.steps.__getitem__, names):
             report = StepReporter(reporter, step.name, step.line)

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.files.places import Places
+from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Leftover
 from releasebuild.engine.outputs.staging import recover
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.state import open_state
-from releasebuild.spec.model import Spec, declared_name
+from releasebuild.spec.model import Spec, means
 
-_STAYS_OUT = "it was modified after it was built. Walks and globs skip it: name it among the inputs, or pass --disown"
+_MODIFIED = "it was modified after it was built"
+_STAYS_OUT = "Walks and globs skip it: name it among the inputs, or run releasebuild clean --disown"
 
 
 class Cleaned(NamedTuple):
@@ -41,13 +43,14 @@ def clean(spec: Spec, words: Collection[str], *, leftovers_only: bool, dry_run: 
     ):
         names, leftovers = _selected(spec, ownership, words)
         steps = [] if leftovers_only else [spec.steps[name] for name in names]
-        resolver = Resolver(spec, Graph.of(spec), ownership)
+        graph = Graph.of(spec)
+        resolver = Resolver(spec, graph, ownership)
         rescued = [] if dry_run else recover(spec, cache, resolver, discarding=steps)
         files = leftovers + [Leftover(*f, s.name, s.output or "") for s in steps for f in ownership.current_files(s)]
         damage = digests.damage(files, Meter.silent())
-        kept = {path: "it was modified after it was built" for path, how in damage.items() if how == "changed"}
-        kept |= {old.path: _STAYS_OUT for old in leftovers if old.path in kept}
-        needed = _needed(spec, resolver, ownership.places)
+        kept = {path: _MODIFIED for path, how in damage.items() if how == "changed"}
+        kept |= {old.path: f"{_MODIFIED}. {_STAYS_OUT} {old.step}" for old in leftovers if old.path in kept}
+        needed = dict(_swapped(graph, ownership, Listings(cache))) | _needed(spec, resolver, ownership.places)
         kept |= {file.path: why for file in files if (why := needed.get(ownership.places.key(file.path)))}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
@@ -68,7 +71,9 @@ def disown(spec: Spec, words: Collection[str], *, dry_run: bool) -> list[str]:
         paths = sorted({old.path for old in leftovers})
         if not dry_run:
             ownership.release(paths)
-            ownership.save_leftovers(disowned={old.step for old in leftovers} - spec.steps.keys())
+            # The record of a step that was removed, or whose `output` has changed, still lists them.
+            current = {name for name, step in spec.steps.items() if ownership.current_files(step)}
+            ownership.save_leftovers(disowned={old.step for old in leftovers} - current)
         return paths
 
 
@@ -76,10 +81,8 @@ def _selected(spec: Spec, ownership: Ownership, words: Collection[str]) -> tuple
     """The steps that the words mean, and the leftovers. A word may also mean steps that the spec no longer has."""
     leftovers = ownership.leftovers()
     removed = {old.step for old in leftovers} - spec.steps.keys()
-    gone = {
-        word: {name for name in removed if word == declared_name(name) or fnmatchcase(name, word)} for word in words
-    }
-    present = [word for word in words if not gone[word] or word in map(declared_name, spec.steps)]
+    gone = {word: {name for name in removed if means(word, name)} for word in words}
+    present = [word for word in words if not gone[word] or any(means(word, name) for name in spec.steps)]
     names = spec.select_steps(present) if present or not words else []
     meant = set(names).union(*gone.values())
     return names, [old for old in leftovers if not words or old.step in meant]
@@ -92,6 +95,14 @@ def _needed(spec: Spec, resolver: Resolver, places: Places) -> dict[str, str]:
         needed |= {places.key(file.path): "a step reads it" for file in inputs if file.producer is None}
         needed |= {link.target: f"{link.path} leads to it" for link in inputs.links}
     return needed
+
+
+def _swapped(graph: Graph, ownership: Ownership, listings: Listings) -> Iterator[tuple[str, str]]:
+    """The same for the sources in the lock, which no entry may match now, as after a build with `--set`."""
+    for name, record in ownership.file.lock.steps.items():
+        sources = listings.unfold(record.fingerprint).sources if record.fingerprint else ()
+        for path, claim in swapped(name, sources, graph, ownership):
+            yield ownership.places.key(claim.path), f"it is one file with the source {path}"
 
 
 def _remove(files: Sequence[Leftover], places: Places) -> None:

@@ -157,7 +157,7 @@ class Spec(NamedTuple):
 
 
 def _select(names: Collection[str], words: Iterable[str], noun: str) -> list[str]:
-    meant = {word: [word] if word in names else [name for name in names if _means(word, name)] for word in words}
+    meant = {word: [word] if word in names else [name for name in names if means(word, name)] for word in words}
     if unknown := [word for word in meant if not meant[word]]:
         raise InvalidError(*(Message(f"there is no {noun} {word}", hint=_nearest(word, names)) for word in unknown))
     wanted = set().union(*meant.values())
@@ -168,11 +168,11 @@ def _nearest(word: str, names: Collection[str]) -> str | None:
     """A value alone, or out of its place, is a likelier slip than a misspelling."""
     step, colon, values = word.partition(":")
     pattern = f"{step}:*:{values}:*" if colon else f"*:{word}:*"
-    if any(_means(pattern, name) for name in names):
+    if any(means(pattern, name) for name in names):
         return f"did you mean '{pattern}'?"
     return suggest(word, dict.fromkeys([*map(declared_name, names), *names]))
 
 
-def _means(word: str, name: str) -> bool:
+def means(word: str, name: str) -> bool:
     """Final values may be left out, and a final `:*` may match none, so `*:small:*` finds a value in any place."""
     return fnmatchcase(f"{name}:", f"{word.removesuffix(':*')}:*")

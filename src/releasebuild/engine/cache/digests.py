@@ -159,7 +159,8 @@ class Digests(DigestTable):
 
 
 def changed(path: str) -> StepError:
-    return StepError("changed during the build", file=path, hint="build again once nothing writes to it")
+    hint = "build again once nothing writes to it; if the step does, keep it out of the inputs and the arguments"
+    return StepError("changed during the build", file=path, hint=hint)
 
 
 def _batches(files: Files) -> Iterable[Files]:

@@ -28,6 +28,19 @@ class Fingerprint(NamedTuple):
         """The part that the spec alone gives: all but the files."""
         return cls(step.step.name, step.code.identity, step.options, step.output, step.step.produces)
 
+    @property
+    def files(self) -> tuple[InputRecord, ...]:
+        return (*self.inputs, *self.tracked)
+
+    @property
+    def folders(self) -> tuple[FolderRecord, ...]:
+        return (*self.input_folders, *self.tracked_folders)
+
+    @property
+    def sources(self) -> list[str]:
+        """The paths of the listed files that no step wrote."""
+        return [file.path for file in self.files if file.step is None]
+
     def folded_like(self, other: Fingerprint) -> Fingerprint:
         """With its files in the folders of the other, so that the two can be compared."""
         if other.input_folders and not self.input_folders:
@@ -40,9 +53,9 @@ class Fingerprint(NamedTuple):
 
     def doubtful(self, old: Fingerprint) -> list[str]:
         """The files that only a digest can tell from the old ones."""
-        unhashed = [new for new in (*self.inputs, *self.tracked) if new.sha256 is None]
-        sizes = {was.path: was.size for was in (*old.inputs, *old.tracked)} if unhashed else {}
-        folded = bool(old.input_folders or old.tracked_folders)
+        unhashed = [new for new in self.files if new.sha256 is None]
+        sizes = {was.path: was.size for was in old.files} if unhashed else {}
+        folded = bool(old.folders)
         return [new.path for new in unhashed if (sizes[new.path] == new.size if new.path in sizes else folded)]
 
     def changes_since(self, old: Fingerprint) -> list[str]:

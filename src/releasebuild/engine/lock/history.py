@@ -37,12 +37,13 @@ def unversioned_changes(spec: Spec, lock: Lock, revision: str) -> tuple[Message,
     old = lock_at(revision, spec.file.lock)
     if old is None or old.release is None or old.release.version != spec.release.version:
         return ()
-    was, now = old.outputs, lock.outputs
+    was, now, modes = old.outputs, lock.outputs, old.modes
+    flipped = {path for path, executable in lock.modes.items() if modes.get(path, executable) != executable}
     version = f"the version is still {spec.release.version}" if spec.release.version else "the release has no version"
     return tuple(
         Message(f"differs from {revision}, but {version}", path, hint="give the release a new version")
         for path in sorted(was.keys() | now.keys())
-        if was.get(path) != now.get(path)
+        if was.get(path) != now.get(path) or path in flipped
     )
 
 

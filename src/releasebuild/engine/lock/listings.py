@@ -32,7 +32,7 @@ class Listings:
     def keep_only(self, lock: Lock) -> None:
         if self._grown:
             locked = [record.fingerprint for record in lock.steps.values() if record.fingerprint]
-            folders = [folder for each in locked for folder in (*each.input_folders, *each.tracked_folders)]
+            folders = [folder for each in locked for folder in each.folders]
             self._cache.keep_only(_KIND, (folder.sha256 or "" for folder in folders))
 
     def _fold(self, records: Sequence[InputRecord]) -> Files:

@@ -65,3 +65,13 @@ class Lock(NamedTuple):
     def outputs(self) -> dict[str, OutputFile]:
         """The release's files by path. Leftovers are not among them."""
         return {output.path: output for record in self.steps.values() for output in record.outputs}
+
+    @property
+    def modes(self) -> dict[str, bool]:
+        """Whether each of them is executable, where that is recorded."""
+        return {
+            output.path: output.path in record.executable
+            for record in self.steps.values()
+            if record.executable is not None
+            for output in record.outputs
+        }

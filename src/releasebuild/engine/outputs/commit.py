@@ -87,6 +87,7 @@ class Commit:
             link = self.links().get(places.key(path))
             if link is not None and not (link.follows and (self.force or path not in doomed)):
                 hint = f"replace {link.path} with a copy of it, or remove that link"
+                hint += ", or pass --force" if link.follows else ""
                 fate = "deleted" if path in doomed else "replaced"
                 yield Message(f"would be {fate}, but {link.path} leads to it", path, hint=hint)
 

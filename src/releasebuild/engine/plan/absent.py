@@ -41,7 +41,7 @@ class AbsentFiles:
 
     def disagreements(self, step: StepSpec, locked: Fingerprint) -> Iterator[str]:
         """Absent sources that this step and an earlier one have locked at different digests."""
-        for record in (*locked.inputs, *locked.tracked):
+        for record in locked.files:
             if record.step is None and record.path in self.unseen:
                 other, digest = self._first_seen.setdefault(record.path, (step.name, record.sha256))
                 if digest != record.sha256:
@@ -63,8 +63,8 @@ class AbsentFiles:
             return ()
         record = self._ownership.record(step.name)
         locked = (record and record.fingerprint) or _NOTHING
-        folded = {folder.path for folder in (*locked.input_folders, *locked.tracked_folders)}
-        paths = folded.union(file.path for file in (*locked.inputs, *locked.tracked))
+        folded = {folder.path for folder in locked.folders}
+        paths = folded.union(file.path for file in locked.files)
         known = paths.union(*map(folders_above, paths))
         return [
             link
@@ -93,7 +93,9 @@ class AbsentFiles:
                 found = (InputRecord(name, *output, step=entry.step) for name, output in outputs)
             for record in found:
                 if self._is_absent(record.path):
-                    yield record._replace(executable=record.path in executable)
+                    written = self._ownership.record(record.step or "")
+                    modes = executable if written is None or written.executable is None else written.executable
+                    yield record._replace(executable=record.path in modes)
 
     def _candidates(self, step: StepSpec, locked: Sequence[InputRecord]) -> list[tuple[str, InputRecord]]:
         """Every file that could be there, sorted by key, so that those below a folder lie together."""

@@ -82,7 +82,8 @@ class Resolver:
         awaited = any(entry.step and self._ownership.record(entry.step) is None for entry in step.entries)
         if step.step.needs_inputs and not (files or finder.missing or faults or awaited):
             finder.missing.append(Message("has no input: all is excluded, or optional and absent"))
-        notes = [*seen.notes, *_not_excluded(step, files)]
+        notes = [f"skipped {link}, a link to {output}" for link, output in seen.skipped.items()]
+        notes += _not_excluded(step, files)
         return Inputs(files, tracked, finder.hidden, finder.missing, faults, seen.links, seen.orphans, notes)
 
     @cached_property

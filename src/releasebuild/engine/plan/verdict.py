@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import is_executable
@@ -18,7 +19,9 @@ from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import Found, Inputs
+from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.shortcut import Shortcut
+from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import StepSpec, tidy
@@ -35,6 +38,8 @@ class Verdict(NamedTuple):
     """Differences that rerun nothing by themselves, but make the lock untrue of the spec."""
     record: Record | None = None
     """What the lock should say of it, if it need not run."""
+    lacks_sources: bool = False
+    """Some that it was built from are not on this machine."""
 
     @property
     def reasons(self) -> list[str]:
@@ -43,9 +48,8 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    def __init__(self, ownership: Ownership, digests: Digests, cache: Cache, *, rehash: bool) -> None:
-        self._ownership = ownership
-        self._digests = digests
+    def __init__(self, graph: Graph, ownership: Ownership, digests: Digests, cache: Cache, *, rehash: bool) -> None:
+        self._graph, self._ownership, self._digests = graph, ownership, digests
         self._listings = Listings(cache)
         self._shortcut = Shortcut(cache, ownership, digests, forget=rehash)
 
@@ -66,8 +70,12 @@ class Judge:
             return Verdict(record=old)
         unrecorded = list(_entry_changes(old.entries, _entries(step)))
         locked, fingerprint = self._comparable(step, old.fingerprint), self._fingerprint(step, inputs)
+        unmatched = [path for path in locked.sources if path not in inputs.stamps]
+        if not inputs.faults:
+            self._require_no_swap(step, unmatched)
+        lacking = self._lacks_sources(unmatched, fingerprint, locked)
         if not thorough and (changes := fingerprint.changes_since(locked)):
-            return Verdict(changes, (), unrecorded)
+            return Verdict(changes, (), unrecorded, lacks_sources=lacking)
         if doubtful := fingerprint.doubtful(locked):
             self._digests.get_all({path: inputs.stamps[path] for path in doubtful}, meter)
             fingerprint = self._fingerprint(step, inputs)
@@ -76,7 +84,8 @@ class Judge:
         if absent is not None:
             changes += absent.disagreements(step, locked)
             damage = absent.excuse(damage)
-        verdict = Verdict(changes, [f"output {path} {how}" for path, how in (damage | obsolete).items()], unrecorded)
+        outputs = [f"output {path} {how}" for path, how in (damage | obsolete).items()]
+        verdict = Verdict(changes, outputs, unrecorded, lacks_sources=lacking)
         if verdict.reasons or absent is not None:
             return verdict if verdict.reasons else verdict._replace(record=old)
         fingerprint = self._to_lock(fingerprint, locked, old.fingerprint)
@@ -100,6 +109,25 @@ class Judge:
         """Spare the next build the work, once the lock is final."""
         self._shortcut.save()
         self._listings.keep_only(self._ownership.file.lock)
+
+    def _require_no_swap(self, step: StepSpec, unmatched: Sequence[str]) -> None:
+        """The step would run without these sources, and so delete or replace their only copy.
+
+        A link to a leftover is in no such danger, but a source that a link makes a leftover would be dropped.
+        """
+        hint = "replace the link between the two with a copy, or remove it"
+        errors = [
+            Message(f"was a source, and is now one file with {claim.path}, which {claim.step} writes", path, hint=hint)
+            for path, claim in swapped(step.name, unmatched, self._graph, self._ownership)
+            if not claim.is_leftover or os.path.islink(self._ownership.places.location(claim.output))
+        ]
+        if errors:
+            raise ReleaseError(*errors)
+
+    def _lacks_sources(self, unmatched: Sequence[str], fingerprint: Fingerprint, locked: Fingerprint) -> bool:
+        if locked.folders and len(fingerprint.files) < len(locked.files) + sum(each.files for each in locked.folders):
+            return True
+        return not all(os.path.exists(self._ownership.places.location(path)) for path in unmatched)
 
     def _fingerprint(self, step: StepSpec, inputs: Inputs) -> Fingerprint:
         """With the digests that are known so far."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from releasebuild.api.wording import listing
 from releasebuild.engine.files.places import PRIVATE_PREFIX, folders_above
 from releasebuild.engine.lock.ownership import Claim, Ownership
 from releasebuild.engine.plan.order import Graph
+from releasebuild.plugins.code import BUILT_IN
 from releasebuild.spec.model import Spec, StepSpec
 
 
@@ -35,7 +36,9 @@ class Visibility:
         self.links: list[Link] = []
         self.orphans: list[Claim] = []
         self.faults: list[Message] = []
-        self.notes: list[str] = []
+        self.skipped: dict[str, str] = {}
+        """Links such as `latest`, each with the output that it leads to."""
+        self._locked: dict[str, set[str]] = {}
 
     def later_owner(self, path: str) -> str | None:
         owner = self._ownership.owner(path)
@@ -49,7 +52,12 @@ class Visibility:
                 self._refuse(path, target, "a staging folder, which a build removes", "move the file out of there")
                 return False
             return True
-        linked = self._is_linked(path, claim)
+        link = self._link_on(path, claim)
+        if link and not named and self._is_alias(link, path, claim):
+            self.links.append(Link(path, target, follows=True))
+            self.skipped[link] = claim.output
+            return False
+        linked = link is not None or self._leaves_output(path, claim)
         if claim.is_leftover:
             if linked:
                 self.links.append(Link(path, target, follows=False))
@@ -60,49 +68,64 @@ class Visibility:
             if linked:
                 self.links.append(Link(path, target, follows=True))
             return True
-        if claim.step != self._step and claim.step not in self._descendants:
+        writer = "this step" if claim.step == self._step else f"the later step {claim.step}"
+        if not self._is_downstream(claim.step):
             # The order is worked out from the spec alone, which does not show where a link leads.
             hint = f'add needs = "{claim.step}", or exclude it'
             self._refuse(path, target, f"an output of {claim.step}, which may run later", hint, protect=linked)
         elif linked:
-            self._leads_downstream(path, target, claim, named)
-        return False
-
-    def _leads_downstream(self, path: str, target: str, claim: Claim, named: bool) -> None:
-        """A link such as `latest.tar` is harmless. One that took a source's place would drop it from the release."""
-        if claim.path == claim.output and not named and self._was_no_input(path):
-            self.links.append(Link(path, target, follows=True))
-            self.notes.append(f"skipped {path}, a link to {claim.path}")
-        else:
-            writer = "this step" if claim.step == self._step else f"the later step {claim.step}"
-            hint = "replace the link with a copy of what it leads to, or exclude it"
+            hint = "replace the link with a copy of what it leads to. If it is no source, exclude it"
             self._refuse(path, target, f"{claim.path}, which {writer} writes", hint)
+        return False
 
     def _refuse(self, path: str, target: str, what: str, hint: str, *, protect: bool = True) -> None:
         self.faults.append(Message(f"leads to {what}", path, hint=hint))
         if protect:
             self.links.append(Link(path, target, follows=False))
 
-    def _is_linked(self, path: str, claim: Claim) -> bool:
-        """Whether a link on its way leads into the output. One to a folder above that is only another spelling."""
+    def _link_on(self, path: str, claim: Claim) -> str | None:
+        """The first link on its way that leads into the output. One to a folder above that is only another spelling."""
         if path == claim.path:
-            return False
+            return None
         own, output = self._places.spelled_key(claim.path), self._places.folder_key(claim.output)
-        return any(
-            os.path.islink(self._places.location(part))
-            and self._places.folder_key(part).startswith(output)
-            and not own.startswith(self._places.spelled_key(part))
-            for part in (path, *folders_above(path))
-        )
+        for part in reversed((path, *folders_above(path))):
+            inside = os.path.islink(self._places.location(part)) and self._places.folder_key(part).startswith(output)
+            if inside and not own.startswith(self._places.spelled_key(part)):
+                return part
+        return None
 
-    def _was_no_input(self, path: str) -> bool:
-        record = self._ownership.record(self._step)
-        if record is None:
-            return not os.path.exists(self._places.location(path))
-        locked = record.fingerprint
-        if locked is None or locked.input_folders or locked.tracked_folders:
+    def _leaves_output(self, path: str, claim: Claim) -> bool:
+        """Whether a folder inside the output is a link to where this match lies."""
+        if claim.path in (path, claim.output) or self._places.spelled_key(path) == self._places.spelled_key(claim.path):
             return False
-        return all(file.path != path for file in (*locked.inputs, *locked.tracked))
+        return not self._places.key(claim.path).startswith(self._places.folder_key(claim.output))
+
+    def _is_alias(self, link: str, path: str, claim: Claim) -> bool:
+        """A link such as `latest` names a whole output. It is harmless unless it has taken a source's place."""
+        whole = self._places.folder_key(link) == self._places.folder_key(claim.output)
+        if not (whole and self._is_downstream(claim.step)):
+            return False
+        for step in (self._step, claim.step):
+            if (was_input := self._was_input(step, path)) is not None:
+                return not was_input
+        if self._ownership.record(claim.step) is None:
+            return not os.path.exists(self._places.location(path))
+        writer = self._spec.steps[claim.step]  # an archive or a list is never the copy of a source
+        return claim.path == claim.output and writer.code.origin == BUILT_IN and writer.step.name != "command"
+
+    def _was_input(self, step: str, path: str) -> bool | None:
+        """None where the lock cannot tell."""
+        record = self._ownership.record(step)
+        if record is None or record.fingerprint is None:
+            return None
+        if step not in self._locked:
+            self._locked[step] = {each.path for each in (*record.fingerprint.files, *record.fingerprint.folders)}
+        if path in self._locked[step]:
+            return True
+        return False if self._locked[step].isdisjoint((*folders_above(path), ".")) else None
+
+    def _is_downstream(self, other: str) -> bool:
+        return other == self._step or other in self._descendants
 
     def _comes_before(self, other: str) -> bool:
         return other in self._graph.before[self._step] or (other != self._step and other in self._ancestors)
@@ -114,6 +137,20 @@ class Visibility:
     @cached_property
     def _descendants(self) -> set[str]:
         return self._graph.descendants(self._step)
+
+
+def swapped(step: str, sources: Iterable[str], graph: Graph, ownership: Ownership) -> Iterator[tuple[str, Claim]]:
+    """Those of a step's locked sources that a link has since made one file with its own or a later step's output."""
+    places, later = ownership.places, None
+    for path in sources:
+        location = places.location(path)
+        claim = ownership.claims.get(os.path.realpath(location) if os.path.islink(location) else places.key(path))
+        if claim is None or claim.path == path or not os.path.exists(location):
+            continue
+        if later is None:
+            later = graph.descendants(step) if step in graph.after else set()
+        if claim.step == step or (claim.step in later and places.spelled_key(path) != places.spelled_key(claim.path)):
+            yield path, claim
 
 
 def orphan_warnings(orphans: Iterable[Claim], taken_over: Collection[str] = ()) -> tuple[Message, ...]:

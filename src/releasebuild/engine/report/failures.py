@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from releasebuild.api.errors import Message, ReleaseError, StepError
@@ -34,7 +35,7 @@ def explain(error: BaseException, uses: str, code: Code, spec: SpecFile) -> tupl
     if isinstance(error, ReleaseError | OSError):
         return tuple(replace(m, file=m.file and spelling(m.file, spec)) for m in messages_of(error))
     if isinstance(error, FormatError):
-        return (Message(str(error).replace(f"{spec.root}/", ""), hint=error.hint),)
+        return (Message(without_mounts(str(error), spec).replace(f"{spec.root}/", ""), hint=error.hint),)
     if isinstance(error, MemoryError):
         return (Message("ran out of memory", hint="try fewer jobs at once, with -j"),)
     import traceback
@@ -47,6 +48,14 @@ def explain(error: BaseException, uses: str, code: Code, spec: SpecFile) -> tupl
             traceback="".join(traceback.format_exception(error)),
         ),
     )
+
+
+def without_mounts(text: str, spec: SpecFile) -> str:
+    """With each value from `[paths]` turned back into its name. A warning goes into the lock."""
+    for folder in sorted(set(spec.paths.values()) - {"/"}, reverse=True):
+        whole_path = rf"(?<![\w./}}-]){re.escape(folder)}(?![\w-]|\.\w)"
+        text = re.sub(whole_path, lambda found: spelling(found[0], spec), text)
+    return text
 
 
 def spelling(location: str, spec: SpecFile) -> str:

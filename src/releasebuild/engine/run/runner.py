@@ -20,7 +20,7 @@ from releasebuild.engine.outputs.commit import Commit
 from releasebuild.engine.outputs.staging import Staging, discard, staged
 from releasebuild.engine.plan.consistency import Consistency
 from releasebuild.engine.plan.inputs import Inputs, Resolver
-from releasebuild.engine.plan.verdict import Judge
+from releasebuild.engine.plan.verdict import Judge, Verdict
 from releasebuild.engine.plan.visibility import orphan_warnings
 from releasebuild.engine.report.events import Reporter, StepReporter, Stopped
 from releasebuild.engine.report.failures import ContestedError, explain
@@ -55,8 +55,11 @@ class Runner:
     def run(self, name: str, may_wait_for: Callable[[str], bool]) -> StepResult | Postponed:
         step = self.spec.steps[name]
         report = StepReporter(self.reporter, name, step.line, self.stop)
+        verdict = Verdict()
         try:
-            result = self._bring_up_to_date(step, report)
+            inputs = self._inputs(step, report)
+            verdict = self.judge.verdict(step, inputs, report.hashing, thorough=self.flags.locked)
+            result = self._bring_up_to_date(step, inputs, verdict, report)
         except (Stopped, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -65,7 +68,8 @@ class Runner:
             errors = explain(error, step.step.name, step.code, self.spec.file)
             result = StepResult("failed", report.reasons, errors=errors)
         record = self.ownership.record(name)
-        if result.status == "failed" and report.reasons and record is not None:  # one that never started keeps it
+        # A step that never started, or that failed in a clone without its data, keeps its record.
+        if result.status == "failed" and record is not None and report.reasons and not verdict.lacks_sources:
             # If the lock cannot be written, its record is of the last good build, which is still true of the files.
             with contextlib.suppress(OSError):
                 self.ownership.put(name, Record("failed", record.output, record.outputs))
@@ -78,14 +82,15 @@ class Runner:
     def idle(self) -> None:
         self.ownership.catch_up()
 
-    def _bring_up_to_date(self, step: StepSpec, report: StepReporter) -> StepResult:
-        """Inputs, verdict, run, staged files, commit, lock."""
+    def _inputs(self, step: StepSpec, report: StepReporter) -> Inputs:
         inputs = self.resolver.inputs(step)
         if inputs.missing or inputs.faults:
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
         for note in inputs.notes:
             report.note(note)
-        verdict = self.judge.verdict(step, inputs, report.hashing, thorough=self.flags.locked)
+        return inputs
+
+    def _bring_up_to_date(self, step: StepSpec, inputs: Inputs, verdict: Verdict, report: StepReporter) -> StepResult:
         if self.flags.locked and (differences := (*verdict.changes, *verdict.unrecorded)):
             return StepResult("out-of-date", differences)
         self.consistency.admit(step, inputs, report.hashing)

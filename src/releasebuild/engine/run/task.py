@@ -20,7 +20,7 @@ from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.outputs.writers import StagedOutput, sync
 from releasebuild.engine.report.events import Progress, Stopped
-from releasebuild.engine.report.failures import MisuseError, explain, spelling
+from releasebuild.engine.report.failures import MisuseError, explain, spelling, without_mounts
 from releasebuild.plugins.code import Code
 from releasebuild.spec.model import SpecFile
 
@@ -106,7 +106,8 @@ class BaseTask(Task):
         return bool(condition)
 
     def _message(self, message: str, file: FileName | None, hint: str | None) -> Message:
-        found = Message.about(file, str(message))
+        found = Message.about(file, without_mounts(str(message), self._spec))
+        hint = hint and without_mounts(str(hint), self._spec)
         return Message(found.message, found.file and spelling(found.file, self._spec), hint=hint)
 
 

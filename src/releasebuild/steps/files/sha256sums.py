@@ -1,7 +1,7 @@
 """The `sha256sums` step."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import releasebuild.api as rb
@@ -14,12 +14,25 @@ class Sha256Sums(rb.Step):
     name = "sha256sums"
     produces = "file"
 
+    def configure(self, setup: rb.Setup) -> None:
+        self._output, self._mounts = setup.output or "", [f"${{{name}}}" for name in setup.paths]
+
     def run(self, ctx: rb.Context) -> None:
         folder = os.path.normpath(ctx.output.destination.parent)
         resolve = cache(os.path.realpath)
         files = {_path_from(folder, file, resolve): file for file in ctx.inputs}
+        self._require_one_mount(ctx.inputs)
         with ctx.output.open() as writer:
             writer.write(checksums.render({path: ctx.digest(file) for path, file in files.items()}))
+
+    def _require_one_mount(self, files: Sequence[rb.InputFile]) -> None:
+        """The step is up to date wherever its files are mounted, so its names must not depend on that."""
+        own = self._output.partition("/")[0]
+        for file in files if self._mounts else ():
+            top = file.spelled.partition("/")[0]
+            if top != own and (mounts := [name for name in (own, top) if name in self._mounts]):
+                hint = f"start both the output and the inputs with {mounts[0]}, or neither"
+                raise rb.StepError(f"has a name in the list that depends on where {mounts[0]} is", file=file, hint=hint)
 
 
 def _path_from(folder: str, file: rb.InputFile, resolve: Callable[[str], str]) -> str:
