@@ -35,3 +35,7 @@ def test_the_last_spec_wins_with_a_warning(project):
 
 def test_the_command_is_not_taken_for_its_argument(project):
     assert "required: PATH" in project.run("verify", exit=2).stderr
+
+
+def test_a_pattern_in_place_of_a_command_is_quoted_in_the_hint(project):
+    assert "releasebuild build '*:small:*'" in project.run("*:small:*", exit=2).stderr

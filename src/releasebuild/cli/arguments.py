@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -90,9 +91,9 @@ def _find_command(argv: Sequence[str]) -> str | None:
     if word is None and args.help:
         _overview().parse_args(["--help"])
     if word is not None and word not in COMMANDS:
-        hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {word}"
+        hint = f"{suggest(word, COMMANDS)}\nto build one step: releasebuild build {shlex.quote(word)}"
         if word.endswith(".toml"):
-            hint = f"to use that spec: releasebuild -f {word}"
+            hint = f"to use that spec: releasebuild -f {shlex.quote(word)}"
         raise InvalidError(Message(f"there is no command {word}", hint=hint))
     return word
 
