@@ -158,3 +158,12 @@ def test_what_cannot_be_written_is_an_ordinary_failure(project, tensors, cause):
     use_plugin(project, f"rb.write_weights(ctx, {tensors})")
     assert cause in failure(project)
     assert not (project.root / "out").exists()
+
+
+def test_a_stray_file_is_not_taken_for_the_model_that_lies_in_rank_files(project):
+    folder = ranks.copy_case(project, "zero2")
+    project.write("src/ema.pt", torch_zip({"w": view()}))
+    with pytest.raises(rb.FormatError, match="holds 2 checkpoints"):
+        rb.read_weights(folder)
+    (folder / "ema.pt").rename(folder / "pytorch_model.bin")
+    assert list(rb.read_weights(folder)) == ["w"]

@@ -149,7 +149,7 @@ def _by_path(inputs: Iterable[rb.InputFile]) -> Files:
 
 
 def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
-    """Of one model in several formats, safetensors come first, as for loaders. Training state is the last resort."""
+    """Of one model in several formats, safetensors come first, as for loaders. Training state is passed over."""
     files = _by_path(inputs)
     if len(files) > 1:
         files = {name: file for name, file in files.items() if not _is_hidden(name)}
@@ -158,18 +158,19 @@ def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
     ranks = {one.title.path(name) for one in joined for name in one.files}
     ranks.update(name for save in find_saves(paths_of(files)) for name in save.companions if joined)
     found: list[Found] = []
-    for source_format in (SAFETENSORS_FORMAT, TORCH_FORMAT, DISTRIBUTED):
-        models = {one.title.model for _, one in found}
-        claimed = {one.name for _, one in found} | (set() if source_format is DISTRIBUTED else ranks)
+    for source_format in (SAFETENSORS_FORMAT, TORCH_FORMAT):
+        models, claimed = {one.title.model for _, one in found}, {one.name for _, one in found} | ranks
         found += [
             (source_format, one)
-            for one in (joined if source_format is DISTRIBUTED else source_format.find(files))
+            for one in source_format.find(files)
             if one.name not in claimed and one.title.model not in models and not state.matches(one.name)
         ]
     if len(files) == 1 and not joined:
         with _outside_a_step():
             refuse_ranks(files, [one for _, one in found])
-    return found or [(DISTRIBUTED, one) for one in joined]
+    # Rank files are a model's training state only if that model, under a loader's name, lies beside or above them.
+    homes = tuple(one.title.path("") for _, one in found if one.title.loader_prefix)
+    return [*found, *((DISTRIBUTED, one) for one in joined if not one.name.startswith(homes))]
 
 
 def _files_below(folder: Path) -> Iterator[rb.InputFile]:
