@@ -179,7 +179,7 @@ def _is_state(name: str) -> bool:
 def _with_companions(saves: Sequence[Save], weights_files: Iterable[str]) -> Iterator[Save]:
     """An optimizer's own folder or rank files belong to the model's that lie beside them."""
     models = [save for save in saves if not (save.kind == "dcp" and _is_state(save.folder))] or saves
-    state = defaultdict(list)
+    state: defaultdict[str, list[str]] = defaultdict(list)
     for save in saves:
         if save not in models:
             state[posixpath.dirname(save.folder)] += save.files

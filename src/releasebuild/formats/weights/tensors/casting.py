@@ -45,5 +45,5 @@ def _nan_bits(bits: NDArray[Any], source: str, target: str) -> NDArray[Any] | in
     if target == "BF16":
         return 0x7FC0 if source == "F16" else 0xFFFF
     if target == "F16":
-        return (bits >> 16 & 0x8000) | 0x7E00 | (bits >> 13 & 0x3FF)
+        return np.asarray((bits >> 16 & 0x8000) | 0x7E00 | (bits >> 13 & 0x3FF))
     return bits if source == "BF16" else bits | 0x0040_0000

@@ -14,7 +14,7 @@ from releasebuild.formats.weights.tensors.reader import Checked, TensorReader
 from releasebuild.formats.weights.tensors.storage import CHUNK_SIZE
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
 
-BAND_SIZE = 8 << 20
+BAND_SIZE = 16 << 20
 """How much is assembled at once from pieces that lie side by side. Each band costs a read of every one of them."""
 
 
@@ -86,16 +86,19 @@ class WeightReader:
         import numpy as np  # slow to import, and few tensors need it
 
         item = DTYPE_BITS[pieces[0].tensor.dtype] // 8
-        boxes = np.array([piece.box for piece in pieces])
+        buffer = np.empty(min(math.prod(frame), BAND_SIZE // item), f"<u{item}")
+        corners, ends = np.array([piece.box for piece in pieces]).transpose(2, 0, 1)
+        strides = np.array([_strides(piece.tensor.shape, item) for piece in pieces])
         for band in _bands(frame, item):
             origin, end = np.array(band).T
-            values = np.empty(end - origin, f"<u{item}")
-            lows, highs = np.maximum(boxes[..., 0], origin), np.minimum(boxes[..., 1], end)
-            for number in np.flatnonzero((lows < highs).all(axis=1)):
-                piece, low, high = pieces[number], lows[number], highs[number]
-                share = values[tuple(map(slice, low - origin, high - origin))]
-                start = int(np.ravel_multi_index(low - piece.corner, piece.tensor.shape)) * item
-                share[...] = np.frombuffer(self._read(piece, start, share.nbytes), values.dtype).reshape(share.shape)
+            values = buffer[: math.prod(end - origin)].reshape(end - origin)
+            lows, highs = np.maximum(corners, origin), np.minimum(ends, end)
+            starts = ((lows - corners) * strides).sum(axis=1)
+            inside = np.flatnonzero((lows < highs).all(axis=1))
+            shares = (inside, starts[inside], lows[inside] - origin, highs[inside] - origin)
+            for number, start, low, high in zip(*(column.tolist() for column in shares), strict=True):
+                share = values[tuple(map(slice, low, high))]
+                share[...] = np.ndarray(share.shape, share.dtype, self._read(pieces[number], start, share.nbytes))
             data = values.reshape(-1).view("u1")
             for start in range(0, len(data), CHUNK_SIZE):
                 yield data[start : start + CHUNK_SIZE].tobytes()
@@ -131,6 +134,10 @@ def _is_run(shape: Sequence[int], frame: Sequence[int]) -> bool:
     """Whether a box of this shape is contiguous in the frame's row-major order."""
     first_long = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
     return shape[first_long + 1 :] == frame[first_long + 1 :]
+
+
+def _strides(shape: Sequence[int], item: int) -> list[int]:
+    return [item * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _bands(frame: Sequence[int], item: int) -> Iterator[Box]:
