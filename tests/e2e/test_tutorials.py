@@ -52,8 +52,7 @@ def reader(tmp_path):
 
 
 def test_readme(reader, tmp_path):
-    shutil.copytree(ROOT / "specs/demo/run", tmp_path / "run")
-    reader.folder = tmp_path
+    reader.folder = shutil.copytree(ROOT / "specs/fsdp/run", tmp_path / "tiny-lm/run").parent
     reader.follow("README.md", appending_toml=True)
 
 
