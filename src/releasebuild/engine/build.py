@@ -12,7 +12,6 @@ from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.check import preview
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.outputs.staging import recover
 from releasebuild.engine.plan.consistency import Consistency
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
@@ -59,14 +58,23 @@ def build(
             closing(open_workers(spec, jobs, executor)) as workers,
             open_state(spec, workers, write_lock=not locked, rehash=rehash) as (cache, digests, ownership),
         ):
-            resolver, judge = Resolver(spec, graph, ownership), Judge(graph, ownership, digests, cache, rehash=rehash)
-            for message in recover(spec, cache, resolver):
-                reporter.note(spec.file.shown, "\n".join(message.lines()))
+            resolver = Resolver(spec, graph, ownership)
+            judge = Judge(graph, ownership, digests, cache, rehash=rehash)
             consistency, stop = Consistency(spec, graph, resolver, judge), threading.Event()
-            flags = Flags(always, force, strict, locked)
             runner = Runner(
-                spec, resolver, judge, consistency, ownership, digests, cache, workers, reporter, stop, flags
+                spec=spec,
+                resolver=resolver,
+                judge=judge,
+                consistency=consistency,
+                ownership=ownership,
+                digests=digests,
+                cache=cache,
+                workers=workers,
+                reporter=reporter,
+                stop=stop,
+                flags=Flags(always=always, force=force, strict=strict, locked=locked),
             )
+            runner.recover()
             try:
                 results = Schedule(graph, names, runner, jobs=workers.jobs, keep_going=keep_going).run(stop)
             except KeyboardInterrupt:

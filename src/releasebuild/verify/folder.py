@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.executors.threads import Pool
-from releasebuild.engine.files.hashing import hash_files
+from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.files.walk import files_below
 from releasebuild.engine.report.events import Meter
 from releasebuild.formats.errors import FormatError
@@ -105,7 +105,10 @@ def _hash_all(folder: str, names: Iterable[str], meter: Meter) -> dict[str, str 
     # core is left alone with one at the end.
     def work() -> None:
         for name in waiting:
-            [outcomes[name]] = hash_files([os.path.join(folder, name)], meter.advance)
+            try:
+                outcomes[name] = hash_file(os.path.join(folder, name), meter.advance)
+            except OSError as error:
+                outcomes[name] = error
 
     with Pool(cpu_count()) as pool:
         for worker in [pool.submit(work) for _ in range(cpu_count())]:

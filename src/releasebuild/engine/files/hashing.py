@@ -50,14 +50,3 @@ def hash_stamped(locations: Sequence[str], progress: Callable[[int], None]) -> l
             results.append(OSError(error.errno, error.strerror, location))
     progress(unreported)
     return results
-
-
-def hash_files(locations: Sequence[str], progress: Callable[[int], None]) -> list[str | OSError]:
-    """Each file's digest, or why it has none: one bad file must not fail the others of its batch."""
-    results: list[str | OSError] = []
-    for location in locations:
-        try:
-            results.append(hash_file(location, progress))
-        except OSError as error:
-            results.append(OSError(error.errno, error.strerror, location))
-    return results

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from releasebuild import posix
@@ -17,7 +17,7 @@ from releasebuild.engine.files.stamps import Stamp, stamp_at
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
-from releasebuild.engine.plan.visibility import Link
+from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.failures import ContestedError
 from releasebuild.engine.report.results import OutputFile
@@ -31,7 +31,7 @@ class Commit:
     staging: Staging
     ownership: Ownership
     digests: Digests
-    links: Callable[[], Mapping[str, Link]]
+    resolver: Resolver
     meter: Meter
     force: bool
 
@@ -46,8 +46,11 @@ class Commit:
             moving = {path: file for path, file in new.items() if not self.staging.is_in_place(file, self._digest)}
             self._require_uncontested(new)
             mine = {*(file.path for file in ownership.current_files(self.step)), *respelled.values()}
-            objections = [*self._sources([*new, *doomed], inputs)] or [*self._linked(moving, doomed)]
-            if objections := objections or [*self._modified(obsolete), *self._in_the_way(moving, mine, doomed)]:
+            if objections := (
+                [*self._sources([*new, *doomed], inputs)]
+                or [*self._linked(moving, doomed)]
+                or [*self._modified(obsolete), *self._in_the_way(moving, mine, doomed)]
+            ):
                 raise ReleaseError(*objections)
             self.meter.advance()  # the last moment at which an interruption leaves the old release as it was
             ownership.note_written(self.step, record.outputs)
@@ -84,7 +87,7 @@ class Commit:
     def _linked(self, moving: Iterable[str], doomed: set[str]) -> Iterator[Message]:
         places = self.ownership.places
         for path in (*sorted(doomed), *filter(places.exists, moving)):
-            link = self.links().get(places.key(path))
+            link = self.resolver.links.get(places.key(path))
             if link is not None and not (link.follows and (self.force or path not in doomed)):
                 hint = f"replace {link.path} with a copy of it, or remove that link"
                 hint += ", or pass --force" if link.follows else ""

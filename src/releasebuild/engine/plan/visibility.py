@@ -119,7 +119,8 @@ class Visibility:
         if record is None or record.fingerprint is None:
             return None
         if step not in self._locked:
-            self._locked[step] = {each.path for each in (*record.fingerprint.files, *record.fingerprint.folders)}
+            files, folders = record.fingerprint.files, record.fingerprint.folders
+            self._locked[step] = {file.path for file in files} | {folder.path for folder in folders}
         if path in self._locked[step]:
             return True
         return False if self._locked[step].isdisjoint((*folders_above(path), ".")) else None

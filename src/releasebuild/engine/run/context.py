@@ -18,33 +18,25 @@ from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.outputs.staging import StagedFile, Staging
+from releasebuild.engine.outputs.staging import StagedFile
 from releasebuild.engine.outputs.writers import StagedOutput, sync
 from releasebuild.engine.plan.inputs import Found, Inputs
-from releasebuild.engine.report.events import StepReporter
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run import child_process
+from releasebuild.engine.run.invocation import Invocation
+from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.mapping import Mapper
 from releasebuild.engine.run.task import BaseTask, Outcome
-from releasebuild.spec.model import SpecFile, StepSpec, below
+from releasebuild.spec.model import StepSpec, below
 
 
 class StepContext(BaseTask, Context):
     output: StagedOutput
 
     def __init__(
-        self,
-        step: StepSpec,
-        spec: SpecFile,
-        inputs: Inputs,
-        report: StepReporter,
-        ownership: Ownership,
-        digests: Digests,
-        staging: Staging | None,
-        reusable: Callable[[], int],
-        mapper: Mapper,
-        jobs: int,
+        self, call: Invocation, ownership: Ownership, digests: Digests, items: ItemCache, mapper: Mapper, *, jobs: int
     ) -> None:
+        step, spec, inputs, staging, report = call
         places = ownership.places
         super().__init__(spec)
         self.root = Path(places.root)
@@ -52,7 +44,7 @@ class StepContext(BaseTask, Context):
         self.options = _with_files(step, inputs, places)
         self._staging = staging
         tracked = [_input_file(found, places) for files in inputs.tracked.values() for found in files]
-        self.output = StagedOutput(staging, [*self.inputs, *tracked], report.running.advance, reusable)
+        self.output = StagedOutput(staging, [*self.inputs, *tracked], report.running.advance, items.reusable_size)
         self.jobs = jobs
         self._running, self._hashing, self._note = report.running, report.hashing, report.note
         self._stamps = inputs.stamps

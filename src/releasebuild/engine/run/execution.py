@@ -19,13 +19,12 @@ from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.outputs.rescue import rescue
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.outputs.writers import written_twice
-from releasebuild.engine.plan.inputs import Inputs
-from releasebuild.engine.report.events import StepReporter, Stopped
+from releasebuild.engine.report.events import Stopped
 from releasebuild.engine.report.failures import MisuseError, explain
 from releasebuild.engine.run.context import StepContext
+from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.mapping import Mapper
-from releasebuild.spec.model import SpecFile, StepSpec
 
 
 class Run(NamedTuple):
@@ -37,34 +36,24 @@ class Run(NamedTuple):
 
 
 def execute(
-    step: StepSpec,
-    spec: SpecFile,
-    inputs: Inputs,
-    staging: Staging | None,
-    report: StepReporter,
-    ownership: Ownership,
-    digests: Digests,
-    cache: Cache,
-    workers: Workers,
-    afresh: bool,
+    call: Invocation, ownership: Ownership, digests: Digests, cache: Cache, workers: Workers, *, afresh: bool
 ) -> Run:
     """Run the step, and make sure that its files come from the inputs as they were found."""
-    items = ItemCache(step.name, cache, digests, inputs.stamps, staging, report.hashing, afresh)
+    step, spec, inputs, staging, report = call
+    items = ItemCache(call, cache, digests, afresh=afresh)
     if staging is not None and staging.is_folder and os.path.isfile(staging.destination):
         hint = f"move it away, or if the step wrote it: releasebuild clean {step.name}"
         raise StepError("is a file, where the step writes a folder", file=staging.output, hint=hint)
     if staging is not None and os.path.isdir(staging.location):
         staging.sweep(keep=items.staged_locations())
     settle(digests.unknown(inputs.stamps).values(), report.hashing.advance)
-    mapper = Mapper(step, spec, staging, report, inputs.stamps, digests, items, workers)
-    ctx = StepContext(
-        step, spec, inputs, report, ownership, digests, staging, items.reusable_size, mapper, workers.jobs
-    )
+    mapper = Mapper(call, digests, items, workers)
+    ctx = StepContext(call, ownership, digests, items, mapper, jobs=workers.jobs)
     files: list[StagedFile] = []
     errors: tuple[Message, ...] = ()
     try:
         with closing(ctx):
-            files = _run(step, ctx, inputs, digests, report)
+            files = _run(call, ctx, digests)
         if staging is not None and not ctx.failures:
             _require_one_tree(files, staging)
     except (Stopped, KeyboardInterrupt, WorkerLostError):
@@ -82,7 +71,8 @@ def execute(
     return Run(files, tuple(warnings), (*dict.fromkeys(ctx.failures), *errors))
 
 
-def _run(step: StepSpec, ctx: StepContext, inputs: Inputs, digests: Digests, report: StepReporter) -> list[StagedFile]:
+def _run(call: Invocation, ctx: StepContext, digests: Digests) -> list[StagedFile]:
+    step, _, inputs, _, report = call
     try:
         _require_no_answer(step.step.run(ctx))
         files, read = ctx.finish()

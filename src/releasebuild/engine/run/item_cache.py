@@ -9,30 +9,21 @@ from dataclasses import astuple
 from typing import Any
 
 from releasebuild.api.errors import Message
-from releasebuild.engine.cache.digests import Digests, Files
+from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import Stamp, stamp_at
-from releasebuild.engine.outputs.staging import StagedFile, Staging
-from releasebuild.engine.report.events import Meter
+from releasebuild.engine.outputs.staging import StagedFile
+from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.task import Item, Outcome
 
 
 class ItemCache:
     """An item is filed under all but its files' digests, so a new one is known to be new before they are hashed."""
 
-    def __init__(
-        self,
-        step: str,
-        cache: Cache,
-        digests: Digests,
-        stamps: Files,
-        staging: Staging | None,
-        meter: Meter,
-        afresh: bool,
-    ) -> None:
-        self._kind = f"item {step}"
-        self._cache, self._digests, self._stamps, self._staging = cache, digests, stamps, staging
-        self._meter, self._afresh = meter, afresh
+    def __init__(self, call: Invocation, cache: Cache, digests: Digests, *, afresh: bool) -> None:
+        self._kind = f"item {call.step.name}"
+        self._stamps, self._staging, self._meter = call.inputs.stamps, call.staging, call.report.hashing
+        self._cache, self._digests, self._afresh = cache, digests, afresh
         self._used: set[str] = set()
 
     def recall(self, items: Sequence[Item]) -> list[Outcome | None]:

@@ -10,15 +10,13 @@ from itertools import chain
 from typing import Any
 
 from releasebuild.api.files import InputFile
-from releasebuild.engine.cache.digests import Digests, Files
+from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.executors.workers import Workers
-from releasebuild.engine.outputs.staging import Staging
-from releasebuild.engine.report.events import StepReporter
 from releasebuild.engine.report.failures import MisuseError
+from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, Item, Job, Outcome, find_function, run_job
-from releasebuild.spec.model import SpecFile, StepSpec
 
 # Results wait in memory behind a slow batch, up to this many batches for each worker.
 _LOOKAHEAD = 4
@@ -33,19 +31,9 @@ _BATCH_BYTES = 16_000_000
 class Mapper:
     """Each batch in flight has a thread here, which only waits: for the cache, a digest or a worker."""
 
-    def __init__(
-        self,
-        step: StepSpec,
-        spec: SpecFile,
-        staging: Staging | None,
-        report: StepReporter,
-        stamps: Files,
-        digests: Digests,
-        items: ItemCache,
-        workers: Workers,
-    ) -> None:
-        self._step, self._spec, self._staging, self._stamps = step, spec, staging, stamps
-        self._running, self._hashing = report.running, report.hashing
+    def __init__(self, call: Invocation, digests: Digests, items: ItemCache, workers: Workers) -> None:
+        self._step, self._spec, self._staging, self._stamps = call.step, call.spec, call.staging, call.inputs.stamps
+        self._running, self._hashing = call.report.running, call.report.hashing
         self._digests, self._items, self._workers = digests, items, workers
         self._pool = workers.pool()
         self._storing = Pool(1)

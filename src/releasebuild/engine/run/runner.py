@@ -17,7 +17,7 @@ from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.commit import Commit
-from releasebuild.engine.outputs.staging import Staging, discard, staged
+from releasebuild.engine.outputs.staging import Staging, discard, recover, staged
 from releasebuild.engine.plan.consistency import Consistency
 from releasebuild.engine.plan.inputs import Inputs, Resolver
 from releasebuild.engine.plan.verdict import Judge, Verdict
@@ -25,6 +25,7 @@ from releasebuild.engine.plan.visibility import orphan_warnings
 from releasebuild.engine.report.events import Reporter, StepReporter, Stopped
 from releasebuild.engine.report.failures import ContestedError, explain
 from releasebuild.engine.report.results import OutputFile, StepResult
+from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.schedule import Postponed
 from releasebuild.spec.model import Spec, StepSpec
 
@@ -36,7 +37,7 @@ class Flags(NamedTuple):
     locked: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Runner:
     """Hands each stage only what that needs."""
 
@@ -51,6 +52,11 @@ class Runner:
     reporter: Reporter
     stop: threading.Event
     flags: Flags
+
+    def recover(self) -> None:
+        """Tidy up after a killed build. What is rescued belongs to no step of this one, so the spec announces it."""
+        for message in recover(self.spec, self.cache, self.resolver):
+            self.reporter.note(self.spec.file.shown, "\n".join(message.lines()))
 
     def run(self, name: str, may_wait_for: Callable[[str], bool]) -> StepResult | Postponed:
         step = self.spec.steps[name]
@@ -104,16 +110,16 @@ class Runner:
         if inputs.hidden:
             report.note(f"skipped hidden {listing(sorted(set(inputs.hidden)))}")
         with staged(step, self.spec.file, self.cache) as staging:
-            return self._rebuild(step, inputs, staging, report)
+            return self._rebuild(Invocation(step, self.spec.file, inputs, staging, report))
 
-    def _rebuild(self, step: StepSpec, inputs: Inputs, staging: Staging | None, report: StepReporter) -> StepResult:
+    def _rebuild(self, call: Invocation) -> StepResult:
+        """Run the step, and commit its files and its record unless something speaks against them."""
         # With the context, the writers and the worker processes, it is a third of the start-up.
         from releasebuild.engine.run.execution import execute
 
-        spec, ownership, digests = self.spec.file, self.ownership, self.digests
-        run = execute(
-            step, spec, inputs, staging, report, ownership, digests, self.cache, self.workers, self.flags.always
-        )
+        step, _, inputs, staging, report = call
+        ownership = self.ownership
+        run = execute(call, ownership, self.digests, self.cache, self.workers, afresh=self.flags.always)
         if run.errors:
             return StepResult("failed", report.reasons, run.warnings, run.errors)
         files = {staging.path_of(file.name): file for file in run.files if staging}
@@ -129,8 +135,9 @@ class Runner:
         if staging is None:
             ownership.put(step.name, record)
         else:
-            links, force = lambda: self.resolver.links, self.flags.force
-            commit = Commit(spec, step, staging, ownership, digests, links, report.hashing, force)
+            commit = Commit(
+                self.spec.file, step, staging, ownership, self.digests, self.resolver, report.hashing, self.flags.force
+            )
             commit.apply(run.files, record, inputs.stamps)
         self.judge.confirm(step, inputs, record)
         return result
