@@ -68,3 +68,32 @@ def test_a_clone_without_the_data_still_judges_the_files_that_git_holds(folded, 
     assert clone.check("--allow-missing").json["unseen"] == ["all", "data/a/", "data/b/"]
     clone.write("data/README.md", "edited")
     assert clone.check("--allow-missing", exit=3).reasons("all") == ["input data/README.md changed"]
+
+
+def test_a_record_that_lists_every_file_is_folded_when_the_lock_is_next_written(folded, monkeypatch):
+    small = lock(folded)["steps"]
+    (folded.root / "release.lock").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(folding, "MOST_SOURCES", 1000)
+        folded.build("-j1")
+    folded.build()
+    assert len(lock(folded)["steps"]["all"]["inputs"]) == 121
+    folded.write("release.toml", folded.read("release.toml") + b'\n[release]\nversion = "2"')
+    assert folded.build().ran == []
+    assert lock(folded)["steps"] == small
+    folded.check("--rehash")
+
+
+def test_diff_compares_a_list_with_a_lock_that_has_its_files_by_folder(folded):
+    def diff(exit=0):
+        return folded.run("diff", "--json", str(folded.root / "old"), exit=exit)
+
+    folded.spec('[steps.sums]\nuses = "sha256sums"\ninputs = "data"\noutput = "data/SUMS"')
+    folded.build()
+    folded.write("old", folded.read("data/SUMS"))
+    assert diff().json["unchanged"] == 121
+    folded.write("data/a/1.jpg", "other")
+    folded.build()
+    assert (diff().json["changed"], diff().json["unchanged"]) == (["a/1.jpg"], 120)
+    (folded.root / "data/SUMS").unlink()
+    assert "only by folder" in diff(exit=1).errors[0]

@@ -6,10 +6,17 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import cast
 
-from releasebuild.diff.records import File, Listing, ReleaseRecord
+from releasebuild.api.errors import StepError
+from releasebuild.diff.records import File, Listing, ReleaseRecord, read_file
+from releasebuild.engine.files.hashing import hash_file
+from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.lock.fingerprint import release_changes
 from releasebuild.engine.lock.record import Lock, Record
+from releasebuild.engine.report.results import OutputFile
+from releasebuild.formats.listings import checksums
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,8 @@ class Changes:
     """How each step's options, code and inputs differ. Only two locks can tell."""
 
 
-def compare(old: ReleaseRecord, new: ReleaseRecord) -> Changes:
+def compare(old: ReleaseRecord, new: ReleaseRecord, root: str = ".") -> Changes:
+    """`root` is the folder from which a lock's paths start."""
     if isinstance(old, Lock) and isinstance(new, Lock):
         names = sorted(old.steps.keys() | new.steps.keys())
         steps = {name: _step_changes(old.steps.get(name), new.steps.get(name)) for name in names}
@@ -35,7 +43,7 @@ def compare(old: ReleaseRecord, new: ReleaseRecord) -> Changes:
             release=release_changes(old.release, new.release) if old.release and new.release else [],
             steps={name: reasons for name, reasons in steps.items() if reasons},
         )
-    return _file_changes(_as_listed(old, new), _as_listed(new, old))
+    return _file_changes(_as_listed(old, new, root), _as_listed(new, old, root))
 
 
 def _file_changes(old: Listing, new: Listing) -> Changes:
@@ -56,7 +64,7 @@ def _step_changes(old: Record | None, new: Record | None) -> list[str]:
     return new.fingerprint.changes_since(old.fingerprint)
 
 
-def _as_listed(record: ReleaseRecord, other: ReleaseRecord) -> Listing:
+def _as_listed(record: ReleaseRecord, other: ReleaseRecord, root: str) -> Listing:
     """A list as it is. For a lock, the one among the lists that it could have that is most like the other."""
     if not isinstance(record, Lock):
         return record
@@ -66,16 +74,20 @@ def _as_listed(record: ReleaseRecord, other: ReleaseRecord) -> Listing:
     def likeness(listing: Listing) -> tuple[int, int]:
         return len(listing.keys() & other.keys()), len(digests.intersection(file.sha256 for file in listing.values()))
 
-    return max(_listings(record), key=likeness)
+    return max(_listings(record, other, root), key=likeness)
 
 
-def _listings(lock: Lock) -> Iterator[Listing]:
+def _listings(lock: Lock, other: Listing, root: str) -> Iterator[Listing]:
     """What its `sha256sums` steps listed, sources included. Then its outputs, as seen from each of their folders."""
     for record in lock.steps.values():
         if record.fingerprint is not None and record.fingerprint.uses == "sha256sums":
             folder = posixpath.dirname(record.output or "") or "."
             inputs = record.fingerprint.inputs
-            yield {posixpath.relpath(file.path, folder): File(file.sha256 or "", file.size) for file in inputs}
+            listed = {posixpath.relpath(file.path, folder): File(file.sha256 or "", file.size) for file in inputs}
+            folded = {posixpath.relpath(each.path, folder) for each in record.fingerprint.input_folders}
+            if folded and any(not folded.isdisjoint((*folders_above(path), ".")) for path in other):
+                listed = _whole_list(record.outputs[0], other, root)
+            yield listed
     yield _outputs(lock)
     by_folder: defaultdict[str, dict[str, File]] = defaultdict(dict)
     for path, file in _outputs(lock).items():
@@ -83,6 +95,19 @@ def _listings(lock: Lock) -> Iterator[Listing]:
         for depth in range(1, len(parts)):
             by_folder["/".join(parts[:depth])]["/".join(parts[depth:])] = file
     yield from by_folder.values()
+
+
+def _whole_list(written: OutputFile, other: Listing, root: str) -> Listing:
+    """The lock has its files only by folder. The list itself is known by its digest."""
+    if sha256(checksums.render({path: file.sha256 for path, file in other.items()})).hexdigest() == written.sha256:
+        return other
+    location = posixpath.join(root, written.path)
+    if posixpath.isfile(location) and hash_file(location) == written.sha256:
+        return cast(Listing, read_file(location))
+    hint = "compare the two lists, or two locks"
+    raise StepError(
+        "is not here as it was locked, and the lock has its files only by folder", file=written.path, hint=hint
+    )
 
 
 def _outputs(lock: Lock) -> Listing:

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> Answer:
         hint = "give a model's folder, checkpoint or manifest as the other side"
         raise InvalidError(Message("is a model, and can only be compared with another", lone[0], hint=hint))
     old = read_record(args.old, spec)
-    changes = compare(old, read_file(spec.lock) if args.new is None else read_record(args.new, spec))
+    changes = compare(old, read_file(spec.lock) if args.new is None else read_record(args.new, spec), spec.root)
     files = {"added": changes.added, "removed": changes.removed, "changed": changes.changed}
     lines = [*changes.release, *(f"{kind:7}  {path}" for kind, paths in files.items() for path in paths)]
     for step, reasons in changes.steps.items():

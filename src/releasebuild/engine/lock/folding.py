@@ -57,6 +57,11 @@ def split(records: Sequence[InputRecord]) -> tuple[Sequence[InputRecord], dict[s
     return _grouped(records, lambda record: record.step is not None or record.path in listed, depth)
 
 
+def fold(records: Sequence[InputRecord]) -> tuple[Sequence[InputRecord], list[FolderRecord]]:
+    listed, groups = split(records)
+    return listed, [summary(path, files) for path, files in groups.items()]
+
+
 def fold_like(
     records: Iterable[InputRecord], listed: Iterable[InputRecord], folders: Sequence[FolderRecord]
 ) -> tuple[list[InputRecord], list[FolderRecord]]:

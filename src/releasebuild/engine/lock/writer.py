@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from releasebuild.engine.lock.folding import InputRecord
+from releasebuild.engine.lock.folding import InputRecord, fold
 from releasebuild.engine.lock.record import LOCK_VERSION, Lock, Record
 from releasebuild.spec.model import Release
 
@@ -48,13 +48,13 @@ def _record(record: Record) -> str:
             "code": _encode(fingerprint.code),
             "options": _table({key: _encode(value) for key, value in fingerprint.options.items()}, 3),
             "entries": _lines(record.entries, 3),
-            "inputs": _block("[]", list(map(_input_line, fingerprint.inputs)), 3),
-            "tracked": _block("[]", list(map(_input_line, fingerprint.tracked)), 3),
             "warnings": _lines(warnings, 3),
         }
-        for key in ("input_folders", "tracked_folders"):
-            if folders := getattr(fingerprint, key):
-                fields[key] = _lines((folder._asdict() for folder in folders), 3)
+        for key, folders_key in (("inputs", "input_folders"), ("tracked", "tracked_folders")):
+            listed, more = fold(getattr(fingerprint, key))  # a record from version 1 lists them all
+            fields[key] = _block("[]", list(map(_input_line, listed)), 3)
+            if folders := getattr(fingerprint, folders_key) or more:
+                fields[folders_key] = _lines((folder._asdict() for folder in folders), 3)
     return _table(dict(sorted(fields.items())), 2)
 
 
