@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-import botocore.loaders
 import botocore.session
 from botocore import exceptions
 from botocore.config import Config
+from botocore.loaders import Loader
 from botocore.parsers import ResponseParserError
 
 from releasebuild.api.store import CHUNK_SIZE, Checksum, DeniedError, LockedFile, Store, StoreError
@@ -31,7 +32,15 @@ _NOTE = "releasebuild-sha256"
 _BAD_CHECKSUM = ("BadDigest", "InvalidDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch")
 _PASSING = ("ConditionalRequestConflict", "IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
 _CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-_LOADER = botocore.loaders.create_loader()
+
+
+class _Loader(Loader):
+    def list_available_services(self, type_name: str) -> list[str]:
+        """Only to check a name, botocore would look into the folder of each of its several hundred services."""
+        return os.listdir(self.BUILTIN_DATA_PATH)
+
+
+_LOADER = _Loader()
 """Shared by all targets, as reading S3's description takes longer than sending a small release."""
 
 
