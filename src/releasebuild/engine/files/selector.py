@@ -14,6 +14,7 @@ State = frozenset[int] | None
 """How far a path has got through the glob. None once it has matched, when all below it is selected."""
 
 COMPILED = (".pyc", ".pyo")
+_SPECIAL_ENDS = (*COMPILED, "__pycache__", ".lock")
 
 Refusal = Literal["unmatched", "litter", "excluded", "hidden"]
 
@@ -64,6 +65,10 @@ class Selector(NamedTuple):
             return "hidden"
         return state
 
+    def takes_all(self, state: State) -> bool:
+        """Whether `enter` takes every ordinary name in a folder with this state."""
+        return state is None and not self.exclude
+
     def reaches(self, relative: str, *, folder: bool) -> bool:
         """Whether it selects this file below its base, or could select something in this folder."""
         if not relative:
@@ -79,6 +84,11 @@ class Selector(NamedTuple):
 
     def excludes_base(self, *, folder: bool) -> bool:
         return self.name not in ("", ".") and self.exclude.matches(self.name, folder=folder)
+
+
+def is_ordinary(name: str) -> bool:
+    """Whether a file with this name is certainly not hidden, litter or a lock."""
+    return name[0] != "." and not name.endswith(_SPECIAL_ENDS)
 
 
 def name_of(path: str) -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from releasebuild import posix
 from releasebuild.api.patterns import Patterns
 from releasebuild.engine.files.places import PRIVATE_PREFIX
-from releasebuild.engine.files.selector import Selector, State
+from releasebuild.engine.files.selector import Selector, State, is_ordinary
 from releasebuild.engine.files.stamps import Stamp, is_executable
 
 _MOST_DEPTH = 256
@@ -48,7 +48,8 @@ def walk(location: str, selector: Selector, ignored: Container[str] = ()) -> Lis
         found_before = len(listing.files)
         try:
             with posix.scan_folder(os.path.join(location, folder.prefix)) as children:
-                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in children))
+                rest = _take_plain(children, folder, ignored, listing) if selector.takes_all(folder.state) else children
+                folders += filter(None, (_visit(child, folder, selector, ignored, listing) for child in rest))
         except OSError as error:
             listing.faults.append((folder.prefix.rstrip("/"), f"cannot be listed: {error.strerror}"))
         if f"/{PRIVATE_PREFIX}" in folder.keys[-1]:
@@ -72,6 +73,23 @@ def fault_of(location: str, found: os.stat_result | OSError) -> str:
     if found.errno == errno.ENOENT and os.path.islink(location):
         return f"is a dangling symbolic link to {os.readlink(location)}"
     return f"cannot be read: {found.strerror}"
+
+
+def _take_plain(
+    children: Iterable[os.DirEntry[str]], parent: _Folder, ignored: Container[str], listing: Listing
+) -> Iterator[os.DirEntry[str]]:
+    """Add the regular files that no rule concerns, as most are, and yield the other entries."""
+    prefix, folder_key, add = parent.prefix, parent.keys[-1], listing.files.append
+    for child in children:
+        name = child.name
+        try:
+            if is_ordinary(name) and child.is_file(follow_symlinks=False) and (key := folder_key + name) not in ignored:
+                found = child.stat()
+                add((prefix + name, key, Stamp.of(found), is_executable(found)))
+                continue
+        except OSError:
+            pass  # `_visit` says why
+        yield child
 
 
 def _visit(
