@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
 from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
 from safetensors.numpy import save
 
 from support.seed import SEED
@@ -19,7 +20,8 @@ AWKWARD = [
     "*bold* _x_ [link](u) `code` ![i](u)",
     "null",
     "1e-05",
-    "smile \U0001f600 é",
+    "smile \U0001f600 é \U0001f469\u200d\U0001f52c",
+    *("1. one", "2)", "- item", "+", "---", "===", "-0.5", "1.5", "# title", "> quote", "~~~", "[a]: b"),
 ]
 
 
@@ -72,6 +74,22 @@ def test_it_runs_after_what_writes_its_data_and_again_when_that_or_the_template_
     assert project.read("out.txt") == b"22!"
 
 
+@pytest.mark.parametrize(("suffix", "exit"), [("json", 0), ("csv", 1)])
+def test_data_may_be_a_step_or_a_path_of_the_machine(project, suffix, exit):
+    project.write(f"eval.{suffix}", "7")
+    options = f"""
+        data = {{ a = "@copy", b = "${{scores}}" }}
+        [steps.copy]
+        uses = "copy"
+        inputs = "eval.{suffix}"
+        output = "dist/"
+        [paths]
+        scores = "eval.{suffix}"
+    """
+    run = build(project, "{{ a + b }}", options, exit=exit)
+    assert run.errors == ["dist/eval.csv: cannot be read as data"] if exit else project.read("out.txt") == b"14"
+
+
 @pytest.mark.parametrize("card", [ModelCard, DatasetCard])
 def test_values_read_back_unchanged_from_front_matter(project, card):
     rng = random.Random(SEED)
@@ -87,6 +105,12 @@ def test_values_stay_text_in_a_table(project):
     tokens = MarkdownIt("commonmark").enable("table").parse(render(project, template, AWKWARD, "README.md"))
     cells = [[(part.type, part.content) for part in token.children] for token in tokens if token.type == "inline"]
     assert cells[2:] == [[("text", cell)] for value in AWKWARD for cell in (value.replace("\n", " "), "end")]
+
+
+def test_values_stay_text_at_the_start_of_a_line(project):
+    text = render(project, "{% for v in d %}Name:\n{{ v | markdown }}\n\n{% endfor %}", AWKWARD, "README.md")
+    paragraphs = [f"<p>Name:\n{escapeHtml(value.replace(chr(10), ' '))}</p>\n" for value in AWKWARD]
+    assert MarkdownIt("commonmark").render(text) == "".join(paragraphs)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +129,9 @@ def test_html_in_a_value_is_escaped_as_the_output_needs(project, output, text):
         ("{{ nope | tojson }}", "'nope' is undefined"),
         ("{{ nope | markdown }}", "'nope' is undefined"),
         ("{{ nope | size }}", "'nope' is undefined"),
-        ("{{ values.nope }}", "no attribute 'nope'"),
+        ("{{ values.nope }}", "the key 'nope' is not defined: the table has version"),
+        ("{{ version | size }}", "size needs a number of bytes, not '1'"),
+        ("{{ values.items | markdown }}", 'write ["items"]'),
         ("{% if %}", "Expected an expression"),
         ("{{ version | nope }}", "No filter named 'nope'"),
         ("{{ 1 // (files | length) }}", "by zero"),

@@ -1,13 +1,12 @@
 """The `template` step."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.steps.files.templating.languages import KNOWN_SUFFIXES, LANGUAGES
 
 _FILE = {"type": "string", "minLength": 1, "format": "file"}
-_DATA_SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 
 
 class Template(rb.Step):
@@ -42,8 +41,9 @@ class Template(rb.Step):
         for name, path in data.items():
             if name in values:
                 raise rb.OptionError("data", f"has the name {name}, which values has too", hint="rename one of them")
-            if os.path.splitext(path)[1].lower() not in _DATA_SUFFIXES:
-                raise rb.OptionError("data", f"cannot read {path}", hint=f"names end in {', '.join(_DATA_SUFFIXES)}")
+            # What `@step` or a name under [paths] stands for is known only when the step runs.
+            if not (path.startswith("@") or path.endswith("}") or path.lower().endswith(tuple(LANGUAGES))):
+                raise rb.OptionError("data", f"cannot read {path}", hint=KNOWN_SUFFIXES)
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.steps.files.templating.rendering import render

@@ -12,12 +12,27 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup, escape
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.formats.text import markdown
 
 # What YAML refuses, or takes for a line break, though JSON allows it in a string.
 _NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _STRING_OR_BARE_EXPONENT = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\d.])(\d+)(e[-+]\d+)')
+_BLOCK_START = re.compile(r"^(\d{1,9}(?=[.)](?: |$))|(?=[-+](?: |$)|[-= ]+$))")
 _TAG_START = re.compile(r"<(?=[A-Za-z/!?])")
+
+
+class _Undefined(StrictUndefined):
+    """For a key that a table lacks, it says which ones the table has."""
+
+    __slots__ = ()
+
+    @property
+    def _undefined_message(self) -> str:
+        table, key = self._undefined_obj, self._undefined_name
+        if isinstance(table, dict) and table and not self._undefined_hint:
+            return f"the key {key!r} is not defined: the table has {listing(map(str, table))}"
+        return super()._undefined_message
 
 
 def _escape_tags(value: object) -> Markup:
@@ -39,9 +54,9 @@ def environment_for(suffix: str) -> SandboxedEnvironment:
         finalize=partial(_printed, escaping or str),
         keep_trailing_newline=True,
         loader=FunctionLoader(_refuse_template),
-        undefined=StrictUndefined,
+        undefined=_Undefined,
     )
-    environment.filters |= {"size": rb.format_size, "markdown": lambda value: Markup(markdown.escape(str(value)))}
+    environment.filters |= {"size": _size, "markdown": _markdown}
     environment.policies |= {"json.dumps_function": _json_and_yaml, "json.dumps_kwargs": {}}
     # The same inputs must give the same bytes.
     del environment.filters["random"], environment.globals["lipsum"]
@@ -56,6 +71,17 @@ def _printed(escaping: Callable[[object], str], value: object) -> str:
         name = getattr(value, "__name__", "name")
         raise TemplateRuntimeError(f'a function cannot be printed: call it, or write ["{name}"] for a key of that name')
     return escaping(value)
+
+
+def _size(value: object) -> str:
+    if not isinstance(value, int | float):
+        raise TemplateRuntimeError(f"size needs a number of bytes, not {_printed(str, value)!r}")
+    return rb.format_size(value)
+
+
+def _markdown(value: object) -> Markup:
+    """The value may start a line, where `1.` or `-` would make it a list."""
+    return Markup(_BLOCK_START.sub(r"\1\\", markdown.escape(_printed(str, value))))
 
 
 def _refuse_template(name: str) -> NoReturn:

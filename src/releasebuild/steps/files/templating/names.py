@@ -13,13 +13,9 @@ import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.yaml_document import parse_yaml
+from releasebuild.steps.files.templating.languages import KNOWN_SUFFIXES, LANGUAGES
 
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "JSON": json.loads,
-    "TOML": tomli.loads,
-    "YAML": parse_yaml,
-    "YML": parse_yaml,
-}
+_PARSERS: dict[str, Callable[[str], Any]] = {"JSON": json.loads, "TOML": tomli.loads, "YAML": parse_yaml}
 
 
 def names_for(ctx: rb.Context, used: Collection[str]) -> dict[str, Any]:
@@ -34,7 +30,8 @@ def names_for(ctx: rb.Context, used: Collection[str]) -> dict[str, Any]:
 
 
 def _read_data(file: rb.InputFile) -> Any:
-    language = file.name.rpartition(".")[2].upper()
+    if not (language := LANGUAGES.get(file.path.suffix.lower())):
+        raise rb.StepError("cannot be read as data", file=file, hint=KNOWN_SUFFIXES)
     with rb.blame(file, FormatError):
         try:
             return _PARSERS[language](decode_text(file.path.read_bytes()))
