@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import random
 
@@ -29,7 +30,7 @@ MIXED = [
     [{"x": 1}, {"x": "a"}],
 ]
 # The manual's limits tell of objects after text, in files that are one list.
-WITHOUT_OBJECTS = [kind for kind in PLAIN + NESTED + MIXED if not isinstance(kind[0], dict)]
+WITHOUT_OBJECTS = [kind for kind in [*PLAIN, *NESTED, *MIXED, [0.5, math.nan]] if not isinstance(kind[0], dict)]
 NAMES = ["train-0", "train-1", "test-0"]
 
 

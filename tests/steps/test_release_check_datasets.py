@@ -97,6 +97,7 @@ def test_what_the_loader_would_misread_is_named(project, data, others, culprit):
         {"vocab.json": json.dumps({str(n): n for n in range(999)}), "tokenizer.json": "{\n}", "merges.txt": "a b"},
         {"weights.npy": bytes(2 << 20), "results.csv": "a", "eval.py": "x"},
         {"model.onnx": "x", ".cache/huggingface/download/model.onnx.lock": ""},
+        {"README.md": CARD.format("").replace("\n", "\r")},
         {"requirements.txt": "numpy", "pyproject.toml": "[project]", "test/test_a.py": "x"},
         {"train/a/1.png": "x" * 99, "train/b/1.png": "x" * 99, "train/metadata.csv": "file_name", "classes.txt": "a"},
         {"train.json": '{\n"data": []}', "dev.json": '{\n"data": [1]}'},

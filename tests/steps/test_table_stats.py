@@ -37,6 +37,7 @@ def splits(project):
         ("a.parquet", PARQUET),
         ("a.jsonl", LINES),
         ("a.json", json.dumps(ROWS, indent=2).encode()),
+        ("a.json", json.dumps(ROWS).replace("null", "NaN").encode()),
         ("a.json", LINES.replace(b"\n", b"\r\n\r\n").decode().encode("utf-8-sig")),
         ("a.jsonl.gz", gzip.compress(LINES[:9]) + gzip.compress(LINES[9:])),
         ("a.jsonl.zst", zstandard.compress(LINES)),
@@ -149,6 +150,8 @@ def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_ou
         ({"train.csv": CSV, "test.jsonl": LINES}, "", "files of different formats"),
         ({"train.csv": CSV, "test.csv": "id,text\n"}, "", "split test has no rows"),
         ({"a.json": '[{"a": 1}, null]'}, "", "item 2 of its list is not a JSON object"),
+        ({"a.jsonl": '{"a": "NaN"}\n{"a": "x", "b": NaN}'}, "", "has NaN on line 2"),
+        ({"a.CSV": CSV}, "", "datasets would take none of these for data: a.CSV"),
         ({"a.txt": "x"}, "", "no table among the inputs"),
         ({"a.csv": CSV, "README.md": configs(train="b*")}, "", "README.md: b*, in its data_files, matches none"),
         ({"a.csv": CSV}, "expect = { train = { samples = 3 } }", "split train has 2 samples, but 3 are expected"),
@@ -172,6 +175,7 @@ def test_each_mistake_is_one_error(project, files, options, cause):
         ({"a.csv": CSV + "3\n"}, "short-row"),
         ({"a.csv": "id;text\n1;a\n"}, "delimiter"),
         ({"train.csv": CSV, "more.csv": CSV}, "no-split"),
+        ({"a.csv": CSV, "b.CSV": CSV}, "no-split"),
     ],
 )
 def test_a_warning_has_a_name_that_ignore_accepts(project, files, name):

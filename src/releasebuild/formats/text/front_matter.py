@@ -20,11 +20,12 @@ _LICENCE_KEY = re.compile(r"licen[cs]es?", re.IGNORECASE)
 
 def read_front_matter(text: str) -> dict[str, Any]:
     """The fields as the Hub reads them: none, unless the text starts with a block between two lines of `---`."""
-    return _fields(_BLOCK.match(text))
+    return _fields(_BLOCK.match(text.replace("\r", "\n")))
 
 
 def states_licence(text: str) -> bool:
     """Whether the writer gave a licence in front matter, even if in a way that the Hub does not read."""
+    text = text.replace("\r", "\n")
     for block in filter(None, (_BLOCK.match(text), _MEANT_BLOCK.match(text))):
         try:
             fields = _fields(block)

@@ -28,7 +28,7 @@ def judge_card(repository: Repository) -> Iterator[Finding]:
         message = "starts with a byte order mark, so datasets does not see the configs in its front matter"
         yield rules.FRONT_MATTER(message, file, "save it as UTF-8 without one")
     if not fields.get("license") and states_licence(decode_text(data, errors="replace")):
-        hint = "write license, in lower case, between two lines of --- at the very top"
+        hint = "write license, in lower case, between two lines of exactly --- at the very top"
         yield rules.UNSEEN_LICENCE("the Hub would not see the licence in its front matter", file, hint)
     for licence in _listed(fields.get("license")):
         if not _LICENCE_ID.fullmatch(licence):

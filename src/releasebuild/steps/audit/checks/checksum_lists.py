@@ -55,7 +55,7 @@ def stale_checksums(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[
 
 
 def hash_file(task: rb.Task, item: Mapping[str, Any]) -> str:
-    digest = hashlib.new(item["algorithm"], usedforsecurity=False)
+    digest = hashlib.new(str(item["algorithm"]), usedforsecurity=False)
     with item["file"].open() as stream:
         while chunk := stream.read(_CHUNK_SIZE):
             task.progress()

@@ -18,6 +18,8 @@ from releasebuild.steps.dataset.tables import rules
 MAX_CELL_SIZE = 64 * 1024**2
 
 _BATCH_ROWS = 10_000
+_ONE_CELL = "the first line must be the header, and another delimiter needs sep in the card's configs"
+_TOO_MANY = "quote cells that hold the delimiter"
 _MISSING = r"^(|#N/A|#N/A N/A|#NA|-?1\.#IND|-?1\.#QNAN|-?NaN|-?nan|<NA>|N/A|NA|NULL|None|n/a|null)$"
 _INTEGER = r"^[ \t]*[-+]?\d+[ \t]*$"
 _FLOAT = r"(?i)^[ \t]*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)[ \t]*$"
@@ -53,7 +55,7 @@ def _rows(stream: BinaryIO, delimiter: str, note: Callable[[Finding], object]) -
             if len(row) > 1 or (row and lines.last.strip()):
                 width = width or len(row)
                 if len(row) > width or (len(row) < width and not lines.last.endswith(("\n", "\r"))):
-                    hint = "quote cells that hold the delimiter" if len(row) > width else "it seems to be cut short"
+                    hint = "it seems to be cut short" if len(row) < width else _ONE_CELL if width == 1 else _TOO_MANY
                     raise FormatError(f"has {len(row)} cells on line {start}, but {width} in its first line", hint)
                 if len(row) < width:
                     first_short = first_short or start

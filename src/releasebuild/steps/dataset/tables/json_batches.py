@@ -19,6 +19,8 @@ from releasebuild.steps.dataset.tables import rules
 _BATCH_SIZE = 10 * 1024**2
 _FREE = b"free"
 _BLANK_LINE = re.compile(rb"\n(?:[ \t\r]*\n|[ \t]+\Z)")
+# Where the loader parses rows itself, NaN and the infinities become null.
+_decode = json.JSONDecoder(parse_constant=lambda _: None).decode
 
 Place = list[str | None]
 """The keys that lead to a value in a row. None stands for the items of a list."""
@@ -42,7 +44,7 @@ def json_batches(
                 message = "starts with a byte order mark, on which datasets fails here"
                 note(rules.JSON_LAYOUT(message, hint="save it as UTF-8 without one"))
             if field or is_list:
-                data = _as_lines(parse_json(data + stream.read()), field)
+                data = _as_lines(parse_json(data + stream.read(), decode=_decode), field)
         yield _batch(data, line, free, note) if data.strip() else pa.table({})
         line += data.count(b"\n")
 
@@ -81,7 +83,7 @@ def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[
     rows = _with_text(_rows(data, line), free)
     mixed = list(_mixed(rows, [], keys_too=False))
     if refusal and not mixed:
-        raise FormatError(f"cannot be read from line {line} on: {refusal}")
+        raise _explained(data, line, str(refusal))
     if blank:
         number = line + data.count(b"\n", 0, blank.start())
         message = f"line {number} is blank, on which datasets fails where a column has no one type"
@@ -91,6 +93,16 @@ def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[
     except pa.ArrowException as error:
         raise FormatError(f"cannot be read: {error}") from None
     return batch.replace_schema_metadata({_FREE: json.dumps([*free, *mixed])})
+
+
+def _explained(data: bytes, line: int, refusal: str) -> FormatError:
+    """pyarrow does not name the line. What it most often refuses of Python's JSON is NaN."""
+    constants: list[str] = []
+    decode = json.JSONDecoder(parse_constant=constants.append).decode
+    for number, text in enumerate(data.split(b"\n"), line):
+        if text.strip() and parse_json(text, number, decode) and constants:
+            return FormatError(f"has {constants[0]} on line {number}, which datasets cannot read", "write null instead")
+    return FormatError(f"cannot be read from line {line} on: {refusal}")
 
 
 def _with_text(rows: list[dict[str, Any]], places: Sequence[Place]) -> list[dict[str, Any]]:
@@ -110,7 +122,7 @@ def _rows(data: bytes, first_line: int) -> list[dict[str, Any]]:
     rows = []
     for number, line in enumerate(data.split(b"\n"), first_line):
         if line.strip():
-            rows.append(parse_json(line, number))
+            rows.append(parse_json(line, number, _decode))
             if not isinstance(rows[-1], dict):
                 raise FormatError(f"line {number} is not a JSON object, so it is no row")
     return rows

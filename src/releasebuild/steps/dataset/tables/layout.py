@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.listings.data_files import SPLIT_WORDS, find_configs, own_format
+from releasebuild.formats.listings.data_files import SPLIT_WORDS, find_configs, is_data, own_format
 from releasebuild.steps.audit.checks.repository import Repository, find_repositories
 from releasebuild.steps.dataset.splits.assignment import by_pattern
 from releasebuild.steps.dataset.tables import rules
@@ -62,7 +62,8 @@ def _tables(ctx: rb.Context, repository: Repository) -> dict[str, rb.InputFile]:
             f"no table among the inputs: {listing(file.spelled for file in ctx.inputs)}",
             hint="a table's name ends in .parquet, .jsonl, .json, .csv or .tsv, and perhaps .gz, .zst, .xz or .bz2",
         )
-    return {path: named[path] for path in Repository(named).data()} or named
+    rows = Repository(named).data()
+    return {path: file for path, file in named.items() if path in rows or not is_data(path)} or named
 
 
 def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> dict[str, list[rb.InputFile]]:
@@ -73,8 +74,9 @@ def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> dict[str, 
         tables = {f"data/{os.path.basename(path)}": file for path, file in tables.items()}
     [config] = find_configs(tables)
     splits = {split: [tables[path] for path in paths] for split, paths in config.splits.items()}
-    if not splits:
-        raise rb.StepError(f"datasets would take none of these for data: {listing(tables)}", hint="set splits")
+    if not any(splits.values()):
+        hint = "it skips hidden files, and suffixes in upper case: rename them, or set splits"
+        raise rb.StepError(f"datasets would take none of these for data: {listing(tables)}", hint=hint)
     if list(splits) == ["train"] and not any("train" in path for path in tables):
         splits = {next((split for split, words in SPLIT_WORDS.items() if folder in words), "train"): splits["train"]}
     files = [file for found in splits.values() for file in found]

@@ -67,7 +67,7 @@ def measure_table(task: rb.Task, request: Request) -> Measurement | None:
 
 def find_values(task: rb.Task, search: Search) -> list[str]:
     """Some of the values that have these digests, to show."""
-    wanted, found = set(map(bytes.fromhex, search["digests"])), {}
+    wanted, found = set(map(bytes.fromhex, search["digests"])), dict[bytes, object]()
     for batch in read_batches(search["table"], lambda _: task.progress(), lambda _: None):
         found |= {digest: value for value in values_in(batch, search["key"]) if (digest := digest_of(value)) in wanted}
         if len(found) == len(wanted):

@@ -39,7 +39,7 @@ def write_statistics(ctx: rb.Context) -> None:
             repeats.check_disjoint(ctx, together, key, allowed)
     splits = [split for together in measured for split in together]
     empty = (f"split {s.name} has no rows, which datasets cannot load" for s in splits if not (s.rows and s.types))
-    report(ctx, map(rules.EMPTY_SPLIT, empty), ignore=options["ignore"])
+    report(ctx, (rules.EMPTY_SPLIT(message) for message in empty), ignore=options["ignore"])
     counts = {split.name: {"shards": len(split.tables), "samples": split.rows} for split in splits}
     check_counts(ctx, counts, options.get("expect", {}))
     labels = _labels(ctx, splits, options["category"]) if "category" in options else None
