@@ -93,6 +93,16 @@ def test_a_locked_source_is_kept_though_no_entry_matches_it_any_more(copied, inp
     copied.build()
 
 
+def test_links_in_both_directions_count(copied):
+    copied.spec(COPY.format(inputs="run/*").replace('"dist"', '"dist2"'))
+    copied.build()
+    link(copied, "dist/sub", "../run/sub")
+    link(copied, "run/sub/big", "../../dist/config")
+    copied.build()
+    copied.run("clean", "--leftovers")
+    assert copied.read("run/sub/big") == b"run/config"
+
+
 def test_a_chain_of_links_counts(copied):
     link(copied, "hop", "dist/sub/big")
     link(copied, "run/sub/big", "../../hop")

@@ -86,8 +86,9 @@ def _listings(lock: Lock, other: Listing, root: str) -> Iterator[Listing]:
             listed = {posixpath.relpath(file.path, folder): File(file.sha256 or "", file.size) for file in inputs}
             folded = {posixpath.relpath(each.path, folder) for each in record.fingerprint.input_folders}
             if folded and any(not folded.isdisjoint((*folders_above(path), ".")) for path in other):
-                listed = _whole_list(record.outputs[0], other, root)
-            yield listed
+                yield _whole_list(record.outputs[0], other, root)
+            else:
+                yield listed
     yield _outputs(lock)
     by_folder: defaultdict[str, dict[str, File]] = defaultdict(dict)
     for path, file in _outputs(lock).items():

@@ -161,13 +161,19 @@ class _Finder:
         for relative, key, stamp, executable in listing.files:
             if key not in claims and relative not in listing.targets:
                 files.append(make(Found, (name + relative, path + relative, stamp, executable, None)))
-            elif admits(path + relative, key if key in claims else listing.targets[relative]):
+            elif self._admits(path + relative, key, listing.targets.get(relative, key)):
                 files.append(Found(name + relative, path + relative, stamp, executable, owner(path + relative)))
         if not (
             files or listing.excluded or faults < len(self.missing) + len(self.faults) + len(self._visibility.faults)
         ):
             self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
         return files
+
+    def _admits(self, path: str, key: str, target: str) -> bool:
+        """An output counts as itself, even if it is a link. A match that only shares its place counts as both."""
+        claim = self._ownership.claims.get(key)
+        keys = [target] if claim is None else [key] if claim.path == path or target == key else [key, target]
+        return False not in [self._visibility.admits(path, each) for each in keys]
 
     def _one(self, name: str, path: str) -> list[Found]:
         if isinstance(found := self._stat(path), str):
