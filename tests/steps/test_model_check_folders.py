@@ -39,6 +39,11 @@ LLAMA = {EMBEDDING: f32(6, 4), **layer(0), **layer(1), "lm_head.weight": f32(6, 
 HALF = {name: filled("F16", b"\0\x3c", *tensor.shape) for name, tensor in LLAMA.items()}
 LORA = {"base_model.model.q.lora_A.weight": f32(2, 4), "base_model.model.q.lora_B.weight": f32(4, 2)}
 ADAPTER = {"peft_type": "LORA", "r": 2, "base_model_name_or_path": "acme/tiny"}
+MASK = {"tokenizer.json": {"added_tokens": [{"id": 6, "content": "<mask>"}]}}
+T5 = {"model_type": "t5", "num_layers": 1, "num_decoder_layers": 1}
+T5_ENCODER = {"shared.weight": f32(6, 4), "encoder.block.0.layer.0.layer_norm.weight": f32(4)}
+CLIP = {f"text_model.encoder.layers.{number}.layer_norm1.weight": f32(4) for number in range(2)}
+CLIP["text_model.embeddings.token_embedding.weight"] = f32(6, 4)
 
 
 def without(word):
@@ -55,6 +60,13 @@ def model(tensors=LLAMA, **config):
 
 def renamed(old, new):
     return model({re.sub(old, new, name): tensor for name, tensor in LLAMA.items()})
+
+
+def llava(tower="vision_tower.vision_model.encoder.layers", **changes):
+    tensors = {f"language_model.{name}": tensor for name, tensor in LLAMA.items()}
+    tensors |= {f"{tower}.{number}.layer_norm1.weight": f32(4) for number in range(2) if tower}
+    parts = {"text_config": CONFIG, "vision_config": {"num_hidden_layers": 2}} | changes
+    return model(tensors, model_type="llava", architectures=["LlavaForConditionalGeneration"], **parts)
 
 
 def adapter(tensors=LORA, **config):
@@ -105,6 +117,13 @@ SOUND = {
     "no language model": model(without("lm_head"), architectures=["LlamaForSequenceClassification"]),
     "for sentence-transformers": model(without("lm_head")) | {"modules.json": [{"path": ""}]},
     "without the base model's prefix": renamed(r"^model\.", ""),
+    "multimodal": llava(),
+    "a tower under an older name": llava(tower="visual.blocks"),
+    "a tower of another type": llava(text_config={"model_type": "mine", "hidden_size": 9}),
+    "an encoder alone": model(T5_ENCODER, **T5, architectures=["T5EncoderModel"]),
+    "an older prefix": model(CLIP, model_type="clip_text_model"),
+    "the base model's prefix twice": renamed("^", "model."),
+    "a last mask token": model() | MASK,
     "padded embedding": model() | tokenizer(4),
     "a layer for speculation": model(LLAMA | layer(2)),
     "packed": model(LLAMA | {EMBEDDING: filled("U32", b"abcd", 6, 1)}, quantization={"bits": 8}),
@@ -138,7 +157,14 @@ FAILS = {
     "compiled": (renamed("^", "_orig_mod."), "wrapper-names"),
     "checkpointed": (renamed(r"\.mlp", "._checkpoint_wrapped_module.mlp"), "wrapper-names"),
     "data parallel": (renamed("^", "module."), "wrapper-names"),
-    "Lightning": (renamed("^", "model."), "wrapper-names"),
+    "Lightning": (renamed("^", "net."), "wrapper-names"),
+    "inside PEFT": (renamed("^", "base_model.model."), "wrapper-names"),
+    "an unmerged adapter": (renamed("up_proj", "up_proj.base_layer"), "wrapper-names"),
+    "data parallel in diffusers": (
+        {"diffusion_pytorch_model.safetensors": {"module.w": f32(2, 2)}, "config.json": {"_diffusers_version": "0.30"}},
+        "wrapper-names",
+    ),
+    "a tower with fewer layers": (llava(text_config={"model_type": "llama", "num_hidden_layers": 3}), "missing-layers"),
     "more rows": (model(vocab_size=5), "shape-mismatch"),
     "fewer rows": (model(vocab_size=7), "shape-mismatch"),
     "narrower": (model(hidden_size=8), "shape-mismatch"),
@@ -148,6 +174,8 @@ FAILS = {
     "fewer layers": (model(num_hidden_layers=10**12), "missing-layers"),
     "a gap in the layers": (model(without("layers.0")), "missing-layers"),
     "no head": (model(without("lm_head")), "missing-head"),
+    "no embedding": (model(without("embed")), "missing-embedding"),
+    "tied, and stored as neither": (model(layer(0) | layer(1), tie_word_embeddings=True), "missing-embedding"),
     "no vocabulary": (model() | settings("LlamaTokenizer") | {"merges.txt": ""}, "missing-vocabulary"),
     "no merges": (model() | settings("GPT2Tokenizer") | {"vocab.json": {"a": 0}}, "missing-vocabulary"),
     "no code": (code(), "missing-code"),
@@ -172,7 +200,10 @@ WARNS = {
     "negative zeros": (model(zeroed("layers.1", element=b"\0\0\0\x80")), "zero-layer"),
     "all zero": ({"a.safetensors": zeroed("", {"a": f32(2, 2), "b": f32(2, 2)})}, "zero-layer"),
     "untrained": (adapter(zeroed("lora_B", LORA)), "untrained-adapter"),
+    "no vision tower": (llava(tower=None), "missing-part"),
     "many tokens": (model() | tokenizer(7), "large-tokenizer"),
+    "stored as the head": (model(without("embed"), tie_word_embeddings=True) | tokenizer(7), "large-tokenizer"),
+    "a mask that is used": (model(architectures=["LlamaForMaskedLM"]) | MASK, "large-tokenizer"),
     "an added token": (model() | tokenizer(6, added=[6]), "large-tokenizer"),
     "many lines": (model() | settings("BertTokenizer") | {"vocab.txt": "a\r\n" * 7}, "large-tokenizer"),
     "variant": ({"model.bf16.safetensors": HALF}, "wrong-dtype"),

@@ -1,68 +1,26 @@
-"""Compare a model's tensors with its `config.json`.
-
-Which key decides which tensor is never guessed. `layouts.json` has it for each architecture of transformers, as
-`tests/peers/learn_layouts.py` observes it in the library.
-"""
+"""Compare a model's tensors with its `config.json`."""
 
 from __future__ import annotations
 
 import functools
-import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from releasebuild.api.wording import listing
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.steps.model.checks import rules
 from releasebuild.steps.model.checks.folder import CONFIG, Folder, Weights, as_table
+from releasebuild.steps.model.checks.layouts import Layout, after_model_type, layout_of
 from releasebuild.steps.model.checks.tensors import PLAIN_FLOATS, WRAPPERS, layers_of
-
-LAYOUTS = Path(__file__).with_name("layouts.json")
 
 _PAIRS = ("encoder-decoder", "speech-encoder-decoder", "vision-encoder-decoder")
 """Each of these holds two models of any type, under `encoder` and `decoder`."""
-_DROPPED_PREFIX = re.compile(r"(model\.)?(\w+_(model|encoder)|thinker|visual|new|mtp|ultrabert)\.(model\.)?")
-"""transformers takes these off the names of some architectures, so they are no sign of a wrapper."""
-
-
-class Layout(NamedTuple):
-    """Keys are paths into the config, with dots. A tensor has a name in the library and may have another in files."""
-
-    prefixes: Sequence[str]
-    """What may stand before each of the names."""
-    sizes: Sequence[tuple[str, str, int, int]]
-    """A key, a tensor, the axis whose length the key states, and what the architecture adds to that."""
-    layers: Sequence[tuple[str, str]]
-    """A key, and the list of modules whose length it states."""
-    heads: Sequence[tuple[str, str]]
-    """How the name of a class that generates text ends, and the module of its output matrix."""
-    is_tied: bool
-    """Whether the output matrix is the embedding, where the config does not say."""
-
-
-@functools.cache
-def _layouts() -> dict[str, Layout]:
-    rows = json.loads(LAYOUTS.read_bytes())
-    return {model_type: Layout(*row) for model_types, *row in rows for model_type in model_types.split()}
-
-
-def layout_of(config: Mapping[str, Any]) -> Layout | None:
-    """None also for a model with code of its own, unless that is an earlier copy of the library's class."""
-    model_type = str(config.get("model_type"))
-    classes = [
-        str(target).rpartition(".")[2].lower()
-        for loader, target in as_table(config.get("auto_map")).items()
-        if loader.startswith("AutoModel")
-    ]
-    ours = re.escape(re.sub("[-_]", "", model_type))
-    return _layouts().get(model_type) if all(re.match(f"{ours}(for|model)", name) for name in classes) else None
 
 
 @dataclass(frozen=True)
@@ -72,12 +30,15 @@ class Model:
     config: Mapping[str, Any]
     layout: Layout
     tensors: Mapping[str, Tensor]
+    loaded_as: str = ""
+    """The name of its class, if that is known."""
     is_quantised: bool = False
     within: str = ""
     """What stands before the names and the keys, in a model that is part of another."""
 
     @functools.cached_property
     def stacks(self) -> Mapping[str, set[int]]:
+        """The numbers in each list of modules."""
         numbers: defaultdict[str, set[int]] = defaultdict(set)
         for name in self.tensors:
             for stack, number in layers_of(name):
@@ -98,133 +59,171 @@ class Model:
 
     def _prefixes_after(self, start: str) -> list[str]:
         # A head proves nothing, as it lies outside the prefix of its own model.
-        names = [name for _, name, *_ in self.layout.sizes if "head" not in name]
+        modules = [module for _, module, *_ in self.layout.sizes if "head" not in module]
         return [
             prefix
             for prefix in (start + self.within + known for known in ("", *self.layout.prefixes))
-            if any(prefix + name in self.tensors for name in names)
+            if any(f"{prefix}{module}.weight" in self.tensors for module in modules)
             or any(prefix + stack in self.stacks for _, stack in self.layout.layers)
         ]
 
     def stated(self, key: str) -> int | None:
         value: Any = self.config
-        for part in key.split("."):
-            value = (
-                dict(enumerate(value)).get(int(part))
-                if isinstance(value, list) and part.isdigit()
-                else as_table(value).get(part)
-            )
+        # Older configs have the language model's keys at the top.
+        for part in (key if "text_config" in value else key.removeprefix("text_config.")).split("."):
+            value = {str(at): each for at, each in enumerate(value)} if isinstance(value, list) else as_table(value)
+            value = value.get(part)
         return value if type(value) is int else None
 
     def sized(self) -> Iterator[tuple[str, str, int, int]]:
-        """The layout's sizes, for the tensors that are here and are not packed."""
-        for key, suffix, axis, added in self.layout.sizes:
-            for name in dict.fromkeys(prefix + suffix for prefix in (*self.prefixes, self.wrapper + self.within)):
+        """The layout's sizes with their tensors' names, for the tensors that are here and are not packed."""
+        for key, module, axis, added in self.layout.sizes:
+            for prefix in dict.fromkeys((*self.prefixes, self.wrapper + self.within)):
+                tensor = self.tensors.get(name := f"{prefix}{module}.weight")
                 # bitsandbytes can store a packed matrix as one column of floats.
-                tensor = self.tensors.get(name)
                 if tensor and tensor.dtype in PLAIN_FLOATS and not (self.is_quantised and tensor.shape[1:] == (1,)):
                     yield key, name, axis, added
 
+    @functools.cached_property
+    def layers(self) -> Mapping[str, list[str]]:
+        """For each key that states a number of layers, its lists of modules that are here."""
+        held: dict[str, list[str]] = {key: [] for key, _ in self.layout.layers if self.stated(key)}
+        for key, stack in self.layout.layers:
+            if key in held:
+                held[key] += (prefix + stack for prefix in self.prefixes if prefix + stack in self.stacks)
+        return held
+
     @property
-    def embedding_rows(self) -> int:
-        """Of the largest embedding of tokens, or 0."""
-        shapes = [
-            self.tensors[name].shape
-            for key, name, axis, _ in self.sized()
-            if key.endswith("vocab_size") and axis == 0 and "head" not in name
+    def embeddings(self) -> Iterator[tuple[str, str, int]]:
+        """The key, the module and the stated rows of each embedding of tokens."""
+        for key, module, _, added in self.layout.sizes:
+            is_for_tokens = key.endswith("vocab_size") and "type_" not in key and "head" not in module
+            if is_for_tokens and (stated := self.stated(key)):
+                yield key, module, stated + added
+
+    @property
+    def is_untied(self) -> bool:
+        # Older configs have other words for it, and a multimodal one may say it of its language model.
+        ties = [
+            value
+            for part in (self.config, as_table(self.config.get("text_config")))
+            for key, value in part.items()
+            if re.fullmatch(r"tie_\w*embed\w*", key)
         ]
-        return max((shape[0] for shape in shapes if len(shape) == 2), default=0)
+        return not any(ties) and self.config.get("tie_word_embeddings", self.layout.is_tied) is False
+
+    @property
+    def needs_every_part(self) -> bool:
+        name = self.loaded_as
+        is_usual = re.search("For[A-Z]|LMHeadModel$", name) or after_model_type(name, self.config) == "model"
+        return bool(is_usual) and not name.endswith(tuple(self.layout.partial))
 
 
 def models_in(folder: Folder, weights: Weights) -> list[Model]:
     """The parts of a checkpoint whose architecture is known."""
     config = folder.table(CONFIG)
-    parts = {"": config}
+    parts, loaded_as = {"": config}, ""
     if config.get("model_type") in _PAIRS and "auto_map" not in config:
         parts = {f"{key}.": as_table(config.get(key)) for key in ("encoder", "decoder")}
+    # sentence-transformers loads the bare encoder, whichever class the config names.
+    elif "modules.json" not in folder.names and isinstance(classes := config.get("architectures"), list) and classes:
+        loaded_as = str(classes[0])
     return [
-        Model(part, layout, weights.tensors, folder.is_quantised, within)
+        Model(part, layout, weights.tensors, loaded_as, folder.is_quantised, within)
         for within, part in parts.items()
         if (layout := layout_of(part))
     ]
 
 
 def compare_with_config(folder: Folder, weights: Weights) -> Iterator[Finding | rules.Unchecked]:
+    config = folder.table(CONFIG)
     if not (models := models_in(folder, weights)):
-        config = folder.table(CONFIG)
         name = config.get("model_type") or config.get("_class_name") or "this model"
         reason = "has code of its own" if "auto_map" in config else "is not an architecture that model-check knows"
         yield rules.Unchecked(f"its tensors against {CONFIG}, as {name!s:.60} {reason}", weights.file)
+        if "_diffusers_version" in config and all(name.startswith("module.") for name in weights.tensors):
+            yield _wrapped_in("module.")._replace(file=weights.file)
     for model in models:
-        # sentence-transformers loads the model without its head, whichever class the config names.
-        for found in contradictions(model, needs_head="modules.json" not in folder.names):
-            yield found._replace(file=weights.file)
+        yield from (found._replace(file=weights.file) for found in contradictions(model))
 
 
-def contradictions(model: Model, *, needs_head: bool = True) -> Iterator[Finding | rules.Unchecked]:
+def contradictions(model: Model) -> Iterator[Finding | rules.Unchecked]:
     yield from _names(model)
     if model.prefixes:
-        yield from _shapes(model)
-        yield from _layers(model)
-        if needs_head:
-            yield from _head(model)
+        for check in (_shapes, _layers, _parts, _embedding, _head):
+            yield from check(model)
+
+
+def _wrapped_in(prefix: str) -> Finding:
+    return rules.WRAPPER_NAMES(f"every name starts with {prefix!r}, so a loader would find no weight")
 
 
 def _names(model: Model) -> Iterator[Finding | rules.Unchecked]:
     model_type = model.config["model_type"]
     if any(wrapper in name for name in model.tensors for wrapper in WRAPPERS):
         return  # which is a finding already
-    if not model.prefixes:
+    if lora := [name for name in model.tensors if name.endswith(".base_layer.weight")]:
+        hint = "call merge_and_unload before saving, or release the adapter alone"
+        yield rules.WRAPPER_NAMES(f"has the names of an adapter that was not merged: {listing(lora, 3)}", hint=hint)
+    # transformers takes the base model's prefix off a name that has it once too often.
+    elif model.wrapper and model.wrapper not in model.layout.prefixes:
+        yield _wrapped_in(model.wrapper)
+    elif not model.prefixes:
         stacks = [stack for key, stack in model.layout.layers if model.stated(key)]
         is_nested = any(f".{held}".endswith(f".{stack}") for held in model.stacks for stack in stacks)
         if stacks and not is_nested and not model.within and "transformers_version" in model.config:
             yield rules.FOREIGN_NAMES(f"has none of the names that {model_type} has, such as {stacks[0]}.0")
         else:
-            yield rules.Unchecked(f"its tensors against {CONFIG}, as their names are not those of {model_type}", "")
-    elif model.wrapper and not _DROPPED_PREFIX.fullmatch(model.wrapper):
-        yield rules.WRAPPER_NAMES(f"every name starts with {model.wrapper!r}, so a loader would find no weight")
+            yield rules.Unchecked(f"its tensors against {CONFIG}, as their names are not those of {model_type}")
+
+
+def _statement(model: Model, key: str) -> str:
+    return f"{CONFIG} states that {model.within}{key} is {model.stated(key)}"
 
 
 def _shapes(model: Model) -> Iterator[Finding]:
     for key, name, axis, added in model.sized():
         shape, stated = model.tensors[name].shape, model.stated(key)
         if stated is not None and shape[axis : axis + 1] != (stated + added,):
-            yield rules.SHAPE_MISMATCH(
-                f"{name} has the shape {list(shape)}, but {CONFIG} states that {model.within}{key} is {stated}"
-            )
+            yield rules.SHAPE_MISMATCH(f"{name} has the shape {list(shape)}, but {_statement(model, key)}")
 
 
-def _layers(model: Model) -> Iterator[Finding | rules.Unchecked]:
+def _layers(model: Model) -> Iterator[Finding]:
     """More layers than stated are no fault: some models keep one for speculative decoding."""
-    held: dict[str, list[str]] = {key: [] for key, _ in model.layout.layers}
-    for key, stack in model.layout.layers:
-        held[key] += (prefix + stack for prefix in model.prefixes if prefix + stack in model.stacks)
-    for key, stacks in held.items():
-        if not (stated := model.stated(key)):
-            continue
-        if not stacks:
-            yield rules.Unchecked(f"{model.within}{key}, as no such layers were found", "")
+    for key, stacks in model.layers.items():
         for stack in stacks:
-            numbers = model.stacks[stack]
-            if lacking := stated - sum(number < stated for number in numbers):
+            stated, numbers = model.stated(key) or 0, model.stacks[stack]
+            if (lacking := stated - sum(number < stated for number in numbers)) > 0:
                 first = islice((f"{stack}.{number}" for number in range(stated) if number not in numbers), 3)
-                yield rules.MISSING_LAYERS(
-                    f"lacks {listing(first, total=lacking)}: {CONFIG} states that {model.within}{key} is {stated}"
-                )
+                yield rules.MISSING_LAYERS(f"lacks {listing(first, total=lacking)}: {_statement(model, key)}")
+
+
+def _parts(model: Model) -> Iterator[Finding | rules.Unchecked]:
+    """Layers that are not found may be here under an older name, unless no other list is left that could be theirs."""
+    found = tuple(f"{stack}." for stacks in model.layers.values() for stack in stacks)
+    lengths = {len(numbers) for stack, numbers in model.stacks.items() if not f"{stack}.".startswith(found)}
+    for key in (key for key, stacks in model.layers.items() if not stacks):
+        if model.needs_every_part and max(lengths, default=0) < (model.stated(key) or 0):
+            stack = next(stack for each, stack in model.layout.layers if each == key)
+            yield rules.MISSING_PART(f"has none of the layers in {stack}, but {_statement(model, key)}")
+        else:
+            yield rules.Unchecked(f"{model.within}{key}, as no such layers were found")
+
+
+def _embedding(model: Model) -> Iterator[Finding]:
+    """Found by its rows, since a tied embedding may be stored under any one of its names."""
+    if model.is_quantised or not model.needs_every_part:
+        return
+    heads = tuple(f"{head}.weight" for _, head in model.layout.heads) if model.is_untied else ()
+    rows = {t.shape[0] for name, t in model.tensors.items() if len(t.shape) == 2 and not name.endswith(heads)}
+    embeddings = [each for each in model.embeddings if each[0] in ("vocab_size", "text_config.vocab_size")]
+    is_named = any(f"{module}." in name for _, module, _ in embeddings for name in model.tensors)
+    if embeddings and not is_named and rows.isdisjoint(stated for _, _, stated in embeddings):
+        key, module, stated = embeddings[0]
+        yield rules.MISSING_EMBEDDING(f"has no embedding of {stated} rows, such as {module}: {_statement(model, key)}")
 
 
 def _head(model: Model) -> Iterator[Finding]:
-    config, classes = model.config, model.config.get("architectures")
-    # Older configs have other words for it, and a multimodal one may say it of its language model.
-    ties = [
-        value
-        for part in (config, as_table(config.get("text_config")))
-        for key, value in part.items()
-        if re.fullmatch(r"tie_\w*embed\w*", key)
-    ]
-    if any(ties) or config.get("tie_word_embeddings", model.layout.is_tied) is not False:
-        return
-    name = str(classes[0]) if isinstance(classes, list) and classes and not model.within else ""
-    heads = [head for ending, head in model.layout.heads if name.endswith(ending)]
-    if heads and not any(f".{head}." in f".{held}" for held in model.tensors for head in heads):
+    heads = [head for ending, head in model.layout.heads if model.loaded_as.endswith(ending)]
+    if heads and model.is_untied and not any(f".{head}." in f".{name}" for name in model.tensors for head in heads):
         yield rules.MISSING_HEAD(f"has no {heads[0]}, and {CONFIG} does not tie it to the embedding")

@@ -82,6 +82,10 @@ def as_table(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def as_list(value: object) -> Sequence[Any]:
+    return value if isinstance(value, list) else []
+
+
 def find_folders(inputs: Files, checkpoints: Sequence[Weights]) -> Iterator[Folder]:
     """The folders that hold a config or a checkpoint, with no document parsed yet."""
     names: defaultdict[str, list[str]] = defaultdict(list)

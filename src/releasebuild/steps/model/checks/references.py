@@ -10,8 +10,8 @@ from typing import Any
 from releasebuild.api.wording import listing
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.model.checks import rules
-from releasebuild.steps.model.checks.architecture import layout_of
-from releasebuild.steps.model.checks.folder import CONFIG, MAX_CONFIG_SIZE, Folder, as_table
+from releasebuild.steps.model.checks.folder import CONFIG, MAX_CONFIG_SIZE, Folder, as_list, as_table
+from releasebuild.steps.model.checks.layouts import layout_of
 from releasebuild.steps.model.checks.tensors import PLAIN_FLOATS
 from releasebuild.steps.model.weights.naming import ADAPTER, SAFETENSORS, parse_name
 
@@ -83,8 +83,7 @@ def missing_components(folder: Folder) -> Iterator[Finding]:
                         f"which lacks {lacking}" if held else "which is missing"
                     )
                     yield rules.MISSING_COMPONENT(message, folder.file(PIPELINE))
-    modules = folder.documents.get("modules.json")
-    for module in map(as_table, modules if isinstance(modules, list) else ()):
+    for module in map(as_table, as_list(folder.documents.get("modules.json"))):
         # Normalize has no settings, and an empty folder does not survive an upload.
         path, kind = module.get("path"), str(module.get("type"))
         if isinstance(path, str) and not kind.endswith("Normalize") and not folder.below(path):

@@ -9,7 +9,7 @@ class Unchecked(NamedTuple):
     """What the gate cannot judge. It is a note, since a warning would fail a sound model under `--strict`."""
 
     what: str
-    file: str
+    file: str = ""
 
 
 DAMAGED = Rule("damaged-checkpoint")
@@ -29,6 +29,8 @@ SHAPE_MISMATCH = Rule(
     "shape-mismatch", hint="the config may be another model's, or the weights one part of a tensor-parallel model"
 )
 MISSING_LAYERS = Rule("missing-layers", hint="the loader would fill them with random values")
+MISSING_PART = Rule("missing-part", fatal=False, hint="the loader would fill them with random values")
+MISSING_EMBEDDING = Rule("missing-embedding", hint="a save that drops tied weights must keep one of them")
 MISSING_HEAD = Rule("missing-head", hint="save it, or set tie_word_embeddings if it was tied in training")
 FOREIGN_NAMES = Rule("foreign-names", fatal=False, hint="the loader may start every weight at random; try rename")
 MISPLACED_WEIGHTS = Rule("misplaced-weights", fatal=False)

@@ -11,7 +11,7 @@ import releasebuild.api as rb
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.model.checks import rules
 from releasebuild.steps.model.checks.architecture import models_in
-from releasebuild.steps.model.checks.folder import CONFIG, Folder, as_table
+from releasebuild.steps.model.checks.folder import CONFIG, Folder, as_list, as_table
 
 SETTINGS = "tokenizer_config.json"
 VOCABULARIES = (
@@ -47,11 +47,20 @@ def large_tokenizer(folder: Folder) -> Iterator[Finding | rules.Unchecked]:
         return
     tokens, file = _count_tokens(folder), folder.file(names[0])
     for weights in folder.models:
-        rows = max((model.embedding_rows for model in models_in(folder, weights)), default=0)
+        # As the config states them, since an embedding may be packed, or stored under the name of a tied weight.
+        rows = max((rows for model in models_in(folder, weights) for _, _, rows in model.embeddings), default=0)
         if not rows:
             yield rules.Unchecked("the number of tokens, as no embedding was found to compare it with", file)
-        elif tokens > rows:
+        elif tokens > rows and not (tokens == rows + 1 and _is_unused_mask(folder, rows)):
             yield rules.LARGE_TOKENIZER(f"has {tokens} tokens, but the embedding has only {rows} rows", file)
+
+
+def _is_unused_mask(folder: Folder, number: int) -> bool:
+    """Models that were tuned from BART leave out the row of its last token, which only pre-training uses."""
+    added = folder.table("tokenizer.json").get("added_tokens")
+    ids = [token.get("id") for token in map(as_table, as_list(added)) if token.get("content") == "<mask>"]
+    is_mask = number in (*ids, folder.table("vocab.json").get("<mask>"))
+    return is_mask and "MaskedLM" not in str(folder.table(CONFIG).get("architectures"))
 
 
 def _count_tokens(folder: Folder) -> int:
@@ -60,7 +69,7 @@ def _count_tokens(folder: Folder) -> int:
         vocabulary, added = as_table(tokenizer.get("model")).get("vocab"), tokenizer.get("added_tokens")
         ids: Iterable[object] = chain(
             [len(vocabulary) - 1] if isinstance(vocabulary, list) else as_table(vocabulary).values(),
-            (as_table(token).get("id") for token in (added if isinstance(added, list) else ())),
+            (as_table(token).get("id") for token in as_list(added)),
         )
     else:
         added = as_table(folder.table(SETTINGS).get("added_tokens_decoder"))
