@@ -1,0 +1,19 @@
+"""Run the code of load-check's child process in this one, which spares each case a start of torch."""
+
+import sys
+from pathlib import Path
+
+PLUGIN = Path(__file__).parents[2] / "plugins/releasebuild-load/src/releasebuild_load"
+sys.path.append(str(PLUGIN.parent))
+from releasebuild_load.loaders import Request, examine  # noqa: E402
+
+
+def findings(folder, **options):
+    return [result.name for result in examine(folder, Request(**options)) if result.name != "note"]
+
+
+def notes(folder, **options):
+    """Of a folder that has no finding."""
+    results = list(examine(folder, Request(**options)))
+    assert {result.name for result in results} == {"note"}, results
+    return [result.message for result in results]
