@@ -1,0 +1,5 @@
+from transformers import LlamaForCausalLM as Tiny
+
+from .scheduler import STEPS
+
+__all__ = ["STEPS", "Tiny"]
