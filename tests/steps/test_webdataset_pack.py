@@ -366,3 +366,20 @@ def test_options_that_cannot_work_are_refused_before_the_build(project, option):
     write(project, "a.txt")
     spec(project, option)
     assert f"steps.pack.{option.split()[0]}" in error(project, exit=2)
+
+
+def test_a_takedown_removes_the_caption_of_a_file_that_is_deleted(project):
+    write(project, "1.txt", "2.txt")
+    project.write("remove.txt", "1.jpg\n")
+    spec(project, 'remove = "remove.txt"')
+    project.build()
+    assert list(samples(project)) == ["data/2"]
+
+
+@pytest.mark.parametrize("entry", ["dog/", "data/dog", "data\\dog\\", "dog/*", "2*.txt, asked in May"])
+def test_a_takedown_of_a_folder_or_a_pattern_is_not_called_gone(project, entry):
+    write(project, "cat/1.txt", "cat/3.txt", "dog/2.txt")
+    project.write("remove.txt", f"1.txt\nbird/\n{entry}\n")
+    spec(project, 'remove = "remove.txt"')
+    [message] = project.build(exit=1).errors
+    assert message.startswith("remove.txt: row 3 is a folder or a pattern, so it would not remove data/dog/2.txt")

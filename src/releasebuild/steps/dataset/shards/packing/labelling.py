@@ -12,6 +12,7 @@ import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding, Rule
+from releasebuild.formats.listings.data_files import own_format
 from releasebuild.formats.text.labels import in_order
 from releasebuild.formats.text.rows import as_id, column_of, read_list, read_rows, text_of
 from releasebuild.steps.dataset.shards.packing.lookup import Lookup, normalised
@@ -49,12 +50,19 @@ class Removals:
         with rb.blame(file, FormatError), file.open() as stream:
             entries = read_list(stream)
         for entry in entries:
-            found = next(filter(None, map(lookup.find, entry.readings)), [])
+            # A file that was deleted may have left its caption, and a member's name may be of a row.
+            stems = (posixpath.splitext(text)[0] for text in entry.readings if own_format(text))
+            found = next(filter(None, map(lookup.find, chain(entry.readings, stems))), [])
             if len(found) > 1:
                 self.findings.append(_at(file, entry.line, _ambiguous(entry.readings[-1], found), _WITH_FOLDER))
             elif found:
                 self.samples.update(found)
-            elif not entry.is_comment:
+            elif entry.is_comment:
+                continue
+            elif covered := next(filter(None, map(lookup.covered_by, entry.readings)), None):
+                message = f"is a folder or a pattern, so it would not remove {covered.spelled}"
+                self.findings.append(_at(file, entry.line, message, "list each sample, or use the step's exclude"))
+            else:
                 self.gone.append(entry.readings[0])
                 for base, folder in chain(*map(_spellings, entry.readings)):
                     self._gone_folders[base].add(folder)

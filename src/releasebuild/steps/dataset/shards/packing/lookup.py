@@ -3,6 +3,8 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
 
 from releasebuild.steps.dataset.shards.packing.samples import Sample, portable
 
@@ -25,6 +27,25 @@ class Lookup:
             return next(filter(None, (_called(self._ending_in(end), end, 0) for end in tails)), [])
         found = self._ending_in(path)
         return found if len(found) < 2 else _called(found, path, 0) or _called(found, path, 1) or found
+
+    def covered_by(self, text: str) -> Sample | None:
+        """A sample that the text means, if it is read as a pattern with `*`, or as the path of a folder."""
+        path = normalised(text)
+        if "*" in path:
+            fits = re.compile("(?:^|/)" + ".*".join(map(re.escape, re.split(r"\*+", path))) + "$").search
+            return next((sample for sample in self._samples if any(map(fits, _paths(sample)))), None)
+        return self._folders.get(path) if "/" in text.replace("\\", "/") else None
+
+    @cached_property
+    def _folders(self) -> dict[str, Sample]:
+        """A sample below each folder, whose path may start at any folder above it."""
+        leaves = {posixpath.dirname(portable(sample.spelled)): sample for sample in self._samples}
+        return {
+            "/".join(parts[start:end]): sample
+            for folder, sample in leaves.items()
+            for parts in [folder.split("/")]
+            for start, end in combinations(range(len(parts) + 1), 2)
+        }
 
     def _ending_in(self, path: str) -> list[Sample]:
         depth = path.count("/") + 1
