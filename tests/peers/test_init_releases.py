@@ -11,7 +11,19 @@ from huggingface_hub import DatasetCard, ModelCard
 from markdown_it import MarkdownIt
 
 from support.checkpoints import torch_zip, view
-from support.layouts import AWKWARD, CASES, LAYOUTS, PAPERS, add_printed_configs, data, label_of, release, write
+from support.images import PNG
+from support.layouts import (
+    AWKWARD,
+    CASES,
+    LAYOUTS,
+    PAPERS,
+    SUBSETS,
+    add_printed_configs,
+    data,
+    label_of,
+    release,
+    write,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -34,6 +46,24 @@ def test_every_layout_loads_with_the_right_rows_in_the_right_splits(project, tmp
     project.build("--strict", "-j", "1")
     for splits in loads(project.root / layout.folder, tmp_path):
         assert {split: sorted(map(label_of, rows)) for split, rows in splits.items()} == layout.rows
+
+
+@pytest.mark.parametrize("papers", [{}, PAPERS])
+def test_each_folder_with_other_columns_loads_as_a_config(project, tmp_path, papers):
+    write(project, SUBSETS | papers)
+    add_printed_configs(project, project.run("init", "--json").json["warnings"])
+    project.build("--strict", "-j", "1")
+    for config, rows in {"cola": {"train": 2, "validation": 1}, "mnli_v2": {"train": 3}}.items():
+        assert datasets.load_dataset(str(project.root), config, cache_dir=str(tmp_path / "cache")).num_rows == rows
+
+
+def test_the_loader_does_not_take_the_cached_rows_of_another_version(project, tmp_path):
+    write(project, {"cat/1.png": PNG, "dog/1.png": PNG})
+    release(project, "dataset")
+    assert len(next(loads(project.root / "dist/dataset", tmp_path))["train"]) == 2
+    project.write("cat/2.png", PNG)
+    project.build("-j", "1", "--set", "version=0.2.0")
+    assert len(next(loads(project.root / "dist/dataset", tmp_path))["train"]) == 3
 
 
 @pytest.mark.parametrize("name", ["ok_json_lines_named_json", "ok_parquet", "ok_shards"])

@@ -59,6 +59,14 @@ class Layout(NamedTuple):
     needs_configs: bool = False
 
 
+SUBSETS = {
+    "cola/train.jsonl": data("cola", 2),
+    "cola/dev.jsonl": data("cola dev", 1),
+    "mnli v2/train.jsonl": json_lines([{"premise": "a", "hypothesis": "b"}] * 3),
+}
+"""Folders that cannot be loaded as one."""
+
+
 def label_of(row):
     return str(next(row[column] for column in ("txt", "cls", "label") if column in row))
 

@@ -1,13 +1,14 @@
 """What `init` makes of shards, tables and loose images. tests/peers loads the results with `datasets`."""
 
 import json
+import re
 import shutil
 
 import pytest
 
 from support.checkpoints import torch_zip, view
 from support.images import JPEG, PNG
-from support.layouts import CASES, LAYOUTS, PAPERS, add_printed_configs, data, release, write
+from support.layouts import CASES, LAYOUTS, PAPERS, SUBSETS, add_printed_configs, data, release, write
 from support.tables import configs, tar
 
 
@@ -79,6 +80,25 @@ def test_a_split_that_is_added_later_does_not_slip_past_the_gate(project, suffix
     release(project, "dataset")
     project.write(later := f"data/validation-0.{suffix}", data(later, 2))
     assert later in project.build("--strict", "-j", "1", exit=1).errors[0]
+
+
+def test_folders_with_other_columns_are_configs(project):
+    write(project, SUBSETS)
+    release(project, "dataset")
+    card = project.read("README.md").decode()
+    assert re.findall(r'config_name: "(.*)"', card) == ["cola", "mnli_v2"]
+    assert re.findall(r"\| (\w+) \| (\d) \| 1 ", card) == [("train", "2"), ("validation", "1"), ("train", "3")]
+
+
+def test_folders_with_the_same_columns_load_as_one(project):
+    write(project, {name: data(name, 1) for name in ("de/train.jsonl", "en/train.jsonl")})
+    release(project, "dataset")
+    assert b"| train | 2 | 2 |" in project.read("README.md")
+
+
+def test_images_and_their_masks_are_not_two_classes(project):
+    write(project, {f"{folder}/{number}.png": PNG for folder in ("images", "masks") for number in range(2)})
+    assert project.run("init", "--json").json["kind"] == "archive"
 
 
 def test_the_configs_of_a_card_give_the_splits_of_its_tables(project):

@@ -36,6 +36,7 @@ Kind = Literal["shards", "tables", "media"]
 
 _TABLES = ("Parquet", "JSON", "CSV", "TSV")
 _ILLUSTRATIONS = ("assets", "docs", "figures")
+_IMAGE_FOLDERS = ("image", "images", "img", "imgs", "jpegimages", "rgb")
 _LONGEST_FIRST_ROW = 1 << 20
 
 
@@ -156,8 +157,13 @@ def _find_media(files: Mapping[str, InputFile]) -> list[str]:
 
 
 def has_classes(paths: Collection[str]) -> bool:
-    """Whether the files lie in several folders that are not the splits'. One class may well be `train`."""
+    """Whether the files lie in several folders that are not the splits'. One class may well be `train`.
+
+    What lies beside `images` is another part of each sample, such as `masks` or `depth`.
+    """
     names = {posixpath.basename(posixpath.dirname(path)) for path in paths}
+    if any(name.lower() in _IMAGE_FOLDERS for name in names):
+        return False
     return len(names) > 1 and 2 * sum(map(bool, map(split_word, names))) <= len(names)
 
 

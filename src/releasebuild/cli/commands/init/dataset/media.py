@@ -57,7 +57,7 @@ def plan_packing(top: Folder, data: Data) -> Packing | str:
     is_numbered = any(posixpath.join(root, f"{folder}_stats.json") in top.files for folder in folders)
     classes = has_classes(samples.files) and not is_numbered
     if classes and len({folder.count("/") for folder in folders}) > 1:
-        return "only some of them lie in class folders"
+        return "only some of them lie in class folders. `datasets` then gives no file a label"
     if not (classes or tables or len(extensions) > 1):
         return "no table names them, and they lie in no class folders"
     return Packing(samples, classes, tables[0] if tables else None)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from itertools import chain
 
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.dataset import media, shards
 from releasebuild.cli.commands.init.dataset.layout import Data, hub_name, is_media_table, meant_splits
+from releasebuild.cli.commands.init.dataset.subsets import find_subsets
 from releasebuild.cli.commands.init.draft import Draft, Value, entry
 from releasebuild.cli.commands.init.folder import Folder, is_within
 from releasebuild.cli.commands.init.globs import globs, suffix_of
@@ -53,15 +54,16 @@ def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidat
 def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate], template: str | None) -> None:
     left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
     released = sections.add_files(draft, "dataset", top, left_out)
+    if data.kind == "tables" and not data.declared and (subsets := find_subsets(top, data.files)):
+        _name_the_rest(draft, released, {*data.files})
+        _add_subsets(draft, top, subsets, template)
+        return
     splits = meant_splits(data.files, keep_others=data.kind == "shards" or own_format(data.files[0]) == "Parquet")
     if data.kind == "media":
         splits = _with_their_tables(splits, released)
     is_declared = any(not set(data.files).isdisjoint(chain(*config.splits.values())) for config in data.declared)
     files = {*data.files} if is_declared else set(chain(*splits.values()))
-    papers = (file.name for file in released.having(chain(*sections.PAPERS.values())))
-    infos = (file.name for file in info_files(list(released.files.values())))
-    if around := released.files.keys() - files - {*papers, *infos}:
-        draft.doubt(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
+    _name_the_rest(draft, released, files)
 
     # The loader sees all that is in the folder, also what is left out.
     present = [*top.files, *draft.templates]
@@ -86,15 +88,38 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
         counted = {} if data.kind == "media" else {"stats": stats}
         sections.add_card(draft, template, values, data=counted, output=sections.CARD)
     elif not (data.declared or unknown) and _loaded([*present, top.spec]) != splits:
-        message = f"`datasets.load_dataset` will not find the splits. Add this to the front matter of {sections.CARD}:"
-        draft.doubt(message, _configs(paths))
+        _ask_for_configs(draft, {"default": paths})
 
 
-def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, output: str) -> None:
+def _name_the_rest(draft: Draft, released: Folder, files: Set[str]) -> None:
+    papers = (file.name for file in released.having(chain(*sections.PAPERS.values())))
+    infos = (file.name for file in info_files(list(released.files.values())))
+    if around := released.files.keys() - files - {*papers, *infos}:
+        draft.doubt(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
+
+
+def _add_subsets(draft: Draft, top: Folder, subsets: Mapping[str, Sequence[str]], template: str | None) -> None:
+    """Each has its own gate and statistics, and is a config in the card."""
+    draft.doubt(f"the folders differ in their columns, so each is a config of its own: {listing(subsets)}")
+    configs, stats = {}, {}
+    for name, files in subsets.items():
+        configs[name] = {
+            split: globs(found, top.files) for split, found in meant_splits(files, keep_others=True).items()
+        }
+        stats[f"stats-{name}"] = output = top.free_path(f"stats-{name}.json")
+        _add_tables(draft, globs(files, top.files, wide=True), configs[name], output, f"-{name}")
+    if template:
+        sections.add_card(draft, template, {"subsets": configs}, data=stats, output=sections.CARD)
+    else:
+        _ask_for_configs(draft, configs)
+
+
+def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, output: str, suffix: str = "") -> None:
     """Without `splits`, they are those of the card."""
-    draft.table("inputs.tables", root=".", include=[*map(entry, include), *([] if splits else [sections.CARD])])
+    include = [*map(entry, include), *([] if splits else [sections.CARD])]
+    draft.table(f"inputs.tables{suffix}", root=".", include=include)
     comment = "Reads every row, and fails unless the files load together. It can check for leaks between splits too."
-    draft.table("steps.stats", comment, uses="table-stats", inputs=["@tables"])
+    draft.table(f"steps.stats{suffix}", comment, uses="table-stats", inputs=[f"@tables{suffix}"])
     if splits:
         draft.set(splits=shards.anchored(splits))
     draft.set(output=output)
@@ -123,8 +148,11 @@ def _loaded(paths: Collection[str]) -> Splits:
     return {split: sorted(found) for split, found in find_configs(paths)[0].splits.items()}
 
 
-def _configs(paths: Splits) -> list[str]:
-    lines = ["configs:", "- config_name: default", "  data_files:"]
-    for split, patterns in paths.items():
-        lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
-    return lines
+def _ask_for_configs(draft: Draft, configs: Mapping[str, Splits]) -> None:
+    lines = ["configs:"]
+    for name, paths in configs.items():
+        lines += [f"- config_name: {name if name == 'default' else json.dumps(name)}", "  data_files:"]
+        for split, patterns in paths.items():
+            lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
+    message = f"`datasets.load_dataset` will not find the splits. Add this to the front matter of {sections.CARD}:"
+    draft.doubt(message, lines)
