@@ -23,7 +23,7 @@ _LOOKAHEAD = 4
 
 # Handing over a quick item costs more than running it, so many of them travel together. A kill loses a batch at most.
 _FEWEST_TO_BATCH = 64
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.5
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 16_000_000
 
