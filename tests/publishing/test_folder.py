@@ -217,3 +217,16 @@ def test_a_missing_extra_gets_its_install_line(project, url, package, extra):
     process = project.spawn("fetch", url, "got", env={**os.environ, "PYTHONPATH": path})
     assert process.communicate()[1] == f"error: {url[:5]} needs {package}: pip install 'releasebuild[{extra}]'\n"
     assert process.returncode == 2
+
+
+def test_a_release_is_not_published_onto_itself(project, out):
+    build(project, FIRST, "out")
+    out.symlink_to("dist")
+    assert "is the folder that is to be sent" in project.run("publish", exit=1).stderr
+
+
+@pytest.mark.parametrize("to", ["s3:/models/a", "hf:acme/a", "s3//models/a"])
+def test_a_mistyped_url_does_not_become_a_folder(project, to):
+    build(project, FIRST, "out")
+    project.write("release.toml", project.read("release.toml").decode().replace('to = "out"', f'to = "{to}"'))
+    assert f"start it with {to[:2]}://" in project.run("publish", exit=2).stderr

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.store import StoreError
 from releasebuild.api.wording import counted, listing
 from releasebuild.engine.check import check_spec
 from releasebuild.engine.report.events import Reporter
@@ -16,6 +17,7 @@ from releasebuild.publishing.commit import commit
 from releasebuild.publishing.destination import Destination, Options, Outcome, Proof
 from releasebuild.publishing.release import Release, release_of
 from releasebuild.publishing.stores import open_store, shown
+from releasebuild.publishing.stores.folder import FolderStore
 from releasebuild.publishing.stores.repository import Repository
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
@@ -117,6 +119,9 @@ def _choose(spec: Spec, words: Sequence[str]) -> list[Target]:
 def _send(spec: Spec, target: Target, release: Release, transfer: Transfer, options: Options) -> Outcome:
     url = target.to if "://" in target.to else spec.file.locate(target.to)
     with open_store(url, lambda: spec.local_plugins, _title(spec, target)) as store:
+        own = os.path.realpath(spec.file.locate(target.folder))
+        if isinstance(store, FolderStore) and os.path.realpath(store.root) == own:
+            raise StoreError("is the folder that is to be sent", hint="publish to another place")
         destination = Destination(store, release, transfer, options)
         if isinstance(store, Repository):
             tag = target.tag or (spec.release.version and f"v{spec.release.version}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from releasebuild.spec.model import Target, declared_name, tidy
 from releasebuild.spec.variables import Variables
 
@@ -18,6 +20,8 @@ def read_target(name: str, variables: Variables) -> Target | None:
             source.problem((*keys, key), "is empty once its variables are replaced")
         elif text.partition("/")[0] == "~":
             source.problem((*keys, key), "starts with ~, which is not expanded", "name the folder under [paths]")
+    if slip := re.match(r"(?i)(s3|hf|gs|https?|file)(:(?!//)|//)/*", texts.get("to", "")):
+        source.problem((*keys, "to"), "would be a local folder", f"start it with {slip[1]}://, or with ./")
     if "folder" not in texts or "to" not in texts:
         return None
     to = texts["to"] if "://" in texts["to"] else tidy(texts["to"])
