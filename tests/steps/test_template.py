@@ -185,3 +185,7 @@ def test_files_saved_on_windows_give_the_same_bytes(project, encoding):
 def test_a_clash_of_names_or_an_unknown_format_is_a_mistake_in_the_spec(project, options, cause):
     [error] = build(project, "", options, exit=2).errors
     assert cause in error
+
+
+def test_an_undefined_name_in_a_list_is_an_error(project):
+    assert "t.jinja:2: 'nope' is undefined" in build(project, "tags:\n{{ ['a', nope] }}", exit=1).stderr

@@ -26,6 +26,7 @@ class _Undefined(StrictUndefined):
     """For a key that a table lacks, it says which ones the table has."""
 
     __slots__ = ()
+    __repr__ = StrictUndefined.__str__  # in a list, it would be printed as "Undefined"
 
     @property
     def _undefined_message(self) -> str:
