@@ -61,10 +61,20 @@ def test_every_way_to_name_numbered_categories(text, save):
 
 
 @pytest.mark.parametrize(
-    "names", [["1 star", "2 stars"], ["#", "[UNK]"], ["[PAD]", "a"], ["label", "tag"], ["7", "10"]]
+    "names",
+    [
+        ["1 star", "2 stars"],
+        ["#", "[UNK]"],
+        ["[PAD]", "a"],
+        ["label", "tag"],
+        ["7", "10"],
+        ["Apple", "Pepper,_bell", "Pepper,_hot"],
+        ["2,4-D", "atrazine", "urea"],
+        ["a;b", "c"],
+    ],
 )
 def test_a_list_of_odd_names_is_taken_as_it_is(names):
-    assert read_labels(io.BytesIO("\n".join(names).encode()), ["0", "1"]) == dict(zip("01", names, strict=True))
+    assert read_labels(io.BytesIO("\n".join(names).encode()), ["0", "1"]) == dict(zip("012", names, strict=False))
 
 
 @pytest.mark.parametrize("content", [b"Not Found", b'// labels, "v2\n{"n01": "a"}', b'labels = ["a", "b", "c"]'])

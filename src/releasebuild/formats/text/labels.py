@@ -26,6 +26,7 @@ _NAME_HEADING = re.compile(r"((class|category|label|synset|display)[ _-]?)?name|
 _LIST_HEADING = re.compile(rf"({_NAME_HEADING.pattern}|label)s?|class(es)?|categor(y|ies)", re.IGNORECASE)
 _ID_AND_NAME = re.compile(r'([^\s,;"]*\d[^\s,;"]*) +([^\s,;][^\t]*)')
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_NUMBER_CELL = re.compile(rf'(^|[{DELIMITERS}])[ "]*{_NUMBER.pattern}[ "]*($|[{DELIMITERS}])')
 
 
 def in_order(text: str) -> tuple[bool, float, str]:
@@ -129,7 +130,12 @@ def _is_table(lines: list[str], *, numbered: bool) -> bool:
     divided = [line for line in bare if re.search(f"[{DELIMITERS}]", line)]
     if not divided or all(_ID_AND_NAME.fullmatch(line) for line in bare):
         return False
-    return not numbered or any(re.search(r"[\t;]|,(?! )|^\d+ *,|, *\d+$", line) for line in divided)
+    if not numbered:
+        return True
+    # A table of numbered categories has a number in each row, where a list only has names like `Pepper,_bell`.
+    rows = sum(bool(_NUMBER_CELL.search(line)) for line in divided)
+    below_titles = len(bare) - bare.index(divided[0])
+    return 2 * rows >= below_titles or any("\t" in line for line in divided)
 
 
 def _unquoted(line: str) -> str:
