@@ -71,6 +71,7 @@ def test_every_way_to_name_numbered_categories(text, save):
         ["Apple", "Pepper,_bell", "Pepper,_hot"],
         ["2,4-D", "atrazine", "urea"],
         ["a;b", "c"],
+        ["# 1", "a"],
     ],
 )
 def test_a_list_of_odd_names_is_taken_as_it_is(names):

@@ -100,7 +100,8 @@ def _json_pairs(document: Any) -> Pairs:
 
 
 def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
-    lines = [line for raw in text.split("\n") if (line := raw.strip()) and not re.match(r"#+ |sep=", line)]
+    every = [line for raw in text.split("\n") if (line := raw.strip())]
+    lines = [line for line in every if not re.match(r"#+ |sep=", line)]
     numbers = {int(category) for category in categories if category.isdecimal() and len(category) < 20}
     numbered = bool(numbers) and all(_NUMBER.fullmatch(category) for category in categories)
     if _is_table(lines, numbered=numbered):
@@ -110,6 +111,8 @@ def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
         backwards = ids.isdisjoint(categories) and any(id_ in categories for id_, _ in turned)
         yield from turned if backwards and not all(map(_NUMBER.fullmatch, ids)) else rows
         return
+    if numbered and len(lines) <= max(numbers) < len(every):  # too few without them, so `# 1` is a name
+        lines = every
     names = [_unquoted(line) for line in lines]
     if names and _LIST_HEADING.fullmatch(names[0]) and max(numbers, default=0) < len(names) - 1:
         del names[0]
