@@ -152,3 +152,10 @@ def test_a_row_of_metadata_without_its_file_fails(project, name, table):
     [error] = check(project, "", files, exit=1).errors
     assert error == f"set/train/{name}: names 1 file that the release lacks: gone.png [missing-media]"
     assert check(project, "", files | {"train/gone.png": WHOLE["png"]}, exit=0).warnings == []
+
+
+def test_metadata_without_a_column_of_file_names_fails_if_the_card_names_it(project):
+    files = {"train/1.png": WHOLE["png"], "train/metadata.csv": "image,text\n1.png,a\n"}
+    [warning] = check(project, "", files, exit=0).warnings
+    [error] = check(project, "", files | {"README.md": configs(train="train/*")}, exit=1).errors
+    assert all(text.startswith("set/train/metadata.csv: has no column file_name") for text in (warning, error))

@@ -141,6 +141,12 @@ LAYOUTS = {
         train=["0", "1"],
     ),
     "class folders of two formats": Layout(_images("cat/1.png cat/2.jpg dog/1.png"), {"train": ["0", "0", "1"]}, None),
+    "a metadata table that names no files": Layout(
+        _images("cat/1.png cat/2.jpg dog/3.png") | {"metadata.csv": "owner,age\nann,3\n"},
+        {"train": ["0", "0", "1"]},
+        None,
+        needs_configs=True,
+    ),
     "images with metadata": Layout(
         _images("train/1.png train/2.png test/3.png") | _METADATA, {"train": ["a", "b"], "test": ["c"]}, None
     ),

@@ -101,6 +101,21 @@ def test_images_and_their_masks_are_not_two_classes(project):
     assert project.run("init", "--json").json["kind"] == "archive"
 
 
+def test_numbered_portions_are_not_classes(project):
+    write(project, {"fold1/1.png": PNG, "fold2/2.png": PNG, "rows.csv": "file,class\n1.png,cat\n2.png,dog\n"})
+    shards = release(project, "dataset").steps["shards"]
+    assert (shards["table"], "classes" in shards) == ("rows.csv", False)
+
+
+@pytest.mark.parametrize(
+    "more", [{"rows.csv": "file,text\n1.png,a\n1.png,b\n2.png,c\n2.png,d\n"}, {"a/1.json": "{}", "a/2.json": "{}"}]
+)
+def test_files_stay_in_place_where_a_sample_could_not_hold_their_rows(project, more):
+    write(project, {"a/1.png": PNG, "a/2.png": PNG, "rows.csv": "file,text\n1.png,a\n2.png,b\n", **more})
+    assert "shards" not in release(project, "dataset").steps
+    assert b"  rows.csv\n" in project.read("SHA256SUMS")
+
+
 def test_the_configs_of_a_card_give_the_splits_of_its_tables(project):
     write(project, {"README.md": configs(easy="a.jsonl", hard="b.jsonl"), "notes.csv": "a,b\n1,2\n"})
     write(project, {"a.jsonl": data("a.jsonl", 1), "b.jsonl": data("b.jsonl", 3)})

@@ -139,6 +139,10 @@ def _missing_media(config: Config, files: Mapping[str, rb.InputFile]) -> Iterato
     for paths in config.splits.values():
         tables = [path for path in paths if posixpath.basename(path) in media.TABLE_NAMES]
         for table in tables if tables and format_of(paths) in MEDIA else ():
+            if media.names_no_files(files[table]):
+                rule = rules.DATA_FILES if config.settings else rules.MISTAKEN_FOR_DATA
+                hint = "give the column of the files' paths that name, or leave the table out of the card's configs"
+                yield rule("has no column file_name, so datasets cannot load the files", files[table].spelled, hint)
             yield from media.missing_media(table, files)
 
 

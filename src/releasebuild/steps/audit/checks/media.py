@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import posixpath
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import re
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, suppress
 from typing import Any
 
 import releasebuild.api as rb
@@ -28,7 +29,14 @@ def missing_media(path: str, files: Mapping[str, rb.InputFile]) -> Iterator[Find
         yield rules.MISSING_MEDIA(message, files[path].spelled)
 
 
-def _rows(table: rb.InputFile) -> Iterator[Any]:
+def names_no_files(table: rb.InputFile) -> bool:
+    """Whether its first row lacks the column that `datasets` insists on. In JSON that may lie at any depth."""
+    with closing(_rows(table)) as rows:
+        first = next(rows, None)
+    return first is not None and not re.search(r'["_]file_names?":', json.dumps(first, skipkeys=True))
+
+
+def _rows(table: rb.InputFile) -> Generator[Any, None, None]:
     """As far as they can be read. Syntax is the matter of other checks."""
     with (
         io.TextIOWrapper(table.open(), "utf-8-sig", newline="") as text,

@@ -37,6 +37,7 @@ Kind = Literal["shards", "tables", "media"]
 _TABLES = ("Parquet", "JSON", "CSV", "TSV")
 _ILLUSTRATIONS = ("assets", "docs", "figures")
 _IMAGE_FOLDERS = ("image", "images", "img", "imgs", "jpegimages", "rgb")
+_PORTION = re.compile(r"(?i)(?<![a-z])(batch|chunk|fold|images|part|shard)[-_ ]?[0-9]+$")
 _LONGEST_FIRST_ROW = 1 << 20
 
 
@@ -159,10 +160,10 @@ def _find_media(files: Mapping[str, InputFile]) -> list[str]:
 def has_classes(paths: Collection[str]) -> bool:
     """Whether the files lie in several folders that are not the splits'. One class may well be `train`.
 
-    What lies beside `images` is another part of each sample, such as `masks` or `depth`.
+    What lies beside `images` is another part of each sample, such as `masks`; and `fold1` or `part_2` is a portion.
     """
     names = {posixpath.basename(posixpath.dirname(path)) for path in paths}
-    if any(name.lower() in _IMAGE_FOLDERS for name in names):
+    if any(name.lower() in _IMAGE_FOLDERS for name in names) or all(map(_PORTION.search, names)):
         return False
     return len(names) > 1 and 2 * sum(map(bool, map(split_word, names))) <= len(names)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
@@ -48,6 +49,10 @@ def plan_packing(top: Folder, data: Data) -> Packing | str:
         return f"the configs in {sections.CARD} name them"
     if len(tables) > 1 or (not tables and any(map(is_media_table, top.files))):
         return "no one CSV or JSON Lines table describes them all"
+    if tables and ".json" in extensions:
+        return f"a row of {tables[0][0]} would take the place of its sample's .json file"
+    if tables and _has_several_rows_each(top.files[tables[0][0]], tables[0][1]):
+        return f"{tables[0][0]} has several rows for a file, and a sample holds one"
     if len(extensions) > 1 and all(own_format(name) in MEDIA for name in samples.files):
         stems = {posixpath.splitext(name)[0] for name in samples.files}
         if len(stems) == len(samples.files):
@@ -117,19 +122,33 @@ def _find_tables(top: Folder, samples: Folder) -> list[tuple[str, str]]:
 
 def _key(table: InputFile, stems: Collection[str]) -> str | None:
     """The column in which the first rows name files. Row numbers may look like that too, so whole names win."""
-    with table.open() as stream:
-        text = decode_text(head := stream.read(_TABLE_HEAD), errors="replace")
-    text = text.rpartition("\n")[0] if len(head) == _TABLE_HEAD else text
+    text = _head(table)
     words = re.findall(r'[^\W\d][^,;\t\n"]*', "\n".join(text.strip().splitlines()[:5]))
     scores = {}
     for word in list(dict.fromkeys(map(str.strip, words)))[:_MOST_COLUMNS]:
         with suppress(FormatError):
-            rows = read_rows(io.BytesIO(text.encode()), word)
-            values = [row.values.get(column_of(rows, word)) for row in rows[:_MOST_COLUMNS]]
-            names = {text_of(value) for value in values if isinstance(value, str | int)}
+            names = set(_first_values(text, word))
             if 2 * (found := sum(_stem(name) in stems or name.lower() in stems for name in names)) > len(names):
                 scores[word] = (any(own_format(name) in MEDIA for name in names), found)
     return max(scores, key=scores.__getitem__, default=None)
+
+
+def _has_several_rows_each(table: InputFile, key: str) -> bool:
+    """As captions and boxes have. A few repeats are a fault, which the step reports."""
+    counts = Counter(_first_values(_head(table), key))
+    return 2 * sum(count > 1 for count in counts.values()) > len(counts)
+
+
+def _head(table: InputFile) -> str:
+    with table.open() as stream:
+        text = decode_text(head := stream.read(_TABLE_HEAD), errors="replace")
+    return text.rpartition("\n")[0] if len(head) == _TABLE_HEAD else text
+
+
+def _first_values(text: str, column: str) -> list[str]:
+    rows = read_rows(io.BytesIO(text.encode()), column)
+    values = [row.values.get(column_of(rows, column)) for row in rows[:_MOST_COLUMNS]]
+    return [text_of(value) for value in values if isinstance(value, str | int)]
 
 
 def _stem(path: str) -> str:

@@ -17,6 +17,7 @@ from releasebuild.cli.commands.init.folder import Folder, is_within
 from releasebuild.cli.commands.init.globs import globs, suffix_of
 from releasebuild.cli.commands.init.model.checkpoints import Candidate
 from releasebuild.formats.listings.data_files import MEDIA, find_configs, is_data, own_format
+from releasebuild.steps.audit.checks.media import names_no_files
 from releasebuild.steps.dataset.shards.statistics.dataset_info import info_files
 from releasebuild.steps.dataset.splits.assignment import split_word
 
@@ -126,8 +127,12 @@ def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, out
 
 
 def _with_their_tables(splits: Splits, released: Folder) -> dict[str, list[str]]:
-    """The loader reads media files by the `metadata` table that lies above them."""
-    tables = {posixpath.dirname(name): name for name in released.files if is_media_table(name)}
+    """The loader reads media files by the `metadata` table that lies above them, and fails on one that names none."""
+    tables = {
+        posixpath.dirname(name): name
+        for name, file in released.files.items()
+        if is_media_table(name) and not names_no_files(file)
+    }
     return {
         split: sorted(
             [path for path in paths if own_format(path) in MEDIA]
