@@ -67,6 +67,27 @@ def test_other_local_bytes_need_force(project, site, got):
     assert contents(got) == site.files
 
 
+def test_what_remains_of_a_replaced_release_is_named(project, site, got):
+    site.files = with_list({"0.tar": b"a", "1.tar": b"b"}) | {"model.sig": b"{}"}
+    fetch(project, site.url)
+    project.write("got/mine.txt", "mine")
+    site.files = with_list({"0.tar": b"c"})
+    [warning] = fetch(project, site.url, "--force")["warnings"]
+    assert warning["message"] == "got: still holds 2 files of the earlier release: 1.tar, model.sig"
+
+
+def test_include_may_name_the_list(project, site):
+    fetch(project, site.url, "--include", "config.json", "--include", "SHA256SUMS")
+    assert project.files("got") == ["SHA256SUMS", "config.json"]
+
+
+def test_a_web_server_is_not_taken_for_s3(project, site, monkeypatch):
+    settings = {"ENDPOINT_URL": site.url, "ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "a", "DEFAULT_REGION": "us-east-1"}
+    for name, value in {**settings, "EC2_METADATA_DISABLED": "true"}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    assert "s3://models/a: there is no bucket models" in refusal(project, "fetch", "s3://models/a", "got")
+
+
 def test_a_local_file_that_a_loader_would_prefer_is_an_error(project, site):
     site.files = with_list({"model.safetensors.index.json": b"{}"})
     project.write("got/model.safetensors", "old")

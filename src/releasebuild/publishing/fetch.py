@@ -29,6 +29,8 @@ class Fetched(NamedTuple):
     downloaded: Sequence[str]
     kept: Sequence[str]
     errors: Sequence[Message]
+    stale: Sequence[str]
+    """The files that remain of the release whose list was replaced."""
 
 
 def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfer, *, force: bool) -> Fetched:
@@ -44,7 +46,9 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
     for name, ours in shadowing(wanted, present.keys() - source.checksums.keys()).items():
         message = f"is not part of the release, and a loader would take it for {ours}"
         raise ReleaseError(Message(message, os.path.join(folder, name), hint="delete it, or use another folder"))
+    stale: set[str] = set()
     if source.listing in other:
+        stale = (_names_in(target, source.listing) & present.keys()) - source.checksums.keys() - vouchers.keys()
         target.delete(source.listing)
 
     def download(name: str, progress: Progress) -> Message | None:
@@ -67,12 +71,21 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
             downloaded.append(name)
         if not include:
             target.finish()
-    return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)))
+    return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)), sorted(stale))
+
+
+def _names_in(target: FolderStore, name: str) -> set[str]:
+    """Those that a local list has, and those of its signatures."""
+    names = set(checksums.signature_names(name))
+    with suppress(FormatError, FileNotFoundError):
+        names.update(checksums.parse(b"".join(target.read(name))))
+    return names
 
 
 def _select(source: Source, include: Sequence[str]) -> dict[str, Checksum]:
+    names = [*source.checksums, source.listing, *checksums.signature_names(source.listing)]
     for pattern in include:
-        if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, source.checksums)):
+        if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, names)):
             raise StoreError(f"has no file that matches {pattern}", hint=f"it has {listing(sorted(source.checksums))}")
     patterns = Patterns(["*", *include] if all(pattern.startswith("!") for pattern in include) else include)
     wanted = {name: checksum for name, checksum in source.checksums.items() if not include or patterns.matches(name)}

@@ -6,6 +6,8 @@ It needs no spec. Run again, it carries on where it stopped.
 import argparse
 from contextlib import closing
 
+from releasebuild.api.errors import Message
+from releasebuild.api.wording import counted, listing
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.arguments import positive, sha256
 from releasebuild.cli.commands.verify import local_plugins
@@ -39,11 +41,13 @@ def run(args: argparse.Namespace) -> Answer:
     counts = f"{len(fetched.downloaded)} downloaded, {len(fetched.kept)} kept"
     by = source.listing if source.data is not None else f"the repository's digests, as it has no {source.listing}"
     summary = f"FAILED: {counts}, {len(fetched.errors)} not" if fetched.errors else f"ok: {counts}; verified by {by}"
+    stale = f"still holds {counted(len(fetched.stale), 'file')} of the earlier release: {listing(fetched.stale)}"
     return Answer(
         {"downloaded": fetched.downloaded, "kept": fetched.kept},
         [] if args.quiet else [summary],
         "failed" if fetched.errors else "ok",
         fetched.errors,
+        [Message(stale, args.folder, hint="delete what is stale, as a loader may read it")] if fetched.stale else [],
     )
 
 

@@ -280,7 +280,7 @@ class S3Store(Store):
         metadata, error = response["ResponseMetadata"], response.get("Error", {})
         status, code = metadata["HTTPStatusCode"], error.get("Code")
         message = ": ".join(filter(None, (name, f"{error.get('Message') or 'the server refuses'} ({code or status})")))
-        if code == "NoSuchBucket":
+        if code == "NoSuchBucket" or (code == "404" and not name):
             return StoreError(f"there is no bucket {self._bucket}", hint="create it, or check AWS_ENDPOINT_URL")
         if code == "NoSuchUpload":
             return _GoneError(message, retry_after=0)
