@@ -73,6 +73,15 @@ def adapter(tensors=LORA, **config):
     return {"adapter_model.safetensors": tensors, "adapter_config.json": ADAPTER | config}
 
 
+def classifier(rows, **config):
+    head = {"score.weight": f32(rows, 4)} if rows else {}
+    return model(without("lm_head") | head, architectures=["LlamaForSequenceClassification"], **config)
+
+
+def modules(path, kind):
+    return {"modules.json": [{"path": path, "type": f"sentence_transformers.models.{kind}"}]}
+
+
 def tokenizer(count, added=()):
     vocabulary = {f"w{number}": number for number in range(count)}
     return {"tokenizer.json": {"model": {"vocab": vocabulary}, "added_tokens": [{"id": id} for id in added]}}
@@ -114,7 +123,11 @@ SOUND = {
     "plain": model() | tokenizer(6) | settings("LlamaTokenizer"),
     "tied": model(without("lm_head"), tie_word_embeddings=True),
     "tied, stored as the head": model(without("embed"), tie_word_embeddings=True),
-    "no language model": model(without("lm_head"), architectures=["LlamaForSequenceClassification"]),
+    "no language model": classifier(2),
+    "three labels": classifier(3, id2label=dict.fromkeys("012", "x")),
+    "a config of the variant": model(dtype="float16") | {"model.fp16.safetensors": HALF},
+    "modules to save": adapter(LORA | {"base_model.model.score.weight": f32(2, 4)}, modules_to_save=["cls", "score"]),
+    "a module with weights": model() | modules("", "Transformer"),
     "for sentence-transformers": model(without("lm_head")) | {"modules.json": [{"path": ""}]},
     "without the base model's prefix": renamed(r"^model\.", ""),
     "multimodal": llava(),
@@ -174,6 +187,10 @@ FAILS = {
     "fewer layers": (model(num_hidden_layers=10**12), "missing-layers"),
     "a gap in the layers": (model(without("layers.0")), "missing-layers"),
     "no head": (model(without("lm_head")), "missing-head"),
+    "no classifier": (classifier(0), "missing-head"),
+    "a classifier for other labels": (classifier(2, id2label=dict.fromkeys("012", "x")), "missing-head"),
+    "no dense weights": (model() | modules("2", "Dense") | {"2/config.json": {}}, "missing-component"),
+    "no encoder": ({"2/model.safetensors": {"w": f32(2)}} | modules("", "Transformer"), "missing-component"),
     "no embedding": (model(without("embed")), "missing-embedding"),
     "tied, and stored as neither": (model(layer(0) | layer(1), tie_word_embeddings=True), "missing-embedding"),
     "no vocabulary": (model() | settings("LlamaTokenizer") | {"merges.txt": ""}, "missing-vocabulary"),
@@ -215,6 +232,9 @@ WARNS = {
     "deep": (model(mm_vision_tower="runs/4/clip"), "local-path"),
     "another library's names": (model({"blocks.0.w": f32(2, 2)}), "foreign-names"),
     "another name": ({"last.safetensors": LLAMA, "config.json": CONFIG}, "misplaced-weights"),
+    "wrapped twice": (adapter({f"base_model.model.{name}": each for name, each in LORA.items()}), "foreign-names"),
+    "no module to save": (adapter(modules_to_save=["lm_head"]), "missing-part"),
+    "not for diffusers": ({"model.safetensors": LORA, "config.json": {"_diffusers_version": "1"}}, "misplaced-weights"),
     "buried": ({"run/model.safetensors": LLAMA, "config.json": CONFIG}, "misplaced-weights"),
 }
 

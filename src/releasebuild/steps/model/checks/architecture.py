@@ -6,14 +6,14 @@ import functools
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from releasebuild.api.wording import listing
+from releasebuild.api.wording import counted, listing
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
 from releasebuild.steps.model.checks import rules
 from releasebuild.steps.model.checks.folder import CONFIG, Folder, Weights, as_table
 from releasebuild.steps.model.checks.layouts import Layout, after_model_type, layout_of
@@ -21,6 +21,7 @@ from releasebuild.steps.model.checks.tensors import PLAIN_FLOATS, WRAPPERS, laye
 
 _PAIRS = ("encoder-decoder", "speech-encoder-decoder", "vision-encoder-decoder")
 """Each of these holds two models of any type, under `encoder` and `decoder`."""
+_CLASSIFIER = re.compile("for(sequence|token|image|audio|video)classification")
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,13 @@ def models_in(folder: Folder, weights: Weights) -> list[Model]:
     ]
 
 
+def wrapper_of(names: Iterable[str], config: Mapping[str, Any]) -> str:
+    """What stands before all these names, and must go for them to be those of a known architecture."""
+    layout = layout_of(config)
+    tensors = dict.fromkeys(names, Tensor("F32", (0,), 0, Storage(0, 0)))
+    return Model(config, layout, tensors).wrapper if layout else ""
+
+
 def compare_with_config(folder: Folder, weights: Weights) -> Iterator[Finding | rules.Unchecked]:
     config = folder.table(CONFIG)
     if not (models := models_in(folder, weights)):
@@ -150,7 +158,7 @@ def compare_with_config(folder: Folder, weights: Weights) -> Iterator[Finding | 
 def contradictions(model: Model) -> Iterator[Finding | rules.Unchecked]:
     yield from _names(model)
     if model.prefixes:
-        for check in (_shapes, _layers, _parts, _embedding, _head):
+        for check in (_shapes, _layers, _parts, _embedding, _head, _classifier):
             yield from check(model)
 
 
@@ -227,3 +235,19 @@ def _head(model: Model) -> Iterator[Finding]:
     heads = [head for ending, head in model.layout.heads if model.loaded_as.endswith(ending)]
     if heads and model.is_untied and not any(f".{head}." in f".{name}" for name in model.tensors for head in heads):
         yield rules.MISSING_HEAD(f"has no {heads[0]}, and {CONFIG} does not tie it to the embedding")
+
+
+def _classifier(model: Model) -> Iterator[Finding]:
+    """Found by its rows, as it has many names. transformers leaves two labels out of the config that it saves."""
+    config = model.config
+    is_plain = "transformers_version" in config and "auto_map" not in config and not model.is_quantised
+    # ShieldGemma classifies with the output matrix of its language model.
+    has_head = _CLASSIFIER.fullmatch(after_model_type(model.loaded_as, config)) and "ShieldGemma" not in model.loaded_as
+    if not (is_plain and has_head):
+        return
+    stated = [len(as_table(config.get("id2label"))), *map(model.stated, ("num_labels", "_num_labels", "num_classes"))]
+    labels = [count for count in stated if count] or [2]
+    matrices = (t for name, t in model.tensors.items() if len(t.shape) > 1 and "embeddings." not in name)
+    if not any(matrix.shape[0] in labels for matrix in matrices) and config.get("id2label") != {}:
+        message = f"has no classifier for the {counted(labels[0], 'label')} of {CONFIG}, which {model.loaded_as} needs"
+        yield rules.MISSING_HEAD(message, hint="save the head too, or correct id2label or architectures")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from releasebuild.api.wording import listing
@@ -12,7 +12,7 @@ from releasebuild.formats.findings import Finding
 from releasebuild.steps.model.checks import rules
 from releasebuild.steps.model.checks.folder import CONFIG, MAX_CONFIG_SIZE, Folder, as_list, as_table
 from releasebuild.steps.model.checks.layouts import layout_of
-from releasebuild.steps.model.checks.tensors import PLAIN_FLOATS
+from releasebuild.steps.model.checks.tensors import PLAIN_FLOATS, WRAPPERS
 from releasebuild.steps.model.weights.naming import ADAPTER, SAFETENSORS, parse_name
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -31,6 +31,8 @@ _SETTINGS = {
     "FeatureExtractor": ("preprocessor_config.json", "processor_config.json"),
 }
 """From a word in a component's class to its files, of which it needs one."""
+_MODULE_WITH_WEIGHTS = re.compile(r"sentence_transformers\..*\.(Transformer|CLIPModel|Dense|StaticEmbedding)")
+_PEFT_PREFIX = "base_model.model."
 _STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}
 
 
@@ -86,8 +88,18 @@ def missing_components(folder: Folder) -> Iterator[Finding]:
     for module in map(as_table, as_list(folder.documents.get("modules.json"))):
         # Normalize has no settings, and an empty folder does not survive an upload.
         path, kind = module.get("path"), str(module.get("type"))
-        if isinstance(path, str) and not kind.endswith("Normalize") and not folder.below(path):
+        if not isinstance(path, str) or kind.endswith("Normalize"):
+            continue
+        if not (held := folder.below(path)):
             yield rules.MISSING_COMPONENT(f"names the module {path}, which is missing", folder.file("modules.json"))
+        elif _MODULE_WITH_WEIGHTS.fullmatch(kind) and not _has_weights(held):
+            message = f"names the module {path or kind.rpartition('.')[2]}, which has no weights"
+            yield rules.MISSING_COMPONENT(message, folder.file("modules.json"))
+
+
+def _has_weights(names: list[str]) -> bool:
+    """Its own, or an export for another runtime in a subfolder."""
+    return bool(_stems(names)) or any(name.endswith((".onnx", ".xml")) for name in names)
 
 
 def _lacking(library: str, kind: str, names: list[str], *, is_own_folder: bool) -> str | None:
@@ -127,6 +139,9 @@ def misplaced_weights(folder: Folder) -> Iterator[Finding]:
         if strays and PIPELINE not in folder.names:
             message = f"has no model.{SAFETENSORS} beside it, and transformers will not find {listing(strays, 3)}"
             yield rules.MISPLACED_WEIGHTS(message, folder.file(CONFIG), "move or rename the weights")
+    elif "_diffusers_version" in config and "model_type" not in config and stems == {"model"}:
+        message = f"is for diffusers, which will not find model.{SAFETENSORS}"
+        yield rules.MISPLACED_WEIGHTS(message, folder.file(CONFIG), f'set prefix = "{_STEMS["diffusers"]}"')
 
 
 def broken_adapter(folder: Folder) -> Iterator[Finding]:
@@ -152,6 +167,19 @@ def broken_adapter(folder: Folder) -> Iterator[Finding]:
         if ranks and is_uniform and type(stated := config.get("r")) is int and stated not in ranks:
             message = f"has matrices of rank {min(ranks)}, but {ADAPTER_CONFIG} states that r is {stated}"
             yield rules.SHAPE_MISMATCH(message, weights.file, "the config may be another adapter's")
+        yield from (found._replace(file=weights.file) for found in _adapter_names(weights.tensors, config))
+
+
+def _adapter_names(names: Collection[str], config: Mapping[str, Any]) -> Iterator[Finding]:
+    """Only warnings, as the base model is not at hand: it may have such a part, or lack the modules to save."""
+    wrapped = [name for name in names if _PEFT_PREFIX in name[1:] and not any(each in name for each in WRAPPERS)]
+    if wrapped:
+        hint = "PEFT would load none of these; the model may have been wrapped twice, so try rename"
+        yield rules.FOREIGN_NAMES(f"has names with a prefix before {_PEFT_PREFIX!r}: {listing(wrapped, 3)}", hint=hint)
+    modules = list(map(str, saved)) if isinstance(saved := config.get("modules_to_save"), list) else []
+    if modules and not any(f"{module}." in name for module in modules for name in names):
+        message = f"has none of the modules_to_save of {ADAPTER_CONFIG}: {listing(modules)}"
+        yield rules.MISSING_PART(message, hint="PEFT fails on one that the base model has")
 
 
 def local_paths(folder: Folder) -> Iterator[Finding]:

@@ -95,7 +95,11 @@ def wrong_dtype(folder: Folder, weights: Weights) -> Iterator[Finding]:
             message = f"is named as the {variant} variant, but most of its weights are {usual}"
             yield rules.WRONG_DTYPE(message, weights.file, "rename it, or cast it with the option dtype")
     elif weights in folder.models:
+        # All variants share one config, which states the dtype of the one that was saved last.
+        variants = (_VARIANTS.get(str(other.source.title.variant).lower()) for other in folder.models)
+        held = {usual, *variants}
+        others = [name for dtype, name in PLAIN_FLOATS.items() if dtype not in held]
         key = "dtype" if folder.table(CONFIG).get("dtype") else "torch_dtype"
-        if (stated := folder.table(CONFIG).get(key)) in tuple(PLAIN_FLOATS.values()) and stated != PLAIN_FLOATS[usual]:
+        if (stated := folder.table(CONFIG).get(key)) in others:
             message = f"states the {key} {stated}, but most of the weights are {PLAIN_FLOATS[usual]}"
             yield rules.WRONG_DTYPE(message, folder.file(CONFIG), "transformers casts them to the stated one")
