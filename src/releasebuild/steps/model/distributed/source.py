@@ -100,7 +100,7 @@ def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
         [save] = find_saves(paths_of(files))
         root, weights_at = read_save(save, paths_of(files))
         state = _optimizer_state(root, select, source)
-        keys, values, outside = select_values(task, source.file, _without(root, state), select)
+        keys, values, nested, outside = select_values(source.file, _without(root, state), select)
         [(_, selected)] = resolve(root, keys)
         assert isinstance(selected, Branch)
         keys_of = {".".join(below): (*keys, *below) for below, _ in selected.leaves()}
@@ -113,7 +113,8 @@ def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
             else:
                 wanted.append(name)
         weights = weights_at([keys_of[name] for name in wanted])
-    return Checkpoint(source, {name: weights[keys_of[name]] for name in wanted}, dropped=dropped, refused=refused)
+    named = {name: weights[keys_of[name]] for name in wanted}
+    return Checkpoint(source, named, dropped=dropped, refused=refused, nested=nested)
 
 
 def _optimizer_state(root: Branch, select: Select, source: Source) -> list[Keys]:

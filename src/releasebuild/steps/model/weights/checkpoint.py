@@ -39,6 +39,8 @@ class Checkpoint:
     """From the name of each tensor that is cast to the dtype that it had."""
     refused: Mapping[str, rb.StepError] = field(default_factory=dict)
     """Why each of these names cannot be written, which matters unless it is dropped."""
+    nested: Mapping[str, str] = field(default_factory=dict)
+    """From each name that was joined from several keys to the first of them."""
 
     @property
     def size(self) -> int:
@@ -74,6 +76,15 @@ class SourceFormat(NamedTuple):
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     headers = {shard: header_of(file) for shard, file in source.shards.items()}
     return Checkpoint(source, join_shards(task, source, headers), _merge_metadata(source, headers))
+
+
+def warn_of_nesting(task: Warner, checkpoint: Checkpoint, dropped: Collection[str] = ()) -> None:
+    if nested := [key for name, key in checkpoint.nested.items() if name not in dropped]:
+        task.warn(
+            f"has tensors nested below {nested[0]!r} in the selected mapping, so their keys are joined with dots",
+            file=checkpoint.source.file,
+            hint="if those are not the names that the model has, select the inner mapping",
+        )
 
 
 def header_of(file: rb.InputFile) -> Header:

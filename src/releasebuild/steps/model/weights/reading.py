@@ -26,7 +26,13 @@ from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.reader import Checked
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
 from releasebuild.steps.model.distributed.source import DISTRIBUTED, naming, paths_of, refuse_ranks
-from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Checkpoint, Select, SourceFormat
+from releasebuild.steps.model.weights.checkpoint import (
+    SAFETENSORS_FORMAT,
+    Checkpoint,
+    Select,
+    SourceFormat,
+    warn_of_nesting,
+)
 from releasebuild.steps.model.weights.discovery import Files, Source, below_common_folder, may_hold_weights
 from releasebuild.steps.model.weights.naming import SAFETENSORS, parse_name
 from releasebuild.steps.model.weights.selection import TORCH_FORMAT
@@ -105,6 +111,7 @@ def open_checkpoint(source_format: SourceFormat, source: Source, select: Select)
     with _outside_a_step():
         source.require_whole()
         checkpoint = source_format.load(_PythonWarnings(), source, select)
+        warn_of_nesting(_PythonWarnings(), checkpoint)
         for error in checkpoint.refused.values():
             raise error
     read = partial(_read, checkpoint, paths_of(source.files), set())

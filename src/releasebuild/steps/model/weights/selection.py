@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, suggest
@@ -23,8 +24,12 @@ _MOST_PLACES_SHOWN = 20
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     listed = source.index.weight_map if source.index else {}
     weights, refused, dropped, held = {}, {}, [], {}
+    nested: dict[str, str] = {}
     for shard, file in source.shards.items():
-        values, outside = read_state_dict(task, file, select)
+        with rb.blame(file, FormatError), file.open() as stream:
+            root = read_checkpoint(stream).root
+        _, values, joined, outside = select_values(file, root, select)
+        nested |= joined
         # An index may or may not list the values that are not tensors.
         held[shard] = [name for name, value in values.items() if not isinstance(value, Plain) or name in listed]
         dropped += outside
@@ -36,7 +41,7 @@ def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
             elif isinstance(value, Tensor):
                 weights[name] = Weight.whole(shard, value)
     check_index(source, held)
-    return Checkpoint(source, weights, dropped=dropped, refused=refused)
+    return Checkpoint(source, weights, dropped=dropped, refused=refused, nested=nested)
 
 
 _HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetensors need safetensors-reshard"
@@ -49,28 +54,22 @@ def why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None
     return name_problem(name)
 
 
-def read_state_dict(task: Warner, file: rb.InputFile, select: Select) -> tuple[dict[str, Leaf], list[str]]:
-    """Returns its values, and the dotted keys of what else the file holds."""
-    with rb.blame(file, FormatError), file.open() as stream:
-        root = read_checkpoint(stream).root
-    return select_values(task, file, root, select)[1:]
+class Selection(NamedTuple):
+    keys: Keys
+    values: dict[str, Leaf]
+    nested: dict[str, str]
+    """As in `Checkpoint`."""
+    outside: list[str]
+    """The dotted keys of what else the file holds."""
 
 
-def select_values(
-    task: Warner, file: rb.InputFile, root: Node, select: Select
-) -> tuple[Keys, dict[str, Leaf], list[str]]:
-    """Returns the selected keys, the values below them, and the dotted keys of the rest."""
+def select_values(file: rb.InputFile, root: Node, select: Select) -> Selection:
     with rb.blame(file, FormatError):
         root = _require_container(root, "holds")
         keys, branch = _only_mapping(root) if select is None else _selected(root, select)
         values = _flatten(branch)
-    if nested := [key for key, child in branch.children.items() if isinstance(child, Branch)]:
-        task.warn(
-            f"has tensors nested below {nested[0]!r} in the selected mapping, so their keys are joined with dots",
-            file=file,
-            hint="if those are not the names that the model has, select the inner mapping",
-        )
-    return keys, values, list(_outside(root, keys))
+    nested = {".".join(path): path[0] for path, leaf in branch.leaves() if path[1:] and not isinstance(leaf, Plain)}
+    return Selection(keys, values, nested, list(_outside(root, keys)))
 
 
 def _cannot_hold(subject: str, weight: Unsupported) -> FormatError:

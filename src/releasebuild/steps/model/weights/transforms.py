@@ -12,7 +12,7 @@ from releasebuild.api.wording import counted, listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
 from releasebuild.formats.weights.tensors.pieces import Weight
-from releasebuild.steps.model.weights.checkpoint import Checkpoint
+from releasebuild.steps.model.weights.checkpoint import Checkpoint, warn_of_nesting
 from releasebuild.steps.model.weights.options import PRECISIONS
 from releasebuild.steps.model.weights.tensor_patterns import TensorPatterns
 
@@ -96,6 +96,7 @@ def _rename_and_drop(
                 raise problem
         if not saved_names:
             raise FormatError("is empty after drop: no tensors are left")
+    warn_of_nesting(ctx, checkpoint, dropped)
     if dropped:
         ctx.info(f"dropped from {checkpoint.source.label}: {listing(dropped, 20)}")
     weights = {name: checkpoint.weights[saved] for name, saved in saved_names.items()}
