@@ -165,7 +165,7 @@ def test_it_does_not_guess_between_a_single_file_and_shards(project):
     write_sharded(project, "model", [{"a": f32(2)}, {"b": f32(2)}], metadata={})
     assert "one of them is stale" in project.run("init", exit=1).stderr
     assert release(project, "model", "model/model.safetensors.index.json").left_out == ["model/model.safetensors"]
-    assert list(load_tensors(project.root / "dist/model")) == ["a", "b"]
+    assert sorted(load_tensors(project.root / "dist/model")) == ["a", "b"]
 
 
 def test_a_larger_file_of_one_tensor_is_passed_over(project):

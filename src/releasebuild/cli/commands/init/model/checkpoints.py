@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from releasebuild.api.files import InputFile
@@ -18,10 +18,17 @@ from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
 from releasebuild.steps.model.distributed.source import DISTRIBUTED, paths_of
 from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, SourceFormat
-from releasebuild.steps.model.weights.config import named_weights
+from releasebuild.steps.model.weights.config import named_weights, read_config
 from releasebuild.steps.model.weights.discovery import Source
 from releasebuild.steps.model.weights.layout import DESCRIBE_SUBFOLDERS
-from releasebuild.steps.model.weights.naming import MANIFEST_STEM, SAFETENSORS, SINGLE_FILES, TORCH_SUFFIXES, parse_name
+from releasebuild.steps.model.weights.naming import (
+    ADAPTER,
+    MANIFEST_STEM,
+    SAFETENSORS,
+    SINGLE_FILES,
+    TORCH_SUFFIXES,
+    parse_name,
+)
 from releasebuild.steps.model.weights.selection import TORCH_FORMAT
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
@@ -32,11 +39,20 @@ STEPS = {
 }
 """The step that reads each format, the preferred format first."""
 
-_STATE_FILES = Patterns(name for name in TRAINING_STATE if not name.endswith("/"))
+_ACCELERATE_STATE = ("random_states_*.pkl", "custom_checkpoint_*.pkl", "sampler*.bin", "dl_state_dict*.bin")
+_STATE_FILES = Patterns(
+    [*_ACCELERATE_STATE, "optim_*", "**/*.ckpt/meta.pt", *(name for name in TRAINING_STATE if not name.endswith("/"))]
+)
 _STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
 _TELLING_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
 _CHECKPOINT_WORD = re.compile("|".join((*_TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
+_STEP = re.compile(r"(?:epoch|step|iter|checkpoint|ckpt)[a-z]*[-_=]?([0-9]+)", re.I)
+_SAVE_FOLDER = re.compile(
+    rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(_TELLING_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
+)
+_START_FOLDER = re.compile(r"(base|pre-?trained|teacher)([-_]?(models?|weights))?|models--.+--.+", re.I)
+"""Where people, and the Hub's cache, keep the model that training started from."""
 
 
 class Candidate(NamedTuple):
@@ -94,7 +110,36 @@ def find_candidates(top: Folder) -> list[Candidate]:
         for run, save in trainer.best_saves(top).items()
         if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
     ]
-    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best), reverse=True)
+    bases = _bases_of_adapters(top)
+    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best, bases), reverse=True)
+
+
+def save_within(folder: str, inner: str, top: Folder) -> str | None:
+    """On the way from a model's folder down to another, the first in which training left a save, such as `epoch_3`."""
+    for below in reversed(folders_up_from(inner)):
+        if below != folder and is_within(below, folder) and _is_save(below, top):
+            return below
+    return None
+
+
+def _is_save(folder: str, top: Folder) -> bool:
+    return bool(
+        _SAVE_FOLDER.fullmatch(posixpath.basename(folder)) or top.having(["optimizer.bin", "optimizer.pt"], folder)
+    )
+
+
+def _bases_of_adapters(top: Folder) -> set[str]:
+    """The last part of each name, since a path is from where training ran."""
+    configs = (read_config(file) for folder in top.by_folder for file in top.having(["adapter_config.json"], folder))
+    return {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in configs}
+
+
+def _is_start(candidate: Candidate, top: Folder, bases: Container[str]) -> bool:
+    """Whether training seems to have started from it. `hf download` leaves a `.cache` beside what it fetches."""
+    home = candidate.home
+    is_base = posixpath.basename(home) in bases and candidate.source.title.loader_prefix != ADAPTER
+    is_fetched = f"{home}/.cache" in (path.rstrip("/") for path in top.hidden)
+    return bool(home) and (is_base or is_fetched or any(map(_START_FOLDER.fullmatch, home.split("/"))))
 
 
 def saved_by_ranks(files: Mapping[str, InputFile]) -> set[str]:
@@ -139,7 +184,8 @@ def _may_be_torch(file: InputFile) -> bool:
 def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
     own, stem = source.title.folder, source.title.loader_prefix
     for folder in reversed(folders_up_from(own)):
-        if top.having(DESCRIBE_SUBFOLDERS, folder) and not _STATE_FOLDERS.matches(source.name.removeprefix(folder)):
+        is_apart = _STATE_FOLDERS.matches(source.name.removeprefix(folder)) or save_within(folder, own, top)
+        if top.having(DESCRIBE_SUBFOLDERS, folder) and not is_apart:
             return folder
     if source.index or is_named:
         return own
@@ -148,7 +194,7 @@ def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
     return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
 
 
-def _promise(candidate: Candidate, top: Folder, best: Iterable[str]) -> tuple[object, ...]:
+def _promise(candidate: Candidate, top: Folder, best: Iterable[str], bases: Container[str]) -> tuple[object, ...]:
     """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
     save = trainer.SAVE.match(source.name)
@@ -157,6 +203,7 @@ def _promise(candidate: Candidate, top: Folder, best: Iterable[str]) -> tuple[ob
         any(map(candidate.lies_in, best)),
         candidate.is_model,
         not top.having([f"{MANIFEST_STEM}*.json"], source.title.folder),  # what an earlier build made of another
+        not _is_start(candidate, top, bases),
         int(save[2]) if save else float("inf"),
         not _STATE_FOLDERS.matches(source.name[save.end() :] if save else source.name),
         candidate.folder is not None,
@@ -164,10 +211,15 @@ def _promise(candidate: Candidate, top: Folder, best: Iterable[str]) -> tuple[ob
         # A pipeline is one model, and so is a folder with its weights in two formats.
         -list(STEPS).index(candidate.format) if candidate.folder is None else 0,
         -path.count("/") - (path != "."),
-        [int(number) for number in re.findall("[0-9]+", path)],
+        _numbers(path),
         source.title.loader_prefix is not None,
         -list(STEPS).index(candidate.format),
         source.title.variant is None,
         source.title.loader_prefix != "consolidated",
         candidate.size,
     )
+
+
+def _numbers(path: str) -> list[list[int]]:
+    """For each part of a path, how far training had come. A score in a name counts only where there is no step."""
+    return [list(map(int, _STEP.findall(part) or re.findall("[0-9]+", part))) for part in path.split("/")]

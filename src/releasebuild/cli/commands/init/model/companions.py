@@ -25,28 +25,35 @@ _TOKENIZER = ("tokenizer_config.json", *VOCABULARIES)
 _WITH_TOKENIZER = ("merges.txt", "bpe.codes", "dict.txt", "normalizer.json", "*_tokens*.json", "chat_template.*")
 _PROCESSOR = ("*processor_config.json",)
 _DOCUMENTS = (*PAPERS.values(), ("NOTICE*",), SCORES)
+_TRAINER_SCORES = ("all_results.json", "train_results.json", "test_results.json")
 _BESIDE_WEIGHTS = ("*_config.json", "params.json")
 _SAVED_KEYS = {"model_type", "architectures", "_diffusers_version"}
 _CODE = ("modeling_*.py", "configuration_*.py", "tokenization_*.py", "*processing_*.py")
 _CONFIGS = (CONFIG_NAME, "config_sentence_transformers.json", *DESCRIBE_SUBFOLDERS)
 
 COMPANIONS = Patterns(
-    chain(_CONFIGS, _TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, _CODE, *_DOCUMENTS), ignore_case=True
+    chain(_CONFIGS, _TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, _CODE, _TRAINER_SCORES, *_DOCUMENTS), ignore_case=True
 )
 """What is no surprise in a model's folder."""
 
 
-def find_companions(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> list[InputFile]:
+def find_companions(
+    draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate], stem: str | None
+) -> list[InputFile]:
     """Each kind from the nearest folder that has it, and from that one alone, so that no two tokenizers mix."""
     upwards = folders_up_from(chosen.home)
     found = [file for patterns in _DOCUMENTS for file in top.having(patterns, _first(top, patterns, upwards) or "")]
-    for marks, others in _needs(top, chosen):
+    for marks, others in _needs(top, chosen, stem):
         folders = _folders_to_search(top, chosen, candidates, marks)
         if (folder := _first(top, marks, folders)) is None:
             continue
         files = top.having((*marks, *others), folder)
         if any("auto_map" in read_config(file) for file in files if file.name.endswith("config.json")):
-            files += top.having(["*.py"], folder)
+            files += (code := top.having(["*.py"], folder))
+            if chosen.folder != folder and (
+                unusual := [file.name for file in code if not COMPANIONS.matches(file.name)]
+            ):
+                draft.doubt(f"released as the model's code, unless you remove them from the spec: {listing(unusual)}")
         if folder not in upwards:
             draft.doubt(f"taken to belong to the model: {listing(file.name for file in files)}")
         found += files
@@ -66,9 +73,8 @@ def refuse_model_without_weights(top: Folder) -> None:
                 raise StepError("describes a model, but there are no weights beside it", file=config, hint=hint)
 
 
-def _needs(top: Folder, chosen: Candidate) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+def _needs(top: Folder, chosen: Candidate, stem: str | None) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """The patterns that mark each kind of file, and those of the files that go with them."""
-    stem = chosen.source.title.loader_prefix
     if top.having(DESCRIBE_SUBFOLDERS, chosen.home) or (stem in SINGLE_FILES and stem != ADAPTER):
         return
     # With its base model's config beside it, an adapter would be taken for a whole model.

@@ -15,12 +15,12 @@ from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.draft import Draft, entry
 from releasebuild.cli.commands.init.folder import Folder, common_folder, folders_up_from, is_within
 from releasebuild.cli.commands.init.globs import globs
-from releasebuild.cli.commands.init.model import tensors, trainer
-from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, saved_by_ranks
+from releasebuild.cli.commands.init.model import names, tensors, trainer
+from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, save_within, saved_by_ranks
 from releasebuild.cli.commands.init.model.companions import COMPANIONS, SCORES, find_companions
 from releasebuild.cli.commands.init.model.tensors import Model
 from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
-from releasebuild.steps.model.weights.naming import MANIFEST_STEM, parse_name
+from releasebuild.steps.model.weights.naming import ADAPTER, MANIFEST_STEM, parse_name
 from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
 _OUTDATED = ("SHA256SUMS", "model.sig")
@@ -42,7 +42,8 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     output = f"{dist}/model"
     top.require_readable(lambda path: COMPANIONS.matches(path) and _is_near(path, chosen))
     _doubt_choice(draft, top, chosen, candidates)
-    companions = {posixpath.basename(file.name): file for file in find_companions(draft, top, chosen, candidates)}
+    found = find_companions(draft, top, chosen, candidates, model.stem)
+    companions = {posixpath.basename(file.name): file for file in found}
     has_card = sections.CARD.lower() not in map(str.lower, companions)
     template = sections.card_template(draft, top, "model") if has_card else None
     if chosen.folder is None:
@@ -55,12 +56,13 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     draft.table("steps.weights", comment, uses=STEPS[chosen.format], inputs=contents.entries)
     tensors.add_selection(draft, model)
     alike = [tensors.read(part) for part in contents.parts if part.format is chosen.format]
-    tensors.add_renaming(draft, [model, *alike], config)
+    names.add_plain_names(draft, [model, *alike], config)
     tensors.add_dtype(draft, model, config, dtype)
     if dtype and chosen.source.title.variant:
         draft.set(variant="")
-    if "_diffusers_version" in config and chosen.source.title.loader_prefix is None:
-        draft.set(prefix="diffusion_pytorch_model")
+    is_for_diffusers = "_diffusers_version" in config and model.stem in (None, "model") and not alike
+    if (stem := "diffusion_pytorch_model" if is_for_diffusers else model.stem) != chosen.source.title.loader_prefix:
+        draft.set(prefix=str(stem))
     draft.set(max_shard_size="5GB", **({"card": False} if template else {}), output=output)
     others = [part for part in contents.parts if part.format is not chosen.format]
     steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
@@ -84,7 +86,9 @@ def _is_near(path: str, chosen: Candidate) -> bool:
 
 
 def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
-    if others := list(dict.fromkeys(other.path for other in candidates if other.path != chosen.path)):
+    parts = _sort_checkpoints(top, chosen, candidates, is_cast=False)[0] if chosen.folder is not None else []
+    others = list(dict.fromkeys(each.path for each in candidates if each.path != chosen.path and each not in parts))
+    if others:
         taken = chosen.source.name if chosen.path == "." else chosen.path
         draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}. {sections.PICK}")
     for run, state in trainer.last_states(top).items():
@@ -100,7 +104,8 @@ def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequ
         elif not any(candidate.lies_in(save) for candidate in candidates):
             draft.doubt(f"{title} {'holds no weights' if save in top.by_folder else 'is gone'}")
         elif run in best:
-            draft.doubt(f"{title} is not what this spec releases")
+            unless = "" if trainer.SAVE.match(chosen.source.name) else ", unless training ended by loading it"
+            draft.doubt(f"{title} is not what this spec releases{unless}")
 
 
 def _add_lone_inputs(draft: Draft, top: Folder, chosen: Candidate, companions: Mapping[str, InputFile]) -> _Contents:
@@ -111,9 +116,9 @@ def _add_lone_inputs(draft: Draft, top: Folder, chosen: Candidate, companions: M
 
 def _add_checkpoint(draft: Draft, name: str, top: Folder, candidate: Candidate) -> None:
     folder = top.enter(common_folder(candidate.paths))
-    names = [path.removeprefix(f"{folder.path}/") for path in candidate.paths]
-    visible = [name for name in names if name in folder.files]
-    include = [*globs(visible, folder.files), *sorted(set(names).difference(visible))] if len(visible) > 1 else names
+    paths = [path.removeprefix(f"{folder.path}/") for path in candidate.paths]
+    visible = [path for path in paths if path in folder.files]
+    include = [*globs(visible, folder.files), *sorted(set(paths).difference(visible))] if len(visible) > 1 else paths
     draft.table(f"inputs.{name}", root=folder.path or ".", include=list(map(entry, include)))
     draft.used.update(candidate.paths)
 
@@ -141,21 +146,23 @@ def _add_folder_inputs(
     is_cast: bool,
 ) -> _Contents:
     folder = top.enter(chosen.home)
-    names = {file.spelled: name for name, file in folder.files.items()}
-    parts, rivals = _sort_checkpoints(folder, chosen, candidates, is_cast=is_cast)
-    converted = {names[path] for part in (chosen, *parts) for path in part.paths}
-    apart = {names[path] for part in parts if part.format is not chosen.format for path in part.paths}
+    inside = {file.spelled: name for name, file in folder.files.items()}
+    parts, rivals = _sort_checkpoints(top, chosen, candidates, is_cast=is_cast)
+    converted = {inside[path] for part in (chosen, *parts) for path in part.paths}
+    apart = {inside[path] for part in parts if part.format is not chosen.format for path in part.paths}
     replaced = _replaced(folder, converted)
     unwanted = {
         *sections.forbidden(folder),
         *saved_by_ranks(folder.files),
-        *(names[path] for rival in rivals for path in rival.paths if path in names),
+        *(inside[path] for rival in rivals for path in rival.paths if path in inside),
+        *(own.removeprefix(f"{folder.path}/") for rival in rivals if (own := _own_folder(top, chosen, rival))),
     }
     left_out = (unwanted | (folder.files.keys() & _OUTDATED)) - converted - replaced
     kept = sections.add_files(draft, "model", folder, left_out, [*apart, *replaced, *([] if folder.path else [dist])])
     draft.used.update(path for part in parts for path in part.paths)
     others = (name for name in kept.files if not (COMPANIONS.matches(name) or parse_name(name)))
-    if unusual := [name for name in others if not name.endswith((".md", ".jinja"))]:
+    models = sorted({part.home.removeprefix(f"{folder.path}/") for part in parts if part.home != folder.path})
+    if unusual := [*models, *(name for name in others if not name.endswith((".md", ".jinja")))]:
         draft.doubt(f"released with the model, unless you exclude them: {listing(unusual)}")
 
     brought = {name: file for name, file in companions.items() if name not in kept.files}
@@ -164,9 +171,10 @@ def _add_folder_inputs(
 
 
 def _sort_checkpoints(
-    folder: Folder, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool
+    top: Folder, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool
 ) -> tuple[list[Candidate], list[Candidate]]:
     """Of the other checkpoints in a model's folder, those that belong to it, and those that do not."""
+    folder = top.enter(chosen.home)
     state, is_pipeline = Patterns(TRAINING_STATE), "model_index.json" in folder.files
     slots: dict[tuple[str, str, str | None], Candidate] = {}
     parts, rivals = [], []
@@ -178,11 +186,21 @@ def _sort_checkpoints(
         belongs = each.folder is not None if each.format is not chosen.format else not is_beside or not is_pipeline
         if each is chosen:
             slots[slot] = each
+        elif _own_folder(top, chosen, each):
+            rivals.append(each)
         elif belongs and not state.matches(name) and _fits(each, slots) and slots.setdefault(slot, each) is each:
             parts.append(each)
         else:
             rivals.append(each)
     return parts, rivals
+
+
+def _own_folder(top: Folder, chosen: Candidate, other: Candidate) -> str | None:
+    """Below the chosen model, that of an earlier save of it, or of the whole model that an adapter was merged into."""
+    if save := save_within(chosen.home, other.source.title.folder, top):
+        return save
+    is_merged = chosen.source.title.loader_prefix == ADAPTER != other.source.title.loader_prefix
+    return other.folder if is_merged and other.folder != chosen.folder else None
 
 
 def _fits(candidate: Candidate, slots: Mapping[tuple[str, str, str | None], Candidate]) -> bool:
@@ -210,7 +228,7 @@ def _add_part(draft: Draft, top: Folder, number: int, part: Candidate, output: s
     inputs = [f"@model-{number}"]
     draft.table(f"steps.{name}", "A part of the model in another format.", uses=STEPS[part.format], inputs=inputs)
     tensors.add_selection(draft, model)
-    tensors.add_renaming(draft, [model], {})
+    names.add_plain_names(draft, [model], {})
     below = posixpath.relpath(part.source.title.folder or ".", part.home or ".")
     draft.set(**({"dtype": dtype} if dtype else {}), card=False, output=posixpath.normpath(f"{output}/{below}"))
     return f"@{name}"

@@ -1,12 +1,11 @@
-"""Which tensors of a checkpoint are the model, and the options that give them the model's names."""
+"""Which tensors of a checkpoint are the model, and in which precision."""
 
 from __future__ import annotations
 
 import math
-import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,15 +19,16 @@ from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.distributed.load import read_save
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
-from releasebuild.formats.weights.torch.places import Place, find_places, select_value
+from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_value
 from releasebuild.formats.weights.torch.tree import Branch, Node
-from releasebuild.steps.model.checks.tensors import WRAPPERS
 from releasebuild.steps.model.distributed.source import DISTRIBUTED, naming, paths_of
 from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Checkpoint
+from releasebuild.steps.model.weights.naming import ADAPTER
 from releasebuild.steps.model.weights.options import PRECISIONS
 
 _NOT_WEIGHTS = re.compile(r"optim|sched|scaler|rng|callbacks|loops|(^|[._])opt($|[._])", re.IGNORECASE)
-_AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
+_HELPER = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)", re.IGNORECASE)
+AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
 _RIVAL_SHARE = 0.1
 """A mapping much smaller than the largest is a loss or a metric, and not another model."""
 
@@ -44,6 +44,14 @@ class Model:
     places: Sequence[Place]
     rivals: Sequence[Place]
     """The places that may be the model, the likeliest first."""
+
+    @property
+    def stem(self) -> str | None:
+        """That of the file in which a loader looks for it. FSDP saves a PEFT adapter under no telling name."""
+        names, named = self.checkpoint.weights, self.candidate.source.title.loader_prefix
+        is_peft = all("base_model.model." in name and ".base_layer." not in name for name in names)
+        is_adapter = is_peft and any(".lora_" in name for name in names) and named in (None, "model")
+        return ADAPTER if is_adapter and self.candidate.folder is None else named
 
     @property
     def dtype(self) -> str:
@@ -92,7 +100,7 @@ def read(candidate: Candidate) -> Model:
     models = [place for place in places if place.named and not _NOT_WEIGHTS.search(place.label)]
     largest = max((place.size for place in models), default=0)
     rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
-    rivals.sort(key=lambda place: (bool(_AVERAGED.search(place.label)), -place.size))
+    rivals.sort(key=lambda place: (bool(_HELPER.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
     if places and not rivals:
         raise _NoModelError(f"holds no model, only {listing(place.label for place in places)}", file=source.file)
     if isinstance(root, Tensor):
@@ -117,56 +125,27 @@ def _read_tree(candidate: Candidate) -> Node | None:
 
 
 def add_selection(draft: Draft, model: Model) -> None:
-    path, checkpoint = model.candidate.path, model.checkpoint
+    path = model.candidate.path
     if model.root is not None and len(model.places) > 1:
         chosen, *others = model.rivals
         if others:
             sizes = [f"{p.label} ({counted(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in model.rivals]
             draft.doubt(f"{path} holds weights in {len(sizes)} places: {listing(sizes)}. `select` takes the first.")
-        else:
-            draft.comment(f"Not released: {listing([place.label for place in model.places if place is not chosen])}.")
+        rest = [place for place in model.places if place not in model.rivals]
+        if layers := [place.label for place in rest if _holds_layers(model.root, place)]:
+            draft.doubt(f"{path} holds smaller layers too, which are not released: {listing(layers)}")
+        elif not others:
+            draft.comment(f"Not released: {listing([place.label for place in rest])}.")
         draft.set(select=select_value(model.root, chosen.keys))
         for other in others[:5]:
             draft.offer("select", select_value(model.root, other.keys))
-    heads = sorted({name.partition(".")[0] for name in checkpoint.weights})
-    if model.root is not None and (averaged := list(filter(_AVERAGED.search, heads))) and averaged != heads:
-        draft.doubt(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
-        draft.offer("drop", [f"{head}.*" for head in averaged])
-    if checkpoint.refused:
-        draft.doubt(f"{path} holds values that safetensors cannot: {listing(checkpoint.refused)}. The build will fail.")
-        draft.offer("drop", list(checkpoint.refused))
 
 
-def add_renaming(draft: Draft, models: Sequence[Model], config: Mapping[str, Any]) -> None:
-    """Take off what training wrapped around the model. `models` are all that the step converts, the main one first."""
-    names = [model.checkpoint.weights.keys() for model in models]
-    shared = _shared_parts(names[0])
-    prefixes = []
-    root = models[0].root
-    is_lightning = isinstance(root, Branch) and "pytorch-lightning_version" in root.children
-    if is_lightning and "model_type" in config and shared:
-        draft.doubt(f"`{shared[0]}` is taken for the LightningModule's attribute that holds the model")
-        prefixes.append(f"{shared.pop(0)}.")
-    while shared and shared[0] in ("module", *WRAPPERS):
-        prefixes.append(f"{shared.pop(0)}.")
-    parts = {part for held in names for name in held for part in _without(name, prefixes).split(".")[:-1]}
-    rename = [[rf"\b{wrapper}\.", ""] for wrapper in WRAPPERS if wrapper in parts]
-    # A model may call a part of its own `module`, but not the one that holds all others.
-    if "module" in (shared := [part for part in shared if part not in WRAPPERS]):
-        before = "".join(f"{part}." for part in shared[: shared.index("module")])
-        rename.append([rf"^({re.escape(before)})module\.", r"\1"])
-    if prefixes or rename:
-        draft.comment("Training added these to the names, and the plain model does not know them.")
-        draft.set(**{key: value for key, value in (("strip_prefix", prefixes), ("rename", rename)) if value})
-
-
-def _shared_parts(names: Collection[str]) -> list[str]:
-    """The modules in which all tensors lie, outermost first."""
-    return posixpath.commonprefix(list(names)).split(".")[:-1]
-
-
-def _without(name: str, prefixes: Sequence[str]) -> str:
-    return name.removeprefix("".join(prefixes))
+def _holds_layers(root: Node, place: Place) -> bool:
+    """As a head does that was saved apart from its backbone."""
+    node = resolve(root, place.keys)[0][1]
+    is_state_dict = isinstance(node, Branch) and any(name.endswith("weight") for name in node.children)
+    return is_state_dict and not _NOT_WEIGHTS.search(place.label)
 
 
 def add_dtype(draft: Draft, model: Model, config: Mapping[str, Any], dtype: str | None) -> None:
