@@ -129,6 +129,17 @@ LAYOUTS = {
     "one file of JSON Lines": _tables(train="rows.jsonl"),
     "compressed JSON Lines": _tables(train="train.jsonl.gz", validation="dev.jsonl.gz"),
     "JSON Lines named json": _tables(train="data/train.json", test="data/test.json"),
+    "rows that point to images": _tables(
+        _images(" ".join(f"images/{number}.png" for number in range(9))),
+        train="train.jsonl",
+        test="test.jsonl",
+    ),
+    "a test split without labels": Layout(
+        {"train/0.tar": tar({"a.png": PNG, "a.txt": b"cat"}), "test/0.tar": tar({"b.png": PNG})},
+        {"train": ["cat"], "test": ["None"]},
+        "webdataset-stats",
+        needs_configs=True,
+    ),
     "CSV": _tables({"sample_submission.csv": "id,answer\n1,2\n"}, train="train.csv", test="test.csv"),
     "class folders": _packed(_images("cat/1.png cat/2.png dog/1.png"), train=["0", "0", "1"]),
     "class folders in splits": _packed(

@@ -64,7 +64,7 @@ def test_shards(project, names):
 def test_it_requires_an_image_of_either_format_and_no_label_that_the_test_split_lacks(project):
     project.write("train/0.tar", tar({"a.jpg": JPEG, "a.cls": b"0", "b.png": PNG, "b.cls": b"1"}))
     project.write("test/0.tar", tar({"c.jpg": JPEG}))
-    project.run("init")
+    assert "the samples mix jpg and png" in project.run("init").stderr
     assert b'require = ["jpg;png"]' in project.read("release.toml")
 
 

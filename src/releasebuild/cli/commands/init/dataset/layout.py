@@ -66,11 +66,19 @@ def find_data(top: Folder, scope: str, candidates: Sequence[Candidate]) -> Data 
         "tables": _find_tables(files, named),
         "media": _find_media(files),
     }
+    if _only_illustrate(found["media"], found["tables"]):
+        del found["media"]
     each = [Data(kind, paths, sum(files[p].size for p in paths), declared) for kind, paths in found.items() if paths]
     # Shards are made from the other two, and media come with tables that describe them.
     return max(
         each, key=lambda data: (data.files[0] in named, data.kind == "shards", data.kind == "media"), default=None
     )
+
+
+def _only_illustrate(media: Sequence[str], tables: Sequence[str]) -> bool:
+    """Beside `train.jsonl` and `test.jsonl`, the rows are the data, and one folder of images is what they point to."""
+    splits = {split_word(name) for name in tables if not is_media_table(name)} - {None}
+    return len(splits) > 1 and not has_classes(media) and not any(split_word(posixpath.dirname(name)) for name in media)
 
 
 def _declared_configs(top: Folder) -> list[Config]:

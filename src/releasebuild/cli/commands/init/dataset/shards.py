@@ -35,7 +35,8 @@ def add_shards(
     present: Collection[str],
     shards: Sequence[str],
     output: str,
-) -> None:
+) -> str | None:
+    """Returns the split that the card must list last, if any: `datasets` takes the columns of all from that one."""
     draft.table("inputs.shards", root=".", include=[entry(glob) for glob in globs(shards, present, wide=True)])
     infos = [entry(file.name) for file in dataset_info.info_files(list(released.files.values()))]
     if infos:
@@ -51,6 +52,9 @@ def add_shards(
     draft.set(output=output)
     if not any(name.endswith((".tar.index", ".rbidx")) for name in released.files):
         add_index(draft, ["@shards"], common_folder(shards) or ".")
+    columns = {split: set(found[0]) for split, found in samples.items() if found}
+    richest = max(columns, key=lambda split: len(columns[split]), default=None)
+    return richest if richest and columns[richest] > columns[list(columns)[-1]] else None
 
 
 def add_index(draft: Draft, inputs: Sequence[str], output: str) -> None:
@@ -72,6 +76,8 @@ def add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> 
         having = [[not group.isdisjoint(sample) for sample in found] for found in samples.values() if found]
         if all(2 * sum(has) > len(has) for has in having):
             required.append(";".join(sorted(group)))
+            if len(group) > 1:
+                draft.doubt(f"the samples mix {' and '.join(sorted(group))}: `datasets` will fail, or lose some files")
             if lacking := len(every) - sum(map(sum, having)):
                 draft.doubt(f"{lacking} of {len(every)} samples read have no {required[-1]}, so `require` will fail")
     draft.set(check_members=True, **({"require": required} if required else {}))

@@ -75,8 +75,11 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
     paths = {split: globs(found, present) for split, found in splits.items()}
     names = {split: _own_name(split, found) if data.kind == "shards" else split for split, found in splits.items()}
     own_paths = {names[split]: patterns for split, patterns in paths.items()}
+    last = None
     if data.kind == "shards":
-        shards.add_shards(draft, released, own_paths, present, data.files, stats)
+        if last := shards.add_shards(draft, released, own_paths, present, data.files, stats):
+            own_paths[last] = own_paths.pop(last)
+            paths = dict(sorted(paths.items(), key=lambda item: names[item[0]] == last))
     elif data.kind == "tables":
         _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
     unknown = next((path for path in data.files if data.kind == "shards" and not is_data(path)), None)
@@ -88,7 +91,7 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
             values["hub_names"] = hub_names
         counted = {} if data.kind == "media" else {"stats": stats}
         sections.add_card(draft, template, values, data=counted, output=sections.CARD)
-    elif not (data.declared or unknown) and _loaded([*present, top.spec]) != splits:
+    elif not (data.declared or unknown) and (last or _loaded([*present, top.spec]) != splits):
         _ask_for_configs(draft, {"default": paths})
 
 
@@ -159,5 +162,5 @@ def _ask_for_configs(draft: Draft, configs: Mapping[str, Splits]) -> None:
         lines += [f"- config_name: {name if name == 'default' else json.dumps(name)}", "  data_files:"]
         for split, patterns in paths.items():
             lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
-    message = f"`datasets.load_dataset` will not find the splits. Add this to the front matter of {sections.CARD}:"
+    message = f"`datasets.load_dataset` will miss splits or columns. Add this to the front matter of {sections.CARD}:"
     draft.doubt(message, lines)
