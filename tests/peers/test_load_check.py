@@ -66,6 +66,9 @@ def test_the_step_names_each_folder_that_does_not_load(project):
     edit_config(top / "narrow", head_dim=4)
     (top / "mute/tokenizer.json").unlink()
     save_with_code(top / "code")
+    project.write("dist/router/modules.json", "[]")
+    project.write("dist/router/query_1_Dense/config.json", '{"in_features": 1}')
+    safetensors.torch.save_file({"linear.weight": torch.ones(1, 1)}, top / "router/query_1_Dense/model.safetensors")
     save_model(LLAMA, project.root / "base")
     save_adapter("lora", project.root / "base", top / "adapter")
     options = {"allow_weights": ["v_head.*"], "ignore": ["mismatched-weights"], "trust_remote_code": True}

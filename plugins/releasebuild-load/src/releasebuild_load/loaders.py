@@ -87,7 +87,7 @@ def _find(folder: Path, *, in_model: bool = False) -> Iterator[tuple[Path, Loade
         found.append(_unknown)
     yield from ((folder, load) for load in found)
     for below in sorted(filter(Path.is_dir, folder.iterdir())):
-        yield from _find(below, in_model=in_model or _model in found)
+        yield from _find(below, in_model=in_model or _model in found or (folder / "modules.json").exists())
 
 
 def _read(path: Path) -> dict[str, Any]:
