@@ -54,6 +54,16 @@ class Model:
         return next(filter(self._prefixes_after, starts), "")
 
     @functools.cached_property
+    def holder(self) -> str:
+        """The module with the layout's names, where training put it beside others, such as a value head."""
+        is_usual = self.needs_every_part and after_model_type(self.loaded_as, self.config)
+        is_plain = "transformers_version" in self.config and "auto_map" not in self.config and not self.within
+        if not is_plain or (self.loaded_as and not is_usual):
+            return ""
+        starts = dict.fromkeys(f"{name.partition('.')[0]}." for name in self.stacks)
+        return next(filter(self._prefixes_after, starts), "")
+
+    @functools.cached_property
     def prefixes(self) -> list[str]:
         """What stands before the layout's names here. Empty if none of them is found."""
         return self._prefixes_after(self.wrapper)
@@ -181,6 +191,8 @@ def _names(model: Model) -> Iterator[Finding | rules.Unchecked]:
         is_nested = any(f".{held}".endswith(f".{stack}") for held in model.stacks for stack in stacks)
         if stacks and not is_nested and not model.within and "transformers_version" in model.config:
             yield rules.FOREIGN_NAMES(f"has none of the names that {model_type} has, such as {stacks[0]}.0")
+        elif model.holder:
+            yield rules.FOREIGN_NAMES(f"has the names of {model_type} only below {model.holder!r}")
         else:
             yield rules.Unchecked(f"its tensors against {CONFIG}, as their names are not those of {model_type}")
 

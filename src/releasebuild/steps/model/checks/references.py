@@ -75,6 +75,10 @@ def _find_module(folder: Folder, module: str) -> str | None:
 
 
 def missing_components(folder: Folder) -> Iterator[Finding]:
+    # Only a model's save_pretrained writes this file.
+    if "generation_config.json" in folder.names and CONFIG not in folder.names:
+        for weights in folder.models:
+            yield rules.MISSING_COMPONENT(f"has no {CONFIG} beside it, which transformers needs", weights.file)
     for name, value in folder.table(PIPELINE).items():
         match value:
             case [str(library), str(kind)] if not name.startswith("_") and kind[:1].isupper():
