@@ -186,7 +186,7 @@ def test_ranks_that_cannot_be_joined_are_refused_with_the_way_out(project, path)
     assert "join them with the converter" in project.run("init", *path, exit=1).stderr
 
 
-@pytest.mark.parametrize("name", ["iter_9/mp_rank_0{}/model_optim_rng.pt", "model_rank{}.bin"])
+@pytest.mark.parametrize("name", ["iter_9/mp_rank_0{}/model_optim_rng.pt", "model_rank{}.bin", "last-shard{}.pt"])
 def test_the_file_of_one_rank_is_never_taken_for_the_model(project, name):
     write(project, {name.format(0): PICKLE, name.format(1): OTHER_PICKLE})
     assert "is one of several ranks' files" in project.run("init", exit=1).stderr

@@ -61,6 +61,18 @@ def test_saves_in_a_models_folder_stay_behind_and_its_parts_do_not(project, save
     assert not (project.root / "dist/model" / save).exists()
 
 
+def test_the_first_model_of_an_accelerate_save_is_the_release(project):
+    write(project, {**PAPERS, "step_9/random_states_0.pkl": torch_zip(state("w"))})
+    write(project, {f"step_9/{name}.safetensors": safetensors_file(layers(1)) for name in ("model", "model_1")})
+    assert release(project, "model").left_out == ["step_9/model_1.safetensors", "step_9/random_states_0.pkl"]
+
+
+def test_nested_weights_are_not_dropped_as_state(project):
+    write(project, {**PAPERS, "last.pt": torch_zip(state("ab") | {"fc._packed_params": [view()]})})
+    project.run("init")
+    assert "joined with dots" in project.build("--strict", exit=1).errors[0]
+
+
 def test_the_epoch_in_a_name_counts_and_not_the_loss(project):
     write(project, {**PAPERS, **dict.fromkeys(["loss0.9_epoch2.pt", "loss0.3_epoch12.pt"], torch_zip(state("w")))})
     assert release(project, "model").left_out == ["loss0.9_epoch2.pt"]

@@ -23,7 +23,7 @@ _DCP = re.compile(r".*\.distcp|(__\d+)?\.metadata")
 _ZERO = re.compile(r"(.*mp_rank_\d+_?(optim|model)|layer_\d+.*model)_states\.pt")
 _WEIGHTS = re.compile(r".*\.(pt|pth|bin|ckpt|pkl|safetensors)", re.IGNORECASE | re.DOTALL)
 _RANK = re.compile(
-    r"(rank[-_]?|(?<![a-z])(?:[dmpt]p|model_part)[-_]?|consolidated\.|model(?=\d+-mp\d))"
+    r"(rank[-_]?|(?<![a-z])(?:[dmpt]p|model_part)[-_]?|-shard(?=\d+\.pt)|consolidated\.|model(?=\d+-mp\d))"
     r"(\d{1,9})(?!\d)((?<=mp_rank_\d\d)(?:_\d{3})+)?",
     re.IGNORECASE,
 )

@@ -211,7 +211,8 @@ def _promise(candidate: Candidate, top: Folder, best: Iterable[str], bases: Cont
         # A pipeline is one model, and so is a folder with its weights in two formats.
         -list(STEPS).index(candidate.format) if candidate.folder is None else 0,
         -path.count("/") - (path != "."),
-        _numbers(path),
+        # accelerate numbers the further models of one save.
+        _numbers(candidate.home if top.having(_ACCELERATE_STATE, candidate.home) else path),
         source.title.loader_prefix is not None,
         -list(STEPS).index(candidate.format),
         source.title.variant is None,

@@ -10,7 +10,7 @@ from typing import Any
 
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init.draft import Draft
-from releasebuild.cli.commands.init.model.tensors import AVERAGED, Model
+from releasebuild.cli.commands.init.model.tensors import AVERAGED, NOT_WEIGHTS, Model
 from releasebuild.formats.weights.torch.tree import Branch
 from releasebuild.steps.model.checks.architecture import wrapper_of
 from releasebuild.steps.model.checks.tensors import WRAPPERS
@@ -46,8 +46,8 @@ def _add_dropping(draft: Draft, model: Model, config: Mapping[str, Any]) -> list
     """Returns the patterns that it sets. What may be part of the model is only offered."""
     path, checkpoint = model.candidate.path, model.checkpoint
     # torchtitan and many a script save their state among the model's names.
-    nested = sorted(set(checkpoint.nested.values()))
-    names = [name for name in checkpoint.weights if name not in checkpoint.nested]
+    nested = sorted({key for key in checkpoint.nested.values() if "." not in key and NOT_WEIGHTS.search(key)})
+    names = [name for name in checkpoint.weights if checkpoint.nested.get(name) not in nested]
     counts = [_SWA_COUNT] if [name for name in names if not name.startswith("module.")] == [_SWA_COUNT] else []
     heads = sorted({name.partition(".")[0] for name in names if "." in name})
     extras = [head for head in heads if AVERAGED.search(head) or _LOSS.search(head)]
@@ -58,7 +58,7 @@ def _add_dropping(draft: Draft, model: Model, config: Mapping[str, Any]) -> list
         draft.doubt(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
         draft.offer("drop", _below(averaged))
     patterns = [*_below(nested), *counts]
-    if refused := [name for name in checkpoint.refused if name not in checkpoint.nested]:
+    if refused := [name for name in checkpoint.refused if checkpoint.nested.get(name) not in nested]:
         draft.doubt(f"{path} holds values that safetensors cannot: {listing(refused)}. The build will fail.")
         draft.offer("drop", [*patterns, *refused])
     if patterns:

@@ -26,7 +26,9 @@ from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT, Chec
 from releasebuild.steps.model.weights.naming import ADAPTER
 from releasebuild.steps.model.weights.options import PRECISIONS
 
-_NOT_WEIGHTS = re.compile(r"optim|sched|scaler|rng|callbacks|loops|(^|[._])opt($|[._])", re.IGNORECASE)
+NOT_WEIGHTS = re.compile(
+    r"optim|sched|scaler|rng|callbacks|loops|train(er|ing)?_state|data_?loader|(^|[._])opt($|[._])", re.IGNORECASE
+)
 _HELPER = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)", re.IGNORECASE)
 AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
 _RIVAL_SHARE = 0.1
@@ -97,7 +99,7 @@ def read(candidate: Candidate) -> Model:
     source.require_whole()
     root = _read_tree(candidate)
     places = list(find_places(root)) if isinstance(root, Branch) else []
-    models = [place for place in places if place.named and not _NOT_WEIGHTS.search(place.label)]
+    models = [place for place in places if place.named and not NOT_WEIGHTS.search(place.label)]
     largest = max((place.size for place in models), default=0)
     rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
     rivals.sort(key=lambda place: (bool(_HELPER.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
@@ -145,7 +147,7 @@ def _holds_layers(root: Node, place: Place) -> bool:
     """As a head does that was saved apart from its backbone."""
     node = resolve(root, place.keys)[0][1]
     is_state_dict = isinstance(node, Branch) and any(name.endswith("weight") for name in node.children)
-    return is_state_dict and not _NOT_WEIGHTS.search(place.label)
+    return is_state_dict and not NOT_WEIGHTS.search(place.label)
 
 
 def add_dtype(draft: Draft, model: Model, config: Mapping[str, Any], dtype: str | None) -> None:
