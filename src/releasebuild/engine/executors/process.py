@@ -76,12 +76,12 @@ def serve(fd: int) -> None:
     pipe = Connection(fd)
     calls: queue.SimpleQueue[tuple[Callable[..., Any], object]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, calls), daemon=True).start()
-    courier = _Courier(pipe)
+    sender = _Sender(pipe)
     while True:
         function, argument = calls.get()
-        value = function(argument, courier.progress)
+        value = function(argument, sender.progress)
         sys.stdout.flush()
-        courier.send(value)
+        sender.send(value)
 
 
 def _listen(pipe: Connection, calls: queue.SimpleQueue[Any]) -> None:
@@ -92,7 +92,7 @@ def _listen(pipe: Connection, calls: queue.SimpleQueue[Any]) -> None:
         posix.kill_group(os.getpid(), signal.SIGKILL)
 
 
-class _Courier:
+class _Sender:
     """Sends progress a few times a second, however often it is reported."""
 
     def __init__(self, pipe: Connection) -> None:
