@@ -14,7 +14,7 @@ test: $(VENV)/.test
 	$(VENV)/bin/pytest -n auto
 
 test-peers: $(PEERS)/.peers
-	$(PEERS)/bin/pytest tests/peers
+	$(PEERS)/bin/pytest -n auto tests/peers
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

@@ -1,12 +1,22 @@
-"""`@pytest.mark.needs("git")` skips a test where that program is missing, except in CI."""
+"""What all tests share. `@pytest.mark.needs("git")` skips a test where that program is missing, except in CI."""
 
 import os
 import shutil
+import signal
 
 import pytest
+
+# A shell's background job ignores Ctrl-C, and so would the builds that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
     for program in (program for mark in item.iter_markers("needs") for program in mark.args):
         if not shutil.which(program):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+@pytest.fixture
+def one_job(monkeypatch):
+    """For tests that workers have no part in, since starting those takes most of a small build's time."""
+    monkeypatch.setattr("releasebuild.posix.cpu_count", lambda: 1)

@@ -7,6 +7,8 @@ from support.checkpoints import Stored, f32, safetensors_file, torch_zip, use_st
 from support.fuzz import mutations
 from support.ranks import CASES, copy_case
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 OLD = {"same": f32(60), "gone": f32(2), "wide": f32(2, 3), "narrow": f32(2), "trained": f32(50)}
 NEW = {
     "trained": f32(50, start=1),

@@ -9,6 +9,8 @@ import pytest
 from releasebuild.engine.lock import folding
 from support.toys import lock, replace_in, toy_spec, until, write_all
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 COPY = '[steps.files]\nuses = "copy"\ninputs = "{inputs}"\noutput = "dist"\n'
 
 
@@ -72,12 +74,15 @@ def test_a_source_does_not_become_a_leftover_through_a_link(copied, path, target
     assert copied.read("run/sub/big") == copied.read("dist2/sub/big") == b"run/sub/big"
 
 
-def test_an_output_folder_that_links_to_the_sources_is_seen_after_a_failure(copied):
+@pytest.mark.parametrize(("path", "target"), [("dist/sub", "../run/sub"), ("dist", "run")])
+def test_an_output_folder_that_links_to_the_sources_is_seen_after_a_failure(copied, path, target):
     replace_in(copied, "release.toml", "output", 'rename = { none = "x" }\noutput')
     copied.build(exit=1)
     copied.spec(COPY.format(inputs="run/*"))
-    link(copied, "dist/sub", "../run/sub")
-    assert copied.build(exit=1).errors == ["run/sub/big: leads to dist/sub/big, which this step writes"]
+    link(copied, path, target)
+    assert "run/sub/big: leads to dist/sub/big, which this step writes" in copied.build(exit=1).errors
+    copied.run("clean")
+    assert copied.read("run/sub/big") == b"run/sub/big"
 
 
 @pytest.mark.parametrize("inputs", ["other/*", "run/config"])

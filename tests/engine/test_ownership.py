@@ -6,6 +6,8 @@ import pytest
 
 from support.toys import contents, lock, replace_in, toy_spec, write_all
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 LOUD = '[steps.loud]\nuses = "shout"\ninputs = "data/*"\noutput = "dist"\n'
 OTHER = '[steps.other]\nuses = "shout"\ninputs = "more/*"\noutput = "dist"\n'
 SUMS = '[steps.sums]\nuses = "sha256sums"\ninputs = "dist"\noutput = "SUMS"\n'

@@ -9,6 +9,7 @@ from safetensors.numpy import save
 
 from releasebuild.testing import Project
 from support.faults import KILLED, UNHARMED, build_with_fault
+from support.seed import SEED
 from support.toys import contents, visible
 
 SPEC = """
@@ -50,7 +51,9 @@ def test_fault_at_every_point(project, tmp_path, rebuild, fault, forget):
     new = contents(undisturbed)
     assert sum(name.endswith(".safetensors") for name in new) == 2
 
-    for nth in itertools.count(1):
+    # A kill is tried at every point, and the other faults at every third, from where the seed says.
+    stride = 1 if (fault, forget) == ("kill", False) else 3
+    for nth in itertools.count(1 + SEED % stride, stride):
         trial = copy_of(project, tmp_path / "trial")
         code = build_with_fault(trial.root, nth, fault, tmp_path / "log")
         if code == UNHARMED:

@@ -11,6 +11,8 @@ from releasebuild.steps.model.checks import finite_scan
 from support.checkpoints import Stored, f32, notes, safetensors_file, use_step, write_sharded
 from support.seed import SEED
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",

@@ -11,6 +11,8 @@ from support.images import JPEG, PNG
 from support.layouts import CASES, LAYOUTS, PAPERS, SUBSETS, add_printed_configs, data, release, write
 from support.tables import configs, tar
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 
 @pytest.mark.parametrize("name", sorted(path.name for path in CASES.iterdir()))
 def test_a_stored_case_gets_its_verdict(project, name):

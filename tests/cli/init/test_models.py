@@ -19,6 +19,8 @@ from support.checkpoints import (
 )
 from support.layouts import PAPERS, release, write
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 CONFIG = '{"model_type": "toy", "architectures": ["Toy"]}'
 PICKLE = torch_zip({"w": view("0")})
 OTHER_PICKLE = torch_zip({"w": view("1")})

@@ -7,6 +7,8 @@ import pytest
 from support.checkpoints import layers, load_tensors, safetensors_file, torch_zip, view
 from support.layouts import PAPERS, release, write
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 CONFIG = '{"model_type": "toy", "architectures": ["Toy"]}'
 LLAMA = '{"model_type": "llama", "num_hidden_layers": 1}'
 LAYER = ["lm_head.weight", "model.layers.0.mlp.up_proj.weight"]

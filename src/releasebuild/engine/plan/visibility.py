@@ -95,9 +95,14 @@ class Visibility:
         return None
 
     def _leaves_output(self, path: str, claim: Claim) -> bool:
-        """Whether a folder inside the output is a link to where this match lies."""
+        """Whether a folder inside the output is a link to where this match lies.
+
+        If the output itself is the link, that may be meant: then it counts only where the lock cannot tell.
+        """
         if claim.path in (path, claim.output) or self._places.spelled_key(path) == self._places.spelled_key(claim.path):
             return False
+        if os.path.islink(self._places.location(claim.output)) and self._was_input(self._step, path) is None:
+            return self._is_downstream(claim.step) and self._ownership.record(self._step) is not None
         return not self._places.key(claim.path).startswith(self._places.folder_key(claim.output))
 
     def _is_alias(self, link: str, path: str, claim: Claim) -> bool:
