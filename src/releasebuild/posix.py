@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import accumulate
 
 
 def cpu_count() -> int:
@@ -14,20 +14,25 @@ def cpu_count() -> int:
     return min([cores, *cpu_quotas()])
 
 
-def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+def cpu_quotas(root: str = "") -> Iterator[int]:
     """In whole cores, those of this process's control groups and of the groups above them, in either version."""
     with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
+        for line in _read(f"{root}/proc/self/cgroup").splitlines():
             _, controllers, group = line.split(":", 2)
             if controllers and "cpu" not in controllers.split(","):
                 continue
             names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+            for folder in accumulate(f"{part}/" for part in group.rstrip("/").split("/")):
                 with contextlib.suppress(OSError, ValueError):  # no such file, or the word `max`
-                    texts = [(root / "sys/fs/cgroup" / controllers / folder / name).read_text() for name in names]
+                    texts = [_read(f"{root}/sys/fs/cgroup/{controllers}{folder}{name}") for name in names]
                     quota, period = map(int, " ".join(texts).split())
                     if quota > 0:
                         yield -(-quota // period)
+
+
+def _read(path: str) -> str:
+    with open(path) as file:
+        return file.read()
 
 
 def flock(fd: int, *, shared: bool = False, wait: bool = True) -> bool:

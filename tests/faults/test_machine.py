@@ -112,4 +112,4 @@ def test_cpu_quotas(project, groups, files, quotas):
     project.write("proc/self/cgroup", f"{groups}\n")
     for path, text in files.items():
         project.write(f"sys/fs/cgroup/{path}", f"{text}\n")
-    assert list(posix.cpu_quotas(project.root)) == quotas
+    assert list(posix.cpu_quotas(str(project.root))) == quotas

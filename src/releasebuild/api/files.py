@@ -6,8 +6,10 @@ import io
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,8 @@ class InputFile:
 
     @property
     def path(self) -> Path:
+        from pathlib import Path  # a thirtieth of a build with nothing to do
+
         return Path(self.location)
 
     def open(self) -> BinaryIO:

@@ -55,7 +55,8 @@ def main(argv: Sequence[str], stdout: TextIO | None = None) -> int:
         answer, code = Answer({"steps": {}}, status="failed", errors=[message]), INTERRUPTED
     finally:
         if start is not None:
-            os.chdir(start)
+            with contextlib.suppress(FileNotFoundError):  # deleted meanwhile
+                os.chdir(start)
     if wants_json(argv) and not answer.verbatim:
         document = {"status": answer.status, "errors": list(map(message_as_json, answer.errors)), **answer.fields}
         if answer.warnings is not None:

@@ -6,7 +6,6 @@ import inspect
 import json
 import os
 import sys
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -132,6 +131,8 @@ def importing(
         if isinstance(error, ModuleNotFoundError):
             hint = f"install {error.name} in the environment that runs releasebuild"
             raise InvalidError(Message(message, hint=hint)) from None
+        import traceback
+
         raise InvalidError(Message(message, hint="fix the plugin", traceback=traceback.format_exc())) from None
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.reporters import github, junit
+from releasebuild.cli.reporters import github
 from releasebuild.cli.reporters.lines import LineReporter
 from releasebuild.cli.reporters.live import LiveReporter
 from releasebuild.engine.report.events import Reporter
@@ -37,5 +37,7 @@ def reported(args: argparse.Namespace, work: Callable[[Reporter], Result]) -> An
     if os.environ.get("GITHUB_ACTIONS") == "true":
         github.report(result, args.spec)
     if args.junit:
+        from releasebuild.cli.reporters import junit
+
         junit.write(result, args.spec, args.junit)
     return Answer(result.as_json() if args.json else {}, status=result.status, errors=result.errors)

@@ -52,6 +52,11 @@ class DigestTable:
         row_of = self._load().get
         return {path: stamp for path, stamp in files.items() if row_of(path, _UNKNOWN)[0] != stamp}
 
+    def known_among(self, files: Mapping[str, Stamp]) -> dict[str, str]:
+        self._asked.update(files)
+        row_of = (self._load() if files else {}).get
+        return {path: row[1] for path, stamp in files.items() if (row := row_of(path, _UNKNOWN))[0] == stamp}
+
     def remember(self, stamps: Mapping[str, Stamp], digests: Mapping[str, str]) -> None:
         rows = {path: (stamps[path], digest) for path, digest in digests.items()}
         self._asked.update(rows)

@@ -80,6 +80,8 @@ class Digests(DigestTable):
         return digest
 
     def get_all(self, files: Files, meter: Meter) -> dict[str, str]:
+        if len(known := self.known_among(files)) == len(files):
+            return known
         self.start(files, meter)
         return {path: self.known(path, stamp) or self.get(path, stamp, meter) for path, stamp in files.items()}
 

@@ -6,6 +6,7 @@ task, carries no progress, and leaves its workers behind when the parent is kill
 
 from __future__ import annotations
 
+import gc
 import os
 import queue
 import signal
@@ -73,6 +74,7 @@ class WorkerProcess:
 def serve(fd: int) -> None:
     """A worker's life: calls in, progress and results out, until the driver is gone."""
     os.set_inheritable(fd, False)
+    gc.set_threshold(200_000)  # as in the driver
     pipe = Connection(fd)
     calls: queue.SimpleQueue[tuple[Callable[..., Any], object]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, calls), daemon=True).start()

@@ -37,12 +37,13 @@ class Listings:
 
     def _fold(self, records: Sequence[InputRecord]) -> Files:
         listed, groups = folding.split(records)
-        folders = []
+        folders, texts = [], {}
         for path, files in groups.items():
             text = folding.listing(files)
-            folders.append(FolderRecord(path, len(files), sum(f.size for f in files), folding.digest_of(text)))
-            self._cache.put(_KIND, {folders[-1].sha256 or "": text})
-            self._grown = True
+            texts[digest := folding.digest_of(text)] = text
+            folders.append(FolderRecord(path, len(files), sum(file.size for file in files), digest))
+        self._cache.put(_KIND, texts)
+        self._grown |= bool(texts)
         return listed, folders or ()
 
     def _unfold(self, listed: Sequence[InputRecord], folders: Sequence[FolderRecord]) -> Files:

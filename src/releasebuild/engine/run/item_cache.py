@@ -52,8 +52,9 @@ class ItemCache:
 
     def reusable_size(self) -> int:
         """The most that need not be written again. It errs high, so that no build is refused that might fit."""
-        known = {self._digests.known(path, stamp) for path, stamp in self._stamps.items()}
-        return sum(file.size for row, file in self._files() if None in known or known.issuperset(row["digests"]))
+        known = self._digests.known_among(self._stamps)
+        unsure, digests = len(known) < len(self._stamps), set(known.values())
+        return sum(file.size for row, file in self._files() if unsure or digests.issuperset(row["digests"]))
 
     def forget_unused(self) -> None:
         self._cache.keep_only(self._kind, self._used)

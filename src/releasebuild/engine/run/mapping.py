@@ -125,7 +125,7 @@ class Mapper:
                 spec=self._spec,
                 function=function,
                 items=items,
-                digests={path: known for path, stamp in stamps.items() if (known := self._digests.known(path, stamp))},
+                digests=self._digests.known_among(stamps),
                 to_hash=frozenset(claimed),
                 staging=self._staging,
                 driver=THIS_PROCESS,
