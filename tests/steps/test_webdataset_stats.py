@@ -459,3 +459,11 @@ def test_splits_below_the_top_folders_must_be_named(project, layout):
     spec(project, failure["hint"].partition(": ")[2])
     project.build()
     assert counts(project) == {"train": 2, "test": 2}
+
+
+def test_a_text_or_a_class_that_the_loaders_cannot_decode_warns(project):
+    project.write("shards/0.tar", make_tar([("a.txt", "é".encode("latin-1")), ("a.cls", b"cat")]))
+    spec(project, "check_members = true")
+    assert [warning.endswith("[undecodable]") for warning in project.build().warnings] == [True, True]
+    spec(project, 'check_members = true\ncategory_member = "cls"')
+    assert len(project.build().warnings) == 1

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from releasebuild.formats import images
@@ -20,6 +21,9 @@ EMPTY = Rule("empty-member")("is empty")
 INVALID_JSON = Rule("invalid-json")("is not valid JSON")
 CUT_IMAGE = Rule("cut-image", hint=COPY_AGAIN)("is an image that is cut short")
 NO_IMAGE = Rule("not-an-image")("is named like an image, but does not begin like one")
+_UNDECODABLE = Rule("undecodable", fatal=False, hint="the loaders raise when they decode it")
+_NOT_UTF_8 = _UNDECODABLE("is not UTF-8 text")
+_NOT_A_NUMBER = _UNDECODABLE("does not hold a whole number")
 
 _INVALID_METADATA = INVALID_JSON._replace(name=None)  # it cannot be ignored: the counts would be wrong
 _LAST_CHUNKS = 15
@@ -104,10 +108,24 @@ class Ends:
         return b"".join(self._chunks)
 
 
+@cache
 def judge_for(extension: str) -> Callable[[bytes, int], Fault | None] | None:
     """What judges files with this extension, from their bytes and size. Of a large one it gets only the `Ends`."""
-    last = extension.rpartition(".")[2]
+    last = extension.rpartition(".")[2]  # by which both loaders choose a decoder
+    if last in ("txt", "text", "transcript"):
+        return partial(_judge_decoding, bytes.decode, _NOT_UTF_8)
+    if last == "cls":
+        return partial(_judge_decoding, int, _NOT_A_NUMBER)
     return _judge_image if last in images.FORMATS else _judge_json if last == "json" else None
+
+
+def _judge_decoding(decode: Callable[[bytes], object], finding: Finding, data: bytes, size: int) -> Fault | None:
+    try:
+        if len(data) == size:
+            decode(data)
+    except ValueError:
+        return finding, ""
+    return None
 
 
 def _judge_image(data: bytes, size: int) -> Fault | None:

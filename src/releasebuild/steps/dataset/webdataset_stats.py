@@ -7,7 +7,7 @@ import releasebuild.api as rb
 from releasebuild.steps.dataset.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
 from releasebuild.steps.findings import ignore_option
 
-_FINDINGS = "cut-image cut-shard empty-member invalid-json members-apart not-an-image shared-id zstd-frames"
+_FINDINGS = "cut-image cut-shard empty-member invalid-json members-apart not-an-image shared-id undecodable zstd-frames"
 
 _OPTIONS = {
     "splits": SPLITS,

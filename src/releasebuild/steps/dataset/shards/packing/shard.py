@@ -1,21 +1,16 @@
 """The task of `webdataset-pack`: write one shard, and look at each file on the way."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator
 from typing import TypedDict
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding, Rule
+from releasebuild.formats.findings import Finding
 from releasebuild.formats.impostors import HEAD_SIZE, is_lfs_pointer, refuse_impostor
 from releasebuild.formats.tar.metadata import MAX_METADATA_SIZE, NO_IMAGE, Ends, Fault, judge_for
 from releasebuild.formats.tar.window import CHUNK_SIZE
 from releasebuild.formats.tar.writer import BLOCK, PADDING, ending, file_header
 from releasebuild.steps.dataset.shards.packing.problems import report_some
-
-_UNDECODABLE = Rule("undecodable", fatal=False, hint="the loaders raise when they decode it")
-_NOT_UTF_8 = _UNDECODABLE("is not UTF-8 text")
-_NOT_A_NUMBER = _UNDECODABLE("does not hold a whole number")
 
 
 class Request(TypedDict):
@@ -53,7 +48,7 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
                 yield b"".join([*pieces, head])
                 yield from _stream(task, content, ends := Ends())
                 pieces, data = [PADDING[size % BLOCK]], bytes(ends)
-            judge = _judge_for(name[name.rfind(".") + 1 :])
+            judge = judge_for(name[name.rfind(".") + 1 :])
             if (fault := judge and judge(data, size)) or (size < HEAD_SIZE and is_lfs_pointer(data)):
                 findings += _explain(content, data, fault)
         offset += len(head) + size + -size % BLOCK
@@ -63,23 +58,6 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
             pieces, flushed, read = [], offset, 0
     yield b"".join([*pieces, ending(offset)])
     task.progress(read)
-
-
-@cache
-def _judge_for(extension: str) -> Callable[[bytes, int], Fault | None] | None:
-    """Both loaders choose a decoder by the extension."""
-    if extension in ("txt", "text", "transcript"):
-        return partial(_judge_decoding, bytes.decode, _NOT_UTF_8)
-    return partial(_judge_decoding, int, _NOT_A_NUMBER) if extension == "cls" else judge_for(extension)
-
-
-def _judge_decoding(decode: Callable[[bytes], object], finding: Finding, data: bytes, size: int) -> Fault | None:
-    try:
-        if len(data) == size:
-            decode(data)
-    except ValueError:
-        return finding, ""
-    return None
 
 
 def _stream(task: rb.Task, file: rb.InputFile, ends: Ends) -> Iterator[bytes]:

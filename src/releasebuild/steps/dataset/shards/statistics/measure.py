@@ -118,8 +118,8 @@ class _Meter:
 
     def _inspecting(self, extension: str) -> Reader | None:
         hashed, checked = extension in self._request["content"], self._request["check_members"]
-        # The metadata is parsed anyway.
-        judge = judge_for(extension) if checked and extension not in self._request["metadata"][:1] else None
+        parsed_anyway = (*self._request["metadata"][:1], self._request["category_member"])
+        judge = judge_for(extension) if checked and extension not in parsed_anyway else None
 
         def inspect(member: Member, sample: int) -> None:
             judged = judge if member.kind == "file" else None
