@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
 
@@ -36,7 +36,8 @@ class Checksum(NamedTuple):
     def of(cls, data: bytes) -> Checksum:
         return cls(hashlib.sha256(data).hexdigest())
 
-    def start(self) -> hashlib._Hash:
+    def start(self) -> Any:
+        """A `hashlib` object that has been given the prefix."""
         return hashlib.new(self.algorithm, self.prefix, usedforsecurity=False)
 
     def matches(self, chunks: Iterable[bytes]) -> bool:

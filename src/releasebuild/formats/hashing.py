@@ -16,5 +16,7 @@ def sha256_alongside(chunks: Iterable[bytes], submit: Callable[..., Future[None]
     for chunk in chain(chunks, [b""]):
         if previous:
             previous.result()
-        previous = submit(digest.update, chunk) if len(chunk) >= _WORTH_A_THREAD else digest.update(chunk)
+        previous = submit(digest.update, chunk) if len(chunk) >= _WORTH_A_THREAD else None
+        if previous is None:
+            digest.update(chunk)
     return digest.hexdigest()

@@ -166,7 +166,9 @@ def _declared(entry: Mapping[str, Any], paths: Sequence[str]) -> Config:
         found = find_splits(path.removeprefix(start) for path in paths if path.startswith(start))
         splits = {split: [start + path for path in listed if is_data(path)] for split, listed in found.items()}
         return Config(name, splits, entry, [] if any(splits.values()) else [f"{start}**"])
-    splits, unmatched, unused = {}, [], []
+    splits = {}
+    unmatched: list[str] = []
+    unused: list[str] = []
     for split, written in _patterns(entry["data_files"]).items():
         # What lies elsewhere cannot be judged.
         if patterns := [posixpath.normpath(start + pattern) for pattern in written if "://" not in pattern]:
