@@ -72,4 +72,5 @@ def test_build_with_nothing_to_do_imports_nothing_slow(project):
         [sys.executable, "-c", script], cwd=project.root, capture_output=True, text=True, check=True
     )
     slow = {"jsonschema", "numpy", "rich", "zstandard", "zlib_ng", "importlib.metadata", "concurrent.futures"}
+    slow |= {"xml.etree", "jinja2", "yaml", "urllib3"}
     assert slow.intersection(loaded.stdout.split()) == set()

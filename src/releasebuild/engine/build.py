@@ -9,7 +9,6 @@ from contextlib import closing
 
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.cache.mutex import only_build
-from releasebuild.engine.check import preview
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.plan.consistency import Consistency
@@ -51,6 +50,8 @@ def build(
         graph = Graph.of(spec)
         names = graph.select(spec.select_steps([steps] if isinstance(steps, str) else list(steps)))
         if dry_run:
+            from releasebuild.engine.check import preview
+
             with closing(open_workers(spec, jobs, executor)) as workers:
                 return preview(spec, graph, names, workers, reporter, always=always, rehash=rehash)
         with (

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.reporters import github
 from releasebuild.cli.reporters.lines import LineReporter
 from releasebuild.cli.reporters.live import LiveReporter
 from releasebuild.engine.report.events import Reporter
@@ -35,6 +34,8 @@ def reported(args: argparse.Namespace, work: Callable[[Reporter], Result]) -> An
         reporter.close()
     reporter.summarise(result)
     if os.environ.get("GITHUB_ACTIONS") == "true":
+        from releasebuild.cli.reporters import github
+
         github.report(result, args.spec)
     if args.junit:
         from releasebuild.cli.reporters import junit

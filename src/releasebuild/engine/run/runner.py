@@ -16,7 +16,6 @@ from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
-from releasebuild.engine.outputs.commit import Commit
 from releasebuild.engine.outputs.staging import Staging, discard, recover, staged
 from releasebuild.engine.plan.consistency import Consistency
 from releasebuild.engine.plan.inputs import Inputs, Resolver
@@ -114,7 +113,8 @@ class Runner:
 
     def _rebuild(self, call: Invocation) -> StepResult:
         """Run the step, and commit its files and its record unless something speaks against them."""
-        # With the context, the writers and the worker processes, it is a third of the start-up.
+        # With the context, the writers and the worker processes, these are a third of the start-up.
+        from releasebuild.engine.outputs.commit import Commit
         from releasebuild.engine.run.execution import execute
 
         step, _, inputs, staging, report = call
