@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import zstandard
 
@@ -150,7 +151,12 @@ def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_ou
         ({"train.csv": CSV, "test.jsonl": LINES}, "", "files of different formats"),
         ({"train.csv": CSV, "test.csv": "id,text\n"}, "", "split test has no rows"),
         ({"a.json": '[{"a": 1}, null]'}, "", "item 2 of its list is not a JSON object"),
-        ({"a.jsonl": '{"a": "NaN"}\n{"a": "x", "b": NaN}'}, "", "has NaN on line 2"),
+        pytest.param(
+            {"a.jsonl": '{"a": "NaN"}\n{"a": "x", "b": NaN}'},
+            "",
+            "has NaN on line 2",
+            marks=pytest.mark.skipif(int(pa.__version__.partition(".")[0]) < 27, reason="an older pyarrow reads NaN"),
+        ),
         ({"a.CSV": CSV}, "", "datasets would take none of these for data: a.CSV"),
         ({"a.txt": "x"}, "", "no table among the inputs"),
         ({"a.csv": CSV, "README.md": configs(train="b*")}, "", "README.md: b*, in its data_files, matches none"),
@@ -221,7 +227,7 @@ def test_categories_are_counted_and_named(project):
 def test_damaged_files_never_crash_it(project, suffix, whole):
     files = {f"{number}.{suffix}": data for number, data in enumerate([whole, *mutations(whole, 150)])}
     run = build(project, files, 'category = "text"\nunique = "id"', exit=1)
-    assert all(error.startswith("set/") for error in run.errors)
+    assert [error for error in run.errors if not error.startswith("set/")] == [], run.stderr
     assert "Traceback" not in run.stderr
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from releasebuild.api.errors import Message, ReleaseError
 
@@ -36,9 +36,10 @@ class Checksum(NamedTuple):
     def of(cls, data: bytes) -> Checksum:
         return cls(hashlib.sha256(data).hexdigest())
 
-    def start(self) -> Any:
-        """A `hashlib` object that has been given the prefix."""
-        return hashlib.new(self.algorithm, self.prefix, usedforsecurity=False)
+    def start(self) -> hashlib._Hash:
+        """A digest that has been given the prefix."""
+        digest: Any = hashlib.new(self.algorithm, self.prefix, usedforsecurity=False)  # its type varies with typeshed
+        return cast("hashlib._Hash", digest)
 
     def matches(self, chunks: Iterable[bytes]) -> bool:
         digest = self.start()

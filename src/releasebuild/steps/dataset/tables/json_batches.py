@@ -78,7 +78,7 @@ def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[
     if not free and data.lstrip().startswith(b"{"):
         try:
             return _parse(data)
-        except pa.ArrowException as error:
+        except (pa.ArrowException, UnicodeDecodeError) as error:  # the latter for a key, in older pyarrows
             refusal = error
     rows = _with_text(_rows(data, line), free)
     mixed = list(_mixed(rows, [], keys_too=False))
