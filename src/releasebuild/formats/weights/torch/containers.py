@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
-from typing import IO, Any, BinaryIO, Literal, NamedTuple
+from typing import IO, BinaryIO, Literal, NamedTuple
 
+from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.weights.tensors.storage import read_exactly, read_storage
 from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
@@ -86,22 +86,7 @@ class _Archive:
         storage = self.locate(name)
         if storage.size > limit:
             raise FormatError(f"its member {name} exceeds the limit of {limit:,} bytes")
-        return io.BufferedReader(_ChunkStream(read_storage(self._fd, storage)))
-
-
-class _ChunkStream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
-        return size
+        return io.BufferedReader(ChunkStream(read_storage(self._fd, storage)))
 
 
 def read_legacy(file: BinaryIO, file_size: int) -> Contents:

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, TypedDict
+from typing import BinaryIO, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import releasebuild.api as rb
+from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.compression.decompress import Decompressor, detect_codec
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.findings import Finding
@@ -47,7 +48,7 @@ def read_batches(table: Table, progress: Progress, note: Callable[[Finding], obj
             progress(table["file"].size)
             return
         chunks = read_chunks(stream, head, progress)
-        text = io.BufferedReader(_Joined(iter(Decompressor(codec, chunks)) if codec else chunks), CHUNK_SIZE)
+        text = io.BufferedReader(ChunkStream(iter(Decompressor(codec, chunks)) if codec else chunks), CHUNK_SIZE)
         if table["format"] == "JSON":
             yield from json_batches(text, table["free"], table["field"], note, starts_split=table["starts_split"])
         else:
@@ -84,20 +85,3 @@ def _unloadable(file: pq.ParquetFile) -> Iterator[Finding]:
     if file.num_row_groups and not file.metadata.row_group(0).num_rows:
         hint = "write it again without that group" if file.metadata.num_rows else None
         yield rules.EMPTY_TABLE("starts with a row group without rows, which datasets cannot load", hint=hint)
-
-
-class _Joined(io.RawIOBase):
-    """Chunks as a file."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
