@@ -9,8 +9,8 @@ import pytest
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.findings import judge_ending
-from releasebuild.formats.tar.samples import survey
 from releasebuild.formats.tar.scanner import Scanner
+from releasebuild.formats.tar.summary import summarise
 from support.seed import SEED
 from support.shards import CASES, COMPRESS, case_path, edit_header, make_tar, random_members
 
@@ -52,7 +52,7 @@ def test_stored_case_has_its_members_and_samples(name):
         digests = [hashlib.sha256(content).hexdigest() for _, content in contents(data)]
         assert digests == [want["sha256"] for want in case["members"]]
     if "samples" in case:
-        assert survey(Scanner(io.BytesIO(data))).samples == case["samples"]
+        assert summarise(Scanner(io.BytesIO(data))).samples == case["samples"]
 
 
 @pytest.mark.parametrize("dialect", ["gnu", "pax"])
@@ -202,6 +202,6 @@ def test_fuzzed_shards_scan_or_get_a_clear_error():
         scanner = Scanner(rng.choice([io.BytesIO, Pipe])(data))
         refused += 1
         with contextlib.suppress(FormatError):
-            survey(scanner, {"jpg": lambda member, _, scanner=scanner: list(scanner.chunks(member))}.get)
+            summarise(scanner, {"jpg": lambda member, _, scanner=scanner: list(scanner.chunks(member))}.get)
             refused -= 1
     assert 200 < refused < 1800

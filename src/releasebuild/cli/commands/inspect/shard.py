@@ -7,15 +7,15 @@ from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import columns, counted
 from releasebuild.cli.answer import Answer
 from releasebuild.formats.tar.findings import judge_name
-from releasebuild.formats.tar.samples import survey
 from releasebuild.formats.tar.scanner import Scanner
+from releasebuild.formats.tar.summary import summarise
 
 
 def describe(path: str) -> Answer:
     """Its samples and extensions, and what the loader would trip over. Raises `FormatError` if it cannot be read."""
     with open(path, "rb") as file:
         scanner = Scanner(file)
-        result = survey(scanner)
+        result = summarise(scanner)
     findings = [*judge_name(path, scanner.codec), *result.findings]
     errors = [Message(found.message, path, hint=found.hint) for found in findings if found.fatal]
     warnings = [Message(found.message, path, hint=found.hint) for found in findings if not found.fatal]

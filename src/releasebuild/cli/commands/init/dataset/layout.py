@@ -24,9 +24,9 @@ from releasebuild.formats.listings.data_files import (
     find_splits,
     own_format,
 )
-from releasebuild.formats.tar.samples import survey
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.suffixes import stem_of, tar_suffix
+from releasebuild.formats.tar.summary import summarise
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.front_matter import read_front_matter
 from releasebuild.steps.audit.checks.repository import card_start
@@ -113,7 +113,7 @@ def _find_shards(files: Mapping[str, InputFile], named: Collection[str]) -> list
 def _holds_samples(archive: InputFile) -> bool:
     """Shards with a fault are still shards, and the gate must see them. Other archives hold no sample, or odd files."""
     with blame(archive, FormatError), archive.open() as stream:
-        found = survey(Scanner(stream))
+        found = summarise(Scanner(stream))
     is_regular = all(total.count > 1 for total in found.extensions.values())
     return found.samples > 0 and (not found.findings or is_regular or bool(split_word(archive.name)))
 

@@ -10,8 +10,8 @@ from releasebuild.api.wording import listing
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar.findings import MemberFindings
 from releasebuild.formats.tar.metadata import EMPTY, MAX_METADATA_SIZE, TOO_LARGE, Ends, Labels, judge_for
-from releasebuild.formats.tar.samples import Reader, Survey, survey
 from releasebuild.formats.tar.scanner import Member, Scanner
+from releasebuild.formats.tar.summary import Reader, Summary, summarise
 from releasebuild.steps.dataset.shards.scanning import scan_shard
 from releasebuild.steps.dataset.splits.checks import EXAMPLES
 
@@ -64,7 +64,7 @@ class _Meter:
         self._found = MemberFindings()
 
     def run(self) -> tuple[Measurement, list[Finding]]:
-        result = survey(self._scanner, self._reader_for)
+        result = summarise(self._scanner, self._reader_for)
         used = next((extension for extension, labels in self._fields.items() if labels.members), None)
         fields = self._fields[used] if used else Labels()
         categories = (self._texts if self._request["category_member"] else fields).categories
@@ -143,14 +143,14 @@ class _Meter:
         return bytes(ends)
 
 
-def _judge_coverage(result: Survey, extension: str, members: int) -> Iterator[Finding]:
+def _judge_coverage(result: Summary, extension: str, members: int) -> Iterator[Finding]:
     if result.samples and not members:
         yield Finding(f"its samples have no {extension} member")
     elif (missing := result.samples - members) > 0:
         yield Finding(f"{missing:,} of its {result.samples:,} samples have no {extension} member")
 
 
-def _judge_required(result: Survey, required: list[list[str]]) -> Iterator[Finding]:
+def _judge_required(result: Summary, required: list[list[str]]) -> Iterator[Finding]:
     for choices in required:
         if keys := [key for key, extensions in result.shapes.items() if extensions.isdisjoint(choices)]:
             which = f"{'sample' if len(keys) == 1 else 'samples'} {listing(keys, EXAMPLES)}"
