@@ -170,6 +170,19 @@ def test_package_plugin_with_relative_imports(project):
     assert project.files("pack") == ["__init__.py", "inner.py"]
 
 
+def test_an_edit_behind_a_link_in_a_package_reruns_it(project):
+    plugin(project)
+    project.write("pack/__init__.py", source("ctx.output.write_json(N)", "file", "from .common.n import N"))
+    project.spec('plugins = "pack"\n[steps.it]\nuses = "mine"\ninputs = "data"\noutput = "out"')
+    for name, target in (("common", "../common"), ("loop", "."), ("up", "..")):
+        (project.root / "pack" / name).symlink_to(target)
+    for number in (1, 2):
+        project.write("common/n.py", f"N = {number}")
+        project.build()
+        assert json.loads(project.read("out")) == number
+    assert project.build().ran == []
+
+
 @pytest.mark.parametrize(
     ("parts", "cause", "fix"),
     [

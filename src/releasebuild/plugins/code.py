@@ -82,13 +82,18 @@ def _names_from_releasebuild(source: str) -> set[str]:
     return {*attributes, *re.findall(r"\w+", source if "*" in imported else imported)}
 
 
-def _package_files(package: str) -> Iterator[tuple[str, str]]:
-    for folder, folders, files in os.walk(package):
-        folders[:] = [name for name in folders if name != "__pycache__" and not name.startswith(".")]
-        for name in files:
-            if not name.startswith(".") and not name.endswith((".pyc", ".pyo", "~")):
-                location = os.path.join(folder, name)
-                yield os.path.relpath(location, package), location
+def _package_files(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Python imports through a link to a folder, so one is followed, unless it leads to a folder above it."""
+    real = os.path.join(os.path.realpath(folder), "")
+    if any(other.startswith(real) for other in above):
+        return
+    for name in os.listdir(folder):
+        if name.startswith(".") or name == "__pycache__":
+            continue
+        if os.path.isdir(location := os.path.join(folder, name)):
+            yield from _package_files(location, f"{prefix}{name}/", (*above, real))
+        elif not name.endswith((".pyc", ".pyo", "~")):
+            yield prefix + name, location
 
 
 class _FreshLoader(SourceFileLoader):
