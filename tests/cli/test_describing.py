@@ -41,11 +41,12 @@ def test_steps_lists_built_in_and_local_ones(project):
     assert "did you mean tar-pack?" in project.run("steps", "tarpack", exit=2).stderr
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=lambda path: path.parent.name)
-def test_the_schema_accepts_every_example(project, spec):
+def test_the_schema_accepts_every_example(project):
     schema = project.run("schema").json
     jsonschema.Draft202012Validator.check_schema(schema)
-    assert list(jsonschema.Draft202012Validator(schema).iter_errors(tomli.loads(spec.read_text()))) == []
+    assert SPECS
+    for spec in SPECS:
+        assert list(jsonschema.Draft202012Validator(schema).iter_errors(tomli.loads(spec.read_text()))) == [], spec
 
 
 def test_the_schema_knows_a_local_plugins_options(project):

@@ -1,10 +1,11 @@
-"""The project as a user gets it: installed outside the checkout, from a wheel and from a git URL."""
+"""The project as a user gets it: as a wheel, and installed from a git URL outside the checkout."""
 
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 
 import pytest
 
@@ -19,27 +20,26 @@ def run(*command, **options):
     return done.stdout
 
 
-def wheel(folder):
-    run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", folder, CHECKOUT)
-    [path] = folder.glob("*.whl")
-    return path
+def test_the_wheel_has_every_file_of_the_package(tmp_path):
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=CHECKOUT)
+    [path] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(path) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    files = [path for path in CHECKOUT.glob("src/releasebuild/**/[!.]*") if path.is_file() and path.suffix != ".pyc"]
+    assert packed == {path.relative_to(CHECKOUT / "src").as_posix() for path in files}
 
 
-def git_url(folder):
-    publish(folder)
-    return f"git+{folder.as_uri()}"
-
-
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.needs("git"))])
-def test_init_build_and_check(project, tmp_path, source):
+@pytest.mark.needs("git")
+def test_init_build_and_check(project, tmp_path):
+    publish(source := tmp_path / "source")
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     python = venv / "bin/python"
     # It borrows pip and the dependencies. A borrowed folder's own .pth files, which lead to the checkout, are not read.
     [site] = venv.glob("lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    run(python, "-m", "pip", "install", *OFFLINE, "--no-compile", "-I", source(tmp_path / "source"), env=env)
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
+    run(python, "-m", "pip", "install", *OFFLINE, "--no-compile", "-I", f"git+{source.as_uri()}", env=env)
     assert run(python, "-c", "import releasebuild; print(releasebuild.__file__)", env=env).startswith(str(site))
     assert (site / "releasebuild/py.typed").exists()
 

@@ -1,14 +1,18 @@
 """Types the manual's commands into a shell, and looks for the output that it shows."""
 
+import io
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
 
+from releasebuild.cli.main import main
 from support import git
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +23,7 @@ class Reader:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.env = {**os.environ, **git.ENV, "HOME": str(home), "PATH": path, "GITHUB_ACTIONS": ""}
         self.folder = folder
+        self.in_process = True  # where no shell is needed, since starting takes most of a command's time
 
     def follow(self, page, *, appending_toml=False):
         text = (ROOT / page).read_text()
@@ -32,14 +37,27 @@ class Reader:
                 with open(self.folder / "release.toml", "a") as spec:
                     spec.write(f"\n{block}")
 
-    def type(self, command, shown):
-        done = subprocess.run(
-            ["bash", "-c", f"exec 2>&1; {command}; pwd"], cwd=self.folder, env=self.env, capture_output=True, text=True
-        )
+    def type(self, line, shown):
+        output = ""
+        for command in line.split(" && "):
+            is_plain = re.fullmatch(r"releasebuild[\w ./=-]*", command)
+            code, text = self._call(command) if is_plain and self.in_process else self._start(command)
+            output += text
+            if code:
+                break
+        pattern = re.escape(timeless(shown)).replace(re.escape("...\n"), "(?s:.*)")
+        assert re.fullmatch(pattern, timeless(output)) if shown else not code, f"$ {line}\n{output}"
+
+    def _call(self, command):
+        with redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
+            return main(["-C", str(self.folder), *shlex.split(command)[1:]]), output.getvalue()
+
+    def _start(self, command):
+        script = f"exec 2>&1; trap pwd EXIT; {command}"
+        done = subprocess.run(["bash", "-c", script], cwd=self.folder, env=self.env, capture_output=True, text=True)
         *lines, folder = done.stdout.splitlines(keepends=True)
         self.folder = Path(folder.strip())
-        pattern = re.escape(timeless(shown)).replace(re.escape("...\n"), "(?s:.*)")
-        assert not shown or re.fullmatch(pattern, timeless("".join(lines))), f"$ {command}\n{''.join(lines)}"
+        return done.returncode, "".join(lines)
 
 
 def timeless(text):
@@ -47,12 +65,14 @@ def timeless(text):
 
 
 @pytest.fixture
-def reader(tmp_path):
+def reader(tmp_path, monkeypatch, one_job):
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     return Reader(tmp_path, ROOT)
 
 
 def test_readme(reader, tmp_path):
     reader.folder = shutil.copytree(ROOT / "specs/fsdp/run", tmp_path / "tiny-lm/run").parent
+    reader.in_process = False
     reader.follow("README.md", appending_toml=True)
 
 
