@@ -196,5 +196,8 @@ def test_an_unpacked_archive_is_held_to_its_manifest_though_it_has_a_shorter_lis
     for name, data in {**members, "manifest.json": json.dumps({"files": files})}.items():
         project.write(f"top/{name}", data)
     verify(project, "top", "--strict")
+    pin = ["--sha256", sha256(members["SHA256SUMS"])]
+    assert verify(project, "top", "--strict", *pin, exit=1).json["extra"] == ["b", "manifest.json"]
     project.write("top/b", "damaged")
-    assert verify(project, "top", exit=1).json["changed"] == ["b"]
+    for flags in ([], pin):
+        assert verify(project, "top", *flags, exit=1).json["changed"] == ["b"]

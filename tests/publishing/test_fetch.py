@@ -1,16 +1,21 @@
 """`fetch` and `verify URL`, from a web server on loopback."""
 
 import base64
+import gzip
 import hashlib
+import os
 import random
 import signal
 import threading
 import time
+from unicodedata import normalize
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from releasebuild.publishing import source, transfer
+from releasebuild.publishing.stores.folder import FolderStore
+from support.packing import tool
 from support.proxy import Proxy
 from support.releases import AWKWARD, FIRST, WEIGHTS, build, contents, refusal, with_list
 from support.seed import SEED
@@ -76,6 +81,57 @@ def test_what_remains_of_a_replaced_release_is_named(project, site, got):
     assert warning["message"] == "got: still holds 2 files of the earlier release: 1.tar, model.sig"
 
 
+def test_what_include_leaves_of_a_replaced_release_is_named(project, site):
+    fetch(project, site.url)
+    site.files = with_list(FIRST | {"config.json": b"[]", "weights.bin": b"new"})
+    [warning] = fetch(project, site.url, "--force", "--include", "*.json")["warnings"]
+    assert warning["message"] == "got: still holds 1 file of the earlier release: weights.bin"
+
+
+def look_up_by(key, monkeypatch):
+    """Stands in for a volume on which names with one key are one file."""
+
+    def lexists(path):
+        folder, name = os.path.split(path)
+        return os.path.isdir(folder) and key(name) in map(key, os.listdir(folder))
+
+    monkeypatch.setattr(os.path, "lexists", lexists)
+
+
+VOLUMES = {"ext4": str, "exFAT": str.lower, "APFS with case": lambda name: normalize("NFD", name)}
+
+
+@pytest.mark.parametrize("volume", VOLUMES)
+@pytest.mark.parametrize("names", [("README.md", "readme.md"), ("A/x", "a/x"), ("e\u0301", "\xe9"), ("A/x", "a/y")])
+def test_names_that_would_be_one_file_are_refused(project, site, got, monkeypatch, volume, names):
+    site.files = with_list({name: name.encode() for name in names})
+    look_up_by(key := VOLUMES[volume], monkeypatch)
+    if key(names[0]) == key(names[1]):
+        assert f"one file of {' and '.join(names)}" in refusal(project, "fetch", site.url, "got", "--force")
+        assert contents(got) == {}
+        fetch(project, site.url, "--include", f"!/{names[0]}")
+        del site.files[names[0]]
+    else:
+        fetch(project, site.url)
+    assert contents(got) == site.files
+
+
+def test_a_link_between_folders_does_not_let_one_file_replace_another(project, site, got):
+    site.files = with_list({"a/x": b"a", "b/x": b"b"})
+    project.write("got/a/x", "a")
+    (got / "b").symlink_to("a")
+    assert "one file of a/x and b/x" in refusal(project, "fetch", site.url, "got", "--force")
+    assert project.read("got/a/x") == b"a"
+
+
+def test_a_file_under_its_earlier_spelling_is_not_called_stale(project, site, monkeypatch):
+    site.files = with_list({"readme.md": b"1"})
+    fetch(project, site.url)
+    site.files = with_list({"README.md": b"2"})
+    monkeypatch.setattr(FolderStore, "_ignores", lambda *_: True)
+    assert fetch(project, site.url, "--force")["warnings"] == []
+
+
 def test_include_may_name_the_list(project, site):
     fetch(project, site.url, "--include", "config.json", "--include", "SHA256SUMS")
     assert project.files("got") == ["SHA256SUMS", "config.json"]
@@ -103,6 +159,13 @@ def test_include_and_sha256(project, site):
     assert fetch(project, site.url, "--include", "!*.bin")["downloaded"] == ["empty"]
 
 
+@pytest.mark.parametrize("patterns", [["!*.bin"], ["unet", "!*.bin"], ["!unet", "*.json"]])
+def test_include_leaves_out_files_inside_a_folder(project, site, patterns):
+    site.files = with_list({"unet/config.json": b"{}", "unet/weights.bin": b"x"})
+    fetch(project, site.url, *(f"--include={pattern}" for pattern in patterns))
+    assert project.files("got") == ["SHA256SUMS", "unet/config.json"]
+
+
 def test_wrong_and_missing_files_get_no_name_and_no_list(project, site):
     site.files["config.json"] = b"[]"
     del site.files["empty"]
@@ -118,6 +181,37 @@ def test_verify_stores_nothing_and_cannot_be_strict_without_a_listing(project, s
     assert project.run("verify", site.url).stdout == "ok: 4 verified\n"
     assert "cannot be listed" in refusal(project, "verify", site.url, "--strict")
     assert project.files() == []
+
+
+def test_an_archive_is_verified_by_its_manifest_and_by_the_list_beside_it(project, site):
+    project.write("weights.bin", WEIGHTS)
+    project.spec('[steps.pack]\nuses = "tar-pack"\ninputs = "weights.bin"\noutput = "a.tar"')
+    project.build("-j1")
+    url, packed = f"{site.url}/a%20b.tar?token=t", project.read("a.tar")
+    assert "no such file" in refusal(project, "verify", url)
+    site.files = {"a b.tar": packed}
+    site.special = lambda request, name: (
+        name in site.files and len(site.ranges(name)) == 2 and request.answer(200, packed, cut_at=1 << 20)
+    )
+    assert project.run("verify", url, "--strict").stdout == "ok: 1 verified\n"
+    assert site.ranges("a b.tar") == [None, None, "bytes=1048576-"]
+    site.files = {"a b.tar": packed.replace(WEIGHTS, WEIGHTS[::-1])}
+    assert project.run("verify", url, "--json", exit=1).json["changed"] == ["weights.bin"]
+    site.files = with_list({"a b.tar": b"another"}) | {"a b.tar": packed}
+    assert "a b.tar: has the SHA-256" in refusal(project, "verify", url)
+    site.files = {"a b.tar": gzip.compress(packed, 1)[:-4]}
+    assert "is truncated" in refusal(project, "verify", url)
+
+
+def test_an_archive_without_a_manifest_needs_its_digest_or_a_list(project, site):
+    project.write("weights.bin", WEIGHTS)
+    tool("tar", "-cf", "a.tar", "weights.bin", cwd=project.root)
+    url, site.files = f"{site.url}/a.tar", {"a.tar": project.read("a.tar")}
+    assert "--sha256" in refusal(project, "verify", url)
+    project.run("verify", url, "--sha256", hashlib.sha256(site.files["a.tar"]).hexdigest())
+    assert project.run("verify", url, "--json", "--sha256", "0" * 64, exit=1).json["verified"] == 0
+    site.files = with_list(site.files)
+    assert project.run("verify", url).stdout == "ok: 1 verified\n"
 
 
 @pytest.mark.parametrize("server", ["honours ranges", "ignores them", "had other bytes"])

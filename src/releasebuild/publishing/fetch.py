@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -38,6 +38,7 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
     wanted = _select(source, include)
     vouchers = _vouchers(source, transfer)
     expected = {**wanted, **{name: Checksum.of(data) for name, data in vouchers.items()}}
+    _refuse_aliases(target, expected)
     kept, other = _compare(target, expected, transfer)
     if other and not force:
         hint = "fetch into another folder, or replace what differs with --force"
@@ -48,7 +49,8 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
         raise ReleaseError(Message(message, os.path.join(folder, name), hint="delete it, or use another folder"))
     stale: set[str] = set()
     if source.listing in other:
-        stale = (_names_in(target, source.listing) & present.keys()) - source.checksums.keys() - vouchers.keys()
+        stale = (_superseded(target, source) & present.keys()) - expected.keys()
+        stale -= target.aliases([*expected, *stale]).keys()
         target.delete(source.listing)
 
     def download(name: str, progress: Progress) -> Message | None:
@@ -74,11 +76,22 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
     return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)), sorted(stale))
 
 
-def _names_in(target: FolderStore, name: str) -> set[str]:
-    """Those that a local list has, and those of its signatures."""
-    names = set(checksums.signature_names(name))
+def _refuse_aliases(target: FolderStore, names: Iterable[str]) -> None:
+    if aliases := target.aliases(names):
+        pairs = listing([f"{first} and {name}" for name, first in aliases.items()])
+        hint = (
+            "its volume ignores the difference between the names, or a link joins their folders\n"
+            "fetch into another place, or leave one of each pair out: --include '!/NAME'"
+        )
+        raise ReleaseError(Message(f"would make one file of {pairs}", target.root, hint=hint))
+
+
+def _superseded(target: FolderStore, source: Source) -> set[str]:
+    """What the local list names and the source's lacks or has with other bytes, and the local list's signatures."""
+    names = set(checksums.signature_names(source.listing))
     with suppress(FormatError, FileNotFoundError):
-        names.update(checksums.parse(b"".join(target.read(name))))
+        local = checksums.parse(b"".join(target.read(source.listing)))
+        names.update(name for name, digest in local.items() if source.checksums.get(name) != Checksum(digest))
     return names
 
 
@@ -87,8 +100,14 @@ def _select(source: Source, include: Sequence[str]) -> dict[str, Checksum]:
     for pattern in include:
         if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, names)):
             raise StoreError(f"has no file that matches {pattern}", hint=f"it has {listing(sorted(source.checksums))}")
-    patterns = Patterns(["*", *include] if all(pattern.startswith("!") for pattern in include) else include)
-    wanted = {name: checksum for name, checksum in source.checksums.items() if not include or patterns.matches(name)}
+    # The last pattern that matches decides. Unlike in .gitignore, a `!` also works inside a folder that is taken.
+    rules = [(Patterns([pattern.removeprefix("!")]), not pattern.startswith("!")) for pattern in reversed(include)]
+    otherwise = not any(takes for _, takes in rules)
+    wanted = {
+        name: checksum
+        for name, checksum in source.checksums.items()
+        if next((takes for pattern, takes in rules if pattern.matches(name)), otherwise)
+    }
     if not wanted:
         raise StoreError("has no file that --include leaves")
     return wanted

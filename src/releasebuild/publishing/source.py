@@ -12,7 +12,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.names import inner_name, refuse_clashes
 from releasebuild.plugins.code import Code
-from releasebuild.publishing.stores import open_store, shown
+from releasebuild.publishing.stores import open_store, shown, split_url
 from releasebuild.publishing.stores.repository import Repository
 from releasebuild.publishing.transfer import retrying, stream
 
@@ -35,10 +35,10 @@ class Source(NamedTuple):
 @contextmanager
 def open_source(url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]]) -> Iterator[Source]:
     """`url` is that of a folder, or of its list. `sha256` is the digest that the list must have."""
-    path, mark, query = url.partition("?") if url.lower().startswith("http") else (url, "", "")
-    folder, _, base = path.rpartition("/")
-    name = base if folder and base.lower() in checksums.USUAL_NAMES else None
-    with open_store(folder + mark + query if name else url, local_plugins) as store:
+    folder, base = split_url(url)
+    name = base if base.lower() in checksums.USUAL_NAMES else None
+    url = folder if name else url
+    with open_store(url, local_plugins) as store:
         if isinstance(store, Repository):
             store.require()
         sizes = None
@@ -49,7 +49,7 @@ def open_source(url: str, sha256: str | None, local_plugins: Callable[[], Iterab
         data = read_confirmed(store, name, Checksum(sha256) if sha256 else recorded(store, name), insist=not sha256)
         if data is not None and sha256 and (actual := Checksum.of(data).digest) != sha256:
             raise StoreError(f"its {name} has the SHA-256 {actual}, not {sha256}")
-        with blame(f"{shown(folder if name == base else url).rstrip('/')}/{name}", FormatError):
+        with blame(f"{shown(url).rstrip('/')}/{name}", FormatError):
             expected = _own_checksums(store, sizes, name, sha256) if data is None else _parse(store, name, data)
             refuse_clashes([name, *expected])
         yield Source(store, name, data, expected, sizes)
@@ -99,5 +99,6 @@ def _parse(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
 
 def _own_checksums(store: Store, sizes: Mapping[str, int] | None, name: str, pin: str | None) -> dict[str, Checksum]:
     if pin or not (sizes and isinstance(store, Repository)):
-        raise StoreError(f"has no {name}", hint="check the address; a release that is still being published has none")
+        hint = "give the address of the release's folder, not of a file in it; a release has no list until it is whole"
+        raise StoreError(f"has no {name}", hint=hint)
     return {inner_name(other): checksum for other in sizes if (checksum := store.checksum(other))}

@@ -1,11 +1,11 @@
 """Verifying an archive against its own manifest, as a stream."""
 
-import os
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.executors.threads import Pool
-from releasebuild.engine.report.events import Meter
+from releasebuild.engine.report.events import Progress
 from releasebuild.formats.compression import decompress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.hashing import sha256_alongside
@@ -24,26 +24,24 @@ def is_archive(path: str) -> bool:
     return is_header(head) or decompress.detect_codec(head) is not None or tar_suffix(path) is not None
 
 
-def verify_archive(path: str, meter: Meter, *, pinned: bool) -> Report:
+def verify_archive(file: BinaryIO, path: str, progress: Progress, *, pinned: bool) -> Report:
     """`pinned` says that the caller checks the digest of the whole, which vouches for an archive with no manifest."""
-    meter.extend(os.path.getsize(path))
-    with open(path, "rb") as file, Pool(1) as pool:
-        scanner = Scanner(file, meter.advance)
+    with Pool(1) as pool:
+        scanner = Scanner(file, progress)
         members = (member for member in scanner if member.kind != "folder")
         try:
             prefix, entries = _read_manifest(scanner, next(members, None))
         except FormatError:
             if pinned:
-                return Report(path)
+                return Report(path, verified=[path])
             raise
         found = _hash_members(scanner, members, pool)
     _check_ending(scanner.ending)
     expected = {prefix + entry.path: (entry.size, entry.sha256) for entry in entries}
     # A folder can pick up stray files in many innocent ways, but an archive cannot.
-    unlisted = [
-        Message(f"holds {name}, which its manifest does not list", path) for name in found if name not in expected
-    ]
-    return compare(path, expected, found, unlisted)
+    unlisted = [name for name in found if name not in expected]
+    errors = [Message(f"holds {name}, which its manifest does not list", path) for name in unlisted]
+    return compare(path, expected, found, unlisted, errors)
 
 
 def _read_manifest(scanner: Scanner, first: Member | None) -> tuple[str, list[manifest.Entry]]:

@@ -3,10 +3,9 @@
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
-from releasebuild.api.errors import Message, ReleaseError, blame
+from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.report.events import Meter, Reporter
@@ -14,7 +13,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums, manifest
 from releasebuild.verify.archive import is_archive, verify_archive
 from releasebuild.verify.folder import listing_above, own_listing, verify_listing
-from releasebuild.verify.report import Report
+from releasebuild.verify.report import Report, held_to, reported
 
 
 def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
@@ -29,7 +28,7 @@ def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
         return _verify_archive(path, sha256, meter)
     elif not _is_listing(path):
         path, part = _listing_of_file(path)
-    return _pinned(path, sha256, meter, partial(verify_listing, path, meter, part))
+    return _pinned(path, sha256, meter, partial(verify_listing, path, meter, part, pinned=bool(sha256)))
 
 
 def _listing_of(folder: str) -> tuple[str, str]:
@@ -72,9 +71,10 @@ def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Report:
     above = None if sha256 else listing_above(path)
     if above and not (listed := verify_listing(above.path, meter, above.part)).verified:
         return listed
-    report = _pinned(path, sha256, meter, partial(verify_archive, path, meter, pinned=bool(sha256 or above)))
-    # An archive without a manifest has only its own digest to vouch for it.
-    return Report(path, verified=[path]) if report == Report(path) else report
+    meter.extend(os.path.getsize(path))
+    with open(path, "rb") as file:
+        contents = partial(verify_archive, file, path, meter.advance, pinned=bool(sha256 or above))
+        return _pinned(path, sha256, meter, contents)
 
 
 def _pinned(path: str, sha256: str | None, meter: Meter, verify_contents: Callable[[], Report]) -> Report:
@@ -82,12 +82,5 @@ def _pinned(path: str, sha256: str | None, meter: Meter, verify_contents: Callab
     with Pool(1) as pool:
         meter.extend(os.path.getsize(path) if sha256 else 0)
         hashing = pool.submit(hash_file, path, meter.advance) if sha256 else None
-        try:
-            with blame(path, FormatError):
-                report = verify_contents()
-        except ReleaseError as error:
-            report = Report(path, errors=error.messages)
-        if hashing and (actual := pool.result(hashing)) != sha256:
-            mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", path, hint="download it again")
-            return replace(report, errors=[mismatch, *report.errors])
-    return report
+        report = reported(path, verify_contents)
+        return held_to(report, sha256, pool.result(hashing)) if sha256 and hashing else report

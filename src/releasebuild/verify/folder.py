@@ -45,8 +45,11 @@ def listing_above(path: str) -> Cover | None:
         part = f"{name}/{part}"
 
 
-def verify_listing(path: str, meter: Meter, part: str = "") -> Report:
-    """`part` is the subfolder or the one file to verify, as the list names it."""
+def verify_listing(path: str, meter: Meter, part: str = "", *, pinned: bool = False) -> Report:
+    """`part` is the subfolder or the one file to verify, as the list names it.
+
+    If the list is `pinned` to a trusted digest, a manifest that it does not cover cannot vouch for further files.
+    """
     folder, own_name = os.path.split(path)
     expected = _load(path)
     expected.pop(own_name, None)  # a list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to
@@ -58,9 +61,9 @@ def verify_listing(path: str, meter: Meter, part: str = "") -> Report:
             more = _load(os.path.join(folder, manifest.NAME))
             if own_name in more:
                 expected = {**more, **expected}
-                unlisted -= {manifest.NAME, *more}
+                unlisted -= set() if pinned else {manifest.NAME, *more}
     expected = _within(expected, part) if part else expected
-    found: dict[str, str | None] = dict.fromkeys(unlisted)
+    found: dict[str, str | None] = {}
     errors: list[Message] = []
     for name, outcome in sorted(_hash_all(folder, expected, meter).items()):
         if not isinstance(outcome, OSError):
@@ -68,7 +71,7 @@ def verify_listing(path: str, meter: Meter, part: str = "") -> Report:
         elif not isinstance(outcome, FileNotFoundError | NotADirectoryError):
             errors.append(Message(f"cannot be read: {outcome.strerror}", os.path.join(folder, name)))
             del expected[name]  # it is not known to be changed or missing
-    return compare(path, expected, found, errors)
+    return compare(path, expected, found, unlisted, errors)
 
 
 def _within(entries: dict[str, str], part: str) -> dict[str, str]:

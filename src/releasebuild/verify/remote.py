@@ -1,14 +1,44 @@
 """Verifying a published copy, which is read and not stored."""
 
+import hashlib
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from releasebuild.api.store import DeniedError, Store, StoreError
 from releasebuild.engine.report.events import Progress, Reporter
-from releasebuild.publishing.source import Source
-from releasebuild.publishing.transfer import Transfer, stream
-from releasebuild.verify.report import Report, compare, is_uncovered
+from releasebuild.formats.chunk_stream import ChunkStream
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums
+from releasebuild.formats.tar.suffixes import tar_suffix
+from releasebuild.plugins.code import Code
+from releasebuild.publishing.source import Source, open_source, read_confirmed, recorded
+from releasebuild.publishing.stores import open_store, shown, split_url
+from releasebuild.publishing.stores.repository import Repository
+from releasebuild.publishing.transfer import Transfer, no_progress, stream
+from releasebuild.verify.archive import verify_archive
+from releasebuild.verify.report import Report, compare, held_to, is_uncovered, reported
 
 
-def verify_source(source: Source, title: str, reporter: Reporter) -> Report:
-    """`title` is what messages call the list."""
+def verify_url(
+    url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]], reporter: Reporter, *, strict: bool
+) -> Report:
+    """Verify a folder, a list, or an archive that is named as one. `sha256` is the list's digest or the archive's."""
+    transfer = Transfer("verify", reporter)
+    folder, name = split_url(url)
+    if tar_suffix(name):
+        with open_store(folder, local_plugins, shown(url)) as store:
+            if isinstance(store, Repository):
+                store.require()
+            pin = sha256 or _listed_digest(store, name)
+            return transfer.each("hashing", lambda _, progress: _verify_archive(store, name, pin, progress), [name])[0]
+    with open_source(url, sha256, local_plugins) as source:
+        if strict and source.sizes is None:
+            raise StoreError("cannot be listed, so --strict cannot show that it has no extra file")
+        return _verify_files(source, transfer)
 
+
+def _verify_files(source: Source, transfer: Transfer) -> Report:
     def digest(name: str, progress: Progress) -> str | None:
         hashed = source.checksums[name].start()
         try:
@@ -20,8 +50,39 @@ def verify_source(source: Source, title: str, reporter: Reporter) -> Report:
 
     sizes = source.sizes or {}
     names = sorted(source.checksums, key=lambda name: -sizes.get(name, 0))
-    digests = Transfer("verify", reporter).each("hashing", digest, names, sum(sizes.get(name, 0) for name in names))
+    digests = transfer.each("hashing", digest, names, sum(sizes.get(name, 0) for name in names))
     found = {name: value for name, value in zip(names, digests, strict=True) if value}
     unlisted = [name for name in sizes.keys() - source.checksums.keys() if not is_uncovered(name, source.listing)]
     expected = {name: checksum.digest for name, checksum in source.checksums.items()}
-    return compare(title, expected, {**dict.fromkeys(unlisted), **found})
+    return compare(source.listing if source.data is not None else "the repository", expected, found, unlisted)
+
+
+def _listed_digest(store: Store, name: str) -> str | None:
+    """From the list beside a file, if there is one."""
+    with suppress(DeniedError, FormatError):  # other ways in which a web server says that it has no such file
+        if data := read_confirmed(store, checksums.NAME, recorded(store, checksums.NAME), insist=True):
+            return checksums.without_stray_blanks(checksums.parse(data), lambda _: False).get(name)
+    return None
+
+
+def _verify_archive(store: Store, name: str, sha256: str | None, progress: Progress) -> Report:
+    """One download serves both the manifest and the digest of the whole."""
+    whole = hashlib.sha256()
+
+    def download() -> Iterator[bytes]:
+        try:
+            for chunk in filter(None, stream(store, name, progress)):
+                if sha256:
+                    whole.update(chunk)
+                yield chunk
+        except FileNotFoundError:
+            raise StoreError("there is no such file", hint="if it is a folder, end the URL with /") from None
+
+    chunks = download()
+    with io.BufferedReader(ChunkStream(chunks)) as file:
+        report = reported(name, lambda: verify_archive(file, name, no_progress, pinned=bool(sha256)))
+    if not sha256:
+        return report
+    for _ in chunks:  # what a fault, or the lack of a manifest, left unread
+        pass
+    return held_to(report, sha256, whole.hexdigest())

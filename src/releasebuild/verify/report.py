@@ -1,13 +1,14 @@
 """What a verification found."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from releasebuild.api.errors import Message
+from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.checksums import signature_names
 from releasebuild.formats.listings.precedence import shadowing
 
-_SPEC_FILES = ("release.toml", "release.schema.json")
+_SPEC_FILES = ("release.toml", "release.lock", "release.schema.json")
 """They lie beside a release that is built in place, and no build lists them."""
 
 
@@ -25,20 +26,41 @@ class Report:
     """Failures that no option excuses, other than changed files."""
 
 
+def reported(listing: str, verify: Callable[[], Report]) -> Report:
+    """A list or an archive that cannot be read is a finding like the others."""
+    try:
+        return verify()
+    except FormatError as error:
+        return Report(listing, errors=[Message(str(error), listing, hint=error.hint)])
+
+
+def held_to(report: Report, sha256: str, actual: str) -> Report:
+    """The report of a list or an archive that must have a certain digest itself."""
+    if actual == sha256:
+        return report
+    mismatch = Message(f"has the SHA-256 {actual}, not {sha256}", report.listing, hint="download it again")
+    verified = [name for name in report.verified if name != report.listing]
+    return replace(report, verified=verified, errors=[mismatch, *report.errors])
+
+
 def is_uncovered(name: str, listing: str) -> bool:
     """Whether a file that is not listed is none the less not extra."""
     return "/." in f"/{name}" or name in (listing, *signature_names(listing), *_SPEC_FILES)
 
 
 def compare(
-    listing: str, expected: Mapping[str, object], found: Mapping[str, object], errors: Sequence[Message] = ()
+    listing: str,
+    expected: Mapping[str, object],
+    found: Mapping[str, object],
+    unlisted: Iterable[str],
+    errors: Sequence[Message] = (),
 ) -> Report:
     """Sort names by whether what was found under them equals what is listed."""
     common = sorted(expected.keys() & found.keys())
-    extra = sorted(found.keys() - expected.keys())
+    extra = sorted(unlisted)
     shadows = [
         Message(f"is not listed, and a loader would take it for {listed}", name, hint="delete it")
-        for name, listed in shadowing(expected, extra).items()
+        for name, listed in shadowing(expected.keys() - extra, extra).items()
     ]
     return Report(
         listing,

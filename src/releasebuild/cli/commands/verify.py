@@ -1,12 +1,10 @@
 """Check a download or a published copy against its checksums, reading every byte."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from contextlib import closing
 
 from releasebuild.api.errors import Message
-from releasebuild.api.store import StoreError
 from releasebuild.api.wording import listing
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.arguments import sha256
@@ -29,10 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    from releasebuild.verify.download import verify
-
     with closing(console_reporter(args)) as reporter:
-        report = _verify_url(args, reporter) if "://" in args.path else verify(args.path, args.sha256, reporter)
+        report = _verify(args, reporter)
     errors = [
         *report.errors,
         *(Message(f"changed: it does not match {report.listing}", name) for name in report.changed),
@@ -63,18 +59,17 @@ def run(args: argparse.Namespace) -> Answer:
 
 def local_plugins(args: argparse.Namespace) -> Sequence[Code]:
     """Those of the spec, if there is one, for a URL whose scheme is not built in."""
-    if args.file is None and not os.path.exists(args.spec):
-        return ()
-    from releasebuild.spec.load import load_spec
+    from releasebuild.cli.catalogue import registry_for
 
-    return load_spec(args.spec, args.vars).local_plugins
+    return registry_for(args).local_plugins
 
 
-def _verify_url(args: argparse.Namespace, reporter: Reporter) -> Report:
-    from releasebuild.publishing.source import open_source
-    from releasebuild.verify.remote import verify_source
+def _verify(args: argparse.Namespace, reporter: Reporter) -> Report:
+    """Each kind of path is spared the imports of the other."""
+    if "://" in args.path:
+        from releasebuild.verify.remote import verify_url
 
-    with open_source(args.path, args.sha256, lambda: local_plugins(args)) as source:
-        if args.strict and source.sizes is None:
-            raise StoreError("cannot be listed, so --strict cannot show that it has no extra file")
-        return verify_source(source, source.listing if source.data is not None else "the repository", reporter)
+        return verify_url(args.path, args.sha256, lambda: local_plugins(args), reporter, strict=args.strict)
+    from releasebuild.verify.download import verify
+
+    return verify(args.path, args.sha256, reporter)

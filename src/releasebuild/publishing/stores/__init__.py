@@ -37,6 +37,16 @@ def shown(url: str) -> str:
     return re.sub(r"(?s)^([\w+.-]+://)(?:[^/?]*@)?([^?]*).*", r"\1\2", url) if not url.startswith("hf://") else url
 
 
+def split_url(url: str) -> tuple[str, str]:
+    """The URL of the folder above, which keeps any query, and the last name in it. A bare host has no such name."""
+    is_web = url.lower().startswith(("http://", "https://"))
+    path, mark, query = url.partition("?") if is_web else (url, "", "")
+    folder, _, name = path.rpartition("/")
+    if not folder or folder.endswith(":/"):
+        return url, ""
+    return folder + mark + query, unquote(name) if is_web or url.lower().startswith("file://") else name
+
+
 def _find(url: str, local_plugins: Callable[[], Iterable[Code]]) -> Store:
     scheme, separator, rest = url.partition("://")
     scheme = scheme.lower()

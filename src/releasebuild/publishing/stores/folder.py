@@ -7,8 +7,11 @@ import errno
 import fnmatch
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import BinaryIO
+from unicodedata import normalize
 
 from releasebuild import posix
 from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Store, StoreError
@@ -98,6 +101,22 @@ class FolderStore(Store):
             raise StoreError(f"{name} would lie outside {self.root}, through a link", hint="remove the link")
         return os.path.join(folder, base)
 
+    def aliases(self, names: Iterable[str]) -> dict[str, str]:
+        """Each name that is one file with an earlier one here, by a link among its folders or by the volume's rules."""
+        real, ignores = cache(os.path.realpath), cache(self._ignores)
+        alike: dict[str, dict[str, str]] = {}
+        aliases: dict[str, str] = {}
+        for name in names:
+            folder, base = os.path.split(os.path.join(self.root, name))
+            path = os.path.join(real(folder), base)
+            earlier = alike.setdefault(normalize("NFD", path).casefold(), {})
+            for other, its in earlier.items():
+                case, accents = normalize("NFD", path) != normalize("NFD", its), path.casefold() != its.casefold()
+                if path == its or ignores(case, accents):
+                    aliases.setdefault(name, other)
+            earlier[name] = path
+        return aliases
+
     def finish(self) -> None:
         """Remove what killed runs left for files that are no longer wanted, and make the new names durable."""
         for name in fnmatch.filter(os.listdir(self.root), _PARTIAL):
@@ -106,6 +125,16 @@ class FolderStore(Store):
                 if _claim(file):
                     os.unlink(path)
         posix.sync_folder(self.root)
+
+    def _ignores(self, case: bool, accents: bool) -> bool:
+        """Whether the volume finds a file by a name in other case, or with its accents as characters of their own."""
+        os.makedirs(self.root, exist_ok=True)
+        prefix, suffix = _PARTIAL.split("*")
+        ending = "x\xe9"
+        respelt = ending.replace("x", "X") if case else ending
+        respelt = normalize("NFD", respelt) if accents else respelt
+        with tempfile.NamedTemporaryFile(dir=self.root, prefix=prefix, suffix=ending + suffix) as probe:
+            return os.path.lexists(probe.name.removesuffix(ending + suffix) + respelt + suffix)
 
 
 def _claim(file: BinaryIO) -> bool:
