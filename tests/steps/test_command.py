@@ -182,6 +182,20 @@ def test_a_folder_argument_that_nothing_tracks_is_noted(project, rest, noted):
     assert project.build().json["steps"]["job"]["notes"] == [note] * noted
 
 
+def test_a_file_that_a_shell_script_reads_is_noted_unless_it_is_tracked(project):
+    write_all(project, "a.txt", "b.txt", "job.sh", "log")
+    spec(project, ["sh", "-c", "cat a.txt b.txt job.sh /dev/null >> log"], 'inputs = "b.txt"')
+    notes = project.build().json["steps"]["job"]["notes"]
+    assert notes == ["a change in a.txt will not rerun this step: list it in `inputs` or `sources`"]
+
+
+def test_the_script_is_found_behind_joined_flags(project):
+    project.write("a b", "text")
+    spec(project, ["bash", "-Eeuc", "cat {inputs} > {output}"], 'inputs = "a b"\noutput = "c d"')
+    project.build()
+    assert project.read("c d") == b"text"
+
+
 def test_a_file_in_an_assignment_is_noted_unless_it_is_an_input(project):
     write_all(project, "last.pt", "job.yaml")
     spec(project, ["true", "model.weights=last.pt", "config=job.yaml", "steps=3"], 'inputs = "job.yaml"')

@@ -74,6 +74,7 @@ class Command(rb.Step):
         inner = [word for text in texts for word in _MOUNTED.findall(text)]
         assigned = [match[1] for match in map(_ASSIGNMENT.fullmatch, self._spelled) if match]
         self._named = [*named, *assigned, *(word for word in inner if word.startswith(tuple(self._paths)))]
+        self._script = script
         for path in self._tracked:
             setup.track_if_file(path)
 
@@ -81,7 +82,7 @@ class Command(rb.Step):
         staged = ctx.output.path() if self.produces else None
         arguments = self._arguments(ctx, str(staged))
         env = {key: value.replace(OUTPUT, str(staged)) for key, value in ctx.options["env"].items()}
-        for path in dict.fromkeys(self._named):
+        for path in dict.fromkeys([*self._named, *_files_in(self._script, ctx.root)]):
             if self._is_unseen(path, ctx):
                 ctx.info(f"a change in {path} will not rerun this step: list it in `inputs` or `sources`")
         program = arguments[0]
@@ -166,10 +167,16 @@ def _script_position(run: Sequence[str]) -> int | None:
     """Where the script of `sh -c SCRIPT` is. A path that goes into it needs quotes, or it would be run as code."""
     in_shell = False
     for at, argument in enumerate(run[:-1]):
-        if in_shell and re.fullmatch("-[a-z]*c[a-z]*", argument):
+        if in_shell and re.fullmatch("-[a-zCET]*c[a-zCET]*", argument):
             return at + 1
         in_shell = in_shell or os.path.basename(argument) in SHELLS
     return None
+
+
+def _files_in(script: str, root: Path) -> list[str]:
+    """The words of a shell script that name a file of the project, other than those that it redirects to."""
+    words = re.findall(r"(?<![\w./${}-])[\w.][\w./-]*", re.sub(r">+\s*[^\s;|&]+", "", script))
+    return [word for word in words if os.path.isfile(root / word)]
 
 
 def _path_in(argument: str) -> str:
