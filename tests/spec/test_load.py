@@ -66,6 +66,10 @@ def test_set_of_an_unknown_variable(project):
     assert "did you mean folder?" in project.build("--set", "fodler=x", exit=2).stderr
 
 
+TO_THE_TOP = "move it to the top of the spec, above the first table"
+NAME_IT = "give each one a table with a name: [publish.NAME]"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "message", "hint"),
     [
@@ -100,6 +104,9 @@ def test_set_of_an_unknown_variable(project):
             "steps.a/b is not a valid name",
             "use up to 50 letters, digits, _, - and .",
         ),
+        ("header = ", "plugins = 'p.py'\n#", 17, "steps.it.plugins is not an option", TO_THE_TOP),
+        ("[release]", "version = '1'\n[release]", 3, "version is not a known key", "put it under [release]"),
+        ("[release]", "[publish]\nto = 'x'\n[release]", 4, "publish.to must be a table", NAME_IT),
         ('"dist/out"', '"dist/out', 18, "not valid TOML", None),
     ],
 )

@@ -26,6 +26,11 @@ _FOR_LIST_OR_TABLE: dict[object, str] = {
     "vars": "a list of values belongs under [matrix]",
     "matrix": "every combination of plain values is built; a setting for each can be a var, as in ${run_${size}}",
 }
+_BELONGS = {
+    "plugins": "move it to the top of the spec, above the first table",
+    "name": "put it under [release]",
+    "version": "put it under [release]",
+}
 
 
 def validate(
@@ -62,7 +67,8 @@ def _report_unknown(source: Source, keys: Keys, error: ValidationError, noun: st
     known = [*schema.get("properties", ()), *neighbours]
     for key in table:
         if key not in known and not any(re.search(pattern, key) for pattern in schema.get("patternProperties", ())):
-            source.problem((*keys, key), f"is not {noun}", suggest(key, known))
+            is_misplaced = key == "plugins" or (not keys and key in _BELONGS)
+            source.problem((*keys, key), f"is not {noun}", _BELONGS[key] if is_misplaced else suggest(key, known))
 
 
 def _report(source: Source, keys: Keys, error: ValidationError) -> None:
@@ -75,7 +81,10 @@ def _report(source: Source, keys: Keys, error: ValidationError) -> None:
                 source.problem((*keys, key), "is required")
     elif error.validator == "type":
         wanted = " or ".join(_TYPE_NAMES.get(name, name) for name in as_list(expected) if name != "null")
-        if isinstance(value, list | dict):
+        hint: str | None
+        if keys[0] in ("steps", "publish") and len(keys) <= 2:
+            hint = f"give each one a table with a name: [{keys[0]}.NAME]"
+        elif isinstance(value, list | dict):
             hint = _FOR_LIST_OR_TABLE.get(keys[0]) if len(keys) > 1 else None
         else:
             hint = "put it in quotes" if "string" in expected else None
