@@ -9,6 +9,7 @@ from huggingface_hub import constants
 
 from releasebuild.publishing import transfer
 from support import hub as stand_in
+from support.packing import tool
 from support.proxy import Proxy
 from support.releases import AWKWARD, FIRST, SECOND, build, contents, is_whole_or_unlisted, publish, refusal
 from support.seed import SEED
@@ -72,6 +73,15 @@ def test_the_life_of_a_repository(project, hub):
     third = build(project, {"a": b"a"}, URL, version="2") | {"theirs": b"x"}
     publish(project, "--replace")
     assert held(hub, "v2") == held(hub) == third
+
+
+def test_an_archive_in_a_repository_that_is_named_like_one(project, hub):
+    project.write("a", "a")
+    tool("tar", "-cf", "a.tar", "a", cwd=project.root)
+    build(project, {"a.tar": project.read("a.tar"), "b": b"b"}, f"{URL}.tar")
+    publish(project)
+    assert project.run("verify", f"{URL}.tar@v1/a.tar").stdout == "ok: 1 verified\n"
+    assert project.run("verify", f"{URL}.tar").stdout == "ok: 2 verified\n"
 
 
 def test_a_public_dataset_in_a_subfolder_without_a_tag(project, hub):

@@ -38,11 +38,11 @@ def shown(url: str) -> str:
 
 
 def split_url(url: str) -> tuple[str, str]:
-    """The URL of the folder above, which keeps any query, and the last name in it. A bare host has no such name."""
+    """The URL of the folder above, which keeps any query, and the last name in it. A host or a repository has none."""
     is_web = url.lower().startswith(("http://", "https://"))
     path, mark, query = url.partition("?") if is_web else (url, "", "")
     folder, _, name = path.rpartition("/")
-    if not folder or folder.endswith(":/"):
+    if not folder or re.fullmatch(r"(?i).*:/|hf://((dataset|model|space)s/)?[^/]+", folder):
         return url, ""
     return folder + mark + query, unquote(name) if is_web or url.lower().startswith("file://") else name
 
