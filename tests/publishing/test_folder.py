@@ -230,3 +230,10 @@ def test_a_mistyped_url_does_not_become_a_folder(project, to):
     build(project, FIRST, "out")
     project.write("release.toml", project.read("release.toml").decode().replace('to = "out"', f'to = "{to}"'))
     assert f"start it with {to[:2]}://" in project.run("publish", exit=2).stderr
+
+
+def test_an_empty_version_does_not_publish_one_folder_up(project):
+    build(project, FIRST, "shelf/${name}/${version}")
+    project.build("--set", "version=")
+    assert "release.version is empty" in refusal(project, "publish", "--set", "version=", exit=2)
+    assert not (project.root / "shelf").exists()

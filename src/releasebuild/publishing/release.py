@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from releasebuild.api.errors import Message, ReleaseError, blame
+from releasebuild.api.errors import InvalidError, Message, ReleaseError, blame
 from releasebuild.api.store import LockedFile
 from releasebuild.api.wording import listing
 from releasebuild.engine.files.walk import files_below
@@ -36,6 +36,10 @@ class Release(NamedTuple):
 
 def release_of(spec: Spec, target: Target, steps: Mapping[str, StepResult]) -> Release:
     """`steps` are the results of a check that passed."""
+    for key, value in (("name", spec.release.name), ("version", spec.release.version)):
+        if value == "":  # as an unset variable in CI gives. The release would land one folder up, or have no tag.
+            hint = f"build and publish with a {key}, or take it out of [release]"
+            raise InvalidError(Message(f"release.{key} is empty, so nothing is sent", spec.file.shown, hint=hint))
     folder = spec.file.locate(target.folder)
     beside = _outputs_in(spec, folder, steps)
     if checksums.NAME not in beside:
