@@ -72,13 +72,17 @@ def test_other_local_bytes_need_force(project, site, got):
     assert contents(got) == site.files
 
 
-def test_what_remains_of_a_replaced_release_is_named(project, site, got):
+def test_what_remains_of_a_replaced_release_is_named_by_the_run_that_finishes(project, site, got):
     site.files = with_list({"0.tar": b"a", "1.tar": b"b"}) | {"model.sig": b"{}"}
     fetch(project, site.url)
     project.write("got/mine.txt", "mine")
     site.files = with_list({"0.tar": b"c"})
+    site.special = lambda request, name: name == "0.tar" and request.answer(400)
+    refusal(project, "fetch", site.url, "got", "--force")
+    site.special = lambda request, name: False
     [warning] = fetch(project, site.url, "--force")["warnings"]
     assert warning["message"] == "got: still holds 2 files of the earlier release: 1.tar, model.sig"
+    assert project.files("got") == ["0.tar", "1.tar", "SHA256SUMS", "mine.txt", "model.sig"]
 
 
 def test_what_include_leaves_of_a_replaced_release_is_named(project, site):
@@ -258,7 +262,15 @@ def test_retry_after_is_honoured_within_a_bound(project, site):
 
 @pytest.mark.parametrize(
     "names",
-    [["../outside"], ["a/../../outside"], ["{root}/outside"], ["link/outside"], ["a", "a/b"], [".releasebuild-0.part"]],
+    [
+        ["../outside"],
+        ["a/../../outside"],
+        ["{root}/outside"],
+        ["link/outside"],
+        ["a", "a/b"],
+        [".releasebuild-0.part"],
+        [".SHA256SUMS.old"],
+    ],
 )
 def test_no_name_leaves_the_folder(project, site, got, names):
     got.mkdir()

@@ -15,13 +15,11 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.precedence import shadowing
 from releasebuild.publishing.release import Release
-from releasebuild.publishing.source import read_confirmed
+from releasebuild.publishing.source import RETIRED, read_confirmed
 from releasebuild.publishing.transfer import Transfer, retrying, stream
 
 Proof = Literal["checksum", "read-back"]
 
-RETIRED = f".{checksums.NAME}.old"
-"""Where the list of a release that is being replaced waits, until its files are gone and the new list is there."""
 REPLACE_HINT = "a published release does not change: raise the version, or overwrite it with --replace"
 
 

@@ -17,7 +17,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.precedence import shadowing
-from releasebuild.publishing.source import Source, read_confirmed, recorded
+from releasebuild.publishing.source import RETIRED, Source, read_confirmed, recorded
 from releasebuild.publishing.stores.folder import FolderStore
 from releasebuild.publishing.transfer import Transfer, no_progress, stream
 
@@ -47,11 +47,11 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
     for name, ours in shadowing(wanted, present.keys() - source.checksums.keys()).items():
         message = f"is not part of the release, and a loader would take it for {ours}"
         raise ReleaseError(Message(message, os.path.join(folder, name), hint="delete it, or use another folder"))
-    stale: set[str] = set()
-    if source.listing in other:
-        stale = (_superseded(target, source) & present.keys()) - expected.keys()
+    if source.listing in other:  # it is kept aside, so that a run that carries on can still tell what is stale
+        os.replace(target.locate(source.listing), target.locate(RETIRED))
+    stale = (_superseded(target, source) & present.keys()) - expected.keys()
+    if stale:
         stale -= target.aliases([*expected, *stale]).keys()
-        target.delete(source.listing)
 
     def download(name: str, progress: Progress) -> Message | None:
         chunks = partial(stream, source.store, name, progress)
@@ -71,6 +71,7 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
         for name in (name for name in vouchers if name not in kept):
             target.receive(name, expected[name], partial(_rest, vouchers[name]), no_progress, name in other)
             downloaded.append(name)
+        target.delete(RETIRED)
         if not include:
             target.finish()
     return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)), sorted(stale))
@@ -87,11 +88,14 @@ def _refuse_aliases(target: FolderStore, names: Iterable[str]) -> None:
 
 
 def _superseded(target: FolderStore, source: Source) -> set[str]:
-    """What the local list names and the source's lacks or has with other bytes, and the local list's signatures."""
-    names = set(checksums.signature_names(source.listing))
+    """If a list has been replaced: its signatures, and what it names that the source lacks or has with other bytes."""
+    names: set[str] = set()
     with suppress(FormatError, FileNotFoundError):
-        local = checksums.parse(b"".join(target.read(source.listing)))
-        names.update(name for name, digest in local.items() if source.checksums.get(name) != Checksum(digest))
+        data = b"".join(target.read(RETIRED))
+        names.update(checksums.signature_names(source.listing))
+        names.update(
+            name for name, digest in checksums.parse(data).items() if source.checksums.get(name) != Checksum(digest)
+        )
     return names
 
 
@@ -110,6 +114,8 @@ def _select(source: Source, include: Sequence[str]) -> dict[str, Checksum]:
     }
     if not wanted:
         raise StoreError("has no file that --include leaves")
+    if RETIRED in wanted:
+        raise StoreError(f"lists {RETIRED}, a name that releasebuild uses", hint="--include can leave it out")
     return wanted
 
 

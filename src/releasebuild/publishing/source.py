@@ -16,6 +16,8 @@ from releasebuild.publishing.stores import open_store, shown, split_url
 from releasebuild.publishing.stores.repository import Repository
 from releasebuild.publishing.transfer import retrying, stream
 
+RETIRED = f".{checksums.NAME}.old"
+"""Where the list of a release that is being replaced waits, until the new list is there."""
 MAX_SIZE = 128 << 20
 """Of a list or a signature, which are held in memory."""
 _READINGS = 6

@@ -11,7 +11,8 @@ from releasebuild.api.store import Checksum, LockedFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.listings import checksums
-from releasebuild.publishing.destination import RETIRED, Destination, Outcome, Plan, Proof
+from releasebuild.publishing.destination import Destination, Outcome, Plan, Proof
+from releasebuild.publishing.source import RETIRED
 from releasebuild.publishing.stores.folder import FolderStore
 from releasebuild.publishing.transfer import retrying
 
