@@ -14,7 +14,9 @@ SHARD_SIZE = "1GB"
 MAX_SHARDS = 1 << 16
 """Of one split: the last power of two with five digits."""
 
-_FINDINGS = "class-case cut-image invalid-json mixed-columns mixed-extensions no-class not-an-image undecodable"
+_FINDINGS = (
+    "class-case cut-image invalid-json mixed-columns mixed-extensions no-class not-an-image not-removed undecodable"
+)
 _COUNT = {"type": "integer", "minimum": 1, "maximum": MAX_SHARDS}
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -60,6 +62,7 @@ class WebDatasetPack(rb.Step):
     name = "webdataset-pack"
     produces = "folder"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
+    revision = 2
 
     def configure(self, setup: rb.Setup) -> None:
         options = setup.options

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 
+from releasebuild.api.wording import counted, listing
 from releasebuild.steps.dataset.shards.packing.samples import Sample, portable
+
+WITH_FOLDER = "write the name with its folder"
 
 _FROM_ELSEWHERE = re.compile(r"/|\.\./|[a-zA-Z]+:/")
 
@@ -58,6 +61,10 @@ class Lookup:
                 for end in {_tail(path.casefold() if folded else path, depth) for path in _paths(sample)}:
                     index.setdefault(end, []).append(sample)
         return index
+
+
+def ambiguous(name: str, found: Sequence[Sample]) -> str:
+    return f"names {name}, which fits {counted(len(found), 'sample')}: {listing((s.spelled for s in found), 3)}"
 
 
 def normalised(text: str) -> str:

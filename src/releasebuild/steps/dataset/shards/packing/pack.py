@@ -12,9 +12,10 @@ from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar.writer import BLOCK
 from releasebuild.steps.dataset.shards.packing import placement
 from releasebuild.steps.dataset.shards.packing.columns import judge_columns
-from releasebuild.steps.dataset.shards.packing.labelling import Removals, assign_classes, attach_rows
+from releasebuild.steps.dataset.shards.packing.labelling import assign_classes, attach_rows
 from releasebuild.steps.dataset.shards.packing.lookup import Lookup
 from releasebuild.steps.dataset.shards.packing.problems import report_some
+from releasebuild.steps.dataset.shards.packing.removals import Removals
 from releasebuild.steps.dataset.shards.packing.samples import Sample, gather, judge_collisions, judge_extensions
 from releasebuild.steps.dataset.shards.packing.shard import Request, write_shard
 from releasebuild.steps.dataset.splits.assignment import split_word

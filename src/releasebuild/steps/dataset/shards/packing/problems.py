@@ -10,6 +10,10 @@ from releasebuild.steps.findings import report
 _MOST_OF_A_KIND = 25
 
 
+def in_row(file: rb.InputFile, line: int, message: str, hint: str | None = None) -> Finding:
+    return Finding(f"row {line} {message}", hint, fatal=True, file=file.spelled)
+
+
 def report_some(task: rb.Task, findings: Iterable[Finding], ignore: Collection[str]) -> None:
     """Findings with one name and hint are of a kind."""
     counts: Counter[Finding] = Counter()
