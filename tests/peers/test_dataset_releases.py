@@ -144,6 +144,8 @@ def test_real_images_go_from_class_folders_to_both_loaders(project, load):
         ({"x": []}, {"x": [1]}, False),
         ({"x": [{"y": 1}]}, {"x": [{"y": 0.5}]}, False),
         ({"x": [{"y": 1}]}, {"x": []}, True),
+        ({"x": 1}, {"x": 2.0}, True),
+        ({"x": [1, "a"]}, {"x": [1, "a"]}, False),
     ],
 )
 def test_rows_warn_exactly_where_datasets_does_not_keep_them(project, load, usual, last, kept):

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from support.seed import SEED
-from support.tables import CARD, LAYOUTS, configs, data_file, tar, write_dataset
+from support.tables import CARD, LAYOUTS, SAMPLES, configs, data_file, dataset_info, shard_of, tar, write_dataset
 
 
 def check(project, data, others, *, inputs='"set"', options="", exit):
@@ -159,3 +159,36 @@ def test_metadata_without_a_column_of_file_names_fails_if_the_card_names_it(proj
     [warning] = check(project, "", files, exit=0).warnings
     [error] = check(project, "", files | {"README.md": configs(train="train/*")}, exit=1).errors
     assert all(text.startswith("set/train/metadata.csv: has no column file_name") for text in (warning, error))
+
+
+def test_samples_are_held_to_the_types_that_datasets_gives_them(project):
+    files = {}
+    for number, (train, test, _) in enumerate(SAMPLES):
+        files |= {f"{number}/train/0.tar": train, f"{number}/test/0.tar": test}
+    entries = [{"config_name": f"c{number}", "data_dir": str(number)} for number in range(len(SAMPLES))]
+    run = check(project, "", files | {"README.md": CARD.format(f"configs: {json.dumps(entries)}\n")}, exit=1)
+    for messages, name in ((run.errors, "unloadable-samples"), (run.warnings, "altered-samples")):
+        assert all(message.endswith(f"[{name}]") for message in messages)
+        expected = [number for number, (_, _, finding) in enumerate(SAMPLES) if finding == name]
+        assert [int(message.split("/")[1]) for message in messages] == expected
+
+
+@pytest.mark.parametrize(
+    ("card", "options", "errors", "warnings"),
+    [
+        (configs(train="*.tar"), "", ["1.tar"], []),
+        (configs(train="*.tar"), 'allow = "1.tar"', ["2.tar"], []),
+        (configs(train="*.tar"), 'ignore = "unloadable-samples"', [], []),
+        (CARD.format(""), "", [], ["1.tar"]),
+        ("# For the webdataset loader", "", [], []),
+        (dataset_info(features=[{"name": "json", "dtype": "json"}]), "", [], []),
+    ],
+)
+def test_the_card_decides_whether_shards_must_load_with_datasets(project, card, options, errors, warnings):
+    files = {f"{number}.tar": shard_of({"n": value}) for number, value in enumerate([1, "a", "b"])}
+    run = check(project, "", files | {"README.md": card, "LICENSE": "MIT"}, options=options, exit=len(errors))
+    problem = "datasets.load_dataset would fail: in sample 0, json.n is text, but a whole number in the first samples"
+    for messages, names in ((run.errors, errors), (run.warnings, warnings)):
+        assert [message.split(" (and 1 more shard like it)")[0].split(" [")[0] for message in messages] == [
+            f"set/{name}: {problem}" for name in names
+        ]

@@ -98,6 +98,31 @@ UNLOADABLE = [
 ]
 
 
+def shard_of(*documents):
+    return tar({f"{number}.json": json.dumps(document).encode() for number, document in enumerate(documents)})
+
+
+_TEXTS = {f"{number}.txt": b"x" for number in range(5)}
+
+# The shards train/0.tar and test/0.tar, and what becomes of them in `load_dataset`, which takes the types from test.
+SAMPLES = [
+    (shard_of({"n": 1}, {"n": None}, {}), shard_of({"n": 0.5}), None),
+    (shard_of({"n": "a"}), shard_of({"n": 1}), "unloadable-samples"),
+    (shard_of({"n": 1}), shard_of(*[{"n": None}] * 5, {"n": 1}), "unloadable-samples"),
+    (shard_of({"n": 1}), shard_of({"n": 1}, {"n": 0.5}), "unloadable-samples"),
+    (shard_of({"n": [1, 0.5]}), shard_of({"n": [1]}), "unloadable-samples"),
+    (shard_of({"n": [{"y": 1}, {"y": 0.5}]}), shard_of({"n": [{"y": 1}]}), "unloadable-samples"),
+    (shard_of({"n": [0.5, 1]}), shard_of({"n": [1]}), "altered-samples"),
+    (shard_of({"n": 0.5}), shard_of({"n": 1}), "altered-samples"),
+    (shard_of({"n": 1, "m": 1}), shard_of({"n": 1}), "altered-samples"),
+    (tar({"a.txt": b"caf\xe9"}), tar(_TEXTS), "unloadable-samples"),
+    (tar({"a.cls": b"1"}), tar({"a.cls": b"cat"}), "unloadable-samples"),
+    (tar({"a.txt": b"x"}), tar({"a.text": b"x", **_TEXTS}), "unloadable-samples"),
+    (tar({"a.TXT": b"x"}), tar(_TEXTS), "altered-samples"),
+    (tar({"._a.txt": b"\xff", "a.txt": b"x"}), tar(_TEXTS), None),
+]
+
+
 def write_dataset(project, data, others, folder="set"):
     files = {"README.md": CARD.format("")} | {name: data_file(name) for name in data.split()} | others
     for name, content in files.items():

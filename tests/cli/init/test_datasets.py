@@ -9,7 +9,7 @@ import pytest
 from support.checkpoints import torch_zip, view
 from support.images import JPEG, PNG
 from support.layouts import CASES, LAYOUTS, PAPERS, SUBSETS, add_printed_configs, data, release, write
-from support.tables import configs, tar
+from support.tables import configs, shard_of, tar
 
 pytestmark = pytest.mark.usefixtures("one_job")
 
@@ -173,3 +173,10 @@ def test_shards_that_datasets_cannot_find_get_no_configs(project):
     write(project, {"LICENSE": "Ours.\n", "0.tgz": data("0.tar.gz", 2)})
     assert "does not know the suffix of 0.tgz" in release(project, "dataset").doubts[0]
     assert project.read("README.md").startswith(b'---\npretty_name: "project"\n---\n')
+
+
+def test_shards_that_only_the_webdataset_loader_reads_get_no_configs(project):
+    write(project, {"LICENSE": "Ours.\n", "0.tar": shard_of({"n": 1}), "1.tar": shard_of({"n": "a"})})
+    assert "`datasets.load_dataset` fails on 1.tar: in sample 0, json.n is text" in project.run("init").stderr
+    project.build()
+    assert b"configs" not in project.read("README.md")

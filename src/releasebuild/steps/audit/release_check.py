@@ -16,7 +16,7 @@ class ReleaseCheck(rb.Step):
     name = "release-check"
     unique_names = True
     hidden_files = True
-    revision = 2
+    revision = 3
     options: Mapping[str, Any] = {
         "properties": {
             "require": {

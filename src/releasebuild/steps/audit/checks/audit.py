@@ -1,7 +1,7 @@
 """The work of `release-check`: every check, in the order in which their findings are shown."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 import releasebuild.api as rb
 from releasebuild.formats.findings import Finding
@@ -30,7 +30,7 @@ def audit(ctx: rb.Context) -> Iterator[Finding]:
     yield from checksum_lists.stale_checksums(ctx, files)
     # A loader sees the exempt files too.
     checked = {file.spelled for file in files}
-    yield from (finding for finding in _in_repositories(ctx) if finding.file in checked)
+    yield from (finding for finding in _in_repositories(ctx, checked) if finding.file in checked)
 
 
 def _in_contents(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[Finding]:
@@ -42,7 +42,7 @@ def _in_contents(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[Fin
             yield Finding(*fields)._replace(file=file.spelled)
 
 
-def _in_repositories(ctx: rb.Context) -> Iterator[Finding]:
+def _in_repositories(ctx: rb.Context, checked: Set[str]) -> Iterator[Finding]:
     for repository in find_repositories(ctx.inputs):
         yield from cards.judge_card(repository)
-        yield from dataset.judge_dataset(repository, ctx.digest)
+        yield from dataset.judge_dataset(ctx, repository, checked)

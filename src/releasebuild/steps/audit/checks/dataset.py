@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
@@ -19,7 +19,7 @@ from releasebuild.formats.listings.data_files import (
 )
 from releasebuild.formats.tar.header import BLOCK
 from releasebuild.formats.tar.suffixes import tar_suffix
-from releasebuild.steps.audit.checks import media, rules
+from releasebuild.steps.audit.checks import media, rules, samples
 from releasebuild.steps.audit.checks.repository import SHARD_NAME, Repository
 
 _DATASET_FIELDS = ("configs", "dataset_info", "size_categories", "task_categories")
@@ -32,7 +32,8 @@ _LARGE = 1024**2
 _SAY_WHICH = "name the data files under configs, in the front matter of README.md"
 
 
-def judge_dataset(repository: Repository, digest: Callable[[rb.InputFile], str]) -> Iterator[Finding]:
+def judge_dataset(ctx: rb.Context, repository: Repository, checked: Set[str]) -> Iterator[Finding]:
+    """`checked` are the files that `allow` does not exempt, as the spec spells them."""
     files, card = repository.files, repository.card.spelled if repository.card else None
     said_to_be = any(name in repository.fields for name in _DATASET_FIELDS)
     if repository.problem or (not said_to_be and any(path.endswith(_MODEL_FILES) for path in files)):
@@ -52,10 +53,11 @@ def judge_dataset(repository: Repository, digest: Callable[[rb.InputFile], str])
             yield from _mistaken(config, files, data, meant)
             yield from _loaded_twice(config, files)
             yield from _missing_media(config, files)
+            yield from samples.judge_samples(ctx, repository, config, checked)
             # Two configs may share their files, and the labels of two images may well be equal.
             read = [path for paths in config.splits.values() for path in paths] if config.settings else data
             kinds = set() if MEDIA & meant and not config.settings else (meant or TABLES) & {*TABLES, "WebDataset"}
-            yield from _equal({path: files[path] for path in read if data.get(path) in kinds}, digest)
+            yield from _equal({path: files[path] for path in read if data.get(path) in kinds}, ctx.digest)
 
 
 def _undeclared(info: object, card: str | None) -> Iterator[Finding]:

@@ -38,6 +38,12 @@ class Repository:
     def configs(self) -> list[Config]:
         return find_configs(self.files, self.fields)
 
+    def info(self, config: str) -> Mapping[str, Any]:
+        """The entry for one config in the card's `dataset_info`. It is empty if there is none."""
+        stated = self.fields.get("dataset_info")
+        entries = (entry for entry in (stated if isinstance(stated, list) else [stated]) if isinstance(entry, dict))
+        return next((entry for entry in entries if str(entry.get("config_name", "default")) == config), {})
+
     def data(self) -> dict[str, str]:
         """The format of each file that holds data, rather than describes it as a licence, an index or statistics do."""
         return {path: kind for path, file in self.files.items() if (kind := _data_format(path, file))}

@@ -4,6 +4,7 @@ from releasebuild.formats.errors import COPY_AGAIN
 from releasebuild.formats.findings import Rule
 
 _EXCLUDE = "exclude it from the release, or allow it"
+_ALIKE = "datasets takes the types from the last split's first 5 samples: make all alike, or state features in the card"
 
 NO_README = Rule("no-readme", hint="say in it what the release holds and how to use it")
 NO_LICENCE = Rule("no-license", hint="without one, nobody may use the release")
@@ -34,6 +35,8 @@ UNSEEN_LICENCE = Rule("unseen-license")
 BASE_MODEL = Rule("base-model", fatal=False, hint="write its id on the Hub, such as owner/name, or leave it out")
 DATA_FILES = Rule("data-files")
 MISSING_MEDIA = Rule("missing-media", hint="add the files, or take their rows out")
+UNLOADABLE_SAMPLES = Rule("unloadable-samples", hint=f"{_ALIKE}; for the webdataset loader alone, ignore this")
+ALTERED_SAMPLES = Rule("altered-samples", fatal=False, hint=_ALIKE)
 UNUSED_PATTERN = Rule("unused-pattern", fatal=False)
 MISTAKEN_FOR_DATA = Rule("mistaken-for-data", fatal=False)
 LOADED_TWICE = Rule("loaded-twice", fatal=False)

@@ -10,13 +10,6 @@ from releasebuild.api.wording import counted, listing
 Info = Mapping[str, Any]
 
 
-def info_for(fields: Mapping[str, Any], config: str) -> Info:
-    """The entry for one config in a card's front matter. It is empty if there is none."""
-    stated = fields.get("dataset_info")
-    entries = (entry for entry in (stated if isinstance(stated, list) else [stated]) if isinstance(entry, dict))
-    return next((entry for entry in entries if str(entry.get("config_name", "default")) == config), {})
-
-
 def stated_types(info: Info) -> dict[str, pa.DataType | None]:
     """None stands for a feature that is stored in several ways, such as an image or a class."""
     return {name: _type_of(feature) for name, feature in _by_name(info.get("features")).items()}

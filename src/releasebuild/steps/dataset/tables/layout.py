@@ -11,7 +11,7 @@ from releasebuild.formats.listings.data_files import SPLIT_WORDS, find_configs, 
 from releasebuild.steps.audit.checks.repository import Repository, find_repositories
 from releasebuild.steps.dataset.splits.assignment import by_pattern
 from releasebuild.steps.dataset.tables import rules
-from releasebuild.steps.dataset.tables.dataset_info import Info, info_for
+from releasebuild.steps.dataset.tables.dataset_info import Info
 from releasebuild.steps.findings import report
 
 _FORMATS = ("Parquet", "JSON", "CSV", "TSV")
@@ -37,7 +37,7 @@ def find_subsets(ctx: rb.Context) -> list[Subset]:
     repository, *others = find_repositories(ctx.inputs)
     if others:  # folders with a card each, which say nothing about the whole
         repository = Repository({file.name: file for file in ctx.inputs})
-    info = info_for(repository.fields, "default")
+    info = repository.info("default")
     if "splits" in ctx.options:
         splits = by_pattern([(file, path) for path, file in _tables(ctx, repository).items()], ctx.options["splits"])
         subsets = [Subset(splits, {}, {"features": info.get("features")}, repository.card)]
@@ -99,7 +99,7 @@ def _declared(repository: Repository) -> list[Subset]:
             prefix + split: [repository.files[p] for p in paths] for split, paths in config.splits.items() if paths
         }
         if any(own_format(file.name) in _FORMATS for files in splits.values() for file in files):
-            subsets.append(Subset(splits, config.settings, info_for(repository.fields, config.name), repository.card))
+            subsets.append(Subset(splits, config.settings, repository.info(config.name), repository.card))
     if not subsets:
         raise FormatError("its data_files name no table", "set splits, or leave the card out of this step's inputs")
     return subsets

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
@@ -13,7 +13,8 @@ from releasebuild.cli.commands.init.draft import Draft, entry
 from releasebuild.cli.commands.init.folder import Folder, common_folder
 from releasebuild.cli.commands.init.globs import globs
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.listings.data_files import FORMATS, MEDIA
+from releasebuild.formats.listings.data_files import FORMATS, MEDIA, is_data
+from releasebuild.formats.tar.features import UnloadableError, altered_values, decode_samples, feature_of_shard
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.steps.dataset.shards.statistics import dataset_info
@@ -23,6 +24,7 @@ COMMENT = "Counts the samples, and fails on a damaged shard or member. It can ch
 _SHARDS_READ = 4
 _MEMBERS_READ = 1000
 """Of each split, and of each of those shards, to see what a sample has."""
+_SAMPLES_DECODED = 300
 
 Sample = Collection[str]
 """Its extensions."""
@@ -45,9 +47,8 @@ def add_shards(
     draft.table("steps.stats", COMMENT, uses="webdataset-stats", inputs=inputs, splits=anchored(splits))
     samples = {}
     for split, patterns in anchored(splits).items():
-        names = list(filter(Patterns(patterns).matches, shards))
-        spread = names[:: -(-len(names) // _SHARDS_READ)]
-        samples[split] = [sample for name in spread for sample in _first_samples(released.files[name])]
+        names = _spread(list(filter(Patterns(patterns).matches, shards)))
+        samples[split] = [sample for name in names for sample in _first_samples(released.files[name])]
     add_member_checks(draft, samples)
     draft.set(output=output)
     if not any(name.endswith((".tar.index", ".rbidx")) for name in released.files):
@@ -55,6 +56,27 @@ def add_shards(
     columns = {split: set(found[0]) for split, found in samples.items() if found}
     richest = max(columns, key=lambda split: len(columns[split]), default=None)
     return richest if richest and columns[richest] > columns[list(columns)[-1]] else None
+
+
+def why_unloadable(released: Folder, splits: Sequence[Sequence[str]]) -> str | None:
+    """What stops `datasets`, as far as the start of a few shards shows. `splits` are in the order of the card."""
+    if unknown := next((path for path in chain(*splits) if not is_data(path)), None):
+        return f"`datasets.load_dataset` does not know the suffix of {unknown}: it reads .tar and .tar.gz"
+    name = splits[-1][0]
+    try:
+        with suppress(FormatError, RecursionError):
+            with released.files[name].open() as stream:
+                feature = feature_of_shard(Scanner(stream))
+            for name in chain(*map(_spread, splits)) if feature else ():
+                with released.files[name].open() as stream:
+                    list(altered_values(islice(decode_samples(Scanner(stream)), _SAMPLES_DECODED), feature))
+    except UnloadableError as error:
+        return f"`datasets.load_dataset` fails on {name}: {error}. The `webdataset` loader may still read it."
+    return None
+
+
+def _spread(shards: Sequence[str]) -> Sequence[str]:
+    return shards[:: -(-len(shards) // _SHARDS_READ)]
 
 
 def add_index(draft: Draft, inputs: Sequence[str], output: str) -> None:

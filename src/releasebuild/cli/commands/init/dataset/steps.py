@@ -16,7 +16,7 @@ from releasebuild.cli.commands.init.draft import Draft, Value, entry
 from releasebuild.cli.commands.init.folder import Folder, is_within
 from releasebuild.cli.commands.init.globs import globs, suffix_of
 from releasebuild.cli.commands.init.model.checkpoints import Candidate
-from releasebuild.formats.listings.data_files import MEDIA, find_configs, is_data, own_format
+from releasebuild.formats.listings.data_files import MEDIA, find_configs, own_format
 from releasebuild.steps.audit.checks.media import names_no_files
 from releasebuild.steps.dataset.shards.statistics.dataset_info import info_files
 from releasebuild.steps.dataset.splits.assignment import split_word
@@ -75,23 +75,23 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
     paths = {split: globs(found, present) for split, found in splits.items()}
     names = {split: _own_name(split, found) if data.kind == "shards" else split for split, found in splits.items()}
     own_paths = {names[split]: patterns for split, patterns in paths.items()}
-    last = None
+    last = unloadable = None
     if data.kind == "shards":
         if last := shards.add_shards(draft, released, own_paths, present, data.files, stats):
             own_paths[last] = own_paths.pop(last)
             paths = dict(sorted(paths.items(), key=lambda item: names[item[0]] == last))
+        # Where the card has configs, the audit judges them.
+        if not data.declared and (unloadable := shards.why_unloadable(top, [splits[split] for split in paths])):
+            draft.doubt(unloadable)
     elif data.kind == "tables":
         _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
-    unknown = next((path for path in data.files if data.kind == "shards" and not is_data(path)), None)
-    if unknown:
-        draft.doubt(f"`datasets.load_dataset` does not know the suffix of {unknown}: it reads .tar and .tar.gz")
     if template:
-        values: dict[str, Value] = {"configs": False} if unknown else {"paths": own_paths}
+        values: dict[str, Value] = {"configs": False} if unloadable else {"paths": own_paths}
         if hub_names := {own: split for split, own in names.items() if own != split}:
             values["hub_names"] = hub_names
         counted = {} if data.kind == "media" else {"stats": stats}
         sections.add_card(draft, template, values, data=counted, output=sections.CARD)
-    elif not (data.declared or unknown) and (last or _loaded([*present, top.spec]) != splits):
+    elif not (data.declared or unloadable) and (last or _loaded([*present, top.spec]) != splits):
         _ask_for_configs(draft, {"default": paths})
 
 

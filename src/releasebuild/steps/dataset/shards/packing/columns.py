@@ -1,52 +1,35 @@
-"""Whether `datasets` keeps every row as it is. It takes the columns and their types from the first few samples."""
+"""Whether `datasets` keeps every row as it is."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
-from typing import Any
 
 from releasebuild.formats.findings import Finding, Rule
+from releasebuild.formats.tar.features import FIRST_SAMPLES, Feature, UnloadableError, find_misfit, infer_feature
 from releasebuild.formats.text.rows import Row
 
-_SAMPLES_INFERRED_FROM = 5
-_KINDS = {
-    str: "text",
-    bool: "true or false",
-    int: "a whole number",
-    float: "a fraction",
-    list: "a list",
-    dict: "an object",
-}
 _MIXED_COLUMNS = Rule(
     "mixed-columns",
     fatal=False,
     hint='give every row the same columns, each of one type: write 1.0 for 1 among fractions, and "" for null text',
 )
 
-
-def judge_columns(table: str, splits: Sequence[Sequence[Row]]) -> Iterator[Finding]:
-    """`splits` hold their rows in the order of the shards."""
-    first: dict[str, dict[type, int]] = {}
-    for row in chain(*splits):
-        for column, kind in _kinds(row.values):
-            first.setdefault(column, {}).setdefault(kind, row.line)
-    heads = [{pair for row in rows[:_SAMPLES_INFERRED_FROM] for pair in _kinds(row.values)} for rows in splits if rows]
-    for column, lines in first.items():
-        widest = float if lines.keys() == {int, float} else next(iter(lines))
-        if len(lines) > 1 and lines.keys() != {int, float}:
-            found = " and ".join(f"{_KINDS[kind]} in row {line}" for kind, line in lines.items())
-            yield _MIXED_COLUMNS(f"{column} is {found}, but datasets gives a column one type", table)
-        elif not all((column, widest) in head for head in heads):
-            found = f"{column} is {_KINDS[widest]} in row {lines[widest]}, but in none of a split's first samples"
-            yield _MIXED_COLUMNS(f"{found}, so datasets would drop it, round it or fail", table)
+Shards = Sequence[Sequence[Row]]
 
 
-def _kinds(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, type]]:
-    """The type of each value but null, at any depth."""
-    for name, value in values.items():
-        if value is not None:
-            yield prefix + name, type(value)
-        if isinstance(value, dict):
-            yield from _kinds(value, f"{prefix}{name}.")
-        elif isinstance(value, list):
-            for item in value:
-                yield from _kinds({"[]": item}, prefix + name)
+def judge_columns(table: str, splits: Sequence[Shards]) -> Iterator[Finding]:
+    """One finding for each column. Any split may be the one that sets the types, since the card orders them."""
+    features: list[Feature] = []
+    for shards in splits:
+        first = shards[0][:FIRST_SAMPLES]
+        try:
+            if (feature := infer_feature([row.values for row in first])) not in features:
+                features.append(feature)
+        except UnloadableError as error:
+            lines = ", ".join(str(row.line) for row in first)
+            yield _MIXED_COLUMNS(f"{error}, rows {lines}, so datasets would fail", table)
+    told = set()
+    for row in (row for shards in splits for rows in shards for row in rows):
+        for feature in features:
+            if (misfit := find_misfit(row.values, feature)) and misfit.place not in told:
+                told.add(misfit.place)
+                outcome = "fail" if misfit.fatal else "drop or change it"
+                yield _MIXED_COLUMNS(f"in row {row.line}, {misfit}, so datasets would {outcome}", table)

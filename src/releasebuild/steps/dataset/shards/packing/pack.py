@@ -1,7 +1,6 @@
 """The work of `webdataset-pack`: from files to samples, to splits, to shards."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -52,7 +51,7 @@ def write_shards(ctx: rb.Context) -> None:
     sizes = {name: _packed_size(members) for name, members in splits.items()}
     shards = {name: _deal(ctx, name, members, sizes[name]) for name, members in splits.items()}
     if "table" in options and not any(finding.fatal for finding in findings):
-        rows = [[sample.row for sample in chain(*dealt) if sample.row] for dealt in shards.values()]
+        rows = [[[sample.row for sample in shard if sample.row] for shard in dealt] for dealt in shards.values()]
         findings += judge_columns(options["table"].spelled, rows)
     report_some(ctx, findings, options["ignore"])
     if unknown := [name for name in splits if not split_word(name)]:
