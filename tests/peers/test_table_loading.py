@@ -29,8 +29,6 @@ MIXED = [
     [True, 1],
     [{"x": 1}, {"x": "a"}],
 ]
-# The manual's limits tell of objects after text, in files that are one list.
-WITHOUT_OBJECTS = [kind for kind in [*PLAIN, *NESTED, *MIXED, [0.5, math.nan]] if not isinstance(kind[0], dict)]
 NAMES = ["train-0", "train-1", "test-0"]
 
 
@@ -49,8 +47,8 @@ def as_csv(columns):
 
 WRITERS = {
     "parquet": (parquet, PLAIN + NESTED),
-    "jsonl": (lambda columns: json_lines(as_rows(columns)), PLAIN + NESTED + MIXED),
-    "json": (lambda columns: json.dumps(as_rows(columns), indent=1), WITHOUT_OBJECTS),
+    "jsonl": (lambda columns: json_lines(as_rows(columns)), [*PLAIN, *NESTED, *MIXED, [0.5, math.nan]]),
+    "json": (lambda columns: json.dumps(as_rows(columns), indent=1), [*PLAIN, *NESTED, *MIXED, [0.5, math.nan]]),
     "csv": (as_csv, PLAIN),
 }
 
@@ -129,3 +127,13 @@ def test_they_agree_on_how_many_rows_set_the_types(project, tmp_path, name, star
         project.spec(f'[steps.stats]\nuses = "table-stats"\ninputs = "set{rows}"\noutput = "stats.json"')
         expected = None if rows == count else {"train": (count, {"n": 0})}
         assert measured(project) == loaded_by_datasets(project.root / f"set{rows}", tmp_path / "cache") == expected
+
+
+def test_splits_whose_classes_were_numbered_apart_load_wrongly_and_fail(project, tmp_path):
+    for split, pets in {"train": ["cat", "dog"], "test": ["dog"]}.items():
+        rows = datasets.Dataset.from_dict({"pet": pets}).class_encode_column("pet")
+        rows.to_parquet(project.write(f"set/{split}.parquet", b""))
+    test = datasets.load_dataset(str(project.root / "set"), cache_dir=str(tmp_path / "cache"))["test"]
+    assert test.features["pet"].int2str(test[0]["pet"]) == "cat"
+    project.spec('[steps.stats]\nuses = "table-stats"\ninputs = "set"\noutput = "stats.json"')
+    assert project.build("-j", "1", exit=1).errors[0].endswith("its dog loads as cat [class-names]")

@@ -19,6 +19,7 @@ ROWS = [{"id": 1, "text": "é, ok"}, {"id": 2, "text": None}]
 CSV = 'id,text\n1,"é, ok"\n2,\n'
 LINES = json_lines(ROWS)
 PARQUET = parquet({"id": [1, 2], "text": ["é, ok", None]})
+NEW_PYARROW = pytest.mark.skipif(int(pa.__version__.partition(".")[0]) < 27, reason="an older pyarrow reads NaN")
 
 
 def build(project, files, options="", *, inputs='"set"', exit=0):
@@ -94,6 +95,27 @@ def test_features_in_the_card_replace_the_guess_from_the_first_rows(project):
     assert [facts["type"] for facts in splits(project)["train"]["columns"].values()] == ["double", "string"]
 
 
+def test_a_class_is_a_stated_name_or_its_number(project):
+    card = dataset_info(features=[{"name": "pet", "dtype": {"class_label": {"names": {"0": "cat", "1": "dog"}}}}])
+    files = {"README.md": card, "0.csv": "pet\ncat\n dog\n1\n", "1.csv": "pet\n-1\n1.0\nNA\n", "2.csv": "pet\n1\n2\n"}
+    assert build(project, files, exit=1).errors == [
+        "set/2.csv: its column pet is int64, but set/README.md makes it another feature: "
+        "2 is none of its 2 classes [column-type]"
+    ]
+
+
+def test_files_that_number_their_classes_differently_fail(project):
+    def with_classes(*names):
+        features = {"pet": {"names": names, "_type": "ClassLabel"}}
+        return parquet(pa.table({"pet": [0]}, metadata={"huggingface": json.dumps({"info": {"features": features}})}))
+
+    files = {"train.parquet": with_classes("cat", "dog"), "val.parquet": with_classes("cat")}
+    assert build(project, files | {"test.parquet": with_classes("dog")}, exit=1).errors == [
+        "set/test.parquet: numbers the classes of pet otherwise than set/train.parquet, "
+        "so its dog loads as cat [class-names]"
+    ]
+
+
 def test_it_says_when_a_setting_of_the_card_keeps_it_from_comparing(project):
     card = CARD.format("configs:\n- {config_name: default, data_files: a.csv, header: null}\n")
     assert "the card sets header, so columns" in build(project, {"README.md": card, "a.csv": CSV}).stderr
@@ -155,7 +177,13 @@ def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_ou
             {"a.jsonl": '{"a": "NaN"}\n{"a": "x", "b": NaN}'},
             "",
             "has NaN on line 2",
-            marks=pytest.mark.skipif(int(pa.__version__.partition(".")[0]) < 27, reason="an older pyarrow reads NaN"),
+            marks=NEW_PYARROW,
+        ),
+        pytest.param(
+            {"a.jsonl": '{"a": 1, "b": NaN}\n{"a": "x"}'},
+            "",
+            "has NaN on line 1",
+            marks=NEW_PYARROW,
         ),
         ({"a.CSV": CSV}, "", "datasets would take none of these for data: a.CSV"),
         ({"a.txt": "x"}, "", "no table among the inputs"),

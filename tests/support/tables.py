@@ -79,6 +79,12 @@ LAYOUTS = [
 
 _ONE = parquet({"n": [1]})
 _FREE = json_lines([{"a": {"x": 1}}, {"a": {"y": 1}}])
+_PETS = {"class_label": {"names": {"0": "cat", "1": "dog"}}}
+
+
+def _stated(value, **feature):
+    return {"0.jsonl": json_lines([{"a": value}]), "README.md": dataset_info(features=[{"name": "a", **feature}])}
+
 
 # Files that can be read to their end, and the finding that says why `load_dataset` fails on them.
 UNLOADABLE = [
@@ -95,6 +101,14 @@ UNLOADABLE = [
     ({"0.parquet": _ONE, "README.md": dataset_info(splits=[{"name": "test", "num_examples": 1}])}, "stale-card"),
     ({"0.parquet": _ONE, "README.md": dataset_info(features=[{"name": "n", "list": "int64"}])}, "column-type"),
     ({"0.csv": "n,m\n1,2\n", "README.md": dataset_info(features=[{"name": "n", "dtype": "int64"}])}, "extra-column"),
+    ({"0.json": '[{"a": "x"}]', "1.json": '[{"a": {"x": 1}}]'}, "column-type"),
+    (_stated("bird", dtype=_PETS), "column-type"),
+    (_stated(["cat", "bird"], list=_PETS), "column-type"),
+    (_stated(1, dtype="image"), "column-type"),
+    (_stated([1], list="int64", length=2), "column-type"),
+    (_stated({"x": 1}, sequence=[{"name": "x", "dtype": "int64"}]), "column-type"),
+    (_stated({"de": "a"}, dtype={"translation": {"languages": ["en"]}}), "column-type"),
+    (_stated(1, dtype="int"), "unsupported-type"),
 ]
 
 

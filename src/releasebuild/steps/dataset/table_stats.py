@@ -31,6 +31,7 @@ class TableStats(rb.Step):
     name = "table-stats"
     produces = "file"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
+    revision = 2
 
     def configure(self, setup: rb.Setup) -> None:
         options = setup.options

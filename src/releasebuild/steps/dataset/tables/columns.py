@@ -1,13 +1,15 @@
 """Whether a batch of rows fits the columns that `datasets` took from the card or from the first batch."""
 
+import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.dataset.tables import rules
+from releasebuild.steps.dataset.tables.casts import cast_refusal, feature_refusal
 from releasebuild.steps.dataset.tables.json_batches import Place
 
 
@@ -20,8 +22,14 @@ class Columns(TypedDict):
     """Whether that is the card."""
     types: dict[str, str]
     schema: str
-    """Those of the columns whose type is judged, as `encode_schema` gives them."""
+    """Those of the columns that have a plain type, as `encode_schema` gives them."""
+    features: dict[str, Any]
+    """The card's entries, which are judged in place of the schema."""
+    classes: dict[str, tuple[str, list[str]]]
+    """For a column of classes, the first file and the names that it has for them."""
     free: list[Place]
+    read_whole: bool
+    """Whether the first file is one JSON document. The loader then has no types yet for the first split."""
 
 
 def encode_schema(schema: pa.Schema) -> str:
@@ -32,7 +40,7 @@ def has_map(kind: pa.DataType) -> bool:
     return pa.types.is_map(kind) or any(has_map(kind.field(number).type) for number in range(kind.num_fields))
 
 
-def misfits(batch: pa.Table, columns: Columns, *, from_json: bool) -> Iterator[tuple[str, Finding]]:
+def misfits(batch: pa.Table, columns: Columns, *, objects_as_text: bool) -> Iterator[tuple[str, Finding]]:
     """Each column that would stop the loader."""
     first, schema = columns["file"], pa.ipc.read_schema(pa.py_buffer(b64decode(columns["schema"])))
     wanted_types = dict(zip(schema.names, schema.types, strict=True))
@@ -40,49 +48,38 @@ def misfits(batch: pa.Table, columns: Columns, *, from_json: bool) -> Iterator[t
         if name not in columns["types"]:
             verb = "state" if columns["stated"] else "start with"
             yield name, rules.EXTRA_COLUMN(f"has the column {name}, which {first} does not {verb}")
-        if (wanted := wanted_types.get(name)) is None:
+        elif objects_as_text and pa.types.is_struct(column.type) and columns["types"][name] == "string":
             continue
-        if from_json and pa.types.is_struct(column.type) and pa.types.is_string(wanted):
-            continue  # it becomes JSON text
-        if (cause := next(filter(None, (_refusal(chunk, wanted) for chunk in column.chunks)), None)) is not None:
-            message = f"its column {name} is {column.type}, but {first} makes it {wanted}: {cause}"
-            yield name, rules.COLUMN_TYPE(message)
+        elif cause := _first_refusal(column, columns["features"].get(name), wanted_types.get(name)):
+            wanted = wanted_types.get(name, "another feature")
+            yield name, rules.COLUMN_TYPE(f"its column {name} is {column.type}, but {first} makes it {wanted}: {cause}")
 
 
-def _refusal(values: pa.Array, wanted: pa.DataType) -> str | None:
-    """Why the loader could not cast them. It fills in missing fields, and loses no value."""
-    wanted = _plain(wanted)
-    if isinstance(values, pa.ExtensionArray):
-        values = values.storage
-    if values.type == wanted or pa.types.is_null(values.type):
-        return None
-    if pa.types.is_struct(values.type) and pa.types.is_struct(wanted):
-        fields = {field.name: field.type for field in wanted}
-        causes = (
-            _refusal(child, fields[field.name]) if field.name in fields else f"the field {field.name} is new"
-            for field, child in zip(values.type, values.flatten(), strict=True)
-        )
-        return next(filter(None, causes), None)
-    if _is_list(values.type) and _is_list(wanted):
-        if pa.types.is_fixed_size_list(wanted) and {*values.value_lengths().to_pylist()} - {wanted.list_size, None}:
-            return "a list has another length"
-        return _refusal(values.flatten(), wanted.value_type)
-    if pa.types.is_null(wanted):
-        return "it holds no value there"
-    if pa.types.is_nested(values.type) or pa.types.is_nested(wanted):
-        return "one cannot be cast to the other"
+def _first_refusal(column: pa.ChunkedArray, feature: Any, wanted: pa.DataType | None) -> str | None:
+    causes = (
+        feature_refusal(chunk, feature) if feature or wanted is None else cast_refusal(chunk, wanted)
+        for chunk in column.chunks
+    )
+    return next(filter(None, causes), None)
+
+
+def renumbered_classes(batch: pa.Table, columns: Columns) -> Iterator[tuple[str, Finding]]:
+    """The loader keeps a row's number, and reads it by the names of the first file."""
+    for name, own in class_names(batch.schema).items():
+        first, names = columns["classes"].get(name, ("", own))
+        if pair := next((pair for pair in zip(own, names, strict=False) if pair[0] != pair[1]), None):
+            message = f"numbers the classes of {name} otherwise than {first}, so its {pair[0]} loads as {pair[1]}"
+            yield name, rules.CLASS_NAMES(message)
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """By column, as `datasets` records them in the Parquet files that it writes."""
     try:
-        values.cast(wanted)
-    except pa.ArrowException as error:
-        return str(error)[:200]
-    return None
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    if isinstance(kind, pa.BaseExtensionType):
-        return kind.storage_type
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return {
+            name: list(each["names"])
+            for name, each in features.items()
+            if "names" in each and each.get("_type") == "ClassLabel"
+        }
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}

@@ -17,7 +17,8 @@ from releasebuild.formats.text.json_syntax import parse_json
 from releasebuild.steps.dataset.tables import rules
 
 _BATCH_SIZE = 10 * 1024**2
-_FREE = b"free"
+_FREE, _DOCUMENT = b"free", b"document"
+"""Keys of a batch's metadata."""
 _BLANK_LINE = re.compile(rb"\n(?:[ \t\r]*\n|[ \t]+\Z)")
 # Where the loader parses rows itself, NaN and the infinities become null.
 _decode = json.JSONDecoder(parse_constant=lambda _: None).decode
@@ -35,7 +36,7 @@ def json_batches(
     starts_split: bool,
 ) -> Iterator[pa.Table]:
     """`free` is None for the batch that sets the types. `free_places` then tells what it chose."""
-    line = 1
+    line, is_document = 1, False
     while data := stream.read(_BATCH_SIZE) + stream.readline():
         if line == 1:
             marked, data = data.startswith(codecs.BOM_UTF8), data.removeprefix(codecs.BOM_UTF8)
@@ -43,15 +44,21 @@ def json_batches(
             if marked and (field or (not starts_split and (is_list or free))):
                 message = "starts with a byte order mark, on which datasets fails here"
                 note(rules.JSON_LAYOUT(message, hint="save it as UTF-8 without one"))
-            if field or is_list:
+            if is_document := bool(field or is_list):
                 data = _as_lines(parse_json(data + stream.read(), decode=_decode), field)
-        yield _batch(data, line, free, note) if data.strip() else pa.table({})
+        batch = _batch(data, line, free, note) if data.strip() else pa.table({})
+        yield batch.replace_schema_metadata({**(batch.schema.metadata or {}), _DOCUMENT: b""}) if is_document else batch
         line += data.count(b"\n")
 
 
 def free_places(batch: pa.Table) -> list[Place]:
     places: list[Place] = json.loads((batch.schema.metadata or {}).get(_FREE, "[]"))
     return places
+
+
+def is_from_document(batch: pa.Table) -> bool:
+    """Whether its file is one JSON document, rather than lines."""
+    return _DOCUMENT in (batch.schema.metadata or {})
 
 
 def _as_lines(document: Any, field: str | None) -> bytes:
@@ -73,7 +80,7 @@ def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[
     if free is None:
         free = []
         with suppress(FormatError):  # an object on several lines, which pyarrow may still read
-            free = [] if blank else list(_mixed(_rows(data, line), [], keys_too=True))
+            free = [] if blank else list(_mixed(_rows(data, line), [], up_front=True))
     refusal = None
     if not free and data.lstrip().startswith(b"{"):
         try:
@@ -81,8 +88,8 @@ def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[
         except (pa.ArrowException, UnicodeDecodeError) as error:  # the latter for a key, in older pyarrows
             refusal = error
     rows = _with_text(_rows(data, line), free)
-    mixed = list(_mixed(rows, [], keys_too=False))
-    if refusal and not mixed:
+    mixed = list(_mixed(rows, [], up_front=False))
+    if refusal and not (mixed and "changed from" in str(refusal)):  # the loader mends only that, if it comes first
         raise _explained(data, line, str(refusal))
     if blank:
         number = line + data.count(b"\n", 0, blank.start())
@@ -128,20 +135,24 @@ def _rows(data: bytes, first_line: int) -> list[dict[str, Any]]:
     return rows
 
 
-def _mixed(values: list[Any], place: Place, *, keys_too: bool) -> Iterator[Place]:
-    """Where values are of several kinds, or, with `keys_too`, are objects that differ in their keys."""
+def _mixed(values: list[Any], place: Place, *, up_front: bool) -> Iterator[Place]:
+    """Where values are of several kinds.
+
+    `up_front` is the loader's look at the first batch: it overlooks mixed scalars, but finds differing keys.
+    """
     values = [value for value in values if value is not None]
     kinds = {float if type(value) is int else type(value) for value in values}
     if len(kinds) > 1:
-        yield place
+        if not up_front or kinds & {list, dict}:
+            yield place
     elif kinds == {list}:
-        yield from _mixed([item for value in values for item in value], [*place, None], keys_too=keys_too)
+        yield from _mixed([item for value in values for item in value], [*place, None], up_front=up_front)
     elif kinds == {dict}:
-        if keys_too and place and any(not value or value.keys() != values[0].keys() for value in values):
+        if up_front and place and any(not value or value.keys() != values[0].keys() for value in values):
             yield place
             return
         for key in dict.fromkeys(key for value in values for key in value):
-            yield from _mixed([value.get(key) for value in values], [*place, key], keys_too=keys_too)
+            yield from _mixed([value.get(key) for value in values], [*place, key], up_front=up_front)
 
 
 def _as_text(value: Any, place: Place) -> Any:

@@ -9,8 +9,8 @@ from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.dataset.tables import rules
-from releasebuild.steps.dataset.tables.columns import Columns, encode_schema, misfits
-from releasebuild.steps.dataset.tables.json_batches import free_places
+from releasebuild.steps.dataset.tables.columns import Columns, class_names, encode_schema, misfits, renumbered_classes
+from releasebuild.steps.dataset.tables.json_batches import free_places, is_from_document
 from releasebuild.steps.dataset.tables.reading import Table, read_batches
 from releasebuild.steps.dataset.tables.values import as_text, digest_of, values_in
 
@@ -21,6 +21,7 @@ class Request(TypedDict):
     table: Table
     columns: Columns | None
     """What the rows must fit, if that is known."""
+    in_first_split: bool
     category: str | None
     keys: list[str]
     """The columns whose values are compared."""
@@ -53,7 +54,17 @@ def first_columns(task: rb.Task, table: Table) -> Columns | None:
         return None
     free = free_places(batch)
     types = {field.name: "json" if [field.name] in free else str(field.type) for field in batch.schema}
-    return Columns(file=table["file"].name, stated=False, types=types, schema=encode_schema(batch.schema), free=free)
+    name = table["file"].name
+    return Columns(
+        file=name,
+        stated=False,
+        types=types,
+        schema=encode_schema(batch.schema),
+        features={},
+        classes={column: (name, names) for column, names in class_names(batch.schema).items()},
+        free=free,
+        read_whole=is_from_document(batch),
+    )
 
 
 def measure_table(task: rb.Task, request: Request) -> Measurement | None:
@@ -89,7 +100,10 @@ def _measure(task: rb.Task, request: Request) -> Measurement:
             types.setdefault(name, str(column.type))
             filled[name] += len(column) - column.null_count
         if columns and batch.num_rows:
-            misfit = dict(misfits(batch, columns, from_json=table["format"] == "JSON")) | misfit
+            as_json = table["format"] == "JSON" and not (columns["read_whole"] and request["in_first_split"])
+            misfit = (
+                dict([*renumbered_classes(batch, columns), *misfits(batch, columns, objects_as_text=as_json)]) | misfit
+            )
         for value in values_in(batch, category) if category else ():
             categories.update(
                 {as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None}

@@ -7,6 +7,7 @@ _WHENCE = "from the features in the card, or else from the start of the first fi
 EXTRA_COLUMN = Rule("extra-column", hint=f"datasets takes the columns {_WHENCE}")
 COLUMN_TYPE = Rule("column-type", hint=f"datasets takes the types {_WHENCE}")
 UNSUPPORTED_TYPE = Rule("unsupported-type")
+CLASS_NAMES = Rule("class-names", hint="cast every split to one ClassLabel, and write the files again")
 JSON_LAYOUT = Rule("json-layout")
 STALE_CARD = Rule("stale-card", hint="datasets refuses to load it so: correct the splits there, or leave them out")
 EMPTY_TABLE = Rule("empty-table", hint="remove it")

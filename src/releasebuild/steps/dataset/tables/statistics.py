@@ -13,7 +13,7 @@ from releasebuild.steps.dataset.splits.categories import name_categories
 from releasebuild.steps.dataset.splits.checks import check_counts, load_allowed
 from releasebuild.steps.dataset.tables import repeats, rules
 from releasebuild.steps.dataset.tables.columns import Columns, encode_schema
-from releasebuild.steps.dataset.tables.dataset_info import stale_counts, stated_types
+from releasebuild.steps.dataset.tables.dataset_info import stale_counts, stated_features, stated_types, unknown_types
 from releasebuild.steps.dataset.tables.json_batches import Place
 from releasebuild.steps.dataset.tables.layout import Subset, find_subsets
 from releasebuild.steps.dataset.tables.measure import Request, first_columns, measure_table
@@ -21,6 +21,7 @@ from releasebuild.steps.dataset.tables.reading import Table
 from releasebuild.steps.dataset.tables.split import Split
 from releasebuild.steps.findings import report
 
+_KNOWN_TYPES = "write one such as string, int64, float32, bool or image"
 _FOLLOWED = ("config_name", "data_dir", "data_files", "default", "delimiter", "description", "field", "sep", "version")
 
 
@@ -62,7 +63,11 @@ def _measure(ctx: rb.Context, subset: Subset) -> list[Split]:
         for name, files in subset.splits.items()
         for number, file in enumerate(files)
     ]
-    requests = [Request(table=t, columns=columns, category=ctx.options.get("category"), keys=keys) for _, t in tables]
+    category, first_split = ctx.options.get("category"), next(iter(splits))
+    requests = [
+        Request(table=table, columns=columns, in_first_split=name == first_split, category=category, keys=keys)
+        for name, table in tables
+    ]
     all_read = True
     for (name, table), measurement in zip(tables, ctx.map(measure_table, requests), strict=True):
         if measurement is None:
@@ -94,7 +99,22 @@ def _columns(ctx: rb.Context, subset: Subset) -> Columns | None:
     found = first["types"] if first else {}
     types = {name: found.get(name, "null") if kind is None else str(kind) for name, kind in stated.items()}
     schema = pa.schema({name: kind for name, kind in stated.items() if kind is not None})
-    return Columns(file=subset.card.name, stated=True, types=types, schema=encode_schema(schema), free=[])
+    features = stated_features(subset.info)
+    unknown = (
+        rules.UNSUPPORTED_TYPE(f"its features have the type {word}, which datasets does not know", hint=_KNOWN_TYPES)
+        for word in unknown_types(list(features.values()))
+    )
+    report(ctx, unknown, subset.card, ignore=ctx.options["ignore"])
+    return Columns(
+        file=subset.card.name,
+        stated=True,
+        types=types,
+        schema=encode_schema(schema),
+        features=features,
+        classes=first["classes"] if first else {},
+        free=[[name] for name, feature in features.items() if feature.get("dtype") == "json"],
+        read_whole=False,
+    )
 
 
 def _table(file: rb.InputFile, settings: Mapping[str, Any], free: list[Place] | None, *, starts_split: bool) -> Table:
