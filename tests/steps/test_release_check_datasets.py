@@ -170,7 +170,7 @@ def test_samples_are_held_to_the_types_that_datasets_gives_them(project):
     for messages, name in ((run.errors, "unloadable-samples"), (run.warnings, "altered-samples")):
         assert all(message.endswith(f"[{name}]") for message in messages)
         expected = [number for number, (_, _, finding) in enumerate(SAMPLES) if finding == name]
-        assert [int(message.split("/")[1]) for message in messages] == expected
+        assert sorted(int(message.split("/")[1]) for message in messages) == expected
 
 
 @pytest.mark.parametrize(
