@@ -6,7 +6,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +15,7 @@ import pluggy
 
 from releasebuild import steps as builtin
 from releasebuild.api import hooks
-from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.api.step import Step
 from releasebuild.formats.text.json_schema import is_plain
 from releasebuild.plugins.code import BUILT_IN, Code
@@ -78,7 +78,7 @@ class Registry:
         claims = [*self._local.get(name, ()), *([_built_in(name)] if name in _FIRST_BUILT_INS else ())]
         known = claims or name in builtin.NAMES
         points = self.entry_points(name) if not known or _may_be_installed(name) else []
-        origins = [claim.code.origin for claim in claims] + [origin_of(point) for point in points]
+        origins = [claim.code.origin for claim in claims] + [_origin_of(point) for point in points]
         if len(origins) > 1:
             message = f"the step name {name} is taken by more than one plugin: {', '.join(origins)}"
             raise InvalidError(Message(message, hint="give one of them another `name`, or remove it"))
@@ -94,7 +94,30 @@ class Registry:
         return list(entry_points(group=GROUP))
 
 
-def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
+def offers(plugins: Iterable[tuple[str, object]], hook: str, **arguments: object) -> Iterator[tuple[str, Any]]:
+    """What each plugin answers to a hook, other than None, with its origin."""
+    for origin, plugin in plugins:
+        with importing(origin, f"fails in {hook}", passing=ReleaseError):
+            answer = getattr(_hooks_of(plugin, origin), hook)(**arguments)
+        if answer is not None:
+            yield origin, answer
+
+
+def loaded(codes: Iterable[Code]) -> Iterator[tuple[str, object]]:
+    """Each origin and module, imported only when its turn comes."""
+    return ((code.origin, code.load()) for code in codes)
+
+
+def candidates(local: Iterable[Code], name: str) -> Iterator[tuple[str, object]]:
+    """Who may offer a store or an executor: the spec's plugins, then those whose entry point has this name."""
+    yield from loaded(local)
+    for point in Registry().entry_points(name):
+        with importing(_origin_of(point)):
+            plugin = point.load()
+        yield _origin_of(point), plugin
+
+
+def _hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
     """One plugin's hooks. Each plugin gets a manager of its own, so that every fault has a culprit."""
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(hooks)
@@ -109,7 +132,7 @@ def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
     return manager.hook
 
 
-def origin_of(point: EntryPoint) -> str:
+def _origin_of(point: EntryPoint) -> str:
     return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
 
 
@@ -143,7 +166,7 @@ def _built_in(name: str) -> Provided:
 
 
 def _load_installed(point: EntryPoint) -> Provided | None:
-    origin = origin_of(point)
+    origin = _origin_of(point)
     with importing(origin):
         plugin = point.load()
         code = Code.installed(origin, point.module)
@@ -159,7 +182,7 @@ def _load_installed(point: EntryPoint) -> Provided | None:
 
 def _steps_of(plugin: object, code: Code) -> list[Provided]:
     with importing(code.origin, "fails in releasebuild_steps"):
-        answers = hooks_of(plugin, code.origin).releasebuild_steps()
+        answers = _hooks_of(plugin, code.origin).releasebuild_steps()
     steps: Any = answers[0] if answers else []
     if not isinstance(steps, list | tuple) or not all(isinstance(s, type) and issubclass(s, Step) for s in steps):
         raise plugin_error(code.origin, f"returns {steps!r} from releasebuild_steps", _HOOK_HINT)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from concurrent.futures import TimeoutError as NotYet
 from contextlib import contextmanager, suppress
-from importlib import import_module
+from itertools import chain
 from typing import cast
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
@@ -19,10 +19,11 @@ from releasebuild.engine.executors.threads import Pool, Value
 from releasebuild.engine.executors.workers import Argument, Workers
 from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
-from releasebuild.plugins.code import BUILT_IN
-from releasebuild.plugins.registry import Registry, hooks_of, importing, origin_of, plugin_error
+from releasebuild.plugins.code import BUILT_IN, Code
+from releasebuild.plugins.registry import candidates, loaded, offers, plugin_error
 from releasebuild.spec.model import Spec, SpecFile
 
+_DASK = Code(BUILT_IN, "releasebuild.dask_executor", "")
 _MOST_IN_FLIGHT = 1024
 # Quick items travel in batches, so a few more calls than can run hide the time on the way. Many more would all be
 # sent before the first result tells how large a batch should be.
@@ -31,28 +32,14 @@ _INTERVAL = 0.2
 
 
 def find_executor(spec: Spec, name: str, jobs: int) -> Executor:
-    for origin, plugin in _candidates(spec, name):
-        with importing(origin, "fails in releasebuild_executor", passing=ReleaseError):
-            executor = hooks_of(plugin, origin).releasebuild_executor(name=name, jobs=jobs)
-        if executor is None:
-            continue
+    plugins = chain(candidates(spec.local_plugins, name.partition(":")[0]), loaded([_DASK]))
+    for origin, executor in offers(plugins, "releasebuild_executor", name=name, jobs=jobs):
         if not (hasattr(executor, "submit") and hasattr(executor, "shutdown")):
             hint = "return a concurrent.futures.Executor, or None for a name that is not the plugin's"
             raise plugin_error(origin, f"returns {executor!r} from releasebuild_executor", hint)
         return cast(Executor, executor)
     hint = "use local, dask, or the address of a Dask scheduler such as tcp://host:8786"
     raise InvalidError(Message(f"no plugin offers the executor {name}", hint=hint))
-
-
-def _candidates(spec: Spec, name: str) -> Iterator[tuple[str, object]]:
-    """Local plugins, installed ones whose entry point is named after the executor or its scheme, and Dask."""
-    for code in spec.local_plugins:
-        yield code.origin, code.load()
-    for point in Registry().entry_points(name.partition(":")[0]):
-        with importing(origin_of(point)):
-            plugin = point.load()
-        yield origin_of(point), plugin
-    yield BUILT_IN, import_module("releasebuild.dask_executor")
 
 
 class RemoteWorkers(Workers):

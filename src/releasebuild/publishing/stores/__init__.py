@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.api.store import Store, StoreError
 from releasebuild.plugins.code import Code
-from releasebuild.plugins.registry import Registry, hooks_of, importing, origin_of, plugin_error
+from releasebuild.plugins.registry import candidates, offers, plugin_error
 from releasebuild.publishing.stores.folder import FolderStore
 
 _BUILT_IN = {"s3": "s3", "hf": "hub", "http": "http", "https": "http"}
@@ -60,22 +60,9 @@ def _find(url: str, local_plugins: Callable[[], Iterable[Code]]) -> Store:
             raise InvalidError(Message(message)) from None
         built_in: Store = module.open_url(url)
         return built_in
-    for origin, plugin in _plugins(scheme, local_plugins()):
-        with importing(origin, "fails in releasebuild_store", passing=ReleaseError):
-            store = hooks_of(plugin, origin).releasebuild_store(url=url)
-        if isinstance(store, Store):
-            return store
-        if store is not None:
+    for origin, store in offers(candidates(local_plugins(), scheme), "releasebuild_store", url=url):
+        if not isinstance(store, Store):
             raise plugin_error(origin, f"returns {store!r} from releasebuild_store", "return an rb.Store, or None")
+        return store
     hint = "built in are a folder's path, s3://, hf:// and https://"
     raise InvalidError(Message(f"no plugin offers a store for {scheme}://", shown(url), hint=hint))
-
-
-def _plugins(scheme: str, local: Iterable[Code]) -> Iterator[tuple[str, object]]:
-    """The spec's, then the installed ones whose entry point is named after the scheme."""
-    for code in local:
-        yield code.origin, code.load()
-    for point in Registry().entry_points(scheme):
-        with importing(origin_of(point)):
-            plugin = point.load()
-        yield origin_of(point), plugin
