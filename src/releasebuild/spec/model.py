@@ -116,6 +116,8 @@ class SpecFile(NamedTuple):
 
     def locate(self, path: str) -> str:
         """The absolute location of a path as the spec spells it. Neither links nor `..` are resolved."""
+        if path[:1].isalnum():  # the usual path, of which there may be a million
+            return self.location[: self.location.rfind("/") + 1] + path
         if path.startswith("${"):
             head, _, rest = path.partition("/")
             if head.endswith("}") and head[2:-1] in self.paths:

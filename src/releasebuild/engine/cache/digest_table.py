@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
 
 from releasebuild.engine.cache.store import Cache
@@ -37,31 +37,27 @@ class DigestTable:
         self._pages: list[str] = []
         self._stored = 0
         """How many rows the pages hold, with those that later ones override."""
-        self._asked: set[str] = set()
+        self._unused: set[str] = set()
+        """The paths that earlier builds left, and that this one has not asked about."""
         self._kept: list[Iterable[str]] = []
 
     def known(self, path: str, stamp: Stamp) -> str | None:
-        self._asked.add(path)
         hashed_at, digest = (self._rows or self._load()).get(path, _UNKNOWN)
+        self._unused.discard(path)
         return digest if hashed_at == stamp else None
 
-    def unknown(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
-        if not files:
-            return {}
-        self._asked.update(files)
-        row_of = self._load().get
-        return {path: stamp for path, stamp in files.items() if row_of(path, _UNKNOWN)[0] != stamp}
-
     def known_among(self, files: Mapping[str, Stamp]) -> dict[str, str]:
-        self._asked.update(files)
-        row_of = (self._load() if files else {}).get
-        return {path: row[1] for path, stamp in files.items() if (row := row_of(path, _UNKNOWN))[0] == stamp}
+        if not files or not (rows := self._using(files)):
+            return {}
+        return {path: row[1] for path, stamp in files.items() if (row := rows.get(path, _UNKNOWN))[0] == stamp}
+
+    def unknown(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        return without(files, self.known_among(files))
 
     def remember(self, stamps: Mapping[str, Stamp], digests: Mapping[str, str]) -> None:
-        rows = {path: (stamps[path], digest) for path, digest in digests.items()}
-        self._asked.update(rows)
-        self._load().update(rows)
-        self._store(list(rows.items()))
+        rows = [(path, (stamps[path], digest)) for path, digest in digests.items()]
+        self._using(digests).update(rows)
+        self._store(rows)
 
     def keep(self, paths: Iterable[str]) -> None:
         """These files are still in use, though nothing may ask for their digests."""
@@ -71,12 +67,19 @@ class DigestTable:
         """After a whole build, merge pages that are many or hold dead rows, as of files that it never met."""
         if self._rows is None:
             return
-        self._asked.update(*self._kept)
+        for paths in self._kept if self._unused else ():
+            self._unused.difference_update(paths)
         scattered = len(self._pages) > 1 + len(self._rows) // _FEWEST_PAGE_FILES
-        if scattered or self._stored > len(self._rows) or not self._asked.issuperset(self._rows):
+        if scattered or self._stored > len(self._rows) or self._unused:
             old, self._pages, self._stored = self._pages, [], 0
-            self._store([(path, row) for path, row in self._rows.copy().items() if path in self._asked])
+            self._store([(path, row) for path, row in self._rows.copy().items() if path not in self._unused])
             self._cache.delete(_KIND, old)
+
+    def _using(self, paths: Iterable[str]) -> dict[str, Entry]:
+        rows = self._load()
+        if self._unused:
+            self._unused.difference_update(paths)
+        return rows
 
     def _load(self) -> dict[str, Entry]:
         with self._loading:
@@ -84,7 +87,8 @@ class DigestTable:
                 pages = self._cache.all(_KIND)
                 self._pages += pages
                 self._stored += sum(page.count("\0") for page in pages.values()) // 2
-                self._rows = {} if self._distrust else dict(chain.from_iterable(map(_read_page, pages.values())))
+                rows = {} if self._distrust else dict(chain.from_iterable(map(_read_page, pages.values())))
+                self._unused, self._rows = set(rows), rows
             return self._rows
 
     def _store(self, rows: list[Row]) -> None:
@@ -94,6 +98,13 @@ class DigestTable:
             self._pages += pages
             self._stored += len(rows)
         self._cache.put(_KIND, pages)
+
+
+def without(files: Mapping[str, Stamp], paths: Collection[str]) -> dict[str, Stamp]:
+    """`paths` are among the files, and mostly all or none of them."""
+    if len(paths) == len(files):
+        return {}
+    return {path: stamp for path, stamp in files.items() if path not in paths} if paths else dict(files)
 
 
 def _page(rows: Iterable[Row]) -> str:

@@ -39,10 +39,10 @@ class Recorded(Protocol):
 
 
 @dataclass
-class _Flight:
+class _Pending:
     """Work that will give some digests."""
 
-    landed: threading.Event = field(default_factory=threading.Event)
+    done: threading.Event = field(default_factory=threading.Event)
     errors: dict[str, Exception] = field(default_factory=dict)
 
 
@@ -51,7 +51,7 @@ class Digests(DigestTable):
         super().__init__(cache, distrust=rehash)
         self._locate = locate
         self._workers = workers
-        self._flights: dict[tuple[str, Stamp], _Flight] = {}
+        self._pending: dict[tuple[str, Stamp], _Pending] = {}
         self._mutex = threading.Lock()
         self._pool = workers.pool()
         self._closed = False
@@ -61,22 +61,22 @@ class Digests(DigestTable):
         files = self.unknown(files)
         settle(files.values(), meter.advance)
         for batch in _batches(files):
-            flight = _Flight()
-            if batch := self._board(batch, flight):
+            pending = _Pending()
+            if batch := self._reserve(batch, pending):
                 meter.extend(sum(stamp.size for stamp in batch.values()))
-                self._pool.submit(self._hash, batch, flight, meter, len(files) >= _MANY_FILES)
+                self._pool.submit(self._hash, batch, pending, meter, len(files) >= _MANY_FILES)
 
     def get(self, path: str, stamp: Stamp, meter: Meter) -> str:
         while (digest := self.known(path, stamp)) is None:
-            if (flight := self._flights.get((path, stamp))) is None:
+            if (pending := self._pending.get((path, stamp))) is None:
                 meter.advance()
                 self.start({path: stamp}, meter)
                 continue
-            while not flight.landed.wait(POLL_SECONDS):
+            while not pending.done.wait(POLL_SECONDS):
                 meter.advance()
                 self._pool.grow()
-            if path in flight.errors:
-                raise flight.errors[path]
+            if path in pending.errors:
+                raise pending.errors[path]
         return digest
 
     def get_all(self, files: Files, meter: Meter) -> dict[str, str]:
@@ -102,12 +102,12 @@ class Digests(DigestTable):
     @contextmanager
     def claim(self, files: Files) -> Iterator[Files]:
         """Undertake to `remember` those that are neither known nor under way. Others who want them wait meanwhile."""
-        flight = _Flight()
-        claimed = self._board(files, flight)
+        pending = _Pending()
+        claimed = self._reserve(files, pending)
         try:
             yield claimed
         finally:
-            self._land(claimed, flight)
+            self._release(claimed, pending)
 
     def require_unchanged(self, files: Files) -> None:
         for path, stamp in files.items():
@@ -118,21 +118,21 @@ class Digests(DigestTable):
         self._closed = True
         self._pool.close(wait=False)
 
-    def _board(self, files: Files, flight: _Flight) -> Files:
+    def _reserve(self, files: Files, pending: _Pending) -> Files:
         with self._mutex:
             return {
                 path: stamp
                 for path, stamp in self.unknown(files).items()
-                if self._flights.setdefault((path, stamp), flight) is flight
+                if self._pending.setdefault((path, stamp), pending) is pending
             }
 
-    def _land(self, files: Files, flight: _Flight) -> None:
+    def _release(self, files: Files, pending: _Pending) -> None:
         with self._mutex:
             for key in files.items():
-                del self._flights[key]
-        flight.landed.set()
+                del self._pending[key]
+        pending.done.set()
 
-    def _hash(self, batch: Files, flight: _Flight, meter: Meter, isolate: bool) -> None:
+    def _hash(self, batch: Files, pending: _Pending, meter: Meter, isolate: bool) -> None:
         def progress(count: int) -> None:
             if self._closed:
                 raise Stopped
@@ -146,18 +146,18 @@ class Digests(DigestTable):
             for (path, stamp), location, result in zip(batch.items(), locations, results, strict=True):
                 # Another machine's mount gives other stamps.
                 if (isinstance(result, OSError) or result[1] != stamp) and stamp_at(location) != stamp:
-                    flight.errors[path] = changed(path)
+                    pending.errors[path] = changed(path)
                 elif isinstance(result, OSError):
-                    flight.errors[path] = result
+                    pending.errors[path] = result
                 else:
                     digests[path] = result[0]
             self.remember(batch, digests)
         except Stopped:
             pass  # the step that asked has ended; another that waits will start over
         except Exception as error:
-            flight.errors.update(dict.fromkeys(batch, error))
+            pending.errors.update(dict.fromkeys(batch, error))
         finally:
-            self._land(batch, flight)
+            self._release(batch, pending)
 
 
 def changed(path: str) -> StepError:

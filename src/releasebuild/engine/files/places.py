@@ -13,13 +13,8 @@ class Places:
     """A *key* is a path with the links of its folders resolved, but not a link at its end."""
 
     def __init__(self, spec: SpecFile) -> None:
-        self.root = spec.root
-        self._locate, self._inside = spec.locate, spec.root.rstrip("/") + "/"
+        self.root, self.location = spec.root, spec.locate
         self._folders: dict[str, str] = {}
-
-    def location(self, path: str) -> str:
-        """`SpecFile.locate`, which is slow for the usual path, of which there may be a million."""
-        return self._inside + path if path[:1].isalnum() else self._locate(path)
 
     def folder_key(self, path: str) -> str:
         """The key of a folder, ending in a slash. It need not exist. `realpath` is slow, so each is resolved once."""
