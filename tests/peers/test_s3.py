@@ -13,7 +13,8 @@ import pytest
 import releasebuild as rb
 from releasebuild.api.store import Checksum
 from releasebuild.publishing import transfer
-from releasebuild.publishing.stores import s3
+from releasebuild.publishing.stores.s3 import multipart
+from releasebuild.publishing.stores.s3.client import in_base64
 from releasebuild.testing import Project
 from support import servers
 from support.proxy import Proxy, flipped
@@ -75,7 +76,7 @@ def server(request, started):
 @pytest.fixture
 def bucket(server, monkeypatch):
     kind, endpoint = server
-    monkeypatch.setattr(s3, "PART_SIZE", PART_SIZES[kind])
+    monkeypatch.setattr(multipart, "PART_SIZE", PART_SIZES[kind])
     monkeypatch.setattr(transfer, "FIRST_DELAY", 0.001)
     monkeypatch.delenv("AWS_PROFILE", raising=False)
     with servers.serve(proxy := Proxy(endpoint)) as url:
@@ -131,7 +132,7 @@ def test_the_life_of_a_release(project, bucket):
 def test_an_echoed_checksum_proves_nothing(project, bucket):
     release = build(project, FIRST, bucket.url)
     publish(project)
-    claimed = s3._base64(Checksum.of(b"{}").digest)
+    claimed = in_base64(Checksum.of(b"{}").digest)
     if bucket.proof == "checksum":
         with pytest.raises(Exception, match="Mismatch"):
             bucket.call("put_object", "config.json", Body=b"[]", ChecksumSHA256=claimed)

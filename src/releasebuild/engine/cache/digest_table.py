@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 from releasebuild.engine.cache.store import Cache
@@ -91,7 +91,7 @@ class DigestTable:
                 self._unused, self._rows = set(rows), rows
             return self._rows
 
-    def _store(self, rows: list[Row]) -> None:
+    def _store(self, rows: Sequence[Row]) -> None:
         starts = range(0, len(rows), _PAGE_FILES)
         pages = {os.urandom(8).hex(): _page(rows[start : start + _PAGE_FILES]) for start in starts}
         with self._loading:
