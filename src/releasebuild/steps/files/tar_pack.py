@@ -14,6 +14,7 @@ from releasebuild.formats.listings import manifest
 from releasebuild.formats.listings.names import inner_name
 from releasebuild.formats.tar import writer as tar
 from releasebuild.formats.text import shell
+from releasebuild.steps.chunks import chunks_of
 
 
 class Codec(NamedTuple):
@@ -141,24 +142,13 @@ def _members(ctx: rb.Context) -> Iterator[tar.Member]:
     unreported = 0
     for file in ctx.inputs:
         if file.size > compress.CHUNK_SIZE:
-            yield tar.Member(prefix + file.name, file.size, _content(ctx, file), file.executable)
+            yield tar.Member(prefix + file.name, file.size, chunks_of(ctx, file), file.executable)
             continue
         yield tar.Member(prefix + file.name, file.size, [ctx.read(file)], file.executable)
         if (unreported := unreported + file.size) >= compress.CHUNK_SIZE:
             ctx.progress(unreported)
             unreported = 0
     ctx.progress(unreported)
-
-
-def _content(ctx: rb.Context, file: rb.InputFile) -> Iterator[bytes]:
-    left = file.size
-    with file.open() as source:
-        while left and (data := source.read(min(left, compress.CHUNK_SIZE))):
-            left -= len(data)
-            ctx.progress(len(data))
-            yield data
-        if left or source.read(1):
-            raise rb.StepError("changed while it was being packed", file=file, hint="build again once it is written")
 
 
 def _compressed(ctx: rb.Context, archive: Iterable[bytes], codec: Codec) -> Iterable[bytes]:

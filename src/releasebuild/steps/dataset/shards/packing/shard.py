@@ -8,8 +8,8 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.impostors import HEAD_SIZE, is_lfs_pointer, refuse_impostor
 from releasebuild.formats.tar.metadata import MAX_METADATA_SIZE, NO_IMAGE, Ends, Fault, judge_for
-from releasebuild.formats.tar.window import CHUNK_SIZE
 from releasebuild.formats.tar.writer import BLOCK, PADDING, ending, file_header
+from releasebuild.steps.chunks import CHUNK_SIZE, chunks_of
 from releasebuild.steps.dataset.shards.packing.problems import report_some
 
 
@@ -46,7 +46,10 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
                 read += size
             else:
                 yield b"".join([*pieces, head])
-                yield from _stream(task, content, ends := Ends())
+                ends = Ends()
+                for chunk in chunks_of(task, content):
+                    ends.add(chunk)
+                    yield chunk
                 pieces, data = [PADDING[size % BLOCK]], bytes(ends)
             judge = judge_for(name[name.rfind(".") + 1 :])
             if (fault := judge and judge(data, size)) or (size < HEAD_SIZE and is_lfs_pointer(data)):
@@ -58,18 +61,6 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
             pieces, flushed, read = [], offset, 0
     yield b"".join([*pieces, ending(offset)])
     task.progress(read)
-
-
-def _stream(task: rb.Task, file: rb.InputFile, ends: Ends) -> Iterator[bytes]:
-    size = 0
-    with file.open() as source:
-        while size <= file.size and (chunk := source.read(CHUNK_SIZE)):
-            size += len(chunk)
-            ends.add(chunk)
-            task.progress(len(chunk))
-            yield chunk
-    if size != file.size:
-        raise rb.StepError("changed while it was being packed", file=file, hint="build again once it is written")
 
 
 def _explain(file: rb.InputFile, data: bytes, fault: Fault | None) -> list[Finding]:
