@@ -34,6 +34,10 @@ def to_archive(folder, rounds):
         "openssl sha256 out/all.tar",
     ]
     yield race("80,000 small files to a .tar", build, shell(folder, "; ".join(lines)), rounds, must=1 / 2, aim=1 / 1.2)
+    build.run()
+    size = (folder / "release.lock").stat().st_size
+    yield Remark(f"its lock takes {size / 1000:.0f} kB, of 100", holds=size < 100_000)
+    build.clean()
 
 
 def sample_count(command):

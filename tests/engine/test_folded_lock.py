@@ -9,11 +9,11 @@ from releasebuild.testing import Project
 from support.toys import lock, toy_spec, write_all
 
 
-def test_the_lock_of_80000_loose_files_is_small_and_sees_one_change(project):
+def test_the_lock_of_12000_loose_files_is_small_and_sees_one_change(project):
     for folder in range(80):
         (project.root / f"data/{folder}").mkdir(parents=True)
         first = project.write(f"data/{folder}/0.jpg", "image")
-        for number in range(1, 1000):
+        for number in range(1, 150):
             first.with_name(f"{number}.jpg").hardlink_to(first)
     project.spec('[steps.seen]\nuses = "command"\ninputs = "data"\nrun = ["true"]')
     project.build()
