@@ -189,3 +189,22 @@ def test_a_clash_of_names_or_an_unknown_format_is_a_mistake_in_the_spec(project,
 
 def test_an_undefined_name_in_a_list_is_an_error(project):
     assert "t.jinja:2: 'nope' is undefined" in build(project, "tags:\n{{ ['a', nope] }}", exit=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("d.json", '{"a": {"f1": NaN}}'), ("d.toml", "a.f1 = nan"), ("d.yaml", "a: &a {f1: .nan, a: *a}")],
+)
+def test_a_score_that_is_nan_is_undefined(project, name, text):
+    project.write(name, text)
+    data = f'data = {{ d = "{name}" }}'
+    for use in (
+        "d.a.f1",
+        '"%.1f" | format(100 * d.a.f1)',
+        '"%.1f" % d.a.f1',
+        "d.a.f1 | round(2)",
+        '"{:.1f}".format(d.a.f1)',
+    ):
+        assert build(project, "\n{{ " + use + " }}", data, exit=1).errors == [f"t.jinja:2: f1 is NaN in {name}"], use
+    build(project, '{{ d.a.f1 | default("n/a") }}', data)
+    assert project.read("out.txt") == b"n/a"

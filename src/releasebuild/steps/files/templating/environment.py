@@ -22,11 +22,12 @@ _BLOCK_START = re.compile(r"^(\d{1,9}(?=[.)](?: |$))|(?=[-+](?: |$)|[-= ]+$))")
 _TAG_START = re.compile(r"<(?=[A-Za-z/!?])")
 
 
-class _Undefined(StrictUndefined):
-    """For a key that a table lacks, it says which ones the table has."""
+class Missing(StrictUndefined):
+    """An undefined name. For a key that a table lacks, it says which ones the table has."""
 
     __slots__ = ()
     __repr__ = StrictUndefined.__str__  # in a list, it would be printed as "Undefined"
+    __abs__ = __format__ = __round__ = StrictUndefined._fail_with_undefined_error
 
     @property
     def _undefined_message(self) -> str:
@@ -55,7 +56,7 @@ def environment_for(suffix: str) -> SandboxedEnvironment:
         finalize=partial(_printed, escaping or str),
         keep_trailing_newline=True,
         loader=FunctionLoader(_refuse_template),
-        undefined=_Undefined,
+        undefined=Missing,
     )
     environment.filters |= {"size": _size, "markdown": _markdown}
     environment.policies |= {"json.dumps_function": _json_and_yaml, "json.dumps_kwargs": {}}

@@ -13,6 +13,7 @@ import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.yaml_document import parse_yaml
+from releasebuild.steps.files.templating.environment import Missing
 from releasebuild.steps.files.templating.languages import KNOWN_SUFFIXES, LANGUAGES
 
 _PARSERS: dict[str, Callable[[str], Any]] = {"JSON": json.loads, "TOML": tomli.loads, "YAML": parse_yaml}
@@ -34,11 +35,28 @@ def _read_data(file: rb.InputFile) -> Any:
         raise rb.StepError("cannot be read as data", file=file, hint=KNOWN_SUFFIXES)
     with rb.blame(file, FormatError):
         try:
-            return _PARSERS[language](decode_text(file.path.read_bytes()))
+            document = _PARSERS[language](decode_text(file.path.read_bytes()))
         except FormatError:
             raise
         except (ValueError, RecursionError) as error:
             raise FormatError(f"is not valid {language}: {error}") from None
+    return _without_nan(document, file)
+
+
+def _without_nan(document: Any, file: rb.InputFile) -> Any:
+    """A score that is NaN becomes undefined, since any sum or format would pass it on and the card would say `nan`."""
+    top = [document]
+    unvisited: list[Any] = [top]
+    seen = set()  # YAML's aliases can repeat a table, or lead back to it
+    while unvisited:
+        holder = unvisited.pop()
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            if isinstance(value, float) and math.isnan(value):
+                holder[key] = Missing(f"{key if isinstance(holder, dict) else 'a value'} is NaN in {file.spelled}")
+            elif isinstance(value, dict | list) and id(value) not in seen:
+                seen.add(id(value))
+                unvisited.append(value)
+    return top[0]
 
 
 def _checkpoints(inputs: Sequence[rb.InputFile]) -> list[dict[str, Any]]:
