@@ -189,9 +189,10 @@ def test_a_file_that_a_shell_script_reads_is_noted_unless_it_is_tracked(project)
     assert notes == ["a change in a.txt will not rerun this step: list it in `inputs` or `sources`"]
 
 
-def test_the_script_is_found_behind_joined_flags(project):
+@pytest.mark.parametrize("flags", ["-Eeuc", "-c -e", "-c --", "-ceo pipefail", "-c +x -o pipefail", "-o pipefail -c"])
+def test_the_script_is_found_behind_the_shells_flags(project, flags):
     project.write("a b", "text")
-    spec(project, ["bash", "-Eeuc", "cat {inputs} > {output}"], 'inputs = "a b"\noutput = "c d"')
+    spec(project, ["bash", *flags.split(), "cat {inputs} > {output}"], 'inputs = "a b"\noutput = "c d"')
     project.build()
     assert project.read("c d") == b"text"
 

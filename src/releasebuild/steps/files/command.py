@@ -165,10 +165,12 @@ def _check_placeholders(run: Sequence[str], env: Mapping[str, str], output: str 
 
 def _script_position(run: Sequence[str]) -> int | None:
     """Where the script of `sh -c SCRIPT` is. A path that goes into it needs quotes, or it would be run as code."""
-    in_shell = False
-    for at, argument in enumerate(run[:-1]):
-        if in_shell and re.fullmatch("-[a-zCET]*c[a-zCET]*", argument):
-            return at + 1
+    in_shell = after_c = False
+    for at, argument in enumerate(run):
+        is_option = argument.startswith(("-", "+")) or re.fullmatch("[-+][a-zA-Z]*[oO]", run[at - 1])
+        if after_c and not is_option:
+            return at
+        after_c = after_c or (in_shell and bool(re.fullmatch("-[a-zCET]*c[a-zCET]*", argument)))
         in_shell = in_shell or os.path.basename(argument) in SHELLS
     return None
 
