@@ -225,6 +225,12 @@ def test_a_release_is_not_published_onto_itself(project, out):
     assert "is the folder that is to be sent" in project.run("publish", exit=1).stderr
 
 
+def test_a_release_is_not_published_into_itself(project):
+    build(project, FIRST, "dist/1.0")
+    assert "lies inside the folder that is to be sent" in project.run("publish", exit=1).stderr
+    assert not (project.root / "dist/1.0").exists()
+
+
 @pytest.mark.parametrize("to", ["s3:/models/a", "hf:acme/a", "s3//models/a"])
 def test_a_mistyped_url_does_not_become_a_folder(project, to):
     build(project, FIRST, "out")

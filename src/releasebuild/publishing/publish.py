@@ -119,14 +119,21 @@ def _choose(spec: Spec, words: Sequence[str]) -> list[Target]:
 def _send(spec: Spec, target: Target, release: Release, transfer: Transfer, options: Options) -> Outcome:
     url = target.to if "://" in target.to else spec.file.locate(target.to)
     with open_store(url, lambda: spec.local_plugins, _title(spec, target)) as store:
-        own = os.path.realpath(spec.file.locate(target.folder))
-        if isinstance(store, FolderStore) and os.path.realpath(store.root) == own:
-            raise StoreError("is the folder that is to be sent", hint="publish to another place")
+        if isinstance(store, FolderStore):
+            _require_outside(os.path.realpath(store.root), os.path.realpath(spec.file.locate(target.folder)), spec)
         destination = Destination(store, release, transfer, options)
         if isinstance(store, Repository):
             tag = target.tag or (spec.release.version and f"v{spec.release.version}")
             return commit(destination, store, tag, private=target.private)
         return upload(destination)
+
+
+def _require_outside(destination: str, folder: str, spec: Spec) -> None:
+    """The next release would take in a copy that lies in its folder. The spec's own holds more than the release."""
+    if destination == folder:
+        raise StoreError("is the folder that is to be sent", hint="publish to another place")
+    if destination.startswith(f"{folder}/") and folder != spec.file.root:
+        raise StoreError("lies inside the folder that is to be sent", hint="publish to a place outside it")
 
 
 def _title(spec: Spec, target: Target) -> str:
