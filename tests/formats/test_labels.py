@@ -47,6 +47,7 @@ def test_every_spelling_gives_the_same_labels(spelling, save):
         'class_name\n"tench, Tinca tinca"\n\ncafé',
         "n01 tench, Tinca tinca\nn02 café\n",
         'id,name\n0.0,"tench, Tinca tinca"\n1.0,café\n',
+        '"id","name"\n"0","tench, Tinca tinca"\n"1","café"\n',
         "1 café\n0 tench, Tinca tinca\n",
         "tench, Tinca tinca\t0\ncafé\t1\n",
         '["tench, Tinca tinca", "café"]',

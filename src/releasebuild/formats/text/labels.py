@@ -26,6 +26,7 @@ _NAME_HEADING = re.compile(r"((class|category|label|synset|display)[ _-]?)?name|
 _LIST_HEADING = re.compile(rf"({_NAME_HEADING.pattern}|label)s?|class(es)?|categor(y|ies)", re.IGNORECASE)
 _ID_AND_NAME = re.compile(r'([^\s,;"]*\d[^\s,;"]*) +([^\s,;][^\t]*)')
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_QUOTED_NAME = re.compile(rf'^"(?!{_NUMBER.pattern}")[^"]*"')
 _NUMBER_CELL = re.compile(rf'(^|[{DELIMITERS}])[ "]*{_NUMBER.pattern}[ "]*($|[{DELIMITERS}])')
 
 
@@ -129,7 +130,7 @@ def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
 
 def _is_table(lines: list[str], *, numbered: bool) -> bool:
     """In `n01 tench, Tinca tinca`, and in a list of such names for numbered categories, a comma separates nothing."""
-    bare = [re.sub(r'^"[^"]*"', "x", line).strip(DELIMITERS) for line in lines]
+    bare = [_QUOTED_NAME.sub("x", line).strip(DELIMITERS) for line in lines]
     divided = [line for line in bare if re.search(f"[{DELIMITERS}]", line)]
     if not divided or all(_ID_AND_NAME.fullmatch(line) for line in bare):
         return False
