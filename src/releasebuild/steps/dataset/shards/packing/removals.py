@@ -11,12 +11,14 @@ from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding, Rule
 from releasebuild.formats.listings.data_files import own_format
-from releasebuild.formats.text.rows import Entry, read_list
+from releasebuild.formats.text.rows import Entry, as_id, read_list
 from releasebuild.steps.dataset.shards.packing.lookup import WITH_FOLDER, Lookup, ambiguous, normalised
 from releasebuild.steps.dataset.shards.packing.problems import in_row
 from releasebuild.steps.dataset.shards.packing.samples import Sample
 
 _NOT_REMOVED = Rule("not-removed", hint="start a line of its own with each name, and put remarks after a #")
+_MOST_DIGITS = 16
+_CELL = re.compile(r'(?:"[^"]*"|[^\t;,|])+')
 _EXTENSION = re.compile(r"\.[0-9]*[a-z][a-z0-9]*$", re.IGNORECASE)
 
 
@@ -61,6 +63,9 @@ class Removals:
         elif covered := next(filter(None, map(self._lookup.covered_by, entry.readings)), None):
             message = f"is a folder or a pattern, so it would not remove {covered.spelled}"
             self.findings.append(in_row(file, entry.line, message, "list each sample, or use the step's exclude"))
+        elif padded := self._as_number(entry.readings):
+            message = f"row {entry.line} is a number, so it does not remove {padded.spelled}"
+            self.findings.append(_NOT_REMOVED(message, file.spelled, "write it as in the file's name"))
         else:
             self.gone.append(entry.readings[0])
             for base, folder in chain(*map(_spellings, entry.readings)):
@@ -73,14 +78,20 @@ class Removals:
         fitting = ((name, self._lookup.find(text)) for name, text in [*zip(names, names, strict=True), *stems] if text)
         return next(((name, found) for name, found in fitting if found), ("", []))
 
+    def _as_number(self, names: Sequence[str]) -> Sample | None:
+        """A spreadsheet turns `0007` into `7`, and pandas into `7.0`."""
+        numbers = filter(str.isdecimal, map(as_id, names))
+        spellings = (number.zfill(width) for number in numbers for width in range(len(number), _MOST_DIGITS + 1))
+        return next(chain.from_iterable(map(self._lookup.find, spellings)), None)
+
     def _judge_the_rest(self, file: rb.InputFile, entry: Entry, name: str) -> Iterator[Finding]:
         """A second name may be another takedown, or the file to keep in place of the first. Only the user knows."""
         line = entry.readings[0]
-        rest = re.split(r"(?:^|\s)#", line.partition(name)[2] if name else line)[0]
+        rest = re.split(r"(?:^|\s)#", line.partition(name)[2].removeprefix('"') if name else line)[0]
         # After `7.jpg`, a bare number is a ticket's or a year.
         numbers_count = not any(map(_EXTENSION.search, entry.readings[1:]))
-        for column, cell in enumerate(re.split(r"[\t;,|]", rest)):
-            for text, is_mention in self._possible_names(cell, is_first=not column):
+        for column, cell in enumerate(_CELL.findall(rest)):
+            for text, is_mention in self._possible_names(cell, is_first=not (name or column)):
                 found = self._find([text])[1] if numbers_count or not text.isdecimal() else []
                 if kept := next((sample for sample in found if sample not in self.samples), None):
                     message = f"row {entry.line} has {text} among other text, so it does not remove {kept.spelled}"
