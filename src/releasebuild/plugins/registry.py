@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -77,7 +77,7 @@ class Registry:
     def _claimed(self, name: str) -> Provided | None:
         claims = [*self._local.get(name, ()), *([_built_in(name)] if name in _FIRST_BUILT_INS else ())]
         known = claims or name in builtin.NAMES
-        points = self.entry_points(name) if not known or _may_be_installed(name) else []
+        points = self.entry_points(name) if not known or name.encode() in self._declared else []
         origins = [claim.code.origin for claim in claims] + [_origin_of(point) for point in points]
         if len(origins) > 1:
             message = f"the step name {name} is taken by more than one plugin: {', '.join(origins)}"
@@ -86,6 +86,11 @@ class Registry:
 
     def entry_points(self, name: str) -> list[EntryPoint]:
         return [point for point in self._installed if point.name == name]
+
+    @cached_property
+    def _declared(self) -> bytes:
+        """No installed plugin claims a name that is not in this text."""
+        return b"".join(_entry_point_texts())
 
     @cached_property
     def _installed(self) -> list[EntryPoint]:
@@ -227,15 +232,10 @@ def _schema_fault(schema: Any) -> str | None:
     return None
 
 
-def _may_be_installed(name: str) -> bool:
-    """Whether an installed plugin might claim a name too. A glance at the files spares `importlib.metadata`."""
+def _entry_point_texts() -> Iterator[bytes]:
+    """Each installed package's entry points, from our group on. A glance at the files spares `importlib.metadata`."""
     for folder in sys.path:
         for package in os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ():
             if package.endswith((".dist-info", ".egg-info")):
-                try:
-                    with open(os.path.join(folder, package, "entry_points.txt"), "rb") as file:
-                        if name.encode() in file.read().partition(f"[{GROUP}]".encode())[2]:
-                            return True
-                except OSError:
-                    continue
-    return False
+                with suppress(OSError), open(os.path.join(folder, package, "entry_points.txt"), "rb") as file:
+                    yield file.read().partition(f"[{GROUP}]".encode())[2]
