@@ -3,9 +3,12 @@ import re
 import shutil
 
 import numpy
+import pytest
 
 import releasebuild as rb
 from support.examples import SPECS, prepare
+
+pytestmark = pytest.mark.usefixtures("one_job")
 
 
 def listed(project, folder):

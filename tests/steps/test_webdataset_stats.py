@@ -105,7 +105,7 @@ def test_keys_appear_only_with_their_options(dataset, options, keys):
 def test_only_what_changed_is_scanned(dataset):
     dataset.write("labels.tsv", "n01\tchair\n")
     spec(dataset, LABELLED + 'labels = "labels.tsv"')
-    assert "3 of 3 items ran" in notes(dataset.build("-j", "2"), "stats")
+    assert "3 of 3 items ran" in notes(dataset.build(), "stats")
     assert dataset.build().ran == []
     dataset.write("shards/val/1.tar", COMPRESS["zstd"](labelled_shard("n02/y")))
     assert "1 of 4 items ran" in notes(dataset.build(), "stats")

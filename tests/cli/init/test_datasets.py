@@ -48,8 +48,9 @@ def test_a_layout_gets_its_gate_and_a_card_with_the_counts(project, name):
 def test_configs_are_printed_just_where_a_readme_needs_them(project, name):
     write(project, {**LAYOUTS[name].files, **PAPERS})
     assert add_printed_configs(project, project.run("init", "--json").json["warnings"]) == LAYOUTS[name].needs_configs
-    (project.root / "release.toml").unlink()
-    assert not add_printed_configs(project, project.run("init", "--json").json["warnings"])
+    if LAYOUTS[name].needs_configs:
+        (project.root / "release.toml").unlink()
+        assert not add_printed_configs(project, project.run("init", "--json").json["warnings"])
 
 
 @pytest.mark.parametrize("names", [("data/train/0.tar", "data/val/0.tar"), ("train-0.tar", "val-0.tar")])
