@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import datasets
 import numpy
+import pyarrow
 import pytest
 import webdataset
 from PIL import Image
@@ -164,6 +165,6 @@ def test_rows_warn_exactly_where_datasets_does_not_keep_them(project, load, usua
     rows = [{"id": number, **(last if number == order[-1] else usual)} for number in order]
     assert [warning.endswith("[mixed-columns]") for warning in build(rows)] == ([] if kept else [True])
     loaded = None
-    with suppress(datasets.exceptions.DatasetGenerationError):
+    with suppress(datasets.exceptions.DatasetGenerationError, pyarrow.ArrowInvalid):
         loaded = [row["json"] for row in load("out")["train"]]
     assert (loaded == rows) == kept

@@ -1,5 +1,6 @@
 """`release-check` fails on shards exactly if `datasets` does, and warns exactly if that loses a value."""
 
+import json
 import os
 import random
 import tarfile
@@ -32,9 +33,11 @@ def stored(path):
     return [{extension: filled(WebDataset.DECODERS[extension.lower()](data))} for extension, data in names]
 
 
-def verdicts(project, tmp_path, folder, train, test):
+def verdicts(project, tmp_path, folder, train, test, features=None):
     """Ours, and that of the loader."""
-    project.write(f"{folder}/README.md", configs(train="train/*.tar", test="test/*.tar"))
+    stated = f"dataset_info: {json.dumps({'features': features})}\n" if features else ""
+    card = configs(train="train/*.tar", test="test/*.tar").replace("configs:", f"{stated}configs:")
+    project.write(f"{folder}/README.md", card)
     paths = {
         split: project.write(f"{folder}/{split}/0.tar", data) for split, data in (("train", train), ("test", test))
     }
@@ -45,7 +48,10 @@ def verdicts(project, tmp_path, folder, train, test):
         splits = datasets.load_dataset(str(project.root / folder), cache_dir=str(tmp_path / "cache"))
     except Exception:
         return ours, "unloadable-samples"
-    loaded = {name: filled(rows.remove_columns(["__key__", "__url__"]).to_list()) for name, rows in splits.items()}
+    loaded = {
+        name: filled(rows.select_columns([c for c in rows.column_names if c[0] != "_"]).to_list())
+        for name, rows in splits.items()
+    }
     return ours, None if loaded == {
         split: list(map(filled, stored(path))) for split, path in paths.items()
     } else "altered-samples"
@@ -54,6 +60,21 @@ def verdicts(project, tmp_path, folder, train, test):
 @pytest.mark.parametrize(("train", "test", "finding"), SAMPLES, ids=range(len(SAMPLES)))
 def test_the_loader_does_what_the_findings_say(project, tmp_path, train, test, finding):
     assert verdicts(project, tmp_path, "set", train, test) == (finding, finding)
+
+
+@pytest.mark.parametrize(
+    ("field", "finding"),
+    [
+        ({"list": "float32"}, None),
+        ({"sequence": {"dtype": "int64"}}, "altered-samples"),
+        ({"dtype": "int64"}, "unloadable-samples"),
+        ({"name": "other", "dtype": "string"}, "altered-samples"),
+    ],
+)
+def test_features_in_the_card_replace_those_of_the_first_samples(project, tmp_path, field, finding):
+    features = [{"name": "json", "struct": [{"name": "x", **field}]}]
+    shards = shard_of({"x": [0.5]}), shard_of({"x": None})
+    assert verdicts(project, tmp_path, "set", *shards, features) == (finding, finding)
 
 
 def test_they_agree_on_seeded_shards(project, tmp_path):

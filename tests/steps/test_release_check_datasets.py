@@ -182,12 +182,13 @@ def test_samples_are_held_to_the_types_that_datasets_gives_them(project):
         (CARD.format(""), "", [], ["1.tar"]),
         ("# For the webdataset loader", "", [], []),
         (dataset_info(features=[{"name": "json", "dtype": "json"}]), "", [], []),
+        (dataset_info(features=[{"name": "json", "struct": [{"name": "n", "dtype": "int32"}]}]), "", [], ["1.tar"]),
     ],
 )
 def test_the_card_decides_whether_shards_must_load_with_datasets(project, card, options, errors, warnings):
     files = {f"{number}.tar": shard_of({"n": value}) for number, value in enumerate([1, "a", "b"])}
     run = check(project, "", files | {"README.md": card, "LICENSE": "MIT"}, options=options, exit=len(errors))
-    problem = "datasets.load_dataset would fail: in sample 0, json.n is text, but a whole number in the first samples"
+    problem = "datasets.load_dataset would fail: in sample 0, json.n is text, but its column takes a whole number"
     for messages, names in ((run.errors, errors), (run.warnings, warnings)):
         assert [message.split(" (and 1 more shard like it)")[0].split(" [")[0] for message in messages] == [
             f"set/{name}: {problem}" for name in names

@@ -1,8 +1,9 @@
-"""Samples as `datasets` loads them: it takes columns and types from the first few, and forces all others into those."""
+"""Samples as `datasets` loads them: it forces all into the columns and types of the first few, or of the card."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
@@ -22,7 +23,9 @@ Feature: TypeAlias = "dict[str, Feature] | list[Feature] | str | None"
 _TEXT, _BOOLEAN, _INTEGER, _FLOAT = "text", "true or false", "a whole number", "a fraction"
 _NAMES = {str: _TEXT, bool: _BOOLEAN, int: _INTEGER, float: _FLOAT, list: "a list", dict: "an object"}
 _CASTS: dict[str, Callable[[Any], Any]] = {_TEXT: str, _BOOLEAN: bool, _INTEGER: int, _FLOAT: float}
-_NEW = "is in none of the first samples"
+_ANYTHING = "anything"
+_STATED = {"string": _TEXT, "large_string": _TEXT, "bool": _BOOLEAN, "int": _INTEGER, "float": _FLOAT}
+_NEW = "has no column"
 _INT64 = range(-(2**63), 2**63)
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("txt", "text", "transcript"), bytes.decode),
@@ -50,7 +53,7 @@ def decode_samples(scanner: Scanner) -> Iterator[tuple[str, dict[str, Any]]]:
 
     def decode(member: Member) -> tuple[str, Any]:
         extension = member.name.rpartition("/")[2].partition(".")[2]
-        if not (decoder := _DECODERS.get(extension.rpartition(".")[2].lower())):
+        if not (decoder := _decoder_for(extension)):
             return extension, ""
         if member.size > MAX_METADATA_SIZE:
             raise LimitError(f"{member} {TOO_LARGE.message}")
@@ -64,9 +67,33 @@ def decode_samples(scanner: Scanner) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((key, dict(members.values())) for key, members in group(visible, decode))
 
 
+def _decoder_for(extension: str) -> Callable[[bytes], Any] | None:
+    return _DECODERS.get(extension.rpartition(".")[2].lower())
+
+
+def stated_feature(entries: Any) -> Feature:
+    """From the `features` of a card. What is no plain type, or is not decoded here, takes anything."""
+    if not isinstance(feature := _stated(entries), dict):
+        return _ANYTHING
+    return {extension: kind if _decoder_for(extension) else _ANYTHING for extension, kind in feature.items()}
+
+
+def _stated(entry: Any) -> Feature:
+    match entry:
+        case str(name) | {"dtype": str(name)}:
+            return _STATED.get(name.rstrip("0123456789"), _ANYTHING)
+        case list(fields) | {"struct": list(fields)}:
+            return {str(field.get("name")): _stated(field) for field in fields if isinstance(field, dict)}
+        case {"list": item} | {"large_list": item} | {"sequence": str() | dict() as item}:
+            return [_stated(item)]
+    return _ANYTHING
+
+
 def feature_of_shard(scanner: Scanner) -> Feature:
-    """The type of its first samples, if it has any. Raises `UnloadableError`."""
+    """The type of its first samples. Raises `UnloadableError`."""
     first = [sample for _, sample in islice(decode_samples(scanner), FIRST_SAMPLES)]
+    if not first:
+        raise UnloadableError("it holds no samples to take the columns from")
     if len(shapes := dict.fromkeys("+".join(sorted(sample)) for sample in first)) > 1:
         raise UnloadableError(f"the first samples differ in their members: {' and '.join(shapes)}")
     return infer_feature(first)
@@ -75,6 +102,8 @@ def feature_of_shard(scanner: Scanner) -> Feature:
 def altered_values(samples: Iterable[tuple[str, dict[str, Any]]], feature: Feature) -> Iterator[str]:
     """Each sample that would not load as it is. Raises `UnloadableError` at one that would not load at all."""
     for key, sample in samples:
+        if not _is_unicode(key):
+            raise UnloadableError(f"the name of sample {key} is not UTF-8")
         if misfit := find_misfit(sample, feature):
             if misfit.fatal:
                 raise UnloadableError(f"in sample {key}, {misfit}")
@@ -112,7 +141,13 @@ def _merge(one: Feature, other: Feature, place: str, *, widen: bool) -> Feature:
 
 def find_misfit(value: Any, feature: Feature) -> Misfit | None:
     """The worst that becomes of a value which is forced into this type."""
-    if value is None or (_NAMES[type(value)] == feature and (feature != _INTEGER or value in _INT64)):
+    if value is None or feature == _ANYTHING:
+        return None
+    if feature == _TEXT and isinstance(value, str):
+        return (
+            None if _is_unicode(value) else Misfit("holds half a character, as after a cut inside an emoji", fatal=True)
+        )
+    if _NAMES[type(value)] == feature and (feature != _INTEGER or value in _INT64):
         return None
     if isinstance(value, dict) and isinstance(feature, dict):
         return _worst(
@@ -137,7 +172,7 @@ def _misfit_in_list(items: list[Any], feature: Feature) -> Misfit | None:
 
 
 def _misfit_in_cast(value: Any, feature: Feature) -> Misfit | None:
-    problem = f"is {_NAMES[type(value)]}, but {_name(feature)} in the first samples"
+    problem = f"is {_NAMES[type(value)]}, but its column takes {_name(feature)}"
     if isinstance(feature, list) and isinstance(value, str | dict):  # it is taken apart
         inner = find_misfit(list(value), feature)
         return Misfit(problem, fatal=bool(inner and inner.fatal))
@@ -155,6 +190,10 @@ def _misfit_in_cast(value: Any, feature: Feature) -> Misfit | None:
 def _worst(inside: Iterable[tuple[str, Misfit | None]]) -> Misfit | None:
     found = [misfit._replace(place=place + misfit.place) for place, misfit in inside if misfit]
     return max(found, key=lambda misfit: misfit.fatal) if found else None
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or not re.search(r"[\ud800-\udfff]", text)
 
 
 def _name(feature: Feature) -> str:

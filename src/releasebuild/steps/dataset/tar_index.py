@@ -68,9 +68,8 @@ class TarIndex(rb.Step):
         self._output = setup.output or ""
         chosen = set(setup.options["formats"])
         for option, formats in _FORMATS_OF_OPTION.items():
-            if setup.options.get(option) not in (None, "", _OPTIONS[option].get("default")) and chosen.isdisjoint(
-                formats
-            ):
+            is_set = setup.options.get(option) not in (None, "", _OPTIONS[option].get("default"))
+            if is_set and chosen.isdisjoint(formats):
                 raise rb.OptionError(option, f"has no effect unless formats includes {' or '.join(formats)}")
         if "members" in setup.options and chosen == {"wids"}:
             raise rb.OptionError("members", "has no effect on wids, which reads every member of a shard")

@@ -24,10 +24,7 @@ PICKLED_WEIGHTS = Ban(
     rules.PICKLE("is a pickle, which can run code when it is loaded"),
 )
 DEFAULT_BANS = (
-    Ban(
-        TRAINING_STATE,
-        rules.TRAINING_STATE("is training state"),
-    ),
+    Ban(TRAINING_STATE, rules.TRAINING_STATE("is training state")),
     PICKLED_WEIGHTS,
     Ban(
         (".env", ".env.*", ".netrc", ".pypirc", ".git-credentials", "!*.example", "!*.sample", "!*.template"),

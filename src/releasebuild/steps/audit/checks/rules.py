@@ -4,7 +4,7 @@ from releasebuild.formats.errors import COPY_AGAIN
 from releasebuild.formats.findings import Rule
 
 _EXCLUDE = "exclude it from the release, or allow it"
-_ALIKE = "datasets takes the types from the last split's first 5 samples: make all alike, or state features in the card"
+_ALIKE = "datasets takes the columns from the card's features, or else from the last split's first five samples"
 
 NO_README = Rule("no-readme", hint="say in it what the release holds and how to use it")
 NO_LICENCE = Rule("no-license", hint="without one, nobody may use the release")

@@ -1,6 +1,7 @@
 """Whether `datasets` can load the samples of tar shards. `webdataset` asks far less of them."""
 
 from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from typing import TypedDict
 
 import releasebuild.api as rb
@@ -14,6 +15,7 @@ from releasebuild.formats.tar.features import (
     altered_values,
     decode_samples,
     feature_of_shard,
+    stated_feature,
 )
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.steps.audit.checks import rules
@@ -28,8 +30,7 @@ class Request(TypedDict):
 def judge_samples(ctx: rb.Context, repository: Repository, config: Config, checked: Set[str]) -> Iterator[Finding]:
     """A card's `configs` promise that the shards load. Any other front matter only shows that they go to the Hub."""
     splits = [[path for path in paths if own_format(path) == "WebDataset"] for paths in config.splits.values()]
-    is_stated = config.settings.get("features") or repository.info(config.name).get("features")
-    if is_stated or not (repository.fields and splits and splits[-1]):
+    if not (repository.fields and splits and splits[-1]):
         return
     if any(format_of(paths) != "WebDataset" for paths in config.splits.values()):
         return
@@ -37,23 +38,27 @@ def judge_samples(ctx: rb.Context, repository: Repository, config: Config, check
     if all(rule.name in ctx.options["ignore"] for rule in kinds):
         return
     shards = dict.fromkeys(repository.files[path] for paths in splits for path in paths)
-    found = _judge_shards(ctx, [s for s in shards if s.spelled in checked], first=repository.files[splits[-1][0]])
+    first = repository.files[splits[-1][0]]
+    stated = config.settings.get("features") or repository.info(config.name).get("features")
+    try:
+        feature = stated_feature(stated) if stated else _feature_of(first)
+        found = _judge_shards(ctx, [shard for shard in shards if shard.spelled in checked], feature) if feature else []
+    except UnloadableError as error:
+        found = [_unloadable(error)._replace(file=first.spelled)]
     for rule in (*kinds, rules.UNCHECKED):
         if alike := [finding for finding in found if finding.name == rule.name]:
             more = f" (and {counted(len(alike) - 1, 'more shard')} like it)" if len(alike) > 1 else ""
             yield alike[0]._replace(message=alike[0].message + more, fatal=rule.fatal and bool(config.settings))
 
 
-def _judge_shards(ctx: rb.Context, shards: Sequence[rb.InputFile], first: rb.InputFile) -> list[Finding]:
-    try:
-        with first.open() as stream:
-            feature = feature_of_shard(Scanner(stream))
-    except UnloadableError as error:
-        return [_unloadable(error)._replace(file=first.spelled)]
-    except (FormatError, RecursionError):
-        return []  # damage is another check's matter
-    if feature is None:
-        return []
+def _feature_of(shard: rb.InputFile) -> Feature:
+    """None if it is damaged, which is another check's matter."""
+    with suppress(FormatError, RecursionError), shard.open() as stream:
+        return feature_of_shard(Scanner(stream))
+    return None
+
+
+def _judge_shards(ctx: rb.Context, shards: Sequence[rb.InputFile], feature: Feature) -> list[Finding]:
     results = ctx.map(judge_shard, [Request(shard=shard, feature=feature) for shard in shards])
     return [
         Finding(*fields)._replace(file=shard.spelled)

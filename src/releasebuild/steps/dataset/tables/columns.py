@@ -50,17 +50,15 @@ def misfits(batch: pa.Table, columns: Columns, *, objects_as_text: bool) -> Iter
             yield name, rules.EXTRA_COLUMN(f"has the column {name}, which {first} does not {verb}")
         elif objects_as_text and pa.types.is_struct(column.type) and columns["types"][name] == "string":
             continue
-        elif cause := _first_refusal(column, columns["features"].get(name), wanted_types.get(name)):
-            wanted = wanted_types.get(name, "another feature")
-            yield name, rules.COLUMN_TYPE(f"its column {name} is {column.type}, but {first} makes it {wanted}: {cause}")
-
-
-def _first_refusal(column: pa.ChunkedArray, feature: Any, wanted: pa.DataType | None) -> str | None:
-    causes = (
-        feature_refusal(chunk, feature) if feature or wanted is None else cast_refusal(chunk, wanted)
-        for chunk in column.chunks
-    )
-    return next(filter(None, causes), None)
+        else:
+            wanted, feature = wanted_types.get(name), columns["features"].get(name)
+            causes = (
+                feature_refusal(chunk, feature) if columns["stated"] else cast_refusal(chunk, wanted)
+                for chunk in column.chunks
+            )
+            if cause := next(filter(None, causes), None):
+                instead = "states a feature that it does not fit" if wanted is None else f"makes it {wanted}"
+                yield name, rules.COLUMN_TYPE(f"its column {name} is {column.type}, but {first} {instead}: {cause}")
 
 
 def renumbered_classes(batch: pa.Table, columns: Columns) -> Iterator[tuple[str, Finding]]:

@@ -67,7 +67,7 @@ def why_unloadable(released: Folder, splits: Sequence[Sequence[str]]) -> str | N
         with suppress(FormatError, RecursionError):
             with released.files[name].open() as stream:
                 feature = feature_of_shard(Scanner(stream))
-            for name in chain(*map(_spread, splits)) if feature else ():
+            for name in chain(*map(_spread, splits)):
                 with released.files[name].open() as stream:
                     list(altered_values(islice(decode_samples(Scanner(stream)), _SAMPLES_DECODED), feature))
     except UnloadableError as error:

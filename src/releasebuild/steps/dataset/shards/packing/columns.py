@@ -9,7 +9,7 @@ from releasebuild.formats.text.rows import Row
 _MIXED_COLUMNS = Rule(
     "mixed-columns",
     fatal=False,
-    hint='give every row the same columns, each of one type: write 1.0 for 1 among fractions, and "" for null text',
+    hint='it takes the columns from five samples, so make all rows alike: write 1.0 among fractions, "" for null text',
 )
 
 Shards = Sequence[Sequence[Row]]
