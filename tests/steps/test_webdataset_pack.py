@@ -1,7 +1,6 @@
 import json
 import os
 import random
-import shutil
 import tarfile
 
 import pytest
@@ -191,11 +190,13 @@ def test_no_addition_or_removal_moves_another_sample_between_splits(project, gro
         project,
         'splits = { train = 0.6, val = 0.2, test = 0.2 }\nshard_size = "16kB"\n' + TABLE + grouped * 'group = "who"',
     )
-    seen = {}
+    seen, earlier = {}, set()
     for size in (1, 150, *rng.choices(range(2, 150), k=5)):
         present = rng.sample(sorted(pool), size)
-        shutil.rmtree(project.root / "data", ignore_errors=True)
-        write(project, *present)
+        for name in earlier.difference(present):
+            (project.root / "data" / name).unlink()
+        write(project, *set(present) - earlier)
+        earlier = set(present)
         project.write("rows.csv", "file,who\n" + "".join(f"{name},{pool[name]}\n" for name in present))
         project.build()
         placed = splits(project)

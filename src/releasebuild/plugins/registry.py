@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
@@ -164,6 +164,7 @@ def importing(
         raise InvalidError(Message(message, hint="fix the plugin", traceback=traceback.format_exc())) from None
 
 
+@cache
 def _built_in(name: str) -> Provided:
     code = Code(BUILT_IN, builtin.MODULES[name], "")
     [step] = [provided.step for provided in _steps_of(code.load(), code) if provided.step.name == name]
