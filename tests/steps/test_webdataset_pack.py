@@ -386,6 +386,15 @@ def test_a_takedown_of_a_folder_or_a_pattern_is_not_called_gone(project, entry):
     assert message.startswith("remove.txt: row 3 is a folder or a pattern, so it would not remove data/dog/2.txt")
 
 
+@pytest.mark.parametrize("entry", ["a\xa0cat.txt", "a\u202fcat.txt", "\u200ea cat.txt\u200b", "a c\xadat.txt"])
+def test_a_name_that_was_copied_from_a_page_is_taken_down(project, entry):
+    write(project, "a cat.txt", "1.txt", "2.txt")
+    project.write("remove.txt", f"1.txt\n{entry}\n")
+    spec(project, 'remove = "remove.txt"')
+    project.build()
+    assert list(samples(project)) == ["data/2"]
+
+
 def test_no_sample_that_a_takedown_names_ships_unannounced(project):
     stays = ["1.txt, 2.txt", "1.txt\tdata/2", "1;2", "1.txt 2.txt", "1 and 2", "gone.txt,'2.txt'", "2024-05-01|./2.txt"]
     stays += ["- 2.txt", "2 by its owner", "please remove 2.jpg.", "cat dog", "1.txt, 2.txt (twins)", "1.txt, a cat"]

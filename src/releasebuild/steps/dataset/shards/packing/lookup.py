@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -22,7 +23,7 @@ class Lookup:
         self._indexes: dict[tuple[int, bool], dict[str, list[Sample]]] = {}
 
     def find(self, text: str) -> list[Sample]:
-        """Several, if the text is ambiguous. Letter case counts only where it tells samples apart."""
+        """Several, if the text is ambiguous. What `_folded` hides counts only where it tells samples apart."""
         path = normalised(text)
         if _FROM_ELSEWHERE.match(path):
             # The path of another machine ends in a whole name.
@@ -52,13 +53,13 @@ class Lookup:
 
     def _ending_in(self, path: str) -> list[Sample]:
         depth = path.count("/") + 1
-        return self._index(depth, folded=False).get(path) or self._index(depth, folded=True).get(path.casefold(), [])
+        return self._index(depth, folded=False).get(path) or self._index(depth, folded=True).get(_folded(path), [])
 
     def _index(self, depth: int, *, folded: bool) -> dict[str, list[Sample]]:
         if (index := self._indexes.get((depth, folded))) is None:
             index = self._indexes[depth, folded] = {}
             for sample in self._samples:
-                for end in {_tail(path.casefold() if folded else path, depth) for path in _paths(sample)}:
+                for end in {_tail(_folded(path) if folded else path, depth) for path in _paths(sample)}:
                     index.setdefault(end, []).append(sample)
         return index
 
@@ -70,6 +71,13 @@ def ambiguous(name: str, found: Sequence[Sample]) -> str:
 def normalised(text: str) -> str:
     path = text.strip().replace("\\", "/")
     return posixpath.normpath(path if path.isascii() else portable(path))
+
+
+def _folded(path: str) -> str:
+    """Without letter case, and what a page or a mail adds unseen: other kinds of space, and marks of no width."""
+    if not path.isascii():
+        path = "".join(c for c in unicodedata.normalize("NFKC", path) if unicodedata.category(c) != "Cf")
+    return " ".join(path.casefold().split())
 
 
 def _tail(path: str, depth: int) -> str:
