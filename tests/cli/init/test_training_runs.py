@@ -69,6 +69,93 @@ def test_the_first_model_of_an_accelerate_save_is_the_release(project):
     assert release(project, "model").left_out == ["step_9/model_1.safetensors", "step_9/random_states_0.pkl"]
 
 
+def lightning(step, best, monitor="val_loss"):
+    callbacks = {"EarlyStopping": {"wait_count": 0}, "ModelCheckpoint": {"monitor": monitor, "best_model_path": best}}
+    saved = {"pytorch-lightning_version": "2.5", "global_step": step, "callbacks": callbacks}
+    return torch_zip({**saved, "state_dict": state([f"step{step}"])})
+
+
+@pytest.mark.parametrize(
+    ("files", "step", "is_doubted"),
+    [
+        ({"c/last.ckpt": lightning(9, "/x/c/epoch=2.ckpt"), "c/epoch=2.ckpt": lightning(2, "/x/c/epoch=2.ckpt")}, 2, 0),
+        ({"loss=0.9.ckpt": lightning(1, "loss=0.9.ckpt"), "loss=0.3.ckpt": lightning(5, "D:\\loss=0.3.ckpt")}, 5, 0),
+        ({"all/last.ckpt": lightning(9, "/x/top/a.ckpt"), "top/a.ckpt": lightning(2, "/x/top/a.ckpt")}, 2, 0),
+        ({"last.ckpt": lightning(9, "a.ckpt", monitor=None), "a.ckpt": lightning(2, "a.ckpt", monitor=None)}, 9, 0),
+        ({"final.ckpt": lightning(9, "a.ckpt"), "a.ckpt": lightning(2, "a.ckpt")}, 9, 1),
+        ({"v1/c/last.ckpt": lightning(9, "v1/c/a.ckpt"), "v0/c/a.ckpt": lightning(2, "v0/c/a.ckpt")}, 9, 1),
+    ],
+    ids=["last", "scores", "two folders", "no monitor", "final", "gone"],
+)
+def test_it_takes_lightnings_best_checkpoint(project, files, step, is_doubted):
+    write(project, {**PAPERS, **files})
+    assert sum("best_model_path" in doubt for doubt in release(project, "model").doubts) == is_doubted
+    assert list(load_tensors(project.root / "dist/model")) == [f"step{step}"]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        ["cat-000002", "cat-000004"],
+        ["cat-step00000500", "cat-step00000500-state/model", "cat-state/model"],
+        ["cat_000000250"],
+    ],
+)
+def test_a_final_file_wins_over_the_numbered_saves_of_its_name(project, earlier):
+    write(project, {f"out/{name}.safetensors": safetensors_file(layers(1)) for name in earlier})
+    write(project, {**PAPERS, "out/cat.safetensors": safetensors_file(layers(2))})
+    release(project, "model")
+    assert load_tensors(project.root / "dist/model") == layers(2)
+
+
+@pytest.mark.parametrize(
+    ("names", "path", "stems"),
+    [
+        ("encoder.pt decoder.pt", [], "decoder encoder"),
+        ("encoder.pt decoder.pt", ["encoder.pt"], "model"),
+        ("encoder-9.pt decoder-9.pt encoder-10.pt decoder-10.pt", [], "decoder-10 encoder-10"),
+        ("embedding_model.ckpt classifier.ckpt", [], "classifier embedding_model"),
+        ("decoder.pt encoder.pt encoder_ema.pt discriminator.pt", [], "decoder encoder"),
+        ("model.pt head.pt backbone.pt vgg.pt", [], "head model"),
+        ("pytorch_model.bin mm_projector.bin config.json", [], "mm_projector model"),
+        ("classifier.pt classifier_old.pt", [], "model"),
+        ("cnn.pt lstm.pt", [], "model"),
+    ],
+)
+def test_a_model_in_several_files_is_released_whole(project, names, path, stems):
+    files = {name: torch_zip(state([f"layer{number}.weight"])) for number, name in enumerate(names.split())}
+    write(project, {**PAPERS, **{name: CONFIG if name == "config.json" else each for name, each in files.items()}})
+    release(project, "model", *path)
+    assert weights(project) == [f"{stem}.safetensors" for stem in stems.split()]
+    assert len(load_tensors(project.root / "dist/model")) == len(stems.split())
+
+
+def test_a_head_that_the_model_holds_too_is_not_released_again(project):
+    write(project, {**PAPERS, "model.pt": torch_zip(state(LAYER)), "head.pt": torch_zip(state(["weight"]))})
+    assert release(project, "model").left_out == ["head.pt"]
+
+
+def test_a_damaged_module_is_an_error(project):
+    write(project, {"encoder.pt": torch_zip(state("w")), "decoder.pt": b""})
+    assert "decoder.pt: is empty" in project.run("init", exit=1).stderr
+
+
+@pytest.mark.parametrize("weights", ["run/last.pt", "model/pytorch_model.bin"])
+def test_named_chat_templates_go_with_their_tokenizer(project, weights):
+    tokenizer = {"run/tokenizer.json": "{}", "run/tokenizer_config.json": "{}", "run/chat_template.jinja": "a"}
+    write(project, {**PAPERS, **tokenizer, "run/additional_chat_templates/tool_use.jinja": "b"})
+    write(project, {weights: torch_zip(state("w")), f"{weights.partition('/')[0]}/config.json": CONFIG})
+    assert release(project, "model").left_out == []
+    assert project.read("dist/model/additional_chat_templates/tool_use.jinja") == b"b"
+    assert {"config.json", "model.safetensors", "tokenizer.json"} <= set(project.files("dist/model"))
+
+
+def test_it_offers_load_check_where_a_loader_could_judge(project):
+    write(project, saved("model", 1))
+    assert "load-check" in project.run("init").stdout
+    assert b'# [steps.loads]\n# uses = "load-check"\n# inputs = ["dist/model"]\n' in project.read("release.toml")
+
+
 def test_nested_weights_are_not_dropped_as_state(project):
     write(project, {**PAPERS, "last.pt": torch_zip(state("ab") | {"fc._packed_params": [view()]})})
     project.run("init")
@@ -114,6 +201,11 @@ def test_the_weights_get_the_name_that_their_loader_looks_for(project, name, nam
 def test_a_generator_wins_over_its_larger_discriminator(project):
     write(project, {**PAPERS, "gan.pt": torch_zip({"discriminator": state("ab"), "generator": state("w")})})
     assert release(project, "model").steps["weights"]["select"] == "generator"
+
+
+def test_a_generators_file_wins_over_that_of_its_discriminator(project):
+    write(project, {**PAPERS, "D_900.pth": torch_zip(state("ab")), "G_900.pth": torch_zip(state("w"))})
+    assert release(project, "model").left_out == ["D_900.pth"]
 
 
 def test_a_small_head_that_was_saved_apart_is_named(project):

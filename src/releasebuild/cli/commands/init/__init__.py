@@ -24,7 +24,6 @@ from releasebuild.cli.commands.init.folder import Folder, is_within
 from releasebuild.cli.commands.init.model.checkpoints import find_candidates, is_named_as_weights
 from releasebuild.cli.commands.init.model.companions import refuse_model_without_weights
 from releasebuild.cli.commands.init.model.steps import add_model
-from releasebuild.cli.commands.init.model.tensors import choose
 from releasebuild.spec.model import SpecFile
 from releasebuild.steps.model.weights.options import PRECISIONS
 
@@ -62,7 +61,8 @@ def run(args: argparse.Namespace) -> Answer:
     left_out = sorted({*top.files, *top.hidden, *top.unfit} - draft.used)
     command = shlex.join(["releasebuild", *(["-f", spec.shown] if args.file else [])])
     written = " and ".join([spec.shown, *draft.templates])
-    lines = [*_not_released(left_out, draft.used), f"wrote {written}, for {_KINDS[kind]}; build it with: {command}"]
+    lines = [*_not_released(left_out, draft.used), *draft.tips]
+    lines.append(f"wrote {written}, for {_KINDS[kind]}; build it with: {command}")
     fields = {"spec": spec.shown, "kind": kind, "templates": list(draft.templates), "left_out": left_out}
     return Answer(fields, [] if args.quiet else lines, warnings=draft.doubts)
 
@@ -103,7 +103,7 @@ def _add_steps(draft: Draft, top: Folder, scope: str, dtype: str | None) -> str:
     if candidates and not (data and data.outweighs(candidates)):
         if data:
             draft.doubt(f"this spec releases the model, and not data such as {data.files[0]}. {sections.PICK}")
-        add_model(draft, top, choose(candidates), everywhere, dtype)
+        add_model(draft, top, candidates, everywhere, dtype)
         return "model"
     if dtype:
         raise InvalidError(Message("--dtype is for a model, and there is none to release here"))

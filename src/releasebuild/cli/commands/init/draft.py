@@ -26,6 +26,8 @@ class Draft:
     def __init__(self) -> None:
         self.doubts: list[Message] = []
         """What the user should look at, since no rule can settle it."""
+        self.tips: list[str] = []
+        """What else the user could have, which is no reason for a warning."""
         self.used: set[str] = set()
         """The paths of the files that go into the release."""
         self.templates: dict[str, str] = {}

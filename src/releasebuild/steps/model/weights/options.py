@@ -23,6 +23,8 @@ PRECISIONS = {
 }
 """What `dtype` may say, in lower case."""
 
+_FILE_NAME = re.compile(r"[^./\\\0-\x1f][^/\\\0-\x1f]*")
+
 SHARD_OPTIONS: dict[str, Any] = {
     "drop": {
         "type": "array",
@@ -63,6 +65,11 @@ SHARD_OPTIONS: dict[str, Any] = {
         "type": "string",
         "description": "Such as `fp16`, in the names of the shards, the index and the manifest. By default the "
         "source's; an empty one is none.",
+    },
+    "manifest": {
+        "type": "string",
+        "description": "The manifest's file name, where several steps write into one folder. By default "
+        "`reshard_manifest.json`, with the variant.",
     },
     "always_index": {
         "type": "boolean",
@@ -118,6 +125,8 @@ TORCH_OPTIONS: dict[str, Any] = {
 
 def check_shard_options(setup: rb.Setup) -> None:
     check_file_names(setup.options.get("prefix", "model"), setup.options.get("variant", ""))
+    if not _FILE_NAME.fullmatch(manifest := setup.options.get("manifest", "a.json")) or not manifest.endswith(".json"):
+        raise rb.OptionError("manifest", "must be the name of a .json file, without a folder or a leading dot")
     if (dtype := setup.options.get("dtype", "fp32")).lower() not in PRECISIONS:
         raise rb.OptionError("dtype", f"must be bf16, fp16 or fp32, not {dtype!r}")
     for pattern, replacement in setup.options["rename"]:
@@ -131,7 +140,7 @@ def check_shard_options(setup: rb.Setup) -> None:
 
 
 def check_file_names(prefix: str, variant: str) -> None:
-    if not re.fullmatch(r"[^./\\\0-\x1f][^/\\\0-\x1f]*", prefix):
+    if not _FILE_NAME.fullmatch(prefix):
         raise rb.OptionError("prefix", "must be the start of a file name, without a folder or a leading dot")
     if not re.fullmatch(r"[\w-]*", variant, re.ASCII):
         raise rb.OptionError("variant", "may hold only letters, digits, - and _")

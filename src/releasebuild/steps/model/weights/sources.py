@@ -57,7 +57,7 @@ def choose_targets(ctx: rb.Context, picked: Sequence[Source], files: Files) -> l
     for source, (title, *_) in zip(picked, targets, strict=True):
         if title != source.title:
             ctx.info(f"{source.label} gets another name: {source.title.label} becomes {title.label}")
-    return targets
+    return [target._replace(manifest=ctx.options.get("manifest", target.manifest)) for target in targets]
 
 
 def _name_in_config(source: Source, picked: Sequence[Source], files: Files, named: Set[str]) -> str | None:

@@ -44,13 +44,17 @@ _STATE_FILES = Patterns(
     [*_ACCELERATE_STATE, "optim_*", "**/*.ckpt/meta.pt", *(name for name in TRAINING_STATE if not name.endswith("/"))]
 )
 _STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
-_TELLING_WORDS = ("last", "latest", "final", "best")
+TELLING_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
-_CHECKPOINT_WORD = re.compile("|".join((*_TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
+_CHECKPOINT_WORD = re.compile("|".join((*TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
 _STEP = re.compile(r"(?:epoch|step|iter|checkpoint|ckpt)[a-z]*[-_=]?([0-9]+)", re.I)
 _SAVE_FOLDER = re.compile(
-    rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(_TELLING_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
+    rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(TELLING_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
 )
+_EARLIER_SAVE = re.compile(r"(.+?)(?:[-_](?:step)?0[0-9]{5,}(?:-state/.+|\.\w+)|-state/.+)")
+"""What kohya's scripts and ai-toolkit write on the way to the final file, with the path of that less its suffix."""
+HELPER = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)|^d_[0-9]+$", re.IGNORECASE)
+"""The name of a network that only serves to train another."""
 _START_FOLDER = re.compile(r"(base|pre-?trained|teacher)([-_]?(models?|weights))?|models--.+--.+", re.I)
 """Where people, and the Hub's cache, keep the model that training started from."""
 
@@ -111,7 +115,8 @@ def find_candidates(top: Folder) -> list[Candidate]:
         if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
     ]
     bases = _bases_of_adapters(top)
-    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best, bases), reverse=True)
+    finals = {save[1] for each in candidates if (save := _EARLIER_SAVE.fullmatch(each.path))}
+    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best, bases, finals), reverse=True)
 
 
 def save_within(folder: str, inner: str, top: Folder) -> str | None:
@@ -194,14 +199,18 @@ def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
     return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
 
 
-def _promise(candidate: Candidate, top: Folder, best: Iterable[str], bases: Container[str]) -> tuple[object, ...]:
+def _promise(
+    candidate: Candidate, top: Folder, best: Iterable[str], bases: Container[str], finals: Container[str]
+) -> tuple[object, ...]:
     """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
     save = trainer.SAVE.match(source.name)
-    words = [rank for rank, word in enumerate(_TELLING_WORDS, 1) if word in path.lower()]
+    words = [rank for rank, word in enumerate(TELLING_WORDS, 1) if word in path.lower()]
     return (
         any(map(candidate.lies_in, best)),
+        posixpath.splitext(path)[0] in finals,
         candidate.is_model,
+        not HELPER.search(source.title.stem),
         not top.having([f"{MANIFEST_STEM}*.json"], source.title.folder),  # what an earlier build made of another
         not _is_start(candidate, top, bases),
         int(save[2]) if save else float("inf"),

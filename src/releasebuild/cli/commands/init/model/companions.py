@@ -23,6 +23,8 @@ SCORES = ("eval.json", "eval_results.json", "metrics.json")
 
 _TOKENIZER = ("tokenizer_config.json", *VOCABULARIES)
 _WITH_TOKENIZER = ("merges.txt", "bpe.codes", "dict.txt", "normalizer.json", "*_tokens*.json", "chat_template.*")
+CHAT_TEMPLATES = "additional_chat_templates"
+"""The folder beside a tokenizer or a processor that holds its named templates."""
 _PROCESSOR = ("*processor_config.json",)
 _DOCUMENTS = (*PAPERS.values(), ("NOTICE*",), SCORES)
 _TRAINER_SCORES = ("all_results.json", "train_results.json", "test_results.json")
@@ -39,10 +41,11 @@ COMPANIONS = Patterns(
 
 def find_companions(
     draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate], stem: str | None
-) -> list[InputFile]:
-    """Each kind from the nearest folder that has it, and from that one alone, so that no two tokenizers mix."""
+) -> dict[str, InputFile]:
+    """By their names in the release. Each kind is from the nearest folder that has it, so no two tokenizers mix."""
     upwards = folders_up_from(chosen.home)
     found = [file for patterns in _DOCUMENTS for file in top.having(patterns, _first(top, patterns, upwards) or "")]
+    templates: list[InputFile] = []
     for marks, others in _needs(top, chosen, stem):
         folders = _folders_to_search(top, chosen, candidates, marks)
         if (folder := _first(top, marks, folders)) is None:
@@ -57,9 +60,14 @@ def find_companions(
         if folder not in upwards:
             draft.doubt(f"taken to belong to the model: {listing(file.name for file in files)}")
         found += files
+        if "chat_template.*" in others:
+            templates = templates or top.having(["*.jinja"], posixpath.join(folder, CHAT_TEMPLATES))
     found += top.having(_BESIDE_WEIGHTS, chosen.home)
     nearest_last = sorted(found, key=lambda file: posixpath.dirname(file.name) == chosen.home)
-    return list({posixpath.basename(file.name): file for file in nearest_last}.values())
+    return {
+        **{posixpath.basename(file.name): file for file in nearest_last},
+        **{f"{CHAT_TEMPLATES}/{posixpath.basename(file.name)}": file for file in templates},
+    }
 
 
 def refuse_model_without_weights(top: Folder) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from releasebuild.api.wording import listing
 from releasebuild.cli.commands.init.draft import Draft
+from releasebuild.cli.commands.init.model import lightning
 from releasebuild.cli.commands.init.model.tensors import AVERAGED, NOT_WEIGHTS, Model
 from releasebuild.formats.weights.torch.tree import Branch
 from releasebuild.steps.model.checks.architecture import wrapper_of
@@ -77,7 +78,7 @@ def _holder(model: Model, names: Sequence[str], config: Mapping[str, Any]) -> li
     if wrapper := wrapper_of(plain, config):
         last = [at for at, part in enumerate(shared) if part not in WRAPPERS][wrapper.count(".") - 1]
         return shared[: last + 1]
-    is_lightning = isinstance(model.root, Branch) and "pytorch-lightning_version" in model.root.children
+    is_lightning = isinstance(model.root, Branch) and lightning.VERSION_KEY in model.root.children
     return shared[:1] if is_lightning and "model_type" in config else []
 
 

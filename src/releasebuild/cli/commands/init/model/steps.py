@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -15,9 +15,10 @@ from releasebuild.cli.commands.init import sections
 from releasebuild.cli.commands.init.draft import Draft, entry
 from releasebuild.cli.commands.init.folder import Folder, common_folder, folders_up_from, is_within
 from releasebuild.cli.commands.init.globs import globs
-from releasebuild.cli.commands.init.model import names, tensors, trainer
+from releasebuild.cli.commands.init.model import lightning, names, tensors, trainer
 from releasebuild.cli.commands.init.model.checkpoints import STEPS, Candidate, save_within, saved_by_ranks
 from releasebuild.cli.commands.init.model.companions import COMPANIONS, SCORES, find_companions
+from releasebuild.cli.commands.init.model.modules import other_modules
 from releasebuild.cli.commands.init.model.tensors import Model
 from releasebuild.steps.model.weights.config import CONFIG_NAME, read_config
 from releasebuild.steps.model.weights.naming import ADAPTER, MANIFEST_STEM, parse_name
@@ -25,6 +26,11 @@ from releasebuild.steps.model.weights.training_state import TRAINING_STATE
 
 _OUTDATED = ("SHA256SUMS", "model.sig")
 """They describe the files as they are now."""
+_FOR_LOADERS = (CONFIG_NAME, "model_index.json", "adapter_config.json")
+_LOAD_CHECK = (
+    "model-check knows only some of an architecture's tensors. To have transformers, diffusers or PEFT judge them all, "
+    'install the plugin releasebuild-load, uncomment this, and add "loads" to `needs` below.'
+)
 
 
 class _Contents(NamedTuple):
@@ -37,19 +43,27 @@ class _Contents(NamedTuple):
     """The checkpoints in its folder beside the chosen one: variants, and a pipeline's other components."""
 
 
-def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Candidate], dtype: str | None) -> None:
+def add_model(
+    draft: Draft, top: Folder, in_scope: Sequence[Candidate], everywhere: Sequence[Candidate], dtype: str | None
+) -> None:
+    model = tensors.choose(lightning.best_first(draft, in_scope))
+    modules = other_modules(model, in_scope)
+    apart = [module.candidate for module in modules]
+    candidates = [candidate for candidate in everywhere if candidate not in apart]
     chosen, dist = model.candidate, top.free_path("dist")
     output = f"{dist}/model"
     top.require_readable(lambda path: COMPANIONS.matches(path) and _is_near(path, chosen))
     _doubt_choice(draft, top, chosen, candidates)
-    found = find_companions(draft, top, chosen, candidates, model.stem)
-    companions = {posixpath.basename(file.name): file for file in found}
+    if apart:
+        draft.doubt(f"taken for modules of the same model, with a step each: {listing(each.path for each in apart)}")
+    companions = find_companions(draft, top, chosen, candidates, model.stem)
     has_card = sections.CARD.lower() not in map(str.lower, companions)
     template = sections.card_template(draft, top, "model") if has_card else None
     if chosen.folder is None:
         contents = _add_lone_inputs(draft, top, chosen, companions)
     else:
-        contents = _add_folder_inputs(draft, top, chosen, candidates, companions, dist, is_cast=bool(dtype))
+        elsewhere = [path for each in apart for path in each.paths] + [dist]
+        contents = _add_folder_inputs(draft, top, chosen, candidates, companions, elsewhere, is_cast=bool(dtype))
     config = read_config(contents.files[CONFIG_NAME]) if CONFIG_NAME in contents.files else {}
 
     comment = "The weights as safetensors shards, with the files that go with them."
@@ -61,10 +75,13 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     if dtype and chosen.source.title.variant:
         draft.set(variant="")
     is_for_diffusers = "_diffusers_version" in config and model.stem in (None, "model") and not alike
-    if (stem := "diffusion_pytorch_model" if is_for_diffusers else model.stem) != chosen.source.title.loader_prefix:
+    stem = "diffusion_pytorch_model" if is_for_diffusers else model.stem
+    if modules and not stem and "model_type" not in config:
+        stem = chosen.source.title.stem
+    if stem != chosen.source.title.loader_prefix:
         draft.set(prefix=str(stem))
     draft.set(max_shard_size="5GB", **({"card": False} if template else {}), output=output)
-    others = [part for part in contents.parts if part.format is not chosen.format]
+    others = [*modules, *(tensors.read(part) for part in contents.parts if part.format is not chosen.format)]
     steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
     if template:
         scores = _scores(draft, contents.files)
@@ -76,6 +93,9 @@ def add_model(draft: Draft, top: Folder, model: Model, candidates: Sequence[Cand
     is_paper = Patterns((f"/{name}" for name in chain(*sections.PAPERS.values())), ignore_case=True).matches
     papers = [replace(file, name=name) for name, file in contents.files.items() if is_paper(name)]
     sections.add_audit(draft, [output], papers, has_card=has_card)
+    if not contents.files.keys().isdisjoint(_FOR_LOADERS):
+        draft.offer_table("steps.loads", _LOAD_CHECK, uses="load-check", inputs=[output])
+        draft.tips.append("to have the real loader judge every tensor, see load-check in the spec")
     sections.add_sums(draft, [output], f"{output}/SHA256SUMS", needs=["whole", "audit"])
     sections.offer_target(draft, output)
 
@@ -125,13 +145,14 @@ def _add_checkpoint(draft: Draft, name: str, top: Folder, candidate: Candidate) 
 
 def _add_beside(draft: Draft, files: Mapping[str, InputFile], *, awaits_licence: bool) -> list[str]:
     """The files from elsewhere that go beside the weights. Returns the entries that a step needs for them."""
-    paths = sorted(file.spelled for file in files.values())
+    # A file keeps its subfolder only if the entry is that folder.
+    paths = sorted({posixpath.dirname(file.spelled) if "/" in name else file.spelled for name, file in files.items()})
     optional = ["LICENSE"] if awaits_licence and not _has_licence(files) else []
     if not (paths or optional):
         return []
     entries = {"include": list(map(entry, paths)), "optional": optional}
     draft.table("inputs.beside", "These go beside the weights.", **{key: each for key, each in entries.items() if each})
-    draft.used.update(paths)
+    draft.used.update(file.spelled for file in files.values())
     return ["@beside"]
 
 
@@ -141,15 +162,17 @@ def _add_folder_inputs(
     chosen: Candidate,
     candidates: Sequence[Candidate],
     companions: Mapping[str, InputFile],
-    dist: str,
+    elsewhere: Collection[str],
     *,
     is_cast: bool,
 ) -> _Contents:
+    """A model's folder is taken whole, less what is unwanted and the paths that other steps take or write."""
     folder = top.enter(chosen.home)
     inside = {file.spelled: name for name, file in folder.files.items()}
     parts, rivals = _sort_checkpoints(top, chosen, candidates, is_cast=is_cast)
     converted = {inside[path] for part in (chosen, *parts) for path in part.paths}
     apart = {inside[path] for part in parts if part.format is not chosen.format for path in part.paths}
+    apart |= {path.removeprefix(f"{folder.path}/") for path in elsewhere if is_within(path, folder.path)}
     replaced = _replaced(folder, converted)
     unwanted = {
         *sections.forbidden(folder),
@@ -157,8 +180,8 @@ def _add_folder_inputs(
         *(inside[path] for rival in rivals for path in rival.paths if path in inside),
         *(own.removeprefix(f"{folder.path}/") for rival in rivals if (own := _own_folder(top, chosen, rival))),
     }
-    left_out = (unwanted | (folder.files.keys() & _OUTDATED)) - converted - replaced
-    kept = sections.add_files(draft, "model", folder, left_out, [*apart, *replaced, *([] if folder.path else [dist])])
+    left_out = (unwanted | (folder.files.keys() & _OUTDATED)) - converted - replaced - apart
+    kept = sections.add_files(draft, "model", folder, left_out, apart | replaced)
     draft.used.update(path for part in parts for path in part.paths)
     others = (name for name in kept.files if not (COMPANIONS.matches(name) or parse_name(name)))
     models = sorted({part.home.removeprefix(f"{folder.path}/") for part in parts if part.home != folder.path})
@@ -221,14 +244,17 @@ def _replaced(folder: Folder, converted: set[str]) -> set[str]:
     return (twins - converted) | set(filter(Patterns([f"{MANIFEST_STEM}*.json"]).matches, folder.files))
 
 
-def _add_part(draft: Draft, top: Folder, number: int, part: Candidate, output: str, dtype: str | None) -> str:
-    """A step for a component that is in another format than the rest. Returns the entry for what it writes."""
-    model, name = tensors.read(part), f"weights-{number}"
+def _add_part(draft: Draft, top: Folder, number: int, model: Model, output: str, dtype: str | None) -> str:
+    """A step for a module in its own file, or a component in another format. Returns the entry for what it writes."""
+    part, name = model.candidate, f"weights-{number}"
     _add_checkpoint(draft, f"model-{number}", top, part)
     inputs = [f"@model-{number}"]
-    draft.table(f"steps.{name}", "A part of the model in another format.", uses=STEPS[part.format], inputs=inputs)
+    draft.table(f"steps.{name}", "Another part of the model.", uses=STEPS[part.format], inputs=inputs)
     tensors.add_selection(draft, model)
     names.add_plain_names(draft, [model], {})
+    if part.folder is None:
+        stem = part.source.title.stem
+        draft.set(prefix=stem, manifest=f"{MANIFEST_STEM}.{stem}.json")
     below = posixpath.relpath(part.source.title.folder or ".", part.home or ".")
     draft.set(**({"dtype": dtype} if dtype else {}), card=False, output=posixpath.normpath(f"{output}/{below}"))
     return f"@{name}"

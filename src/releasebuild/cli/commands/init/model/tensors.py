@@ -13,7 +13,7 @@ from releasebuild.api.errors import StepError, blame
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
 from releasebuild.cli.commands.init.draft import Draft
-from releasebuild.cli.commands.init.model.checkpoints import Candidate
+from releasebuild.cli.commands.init.model.checkpoints import HELPER, Candidate
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.distributed.load import read_save
@@ -29,7 +29,6 @@ from releasebuild.steps.model.weights.options import PRECISIONS
 NOT_WEIGHTS = re.compile(
     r"optim|sched|scaler|rng|callbacks|loops|train(er|ing)?_state|data_?loader|(^|[._])opt($|[._])", re.IGNORECASE
 )
-_HELPER = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)", re.IGNORECASE)
 AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
 _RIVAL_SHARE = 0.1
 """A mapping much smaller than the largest is a loss or a metric, and not another model."""
@@ -102,7 +101,7 @@ def read(candidate: Candidate) -> Model:
     models = [place for place in places if place.named and not NOT_WEIGHTS.search(place.label)]
     largest = max((place.size for place in models), default=0)
     rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
-    rivals.sort(key=lambda place: (bool(_HELPER.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
+    rivals.sort(key=lambda place: (bool(HELPER.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
     if places and not rivals:
         raise _NoModelError(f"holds no model, only {listing(place.label for place in places)}", file=source.file)
     if isinstance(root, Tensor):
