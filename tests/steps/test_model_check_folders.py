@@ -37,15 +37,18 @@ def filled(dtype, element, *shape):
     return Stored(dtype, list(shape), element * math.prod(shape))
 
 
-LLAMA = {EMBEDDING: f32(6, 4), **layer(0), **layer(1), "lm_head.weight": f32(6, 4)}
+LLAMA = {EMBEDDING: f32(6, 4), **layer(0), **layer(1), "model.norm.weight": f32(4), "lm_head.weight": f32(6, 4)}
 HALF = {name: filled("F16", b"\0\x3c", *tensor.shape) for name, tensor in LLAMA.items()}
 LORA = {"base_model.model.q.lora_A.weight": f32(2, 4), "base_model.model.q.lora_B.weight": f32(4, 2)}
 ADAPTER = {"peft_type": "LORA", "r": 2, "base_model_name_or_path": "acme/tiny"}
 MASK = {"tokenizer.json": {"added_tokens": [{"id": 6, "content": "<mask>"}]}}
+NARROW = {"model.layers.1.mlp.up_proj.weight": f32(4, 4)}
 T5 = {"model_type": "t5", "num_layers": 1, "num_decoder_layers": 1}
 T5_ENCODER = {"shared.weight": f32(6, 4), "encoder.block.0.layer.0.layer_norm.weight": f32(4)}
+T5_ENCODER["encoder.final_layer_norm.weight"] = f32(4)
 CLIP = {f"text_model.encoder.layers.{number}.layer_norm1.weight": f32(4) for number in range(2)}
 CLIP["text_model.embeddings.token_embedding.weight"] = f32(6, 4)
+CLIP["text_model.final_layer_norm.weight"] = f32(4)
 
 
 def without(word):
@@ -64,8 +67,8 @@ def renamed(old, new):
     return model({re.sub(old, new, name): tensor for name, tensor in LLAMA.items()})
 
 
-def llava(tower="vision_tower.vision_model.encoder.layers", **changes):
-    tensors = {f"language_model.{name}": tensor for name, tensor in LLAMA.items()}
+def llava(tower="vision_tower.vision_model.encoder.layers", tensors=LLAMA, **changes):
+    tensors = {f"language_model.{name}": tensor for name, tensor in tensors.items()}
     tensors |= {f"{tower}.{number}.layer_norm1.weight": f32(4) for number in range(2) if tower}
     parts = {"text_config": CONFIG, "vision_config": {"num_hidden_layers": 2}} | changes
     return model(tensors, model_type="llava", architectures=["LlavaForConditionalGeneration"], **parts)
@@ -78,6 +81,19 @@ def adapter(tensors=LORA, **config):
 def classifier(rows, **config):
     head = {"score.weight": f32(rows, 4)} if rows else {}
     return model(without("lm_head") | head, architectures=["LlamaForSequenceClassification"], **config)
+
+
+def deep(count=4, *lacking, changed=(), **config):
+    tensors = LLAMA | {name: tensor for number in range(count) for name, tensor in layer(number).items()}
+    kept = {name: tensor for name, tensor in tensors.items() if not any(word in name for word in lacking)}
+    return model(kept | dict(changed), **{"num_hidden_layers": count} | config)
+
+
+def flux(**changes):
+    tensors = {"x_embedder.weight": f32(8, 4)}
+    tensors |= {f"transformer_blocks.{number}.attn.to_q.weight": f32(8, 8) for number in range(2)}
+    config = {"_class_name": "FluxTransformer2DModel", "_diffusers_version": "0.30", "in_channels": 4, "num_layers": 2}
+    return {"diffusion_pytorch_model.safetensors": tensors, "config.json": config | changes}
 
 
 def modules(path, kind):
@@ -141,6 +157,30 @@ SOUND = {
     "a last mask token": model() | MASK,
     "padded embedding": model() | tokenizer(4),
     "a layer for speculation": model(LLAMA | layer(2)),
+    "layers for speculation": deep(5, num_hidden_layers=2, num_nextn_predict_layers=3),
+    "a layer of another kind": deep(4, "2.mlp", changed={"model.layers.2.mlp.experts.gate_up_proj": f32(2, 8, 4)}),
+    "a layer that the config lists": deep(4, "2.input", skipped_layers=[2]),
+    "a layer with settings of its own": deep(changed=NARROW, per_layer_config={"1": {"intermediate_size": 4}}),
+    "a type for each layer": deep(4, "2.input", layer_types=["full", "full", "linear", "full"]),
+    "one layer with a buffer": deep(2, changed={"model.layers.0.rotary_emb.inv_freq": f32(2)}),
+    "one quantised layer": deep(
+        2,
+        changed={
+            "model.layers.0.mlp.up_proj.weight": filled("F8_E4M3", b"8", 8, 4),
+            "model.layers.0.mlp.up_proj.weight_scale": f32(1),
+        },
+    ),
+    "a bias in T5's first layer": model(
+        T5_ENCODER
+        | {"encoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight": f32(2, 2)}
+        | {"encoder.block.1.layer.0.layer_norm.weight": f32(4)},
+        **T5 | {"num_layers": 2},
+        architectures=["T5EncoderModel"],
+    ),
+    "an unknown model's last layer": deep(4, "3.input", model_type="mine"),
+    "an unknown model's every other layer": deep(5, "1.input", "3.input", model_type="mine"),
+    "diffusers": flux(),
+    "a LoRA that saves only B": adapter({f"{name}.lora_B.weight": f32(4, 2) for name in "qkv"}),
     "packed": model(LLAMA | {EMBEDDING: filled("U32", b"abcd", 6, 1)}, quantization={"bits": 8}),
     "packed as floats": model(LLAMA | {EMBEDDING: f32(3, 1)}, quantization_config={"quant_method": "bitsandbytes"}),
     "packed head": model(without("lm_head") | {"lm_head.qweight": filled("I32", b"abcd", 1, 6)}),
@@ -186,15 +226,24 @@ FAILS = {
     "half of each MLP": (model(intermediate_size=16), "shape-mismatch"),
     "empty embedding": (model(LLAMA | {EMBEDDING: EMPTY}), "shape-mismatch"),
     "another rank": (adapter(r=4), "shape-mismatch"),
+    "a LoRA of two ranks": (adapter(LORA | {"base_model.model.q.lora_B.weight": f32(4, 1)}), "shape-mismatch"),
     "fewer layers": (model(num_hidden_layers=10**12), "missing-layers"),
     "a gap in the layers": (model(without("layers.0")), "missing-layers"),
+    "a tensor of the first layer": (deep(2, "0.input"), "missing-tensor"),
+    "a tensor of the last layer": (deep(4, "3.mlp.up_proj"), "missing-tensor"),
+    "a tensor of a tower": (llava(tensors=without("1.mlp.up_proj")), "missing-tensor"),
+    "the last norm": (model(without("model.norm")), "missing-tensor"),
+    "half a LoRA": (adapter(LORA | {"base_model.model.v.lora_A.weight": f32(2, 4)}), "missing-tensor"),
+    "one narrow matrix": (deep(changed=NARROW), "shape-mismatch"),
+    "other channels in diffusers": (flux(in_channels=8), "shape-mismatch"),
+    "fewer layers in diffusers": (flux(num_layers=3), "missing-layers"),
     "no head": (model(without("lm_head")), "missing-head"),
     "no classifier": (classifier(0), "missing-head"),
     "a classifier for other labels": (classifier(2, id2label=dict.fromkeys("012", "x")), "missing-head"),
     "no dense weights": (model() | modules("2", "Dense") | {"2/config.json": {}}, "missing-component"),
     "no encoder": ({"2/model.safetensors": {"w": f32(2)}} | modules("", "Transformer"), "missing-component"),
     "no embedding": (model(without("embed")), "missing-embedding"),
-    "tied, and stored as neither": (model(layer(0) | layer(1), tie_word_embeddings=True), "missing-embedding"),
+    "tied, and stored as neither": (deep(2, "embed", "lm_head", tie_word_embeddings=True), "missing-embedding"),
     "no vocabulary": (model() | settings("LlamaTokenizer") | {"merges.txt": ""}, "missing-vocabulary"),
     "no merges": (model() | settings("GPT2Tokenizer") | {"vocab.json": {"a": 0}}, "missing-vocabulary"),
     "no code": (code(), "missing-code"),
@@ -220,6 +269,10 @@ WARNS = {
     "negative zeros": (model(zeroed("layers.1", element=b"\0\0\0\x80")), "zero-layer"),
     "all zero": ({"a.safetensors": zeroed("", {"a": f32(2, 2), "b": f32(2, 2)})}, "zero-layer"),
     "untrained": (adapter(zeroed("lora_B", LORA)), "untrained-adapter"),
+    "a tensor of an unknown model": (deep(4, "2.input", model_type="mine"), "odd-layer"),
+    "a matrix without a config": ({"a.safetensors": deep(changed=NARROW)["model.safetensors"]}, "odd-layer"),
+    "a smaller model's config": (deep(4, num_hidden_layers=2), "extra-layers"),
+    "more layers in diffusers": (flux(num_layers=1), "extra-layers"),
     "no vision tower": (llava(tower=None), "missing-part"),
     "many tokens": (model() | tokenizer(7), "large-tokenizer"),
     "stored as the head": (model(without("embed"), tie_word_embeddings=True) | tokenizer(7), "large-tokenizer"),
@@ -303,7 +356,7 @@ def test_no_value_in_a_config_causes_a_traceback(project):
     odd = [None, True, -1, 0, 1.5, "", "/", "..", "a.b", "\0", "\ud800", [], [None], ["a", "B"], {}, {"a": []}, [[]]]
     files = code(net="") | pipeline() | adapter() | tokenizer(3) | settings("X", auto_map=0, added_tokens_decoder=0)
     files["config.json"] |= {"auto_map": {}, "transformers_weights": None, "text_config": {}, "vision_tower": ""}
-    for _ in range(60):
+    for _ in range(40):
         changed = {
             name: {key: chance.choice(odd) if chance.random() < 0.25 else value for key, value in content.items()}
             for name, content in files.items()

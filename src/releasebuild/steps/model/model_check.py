@@ -15,7 +15,7 @@ class ModelCheck(rb.Step):
     """Fail unless every safetensors checkpoint among the inputs is whole, finite, and fits the files beside it."""
 
     name = "model-check"
-    revision = 2
+    revision = 3
     options: Mapping[str, Any] = {
         "properties": {
             "finite": {

@@ -10,10 +10,20 @@ from releasebuild.api.wording import counted, listing, suggest
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.weights.safetensors import Header
 from releasebuild.steps.findings import report
-from releasebuild.steps.model.checks import architecture, finite_scan, integrity, references, tensors, tokenizer
+from releasebuild.steps.model.checks import (
+    adapters,
+    architecture,
+    finite_scan,
+    integrity,
+    references,
+    siblings,
+    tensors,
+    tokenizer,
+)
 from releasebuild.steps.model.checks.folder import CONFIG, Folder, Weights, find_folders, parse_documents
 from releasebuild.steps.model.checks.rules import Unchecked
 from releasebuild.steps.model.weights.discovery import Files, Source, find_safetensors
+from releasebuild.steps.model.weights.naming import ADAPTER
 from releasebuild.steps.model.weights.tensor_patterns import TensorPatterns
 
 Headers = Mapping[rb.InputFile, Header]
@@ -62,20 +72,33 @@ def _in_folder(folder: Folder) -> Iterator[Finding | Unchecked]:
     yield from parse_documents(folder)
     for weights in folder.checkpoints:
         yield from tensors.wrapper_names(weights)
+        yield from adapters.half_loras(weights)
         yield from tensors.wrong_dtype(folder, weights)
         if empty := list(tensors.empty_matrices(weights)):
             yield from empty
-        elif CONFIG in folder.documents and weights in folder.models:
-            yield from architecture.compare_with_config(folder, weights)
         else:
-            yield Unchecked(f"which tensors it should hold, as no {CONFIG} describes it", weights.file)
+            yield from _in_architecture(folder, weights)
     yield from tokenizer.missing_vocabulary(folder)
     yield from tokenizer.large_tokenizer(folder)
     yield from references.misplaced_weights(folder)
-    yield from references.broken_adapter(folder)
+    yield from adapters.broken_adapter(folder)
     yield from references.missing_code(folder)
     yield from references.missing_components(folder)
     yield from references.local_paths(folder)
+
+
+def _in_architecture(folder: Folder, weights: Weights) -> Iterator[Finding | Unchecked]:
+    if CONFIG in folder.documents and weights in folder.models:
+        yield from (found := list(architecture.compare_with_config(folder, weights)))
+        if any(isinstance(each, Finding) and each.fatal for each in found):
+            return
+    else:
+        yield Unchecked(f"which tensors it should hold, as no {CONFIG} describes it", weights.file)
+    # An adapter's config may give each layer its own modules and rank.
+    if weights.source.title.stem != ADAPTER:
+        stacks, config = siblings.stacks_in(weights.tensors), folder.table(CONFIG)
+        odd = siblings.lone_odd_layers(stacks, config, is_quantised=folder.is_quantised)
+        yield from (each._replace(file=weights.file) for each in odd)
 
 
 def _missing_tensors(patterns: Sequence[str], sources: Sequence[Source], headers: Headers) -> Iterator[Finding]:

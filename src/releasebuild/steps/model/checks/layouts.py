@@ -1,6 +1,6 @@
-"""Which key of `config.json` decides which tensor, for each architecture of transformers.
+"""Which key of `config.json` decides which tensor, for each architecture of transformers and diffusers.
 
-None of it is guessed: `tests/peers/learn_layouts.py` observes it in the library, and writes `layouts.json`.
+None of it is guessed: `tests/peers/learn_layouts` observes it in the libraries, and writes `layouts.json`.
 """
 
 from __future__ import annotations
@@ -34,16 +34,21 @@ class Layout(NamedTuple):
     """How the names of the classes end that leave some of this out, as an encoder does its decoder."""
     is_tied: bool
     """Whether the output matrix is the embedding, where the config does not say."""
+    norms: Sequence[str]
+    """The norms outside the lists of modules that it has under any config."""
+    uneven: Sequence[str]
+    """The last words of the modules that some of its layers lack, or have in another shape."""
 
     def with_parts(self, config: Mapping[str, Any], known: Mapping[str, Layout]) -> Layout:
         """With the sizes and layers of the models that this config puts into it."""
-        sizes, layers = list(self.sizes), list(self.layers)
+        sizes, layers, uneven = list(self.sizes), list(self.layers), list(self.uneven)
         for outer, default, start in self.parts:
             if part := known.get(str(as_table(config.get(outer)).get("model_type", default))):
+                uneven += part.uneven
                 for prefix in (start + prefix for prefix in ("", *part.prefixes)):
                     sizes += ((f"{outer}.{key}", prefix + name, axis, more) for key, name, axis, more in part.sizes)
                     layers += ((f"{outer}.{key}", prefix + stack) for key, stack in part.layers)
-        return self._replace(sizes=sizes, layers=layers, parts=())
+        return self._replace(sizes=sizes, layers=layers, parts=(), uneven=uneven)
 
 
 @functools.cache
@@ -57,6 +62,11 @@ def _known() -> dict[str, Layout]:
     }
 
 
+def architecture_of(config: Mapping[str, Any]) -> str:
+    """The model's type for transformers, or its class for diffusers."""
+    return str(config.get("model_type") or config.get("_class_name") or "this model")
+
+
 def layout_of(config: Mapping[str, Any]) -> Layout | None:
     """None also for a model with code of its own, unless that is an earlier copy of the library's class."""
     own_classes = [
@@ -64,7 +74,7 @@ def layout_of(config: Mapping[str, Any]) -> Layout | None:
         for loader, target in as_table(config.get("auto_map")).items()
         if loader.startswith("AutoModel")
     ]
-    layout = _known().get(str(config.get("model_type")))
+    layout = _known().get(architecture_of(config))
     if layout and all(re.match("for|model", after_model_type(name, config)) for name in own_classes):
         return layout.with_parts(config, _known())
     return None

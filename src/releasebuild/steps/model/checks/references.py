@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from releasebuild.api.wording import listing
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.model.checks import rules
+from releasebuild.steps.model.checks.adapters import ADAPTER_CONFIG
 from releasebuild.steps.model.checks.folder import CONFIG, MAX_CONFIG_SIZE, Folder, as_list, as_table
 from releasebuild.steps.model.checks.layouts import layout_of
-from releasebuild.steps.model.checks.tensors import PLAIN_FLOATS, WRAPPERS
 from releasebuild.steps.model.weights.naming import ADAPTER, SAFETENSORS, parse_name
 
-ADAPTER_CONFIG = "adapter_config.json"
 PIPELINE = "model_index.json"
 
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from\s+\.(\w[\w.]*)\s+import", re.MULTILINE)
@@ -32,7 +31,6 @@ _SETTINGS = {
 }
 """From a word in a component's class to its files, of which it needs one."""
 _MODULE_WITH_WEIGHTS = re.compile(r"sentence_transformers\..*\.(Transformer|CLIPModel|Dense|StaticEmbedding)")
-_PEFT_PREFIX = "base_model.model."
 _STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}
 
 
@@ -146,44 +144,6 @@ def misplaced_weights(folder: Folder) -> Iterator[Finding]:
     elif "_diffusers_version" in config and "model_type" not in config and stems == {"model"}:
         message = f"is for diffusers, which will not find model.{SAFETENSORS}"
         yield rules.MISPLACED_WEIGHTS(message, folder.file(CONFIG), f'set prefix = "{_STEMS["diffusers"]}"')
-
-
-def broken_adapter(folder: Folder) -> Iterator[Finding]:
-    config = folder.table(ADAPTER_CONFIG)
-    has_weights = not {f"{ADAPTER}.{SAFETENSORS}", f"{ADAPTER}.bin"}.isdisjoint(folder.names)
-    if "peft_type" in config and not has_weights:
-        message = f"has no {ADAPTER}.{SAFETENSORS} beside it, and PEFT reads no other name, shard or variant"
-        yield rules.MISSING_COMPONENT(message, folder.file(ADAPTER_CONFIG))
-    for weights in folder.checkpoints:
-        if posixpath.basename(weights.source.name) != f"{ADAPTER}.{SAFETENSORS}":
-            continue
-        # Where it is the only input of its folder, the step was not asked about the rest.
-        if ADAPTER_CONFIG not in folder.names and len(folder.names) > 1:
-            yield rules.MISSING_COMPONENT(f"has no {ADAPTER_CONFIG} beside it, which PEFT needs", weights.file)
-        ranks = {
-            tensor.shape[0]
-            for name, tensor in weights.tensors.items()
-            if name.endswith(".lora_A.weight") and len(tensor.shape) > 1 and tensor.dtype in PLAIN_FLOATS
-        }
-        is_uniform = config.get("peft_type") == "LORA" and not any(
-            map(config.get, ("rank_pattern", "target_parameters"))
-        )
-        if ranks and is_uniform and type(stated := config.get("r")) is int and stated not in ranks:
-            message = f"has matrices of rank {min(ranks)}, but {ADAPTER_CONFIG} states that r is {stated}"
-            yield rules.SHAPE_MISMATCH(message, weights.file, "the config may be another adapter's")
-        yield from (found._replace(file=weights.file) for found in _adapter_names(weights.tensors, config))
-
-
-def _adapter_names(names: Collection[str], config: Mapping[str, Any]) -> Iterator[Finding]:
-    """Only warnings, as the base model is not at hand: it may have such a part, or lack the modules to save."""
-    wrapped = [name for name in names if _PEFT_PREFIX in name[1:] and not any(each in name for each in WRAPPERS)]
-    if wrapped:
-        hint = "PEFT would load none of these; the model may have been wrapped twice, so try rename"
-        yield rules.FOREIGN_NAMES(f"has names with a prefix before {_PEFT_PREFIX!r}: {listing(wrapped, 3)}", hint=hint)
-    modules = list(map(str, saved)) if isinstance(saved := config.get("modules_to_save"), list) else []
-    if modules and not any(f"{module}." in name for module in modules for name in names):
-        message = f"has none of the modules_to_save of {ADAPTER_CONFIG}: {listing(modules)}"
-        yield rules.MISSING_PART(message, hint="PEFT fails on one that the base model has")
 
 
 def local_paths(folder: Folder) -> Iterator[Finding]:

@@ -29,6 +29,9 @@ SHAPE_MISMATCH = Rule(
     "shape-mismatch", hint="the config may be another model's, or the weights one part of a tensor-parallel model"
 )
 MISSING_LAYERS = Rule("missing-layers", hint="the loader would fill them with random values")
+MISSING_TENSOR = Rule("missing-tensor", hint="the loader would start it afresh")
+ODD_LAYER = Rule("odd-layer", fatal=False, hint="unless it is built so, it was damaged or edited after the save")
+EXTRA_LAYERS = Rule("extra-layers", fatal=False, hint="the loader would drop them; the config may be a smaller model's")
 MISSING_PART = Rule("missing-part", fatal=False, hint="the loader would fill them with random values")
 MISSING_EMBEDDING = Rule("missing-embedding", hint="a save that drops tied weights must keep one of them")
 MISSING_HEAD = Rule("missing-head", hint="save it, or set tie_word_embeddings if it was tied in training")

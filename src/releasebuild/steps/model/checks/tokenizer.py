@@ -10,8 +10,8 @@ from itertools import chain
 import releasebuild.api as rb
 from releasebuild.formats.findings import Finding
 from releasebuild.steps.model.checks import rules
-from releasebuild.steps.model.checks.architecture import models_in
 from releasebuild.steps.model.checks.folder import CONFIG, Folder, as_list, as_table
+from releasebuild.steps.model.checks.model import models_in
 
 SETTINGS = "tokenizer_config.json"
 VOCABULARIES = (

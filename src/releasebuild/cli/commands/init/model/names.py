@@ -13,7 +13,7 @@ from releasebuild.cli.commands.init.draft import Draft
 from releasebuild.cli.commands.init.model import lightning
 from releasebuild.cli.commands.init.model.tensors import AVERAGED, NOT_WEIGHTS, Model
 from releasebuild.formats.weights.torch.tree import Branch
-from releasebuild.steps.model.checks.architecture import wrapper_of
+from releasebuild.steps.model.checks.model import wrapper_of
 from releasebuild.steps.model.checks.tensors import WRAPPERS
 from releasebuild.steps.model.weights.tensor_patterns import TensorPatterns
 
