@@ -19,6 +19,8 @@ from support.checkpoints import (
     write_sharded,
 )
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 
 def stored(weights):
     return {name: Stored(t.dtype, list(t.shape), b"".join(t.chunks())) for name, t in weights.items()}

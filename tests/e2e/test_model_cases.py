@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 CASES = Path(__file__).parents[1] / "data" / "models"
 
 

@@ -6,6 +6,8 @@ import pytest
 from releasebuild.steps.model.checks import finite_scan
 from support.checkpoints import LFS_POINTER, Stored, f32, failure, safetensors_file, use_step, write_sharded
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 INDEX = "model.safetensors.index.json"
 SECOND = "model-00002-of-00003.safetensors"
 NAN = Stored("BF16", [2], b"\0\0\xc0\x7f")
@@ -24,7 +26,7 @@ def weight_map(project):
 
 def test_a_whole_model_passes(project, weight_map):
     project.write("src/model.fp16.safetensors", safetensors_file({"a": f32(2)}))
-    run = check(project, require_tensors=["a", "id*"], dtypes=["F32", "I16"]).build()
+    run = check(project, require_tensors=["a", "id*"], dtypes=["F32", "I16"]).build("-j", "2")
     assert (run.ran, run.warnings) == (["weights"], [])
 
 

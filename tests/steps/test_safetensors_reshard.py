@@ -24,6 +24,8 @@ from support.checkpoints import (
 )
 from support.seed import SEED
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 SMALL = safetensors_file(layers(2))
 INDEX = "model.safetensors.index.json"
 

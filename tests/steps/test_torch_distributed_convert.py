@@ -11,6 +11,8 @@ import pytest
 from support.checkpoints import f32, failure, load_tensors, notes, torch_zip, use_step, view
 from support.ranks import CASES, copy_case, write_dcp
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 STEP = "torch-distributed-convert"
 WRITTEN = ["README.md", "model.safetensors", "reshard_manifest.json"]
 

@@ -18,6 +18,8 @@ from support.checkpoints import (
     view,
 )
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 FIRST, SECOND = f32(4), f32(4, start=4)
 
 

@@ -8,6 +8,8 @@ from safetensors import safe_open
 from support.checkpoints import f32, failure, layers, notes, safetensors_file, torch_zip, use_step, view, write_sharded
 from support.ranks import copy_case
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 SMALL = safetensors_file(layers(2))
 
 
@@ -40,6 +42,15 @@ def test_a_converted_file_gets_its_loaders_name_and_a_change_is_told(project, so
     run = project.build()
     assert released(project) == [f"{written}.safetensors"]
     assert (f"becomes {written}" in notes(run)) == (written != "consolidated")
+
+
+def test_the_manifest_takes_the_name_that_it_is_given(project):
+    project.write("src/head.safetensors", safetensors_file(layers(1)))
+    use_step(project, "safetensors-reshard", prefix="head", manifest="head.json", card=False)
+    project.build()
+    assert project.files("out") == ["head.json", "head.safetensors"]
+    use_step(project, "safetensors-reshard", manifest="../head.json")
+    assert "must be the name of a .json file" in project.build(exit=2).errors[0]
 
 
 def test_one_folder_holds_the_weights_of_several_loaders(project):

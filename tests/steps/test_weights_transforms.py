@@ -9,6 +9,8 @@ from releasebuild.formats.weights.tensors import casting
 from releasebuild.steps.model.weights.config import with_dtype
 from support.checkpoints import Stored, f32, failure, load_tensors, safetensors_file, torch_zip, use_step, view
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 
 def reshard(project, tensors=None, **options):
     if tensors:

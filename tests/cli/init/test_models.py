@@ -5,18 +5,8 @@ import shutil
 
 import pytest
 
-from support import ranks
-from support.checkpoints import (
-    CASES,
-    LFS_POINTER,
-    f32,
-    layers,
-    load_tensors,
-    safetensors_file,
-    torch_zip,
-    view,
-    write_sharded,
-)
+from support import checkpoints, ranks
+from support.checkpoints import f32, layers, load_tensors, safetensors_file, torch_zip, view
 from support.layouts import PAPERS, release, write
 
 pytestmark = pytest.mark.usefixtures("one_job")
@@ -24,10 +14,6 @@ pytestmark = pytest.mark.usefixtures("one_job")
 CONFIG = '{"model_type": "toy", "architectures": ["Toy"]}'
 PICKLE = torch_zip({"w": view("0")})
 OTHER_PICKLE = torch_zip({"w": view("1")})
-
-
-def papers(project):
-    write(project, PAPERS)
 
 
 def trainer_save(project, folder, count=None, best=None):
@@ -49,7 +35,7 @@ def released(project):
 
 
 def test_a_hub_model(project):
-    papers(project)
+    write(project, PAPERS)
     project.write("config.json", "{}")
     project.write("model.safetensors", safetensors_file(layers(2)))
     project.write(".env", "SECRET=1")
@@ -62,7 +48,7 @@ def test_a_hub_model(project):
 
 
 def test_a_checkpoint_with_model_and_ema_weights_says_what_it_chose(project):
-    papers(project)
+    write(project, PAPERS)
     project.write("last.pt", torch_zip({"ema": {"module.w": view("1")}, "model": {"module.w": view("0")}}))
     [doubt], _, steps = release(project, "model")
     assert "last.pt holds weights in 2 places: model " in doubt
@@ -72,7 +58,7 @@ def test_a_checkpoint_with_model_and_ema_weights_says_what_it_chose(project):
 
 
 def test_the_readme_beside_a_checkpoint_goes_with_it(project):
-    papers(project)
+    write(project, PAPERS)
     project.write("run/last.pt", torch_zip({"w": view()}))
     project.write("run/README.md", "# The model\n")
     assert release(project, "model").doubts == []
@@ -81,7 +67,7 @@ def test_the_readme_beside_a_checkpoint_goes_with_it(project):
 
 
 def test_its_gates_see_a_stray_file_in_the_folder_to_upload(project):
-    papers(project)
+    write(project, PAPERS)
     project.write("last.pt", torch_zip({"w": view()}))
     release(project, "model")
     project.write("dist/model/.env", "SECRET=1")
@@ -89,7 +75,7 @@ def test_its_gates_see_a_stray_file_in_the_folder_to_upload(project):
 
 
 def test_what_goes_with_a_model_and_is_no_part_of_one_is_named(project):
-    papers(project)
+    write(project, PAPERS)
     for name in ("config.json", "tokenizer.json", "data/private.csv", "train.py", "SHA256SUMS"):
         project.write(name, "{}")
     project.write("model.safetensors", safetensors_file(layers(2)))
@@ -100,7 +86,7 @@ def test_what_goes_with_a_model_and_is_no_part_of_one_is_named(project):
 
 
 def test_averaged_weights_under_a_prefix_are_named(project):
-    papers(project)
+    write(project, PAPERS)
     project.write("last.ckpt", torch_zip({"state_dict": {"model.w": view("0"), "model_ema.w": view("1")}}))
     assert release(project, "model").doubts == [
         "last.ckpt holds averaged weights too, under model_ema. All are released."
@@ -108,7 +94,7 @@ def test_averaged_weights_under_a_prefix_are_named(project):
 
 
 def test_a_trainer_folder_releases_the_final_model(project):
-    papers(project)
+    write(project, PAPERS)
     for folder, count in (("out", 3), ("out/checkpoint-500", 2)):
         project.write(f"{folder}/config.json", "{}")
         project.write(f"{folder}/model.safetensors", safetensors_file(layers(count)))
@@ -121,7 +107,7 @@ def test_a_trainer_folder_releases_the_final_model(project):
 
 @pytest.mark.parametrize("case", ["training_checkpoint", "legacy", "sharded_bin", "ddp_compile_prefixes"])
 def test_real_checkpoints_without_a_readme(project, case):
-    for path in (CASES / case).rglob("*"):
+    for path in (checkpoints.CASES / case).rglob("*"):
         if path.is_file() and "expected" not in path.name:
             project.write(f"run/{path.name}", path.read_bytes())
     doubts = release(project, "model").doubts
@@ -134,7 +120,7 @@ def test_real_checkpoints_without_a_readme(project, case):
         *((name, b"", "is empty") for name in ("model.safetensors", "a/pytorch_model.bin", "a.ckpt", "model.pkl")),
         ("checkpoint.tar", b"", "is empty"),
         ("weights.bin", PICKLE[:-30], "is truncated"),
-        ("a.pt", LFS_POINTER, "is a Git LFS pointer"),
+        ("a.pt", checkpoints.LFS_POINTER, "is a Git LFS pointer"),
         ("a.pt", torch_zip({}), "holds a value of type dict with no tensors"),
         ("a.pt", torch_zip({"optimizer": {"w": view()}}), "holds no model, only optimizer"),
         ("a.safetensors", safetensors_file({}), "is an empty checkpoint"),
@@ -164,7 +150,7 @@ def test_a_damaged_checkpoint_is_not_passed_over_for_another(project, name, cont
 
 def test_it_does_not_guess_between_a_single_file_and_shards(project):
     write(project, {**PAPERS, "model/config.json": CONFIG, "model/model.safetensors": safetensors_file(layers(3))})
-    write_sharded(project, "model", [{"a": f32(2)}, {"b": f32(2)}], metadata={})
+    checkpoints.write_sharded(project, "model", [{"a": f32(2)}, {"b": f32(2)}], metadata={})
     assert "one of them is stale" in project.run("init", exit=1).stderr
     assert release(project, "model", "model/model.safetensors.index.json").left_out == ["model/model.safetensors"]
     assert sorted(load_tensors(project.root / "dist/model")) == ["a", "b"]
@@ -204,7 +190,7 @@ def test_the_file_of_one_rank_is_never_taken_for_the_model(project, name):
     ],
 )
 def test_rank_files_in_a_trainers_checkpoint_are_joined(project, case, folder):
-    papers(project)
+    write(project, PAPERS)
     trainer_save(project, "out/checkpoint-9", 2)
     trainer_save(project, "out/checkpoint-10")
     ranks.copy_case(project, case, folder)
@@ -223,7 +209,7 @@ def test_an_incomplete_save_is_an_error_though_an_earlier_one_is_whole(project, 
 
 
 def test_gathered_weights_win_and_take_none_of_deepspeeds_files_along(project):
-    papers(project)
+    write(project, PAPERS)
     trainer_save(project, "checkpoint-1", 2)
     ranks.copy_case(project, "zero2", "checkpoint-1")
     project.write("checkpoint-1/zero_to_fp32.py", "pass\n")
@@ -256,7 +242,7 @@ def test_master_weights_get_the_dtype_of_the_flag_or_else_the_config(project, ar
     ],
 )
 def test_it_takes_the_trainers_best_checkpoint_or_else_the_last(project, best, args, count, doubt):
-    papers(project)
+    write(project, PAPERS)
     trainer_save(project, "out/checkpoint-500", 2, best="out/checkpoint-100")
     trainer_save(project, "out/checkpoint-1000", 3, best=best)
     doubts = [text for text in release(project, "model", *args).doubts if "Trainer" in text]
@@ -336,7 +322,7 @@ def test_an_adapter_does_not_take_the_config_of_its_base_model(project):
 
 
 def test_every_file_is_released_or_named(project):
-    papers(project)
+    write(project, PAPERS)
     trainer_save(project, "out/checkpoint-1", 1)
     trainer_save(project, "out/checkpoint-2", 2)
     write(project, dict.fromkeys([".env", "train.py", "out/runs/events", *(f"logs/{n}" for n in range(30))], "x"))
