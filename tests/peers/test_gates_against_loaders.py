@@ -118,5 +118,5 @@ def test_the_loader_judges_damaged_models(project, saved):
     assert wrong == []
     assert 0 < tally["broken"] < tally["tried"]
     # Within what another seed or version of the libraries may change.
-    stated = re.search(r"`model-check` alone caught \d+ \((\d+)%\)", (ROOT / "docs/steps/model-check.md").read_text())
+    stated = re.search(r"`model-check` alone catches \d+ \((\d+)%\)", (ROOT / "docs/steps/model-check.md").read_text())
     assert abs(100 * tally["caught"] / tally["broken"] - int(stated[1])) < 6

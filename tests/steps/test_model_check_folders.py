@@ -179,6 +179,9 @@ SOUND = {
     ),
     "an unknown model's last layer": deep(4, "3.input", model_type="mine"),
     "an unknown model's every other layer": deep(5, "1.input", "3.input", model_type="mine"),
+    "another library's config": {"model.safetensors": LORA, "config.json": {"layers": 5}}
+    | tokenizer(4)
+    | settings("X"),
     "diffusers": flux(),
     "a LoRA that saves only B": adapter({f"{name}.lora_B.weight": f32(4, 2) for name in "qkv"}),
     "packed": model(LLAMA | {EMBEDDING: filled("U32", b"abcd", 6, 1)}, quantization={"bits": 8}),
@@ -273,6 +276,7 @@ WARNS = {
     "a matrix without a config": ({"a.safetensors": deep(changed=NARROW)["model.safetensors"]}, "odd-layer"),
     "a smaller model's config": (deep(4, num_hidden_layers=2), "extra-layers"),
     "more layers in diffusers": (flux(num_layers=1), "extra-layers"),
+    "a config of training": (model() | {"config.json": {"layers": 5}} | tokenizer(4) | settings("X"), "no-model-type"),
     "no vision tower": (llava(tower=None), "missing-part"),
     "many tokens": (model() | tokenizer(7), "large-tokenizer"),
     "stored as the head": (model(without("embed"), tie_word_embeddings=True) | tokenizer(7), "large-tokenizer"),

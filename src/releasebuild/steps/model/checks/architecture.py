@@ -23,10 +23,20 @@ def compare_with_config(folder: Folder, weights: Weights) -> Iterator[Finding | 
     if not (models := models_in(folder, weights)):
         reason = "has code of its own" if "auto_map" in config else "is not an architecture that model-check knows"
         yield rules.Unchecked(f"its tensors against {CONFIG}, as {architecture_of(config):.60} {reason}", weights.file)
+        if config.keys().isdisjoint(("model_type", "auto_map", "_class_name")) and _is_for_transformers(
+            folder, weights
+        ):
+            yield rules.NO_MODEL_TYPE("has no model_type, by which transformers chooses the class", folder.file(CONFIG))
         if "_diffusers_version" in config and all(name.startswith("module.") for name in weights.tensors):
             yield _wrapped_in("module.")._replace(file=weights.file)
     for model in models:
         yield from (found._replace(file=weights.file) for found in contradictions(model))
+
+
+def _is_for_transformers(folder: Folder, weights: Weights) -> bool:
+    """A tokenizer alone does not say so: other libraries keep one beside a config of their own."""
+    has_its_names = "tokenizer_config.json" in folder.names and "model.embed_tokens.weight" in weights.tensors
+    return has_its_names or "generation_config.json" in folder.names or "transformers_version" in folder.table(CONFIG)
 
 
 def contradictions(model: Model) -> Iterator[Finding | rules.Unchecked]:

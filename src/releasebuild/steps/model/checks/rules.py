@@ -25,6 +25,7 @@ UNTRAINED_ADAPTER = Rule("untrained-adapter", fatal=False, hint="it may have bee
 WRONG_DTYPE = Rule("wrong-dtype", fatal=False)
 
 UNREADABLE_CONFIG = Rule("unreadable-config")
+NO_MODEL_TYPE = Rule("no-model-type", fatal=False, hint="release the config that save_pretrained writes")
 SHAPE_MISMATCH = Rule(
     "shape-mismatch", hint="the config may be another model's, or the weights one part of a tensor-parallel model"
 )
