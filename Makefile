@@ -26,9 +26,10 @@ SEEDS ?= 1 2 3 4 5
 soak: $(VENV)/.test
 	for seed in $(SEEDS); do RELEASEBUILD_TEST_SEED=$$seed $(VENV)/bin/pytest -n auto || exit; done
 
-# Some of it: make bench JOBS="pack dataset"
+# Some of it: make bench JOBS="pack dataset" ROUNDS=3
+ROUNDS ?= 5
 bench: $(PEERS)/.peers
-	PYTHONPATH=tests $(PEERS)/bin/python tests/benchmarks/run.py $(JOBS)
+	PYTHONPATH=tests $(PEERS)/bin/python tests/benchmarks/run.py --rounds $(ROUNDS) $(JOBS)
 
 docs: $(VENV)/.runtime
 	$(VENV)/bin/python docs/generate.py

@@ -29,7 +29,7 @@ BY_NAME = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"among {', '.join(BY_NAME)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=7, help="runs of each side, of which the median counts")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each side, of which the median counts")
     parser.add_argument("--folder", default=".", help="where the data goes; it should be on a real disk")
     args = parser.parse_args()
     if unknown := set(args.jobs) - BY_NAME.keys():

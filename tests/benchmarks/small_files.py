@@ -62,5 +62,5 @@ def to_shards(folder, rounds):
 
 def small_files(folder, rounds):
     write_samples(folder / "source")
-    yield from to_archive(folder, min(rounds, 5))
-    yield from to_shards(folder, min(rounds, 5))
+    yield from to_archive(folder, rounds)
+    yield from to_shards(folder, rounds)
