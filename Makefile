@@ -10,8 +10,10 @@ TORCH ?= torch==2.13.0
 demo: $(VENV)/.runtime
 	$(VENV)/bin/releasebuild -C specs/demo
 
+# More workers than cores, since many tests wait for the disk or for a signal.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 2)')
 test: $(VENV)/.test
-	$(VENV)/bin/pytest -n auto
+	$(VENV)/bin/pytest -n $(WORKERS)
 
 test-peers: $(PEERS)/.peers
 	$(PEERS)/bin/pytest -n auto tests/peers
@@ -24,7 +26,7 @@ lint: $(VENV)/.lint
 # The seeded tests again, with other seeds.
 SEEDS ?= 1 2 3 4 5
 soak: $(VENV)/.test
-	for seed in $(SEEDS); do RELEASEBUILD_TEST_SEED=$$seed $(VENV)/bin/pytest -n auto || exit; done
+	for seed in $(SEEDS); do RELEASEBUILD_TEST_SEED=$$seed $(VENV)/bin/pytest -n $(WORKERS) || exit; done
 
 # Some of it: make bench JOBS="pack dataset" ROUNDS=3
 ROUNDS ?= 5

@@ -18,10 +18,12 @@ _SYSTEM_CALLS = (os.fsync, os.replace, os.rename, os.unlink, os.rmdir, os.mkdir,
 _processes = multiprocessing.get_context("forkserver")
 # Importing under the profile hook would take most of each trial's time.
 _PRELOADED = """
-    cli.commands.build cli.reporters.plain engine.run.execution engine.executors.local steps.files.sha256sums
+    cli.commands.build engine.run.execution engine.outputs.commit steps.files.sha256sums
     steps.model.safetensors_reshard steps.model.weights.release
 """
-_processes.set_forkserver_preload(["pytest", "jsonschema", *(f"releasebuild.{name}" for name in _PRELOADED.split())])
+_processes.set_forkserver_preload(
+    ["pytest", "jsonschema", "releasebuild.cli.main", *(f"releasebuild.{name}" for name in _PRELOADED.split())]
+)
 
 
 def build_with_fault(root, nth, fault, log):
