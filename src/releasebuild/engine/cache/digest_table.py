@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from releasebuild.engine.cache.store import Cache
@@ -52,7 +52,8 @@ class DigestTable:
         return {path: row[1] for path, stamp in files.items() if (row := rows.get(path, _UNKNOWN))[0] == stamp}
 
     def unknown(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
-        return without(files, self.known_among(files))
+        known = self.known_among(files)
+        return {path: stamp for path, stamp in files.items() if path not in known}
 
     def remember(self, stamps: Mapping[str, Stamp], digests: Mapping[str, str]) -> None:
         rows = [(path, (stamps[path], digest)) for path, digest in digests.items()]
@@ -98,13 +99,6 @@ class DigestTable:
             self._pages += pages
             self._stored += len(rows)
         self._cache.put(_KIND, pages)
-
-
-def without(files: Mapping[str, Stamp], paths: Collection[str]) -> dict[str, Stamp]:
-    """`paths` are among the files, and mostly all or none of them."""
-    if len(paths) == len(files):
-        return {}
-    return {path: stamp for path, stamp in files.items() if path not in paths} if paths else dict(files)
 
 
 def _page(rows: Iterable[Row]) -> str:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from releasebuild.api.errors import Message, StepError
 from releasebuild.api.executor import WorkerLostError
-from releasebuild.engine.cache.digest_table import without
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.executors.workers import Workers
@@ -77,8 +76,9 @@ def _run(call: Invocation, ctx: StepContext, digests: Digests) -> list[StagedFil
     try:
         _require_no_answer(step.step.run(ctx))
         files, read = ctx.finish()
+        unread = {path: stamp for path, stamp in inputs.stamps.items() if path not in read}
         if not ctx.failures:
-            digests.get_all(without(inputs.stamps, read), report.hashing)
+            digests.get_all(unread, report.hashing)
     except BaseException as error:
         report.stop()
         if isinstance(error, Exception):  # whatever broke, an input that moved is the likelier cause

@@ -30,11 +30,12 @@ class ItemCache:
         """Each one's earlier success, if its inputs are the same and the files that it wrote are intact."""
         self._used.update(item.key for item in items)
         rows = {} if self._afresh else self._cache.some(self._kind, [item.key for item in items])
-        digests = self.digests_of(item for item in items if item.key in rows)
+        digests = self._digests_of(item for item in items if item.key in rows)
         return [self._outcome(item, rows[item.key], digests) if item.key in rows else None for item in items]
 
-    def store(self, successes: Sequence[tuple[Item, Outcome]], digests: Mapping[str, str]) -> None:
-        rows = {}
+    def store(self, successes: Sequence[tuple[Item, Outcome]]) -> None:
+        """Waits for the inputs' digests."""
+        digests, rows = self._digests_of(item for item, _ in successes), {}
         for item, outcome in successes:
             row = {
                 "digests": [digests[file.spelled] for file in item.files],
@@ -45,11 +46,6 @@ class ItemCache:
             }
             rows[item.key] = f"{json.dumps(row)}\n{outcome.value}"
         self._cache.put(self._kind, rows)
-
-    def digests_of(self, items: Iterable[Item]) -> dict[str, str]:
-        """Waits for them."""
-        stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
-        return self._digests.get_all(stamps, self._meter)
 
     def staged_locations(self) -> set[str]:
         return {file.location for _, file in self._files()}
@@ -67,6 +63,10 @@ class ItemCache:
         for text in self._cache.all(self._kind).values():
             row = json.loads(text.partition("\n")[0])
             yield from ((row, StagedFile(*file)) for file, _ in row["files"])
+
+    def _digests_of(self, items: Iterable[Item]) -> dict[str, str]:
+        stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
+        return self._digests.get_all(stamps, self._meter)
 
     def _outcome(self, item: Item, text: str, digests: Mapping[str, str]) -> Outcome | None:
         head, _, value = text.partition("\n")

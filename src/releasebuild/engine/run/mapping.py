@@ -10,7 +10,6 @@ from itertools import chain
 from typing import Any
 
 from releasebuild.api.files import InputFile
-from releasebuild.engine.cache.digest_table import without
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.executors.workers import Workers
@@ -120,14 +119,13 @@ class Mapper:
         stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
         self._digests.start({path: stamps[path] for path in shared.intersection(stamps)}, self._hashing)
         with self._digests.claim(stamps) as claimed:
-            known = self._digests.known_among(without(stamps, claimed))
             job = Job(
                 uses=self._step.step.name,
                 code=self._step.code,
                 spec=self._spec,
                 function=function,
                 items=items,
-                digests=known,
+                digests=self._digests.known_among(stamps),
                 to_hash=frozenset(claimed),
                 staging=self._staging,
                 driver=THIS_PROCESS,
@@ -135,16 +133,13 @@ class Mapper:
             outcomes, hashed = self._workers.run(run_job, job, self._running.advance, reads=stamps, isolate=isolate)
             # What was made from a file that moved meanwhile must not be remembered under its digest.
             self._digests.require_unchanged(stamps)
-            hashed = {path: digest for path, digest in hashed.items() if path in stamps}
-            self._digests.remember(stamps, hashed)
+            self._digests.remember(stamps, {path: digest for path, digest in hashed.items() if path in stamps})
         done = [(item, each) for item, each in zip(items, outcomes, strict=False) if not (each.errors or each.failures)]
         self._workers.await_files([file.location for _, each in done for file in each.files], self._running.advance)
-        digests = known | hashed
-        digests |= self._digests.known_among(without(stamps, digests))
-        if len(digests) == len(stamps):
-            self._items.store(done, digests)
-        else:  # the worker need not wait for them
-            self._storing.submit(lambda: self._items.store(done, self._items.digests_of(item for item, _ in done)))
+        if self._digests.unknown(stamps):
+            self._storing.submit(self._items.store, done)
+        else:
+            self._items.store(done)
         return outcomes
 
 
