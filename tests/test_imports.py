@@ -15,11 +15,17 @@ PACKAGE = Path(releasebuild.__file__).parent
 MAY_IMPORT = {
     "api": [],
     "formats": ["posix"],
-    "steps": ["api", "formats"],
-    "plugins": ["api", "formats.text", "steps"],
+    "conventions": ["api", "formats"],
+    "stores": ["api", "formats", "engine", "plugins", "posix", "__version__"],
+    "checkpoints": ["api", "formats", "conventions"],
+    "data": ["api", "formats", "conventions", "checks", "steps"],
+    "checks": ["api", "formats", "conventions", "checkpoints", "data"],
+    "steps": ["api", "formats", "conventions", "stores", "checkpoints", "data", "checks"],
+    "plugins": ["api", "formats.text", "checks.catalogue", "steps"],
     "dask_executor": ["api"],
     "spec": ["api", "formats.errors", "formats.text", "plugins"],
-    "engine": ["api", "formats.errors", "plugins", "spec", "posix", "__version__"],
+    "engine": ["api", "formats.errors", "stores", "plugins", "spec", "posix", "__version__"],
+    "scaffold": ["api", "formats", "conventions", "checkpoints", "data", "checks", "spec", "engine"],
 }
 
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
         hookimpl,
     )
     from releasebuild.api.store import Checksum, LockedFile, Store, StoreError
+    from releasebuild.checkpoints.reading import read_weights
+    from releasebuild.checkpoints.writing import write_weights
     from releasebuild.engine.build import build
     from releasebuild.engine.check import check
     from releasebuild.engine.report.results import Result, StepResult
@@ -34,8 +36,6 @@ if TYPE_CHECKING:
     from releasebuild.formats.tar.keep import keep_while_reading
     from releasebuild.formats.tar.sample_reader import read_samples
     from releasebuild.publishing.publish import PublishResult, TargetResult, publish
-    from releasebuild.steps.model.weights.reading import read_weights
-    from releasebuild.steps.model.weights.writing import write_weights
 
 __all__ = [
     "Checksum",
@@ -81,8 +81,8 @@ _OUTSIDE_API = {
     "FormatError": "formats.errors",
     "read_samples": "formats.tar.sample_reader",
     "IndexedSamples": "formats.tar.indexed_samples",
-    "read_weights": "steps.model.weights.reading",
-    "write_weights": "steps.model.weights.writing",
+    "read_weights": "checkpoints.reading",
+    "write_weights": "checkpoints.writing",
     "publish": "publishing.publish",
     "PublishResult": "publishing.publish",
     "TargetResult": "publishing.publish",

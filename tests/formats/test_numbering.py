@@ -1,6 +1,6 @@
 import pytest
 
-from releasebuild.formats.listings.numbering import find_gaps, find_mixed_exports
+from releasebuild.conventions.numbering import find_gaps, find_mixed_exports
 
 WEIGHTS, TABLE, SHARD = "m/model-{:05}-of-00003.safetensors", "train-{:05}-of-00003.parquet", "train-{:06}.tar.gz"
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from releasebuild.formats.listings.precedence import shadowing
+from releasebuild.conventions.precedence import shadowing
 
 MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
 

@@ -6,7 +6,7 @@ import datasets
 import pytest
 from datasets.load import LocalDatasetModuleFactory
 
-from releasebuild.formats.listings.data_files import find_configs
+from releasebuild.conventions.data_files import find_configs
 from support.seed import SEED
 from support.tables import LAYOUTS, write_dataset
 

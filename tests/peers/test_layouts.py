@@ -5,12 +5,12 @@ import pytest
 import torch
 import transformers
 
+from releasebuild.checks.model.architecture import contradictions
+from releasebuild.checks.model.layouts import layout_of
+from releasebuild.checks.model.model import Model
+from releasebuild.checks.model.siblings import lone_odd_layers
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
-from releasebuild.steps.model.checks.architecture import contradictions
-from releasebuild.steps.model.checks.layouts import layout_of
-from releasebuild.steps.model.checks.model import Model
-from releasebuild.steps.model.checks.siblings import lone_odd_layers
 
 pytestmark = pytest.mark.xdist_group("loaders")
 

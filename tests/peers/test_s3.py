@@ -12,9 +12,9 @@ import pytest
 
 import releasebuild as rb
 from releasebuild.api.store import Checksum
-from releasebuild.publishing import transfer
-from releasebuild.publishing.stores.s3 import multipart
-from releasebuild.publishing.stores.s3.client import in_base64
+from releasebuild.stores import transfer
+from releasebuild.stores.s3 import multipart
+from releasebuild.stores.s3.client import in_base64
 from releasebuild.testing import Project
 from support import servers
 from support.proxy import Proxy, flipped

@@ -1,6 +1,6 @@
 import pytest
 
-from releasebuild.publishing import transfer
+from releasebuild.stores import transfer
 
 
 @pytest.fixture(autouse=True)

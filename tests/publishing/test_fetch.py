@@ -13,8 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from releasebuild.publishing import source, transfer
-from releasebuild.publishing.stores.folder import FolderStore
+from releasebuild.publishing import source
+from releasebuild.stores import transfer
+from releasebuild.stores.folder import FolderStore
 from support.packing import tool
 from support.proxy import Proxy
 from support.releases import AWKWARD, FIRST, WEIGHTS, build, contents, refusal, with_list

@@ -10,7 +10,7 @@ import pytest
 import releasebuild as rb
 from releasebuild.api.store import LockedFile
 from releasebuild.engine.report.events import Reporter
-from releasebuild.publishing.stores.folder import FolderStore
+from releasebuild.stores.folder import FolderStore
 from support.releases import AWKWARD, FIRST, SECOND, WEIGHTS, build, contents, is_whole_or_unlisted, publish, refusal
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 from huggingface_hub import constants
 
-from releasebuild.publishing import transfer
+from releasebuild.stores import transfer
 from support import hub as stand_in
 from support.packing import tool
 from support.proxy import Proxy

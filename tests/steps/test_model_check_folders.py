@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from releasebuild.steps.model.checks import finite_scan
+from releasebuild.checks.model import finite_scan
 from support.checkpoints import Stored, f32, notes, safetensors_file, use_step, write_sharded
 from support.seed import SEED
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from releasebuild.steps.audit.checks import rules
+from releasebuild.checks.release import rules
 
 TOKEN = "hf_" + string.ascii_letters[:34]
 CARD = "---\nlicense: mit\n---\n# A model\n"
@@ -201,6 +201,6 @@ def test_the_manual_lists_every_finding():
 
 
 def test_a_crowded_folder_is_a_warning(project, monkeypatch):
-    monkeypatch.setattr("releasebuild.steps.audit.checks.layout.MAX_FOLDER_ENTRIES", 5)
+    monkeypatch.setattr("releasebuild.checks.release.layout.MAX_FOLDER_ENTRIES", 5)
     [warning] = check(project, {"sub/a": "x", "sub/b": "x"}, exit=0).warnings
     assert warning.startswith("model has 6 entries")

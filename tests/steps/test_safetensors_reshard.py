@@ -9,7 +9,7 @@ import pytest
 import yaml
 from safetensors import safe_open
 
-from releasebuild.steps.model.weights import shards as shard_writer
+from releasebuild.checkpoints import shards as shard_writer
 from support.checkpoints import (
     LFS_POINTER,
     Stored,

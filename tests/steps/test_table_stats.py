@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 import zstandard
 
-from releasebuild.steps.dataset.tables import rules
+from releasebuild.data.tables import rules
 from support.fuzz import mutations
 from support.tables import CARD, UNLOADABLE, configs, data_file, dataset_info, json_lines, parquet
 

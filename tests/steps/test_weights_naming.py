@@ -1,6 +1,6 @@
 import pytest
 
-from releasebuild.steps.model.weights.naming import parse_name
+from releasebuild.conventions.weight_files import parse_name
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import random
 
+from releasebuild.checkpoints.planning import split
 from releasebuild.formats.weights.safetensors import Entry, encode_header
 from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
-from releasebuild.steps.model.weights.planning import split
 from support.seed import SEED
 
 

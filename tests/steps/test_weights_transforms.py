@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from releasebuild.checkpoints.config import with_dtype
 from releasebuild.formats.weights.tensors import casting
-from releasebuild.steps.model.weights.config import with_dtype
 from support.checkpoints import Stored, f32, failure, load_tensors, safetensors_file, torch_zip, use_step, view
 
 pytestmark = pytest.mark.usefixtures("one_job")

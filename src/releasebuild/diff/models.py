@@ -9,6 +9,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import StepError, blame
+from releasebuild.checkpoints.checkpoint import SourceFormat
+from releasebuild.checkpoints.discovery import Source
+from releasebuild.checkpoints.reading import LazyTensor, find_checkpoints, open_checkpoint
+from releasebuild.conventions.weight_files import MANIFEST_STEM, parse_name
 from releasebuild.diff.records import BLANK, File, ReleaseRecord, list_in, read_file
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
@@ -16,10 +20,6 @@ from releasebuild.formats.text.strict_json import parse_object
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, looks_like_safetensors, read_header
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
-from releasebuild.steps.model.weights.checkpoint import SourceFormat
-from releasebuild.steps.model.weights.discovery import Source
-from releasebuild.steps.model.weights.naming import MANIFEST_STEM, parse_name
-from releasebuild.steps.model.weights.reading import LazyTensor, find_checkpoints, open_checkpoint
 
 _MANIFEST = f"{MANIFEST_STEM}.json"
 

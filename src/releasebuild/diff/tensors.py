@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
+from releasebuild.checkpoints.reading import LazyTensor
 from releasebuild.diff.models import Model, Recorded, Tensors
-from releasebuild.steps.model.weights.reading import LazyTensor
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from releasebuild.api.store import StoreError
 from releasebuild.api.wording import listing
 from releasebuild.publishing.destination import REPLACE_HINT, Destination, Outcome, Plan, Proof
-from releasebuild.publishing.stores.repository import Repository
+from releasebuild.stores.repository import Repository
 
 
 def commit(destination: Destination, branch: Repository, tag: str | None, *, private: bool) -> Outcome:

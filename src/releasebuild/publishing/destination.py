@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 from releasebuild.api.store import Checksum, LockedFile, Store, StoreError
 from releasebuild.api.wording import listing
+from releasebuild.conventions.precedence import shadowing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
-from releasebuild.formats.listings.precedence import shadowing
 from releasebuild.publishing.release import Release
 from releasebuild.publishing.source import RETIRED, read_confirmed
-from releasebuild.publishing.transfer import Transfer, retrying, stream
+from releasebuild.stores.transfer import Transfer, retrying, stream
 
 Proof = Literal["checksum", "read-back"]
 

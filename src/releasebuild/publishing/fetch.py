@@ -12,14 +12,14 @@ from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.store import Checksum, DeniedError, StoreError
 from releasebuild.api.wording import listing
+from releasebuild.conventions.precedence import shadowing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
 from releasebuild.formats.listings import checksums
-from releasebuild.formats.listings.precedence import shadowing
 from releasebuild.publishing.source import RETIRED, Source, read_confirmed, recorded
-from releasebuild.publishing.stores.folder import FolderStore
-from releasebuild.publishing.transfer import Transfer, no_progress, stream
+from releasebuild.stores.folder import FolderStore
+from releasebuild.stores.transfer import Transfer, no_progress, stream
 
 _ATTEMPTS = 3
 """For a file that arrives with other bytes. If the store has those, no number of attempts would help."""

@@ -12,9 +12,9 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.names import inner_name, refuse_clashes
 from releasebuild.plugins.code import Code
-from releasebuild.publishing.stores import open_store, shown, split_url
-from releasebuild.publishing.stores.repository import Repository
-from releasebuild.publishing.transfer import retrying, stream
+from releasebuild.stores import open_store, shown, split_url
+from releasebuild.stores.repository import Repository
+from releasebuild.stores.transfer import retrying, stream
 
 RETIRED = f".{checksums.NAME}.old"
 """Where the list of a release that is being replaced waits, until the new list is there."""

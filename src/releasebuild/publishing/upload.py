@@ -13,8 +13,8 @@ from releasebuild.engine.report.events import Progress
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.destination import Destination, Outcome, Plan, Proof
 from releasebuild.publishing.source import RETIRED
-from releasebuild.publishing.stores.folder import FolderStore
-from releasebuild.publishing.transfer import retrying
+from releasebuild.stores.folder import FolderStore
+from releasebuild.stores.transfer import retrying
 
 
 def upload(destination: Destination) -> Outcome:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from releasebuild.api.errors import Message
+from releasebuild.conventions.precedence import shadowing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.checksums import signature_names
-from releasebuild.formats.listings.precedence import shadowing
 
 _SPEC_FILES = ("release.toml", "release.lock", "release.schema.json")
 """They lie beside a release that is built in place, and no build lists them."""

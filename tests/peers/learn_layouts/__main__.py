@@ -20,11 +20,11 @@ import propose
 import transformers
 from transformers.models.auto import modeling_auto
 
+from releasebuild.checks.model.architecture import contradictions, oddities
+from releasebuild.checks.model.layouts import TABLE, Layout
+from releasebuild.checks.model.model import Model
 from releasebuild.formats.findings import Finding
 from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
-from releasebuild.steps.model.checks.architecture import contradictions, oddities
-from releasebuild.steps.model.checks.layouts import TABLE, Layout
-from releasebuild.steps.model.checks.model import Model
 
 
 def models(layout, seen, known):

@@ -6,9 +6,9 @@ from collections import defaultdict
 import observe_diffusers
 from observe_transformers import FORMS, INNER_WIDTH, LAYERS, ROWS, WIDTH, parts
 
-from releasebuild.steps.model.checks.layouts import Layout
-from releasebuild.steps.model.checks.model import Model
-from releasebuild.steps.model.checks.tensors import layers_of
+from releasebuild.checks.model.layouts import Layout
+from releasebuild.checks.model.model import Model
+from releasebuild.checks.model.tensors import layers_of
 
 ENDING = re.compile(r"For[A-Z]\w+$|LMHeadModel$|Model$")
 NORM = re.compile(r"norm|(^|[._])ln([._]|$)", re.IGNORECASE)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.audit.checks import rules
-from releasebuild.steps.findings import ignore_option, report
+from releasebuild.checks.findings import ignore_option, report
+from releasebuild.checks.release import rules
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}}
 
@@ -34,7 +34,7 @@ class ReleaseCheck(rb.Step):
     }
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.audit.checks.audit import audit
+        from releasebuild.checks.release.audit import audit
 
         report(ctx, audit(ctx), ignore=ctx.options["ignore"])
 

@@ -5,9 +5,9 @@ from importlib.util import find_spec
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.dataset.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
-from releasebuild.steps.dataset.tables import rules
-from releasebuild.steps.findings import ignore_option
+from releasebuild.checks.findings import ignore_option
+from releasebuild.data.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
+from releasebuild.data.tables import rules
 
 _COLUMNS = {"type": "array", "items": TEXT, "default": []}
 _OPTIONS = {
@@ -47,7 +47,7 @@ class TableStats(rb.Step):
             raise rb.OptionError("uses", "is table-stats, which needs pyarrow", hint=hint)
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.tables.statistics import write_statistics
+        from releasebuild.data.tables.statistics import write_statistics
 
         write_statistics(ctx)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.dataset.splits.options import SPLITS
+from releasebuild.data.splits.options import SPLITS
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "formats": {
@@ -77,7 +77,7 @@ class TarIndex(rb.Step):
             raise rb.OptionError("splits", "has no effect unless per_split is true")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.shards.indexing.indexes import write_indexes
+        from releasebuild.data.shards.indexing.indexes import write_indexes
 
         write_indexes(ctx, self._output)
 

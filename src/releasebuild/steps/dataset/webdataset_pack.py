@@ -7,8 +7,8 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.sizes import parse_size
-from releasebuild.steps.dataset.splits.options import TEXT
-from releasebuild.steps.findings import ignore_option
+from releasebuild.checks.findings import ignore_option
+from releasebuild.data.splits.options import TEXT
 
 SHARD_SIZE = "1GB"
 MAX_SHARDS = 1 << 16
@@ -83,7 +83,7 @@ class WebDatasetPack(rb.Step):
                 raise rb.OptionError("splits", f"cannot name a split {odd[0]!r}", hint="use letters, digits and _")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.shards.packing.pack import write_shards
+        from releasebuild.data.shards.packing.pack import write_shards
 
         write_shards(ctx)
 

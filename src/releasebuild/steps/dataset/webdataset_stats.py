@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.dataset.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
-from releasebuild.steps.findings import ignore_option
+from releasebuild.checks.findings import ignore_option
+from releasebuild.data.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
 
 _FINDINGS = "cut-image cut-shard empty-member invalid-json members-apart not-an-image shared-id undecodable zstd-frames"
 
@@ -97,7 +97,7 @@ class WebDatasetStats(rb.Step):
             raise rb.OptionError("info_fields", f"cannot copy {taken[0]}, which is measured from the shards")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.shards.statistics.summary import write_statistics
+        from releasebuild.data.shards.statistics.summary import write_statistics
 
         write_statistics(ctx)
 

@@ -8,13 +8,13 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 import releasebuild.api as rb
+from releasebuild.api.chunks import chunks_of
 from releasebuild.formats.compression import compress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import manifest
 from releasebuild.formats.listings.names import inner_name
 from releasebuild.formats.tar import writer as tar
 from releasebuild.formats.text import shell
-from releasebuild.steps.chunks import chunks_of
 
 
 class Codec(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.checks.findings import ignore_option
+from releasebuild.checks.model.rules import NAMES
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
-from releasebuild.steps.findings import ignore_option
-from releasebuild.steps.model.checks.rules import NAMES
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}, "default": []}
 
@@ -37,7 +37,7 @@ class ModelCheck(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.steps.model.checks.gate import check_models
+        from releasebuild.checks.model.gate import check_models
 
         check_models(ctx)
 

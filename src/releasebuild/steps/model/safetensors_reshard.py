@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.model.weights.options import SHARD_OPTIONS, check_shard_options
+from releasebuild.checkpoints.options import SHARD_OPTIONS, check_shard_options
 
 
 class SafetensorsReshard(rb.Step):
@@ -21,8 +21,8 @@ class SafetensorsReshard(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.steps.model.weights.checkpoint import SAFETENSORS_FORMAT
-        from releasebuild.steps.model.weights.release import write_release
+        from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT
+        from releasebuild.checkpoints.release import write_release
 
         write_release(ctx, SAFETENSORS_FORMAT)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.model.weights.options import TORCH_OPTIONS, check_shard_options
+from releasebuild.checkpoints.options import TORCH_OPTIONS, check_shard_options
 
 
 class TorchDistributedConvert(rb.Step):
@@ -21,8 +21,8 @@ class TorchDistributedConvert(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.steps.model.distributed.source import DISTRIBUTED
-        from releasebuild.steps.model.weights.release import write_release
+        from releasebuild.checkpoints.distributed import DISTRIBUTED
+        from releasebuild.checkpoints.release import write_release
 
         write_release(ctx, DISTRIBUTED)
 

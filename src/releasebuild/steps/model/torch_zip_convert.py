@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.model.weights.options import TORCH_OPTIONS, check_shard_options
+from releasebuild.checkpoints.options import TORCH_OPTIONS, check_shard_options
 
 
 class TorchZipConvert(rb.Step):
@@ -21,9 +21,9 @@ class TorchZipConvert(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.steps.model.distributed.source import refuse_ranks
-        from releasebuild.steps.model.weights.release import write_release
-        from releasebuild.steps.model.weights.selection import TORCH_FORMAT
+        from releasebuild.checkpoints.distributed import refuse_ranks
+        from releasebuild.checkpoints.release import write_release
+        from releasebuild.checkpoints.selection import TORCH_FORMAT
 
         write_release(ctx, TORCH_FORMAT._replace(screen=refuse_ranks))
 

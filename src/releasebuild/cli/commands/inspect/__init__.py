@@ -10,6 +10,7 @@ from releasebuild.cli.answer import Answer
 from releasebuild.cli.commands.inspect import checkpoint as inspect_checkpoint
 from releasebuild.cli.commands.inspect import folder as inspect_folder
 from releasebuild.cli.commands.inspect import shard as inspect_shard
+from releasebuild.conventions.weight_files import parse_name
 from releasebuild.formats.compression.decompress import detect_codec
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import refuse_impostor
@@ -18,7 +19,6 @@ from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.safetensors import looks_like_safetensors
 from releasebuild.formats.weights.torch.load import looks_like_torch
-from releasebuild.steps.model.weights.naming import parse_name
 
 EXAMPLE = """
 releasebuild inspect runs/42/last.pt

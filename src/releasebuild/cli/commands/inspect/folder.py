@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from releasebuild.api.errors import Message, ReleaseError, StepError, blame
+from releasebuild.checkpoints.checkpoint import SourceFormat
+from releasebuild.checkpoints.discovery import Source
+from releasebuild.checkpoints.distributed import DISTRIBUTED, naming, paths_of
+from releasebuild.checkpoints.reading import find_checkpoints
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.commands.inspect import checkpoint
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed.discovery import find_saves
-from releasebuild.steps.model.distributed.source import DISTRIBUTED, naming, paths_of
-from releasebuild.steps.model.weights.checkpoint import SourceFormat
-from releasebuild.steps.model.weights.discovery import Source
-from releasebuild.steps.model.weights.reading import find_checkpoints
 
 
 def describe(folder: str) -> Answer:

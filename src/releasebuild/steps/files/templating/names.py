@@ -60,8 +60,8 @@ def _without_nan(document: Any, file: rb.InputFile) -> Any:
 
 
 def _checkpoints(inputs: Sequence[rb.InputFile]) -> list[dict[str, Any]]:
-    from releasebuild.steps.model.weights.discovery import find_safetensors
-    from releasebuild.steps.model.weights.reading import read_weights
+    from releasebuild.checkpoints.discovery import find_safetensors
+    from releasebuild.checkpoints.reading import read_weights
 
     described = []
     for source in find_safetensors({file.name: file for file in inputs}):

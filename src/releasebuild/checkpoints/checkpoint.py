@@ -1,0 +1,135 @@
+"""A checkpoint whose headers are read and agree with its index."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
+
+import releasebuild.api as rb
+from releasebuild.api.errors import FileName
+from releasebuild.checkpoints.discovery import Files, Source, find_safetensors
+from releasebuild.conventions.training_state import TRAINING_STATE
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.safetensors import Header, read_header
+from releasebuild.formats.weights.tensors.pieces import Weight
+
+Select: TypeAlias = str | Sequence[str] | None
+
+_ABOUT_ONE_FILE = re.compile(
+    r"shard|hash|checksum|sha\d|md5|crc|offset|(\b|_)(part|size|bytes|count|tensors?|date|time|timestamp|created)(\b|_)",
+    re.IGNORECASE,
+)
+"""Keys of metadata that rightly differ between shards, such as `DCP_SHARDING_INFO`. No value is true of a new one."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: Source
+    weights: Mapping[str, Weight]
+    """In the source's order."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    dropped: Sequence[str] = ()
+    tied: Mapping[str, str] = field(default_factory=dict)
+    """From each name that is left out to the name that holds the same values."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """From each new name to the one in the source."""
+    cast: Mapping[str, str] = field(default_factory=dict)
+    """From the name of each tensor that is cast to the dtype that it had."""
+    refused: Mapping[str, rb.StepError] = field(default_factory=dict)
+    """Why each of these names cannot be written, which matters unless it is dropped."""
+    nested: Mapping[str, str] = field(default_factory=dict)
+    """From each name that was joined from several keys to the first of them."""
+
+    @property
+    def size(self) -> int:
+        return sum(weight.size for weight in self.weights.values())
+
+
+class Warner(Protocol):
+    """All that loading a source needs of a step, so that a script can do without one."""
+
+    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None: ...
+
+
+class SourceFormat(NamedTuple):
+    name: str
+    find: Callable[[Files], list[Source]]
+    load: Callable[[Warner, Source, Select], Checkpoint]
+    hint: str
+    """For inputs that hold no such checkpoint."""
+    resumable: bool = False
+    """Whether it is what a trainer saves in order to resume, so that it is looked for in training state too."""
+    lists_stripped: bool = True
+    """Whether `strip_prefix` alone counts as renaming. Where it never has, manifests must keep their bytes."""
+    narrow: Callable[[rb.Context, Files], Files] = lambda ctx, files: files
+    """Leaves out or moves files before checkpoints are looked for."""
+    screen: Callable[[Files, Sequence[Source]], None] = lambda files, picked: None
+    """Sees all files and the picked checkpoints, if any, and raises for what must not be read as this format."""
+
+    def sources_in(self, files: Files) -> list[Source]:
+        state = rb.Patterns(() if self.resumable else TRAINING_STATE)
+        return self.find({name: file for name, file in files.items() if not state.matches(name)})
+
+
+def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
+    headers = {shard: header_of(file) for shard, file in source.shards.items()}
+    return Checkpoint(source, join_shards(task, source, headers), _merge_metadata(source, headers))
+
+
+def warn_of_nesting(task: Warner, checkpoint: Checkpoint, dropped: Collection[str] = ()) -> None:
+    if nested := [key for name, key in checkpoint.nested.items() if name not in dropped]:
+        task.warn(
+            f"has tensors nested below {nested[0]!r} in the selected mapping, so their keys are joined with dots",
+            file=checkpoint.source.file,
+            hint="if those are not the names that the model has, select the inner mapping",
+        )
+
+
+def header_of(file: rb.InputFile) -> Header:
+    with rb.blame(file, FormatError), file.open() as stream:
+        return read_header(stream)
+
+
+def join_shards(task: Warner, source: Source, headers: Mapping[str, Header]) -> dict[str, Weight]:
+    weights = {
+        name: Weight.whole(shard, tensor)
+        for shard, header in headers.items()
+        for name, tensor in header.tensors.items()
+    }
+    check_index(source, {shard: header.tensors for shard, header in headers.items()})
+    if not weights:
+        raise rb.StepError("is an empty checkpoint: it holds no tensors", file=source.file)
+    size = sum(weight.size for weight in weights.values())
+    if source.index and (stated := source.index.metadata.get("total_size", size)) != size:
+        task.warn(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes", file=source.file)
+    return weights
+
+
+def check_index(source: Source, held: Mapping[str, Collection[str]]) -> None:
+    if source.index:
+        with rb.blame(source.file, FormatError):
+            source.index.check_against(held)
+
+
+def _merge_metadata(source: Source, headers: Mapping[str, Header]) -> dict[str, str]:
+    merged: dict[str, tuple[str, str]] = {}
+    differing = set()
+    for shard, header in headers.items():
+        for key, value in header.metadata.items():
+            first_value, first_shard = merged.setdefault(key, (value, shard))
+            if value != first_value and _ABOUT_ONE_FILE.search(key):
+                differing.add(key)
+            elif value != first_value:
+                raise rb.StepError(
+                    f"its metadata conflicts with that of {first_shard}: "
+                    f"{key!r} is {value!r:.80} here and {first_value!r:.80} there",
+                    file=source.shards[shard],
+                    hint="the shards may come from different saves",
+                )
+    return {key: value for key, (value, _) in merged.items() if key not in differing}
+
+
+_HINT = "give it a .safetensors file or a folder with one; PyTorch files need torch-zip-convert"
+SAFETENSORS_FORMAT = SourceFormat("safetensors", find_safetensors, _load, _HINT)

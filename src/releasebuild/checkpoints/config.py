@@ -1,0 +1,93 @@
+"""The little that the weights steps read and change in a `config.json`."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import releasebuild.api as rb
+from releasebuild.checkpoints.discovery import Files
+from releasebuild.checkpoints.options import PRECISIONS
+from releasebuild.checkpoints.planning import Plan
+
+CONFIG_NAME = "config.json"
+
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+_MEMBER = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
+_value_at = json.JSONDecoder().raw_decode
+
+
+def named_weights(files: Files) -> set[str]:
+    """The paths that a config's `transformers_weights` makes transformers load, instead of `model.safetensors`."""
+    configs = {name: read_config(file) for name, file in files.items() if posixpath.basename(name) == CONFIG_NAME}
+    return {
+        posixpath.normpath(posixpath.join(posixpath.dirname(name), named))
+        for name, config in configs.items()
+        if isinstance(named := config.get("transformers_weights"), str)
+    }
+
+
+def read_config(file: rb.InputFile) -> dict[str, Any]:
+    """One that cannot be parsed names nothing. It is carried as it is, for `model-check` to judge."""
+    try:
+        config = json.loads(file.path.read_bytes())
+    except (ValueError, RecursionError):
+        return {}
+    return config if isinstance(config, dict) else {}
+
+
+def recast_configs(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> dict[str, bytes]:
+    """The new contents of the configs that lie beside weights of the precision that `dtype` asks for."""
+    if "dtype" not in ctx.options:
+        return {}
+    precision = PRECISIONS[ctx.options["dtype"].lower()]
+    contents = {}
+    for plan in plans:
+        name = plan.title.path(CONFIG_NAME)
+        if name not in sidecars or all(weight.dtype != precision.dtype for weight in plan.checkpoint.weights.values()):
+            continue
+        try:
+            contents[name] = with_dtype(sidecars[name].path.read_bytes().decode(), precision.torch).encode()
+        except (ValueError, RecursionError) as error:
+            raise rb.StepError(
+                f"is not JSON in UTF-8, so its dtype cannot be set: {error}", file=sidecars[name]
+            ) from None
+        if (
+            plan.checkpoint.cast
+            and not ctx.options["keep_dtype"]
+            and read_config(sidecars[name]).get("quantization_config")
+        ):
+            ctx.warn(
+                "describes a quantised model, whose scales dtype has cast with the other floats",
+                file=sidecars[name],
+                hint="list the tensors that must keep their precision in keep_dtype",
+            )
+    return contents
+
+
+def with_dtype(text: str, dtype: str) -> str:
+    """Change the dtype that a config states, and no other character."""
+    config = json.loads(text.removeprefix("\ufeff"))
+    if not isinstance(config, dict):
+        raise ValueError("it is not an object")
+    start = text.index("{") + 1
+    for begin, end in reversed(list(_dtype_spans(text, start))):
+        text = f'{text[:begin]}"{dtype}"{text[end:]}'
+    # Only transformers is known to take the key: diffusers warns of it, and other code may fail.
+    if config.keys() & {"model_type", "architectures"} and config.keys().isdisjoint(_DTYPE_KEYS):
+        indent = text[start : text.index('"', start)]
+        text = f'{text[:start]}{indent}"dtype": "{dtype}",{text[start:]}'
+    return text
+
+
+def _dtype_spans(text: str, position: int) -> Iterator[tuple[int, int]]:
+    """In the object whose members start here, and in the configs of its parts, which have a `model_type` or say so."""
+    while member := _MEMBER.match(text, position):
+        key, (value, position) = json.loads(member[1]), _value_at(text, member.end())
+        if key in _DTYPE_KEYS and (value is None or isinstance(value, str)):
+            yield member.end(), position
+        elif isinstance(value, dict) and "quant" not in key and (key.endswith("_config") or "model_type" in value):
+            yield from _dtype_spans(text, member.end() + 1)

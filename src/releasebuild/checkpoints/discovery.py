@@ -1,0 +1,137 @@
+"""Which inputs are checkpoints, and which files belong to each."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing
+from releasebuild.conventions.weight_files import SAFETENSORS, TORCH_SUFFIXES, Title, WeightsName, parse_name
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.weights.index import WeightIndex, read_index
+from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
+
+Files: TypeAlias = Mapping[str, rb.InputFile]
+"""Inputs by their paths from one folder."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint among the inputs. A broken one is an error only once it is used, as it may be left out."""
+
+    name: str
+    file: rb.InputFile
+    """Its index, or its only file."""
+    title: Title
+    shards: Files
+    """The files that hold its tensors, by their paths from its folder."""
+    index: WeightIndex | None = None
+    problem: FormatError | None = None
+    is_folder: bool = False
+    """Whether people know it by its folder, as they do the files of many ranks."""
+
+    @property
+    def label(self) -> str:
+        """What a note calls it."""
+        return (self.is_folder and posixpath.dirname(self.file.spelled)) or self.name
+
+    @property
+    def files(self) -> dict[str, rb.InputFile]:
+        """The shards and the index."""
+        return {self.name.removeprefix(self.title.path("")): self.file, **self.shards}
+
+    def require_whole(self) -> None:
+        if self.problem:
+            raise rb.StepError(str(self.problem), file=self.file, hint=self.problem.hint)
+
+
+def below_common_folder(inputs: Iterable[rb.InputFile]) -> Files:
+    files = {file.name: file for file in inputs}
+    common = posixpath.commonpath([posixpath.dirname(name) for name in files] or [""])
+    return {name.removeprefix(f"{common}/"): file for name, file in files.items()}
+
+
+def find_safetensors(files: Files) -> list[Source]:
+    return _find(files, lambda file, name: name.suffix == SAFETENSORS)
+
+
+def find_torch(files: Files) -> list[Source]:
+    """By name and content, or else by content alone: `checkpoint.tar`, `weights`."""
+    return _find(files, _is_torch) or [
+        _single(name, file, Title(*posixpath.split(name), None))
+        for name, file in files.items()
+        if len(files) == 1 or looks_like_torch(_head(file))
+    ]
+
+
+def may_hold_weights(file: rb.InputFile) -> bool:
+    return bool(parse_name(file.name)) or looks_like_torch(_head(file))
+
+
+def _is_torch(file: rb.InputFile, name: WeightsName) -> bool:
+    if name.suffix != "bin" or name.is_index or name.title.loader_prefix:
+        return name.suffix in TORCH_SUFFIXES
+    # Tokenizers and other runtimes also write .bin files.
+    try:
+        refuse_impostor(head := _head(file))
+    except FormatError:
+        return True
+    return looks_like_torch(head)
+
+
+def _head(file: rb.InputFile) -> bytes:
+    with file.open() as stream:
+        return stream.read(HEAD_SIZE)
+
+
+def _find(files: Files, wanted: Callable[[rb.InputFile, WeightsName], bool]) -> list[Source]:
+    names = {name: parsed for name, file in files.items() if (parsed := parse_name(name)) and wanted(file, parsed)}
+    series: defaultdict[Title, dict[str, rb.InputFile]] = defaultdict(dict)
+    for name, parsed in names.items():
+        if parsed.shard_count > 1:
+            series[parsed.title][posixpath.basename(name)] = files[name]
+    sources = [
+        _indexed(name, parsed.title, files, series[parsed.title]) for name, parsed in names.items() if parsed.is_index
+    ]
+    claimed = {source.title.path(name) for source in sources for name in source.files}
+    for name, parsed in names.items():
+        if name not in claimed and parsed.shard_count == 1:
+            sources.append(_single(name, files[name], parsed.title))
+    for title, shards in series.items():
+        if strays := {name: file for name, file in shards.items() if title.path(name) not in claimed}:
+            sources.append(_unlisted(title, strays))
+    return sorted(sources, key=lambda source: source.name)
+
+
+def _single(name: str, file: rb.InputFile, title: Title) -> Source:
+    return Source(name, file, title, {posixpath.basename(name): file})
+
+
+def _indexed(name: str, title: Title, files: Files, named_alike: Files) -> Source:
+    try:
+        with files[name].open() as stream:
+            index = read_index(stream)
+    except FormatError as error:
+        return Source(name, files[name], title, named_alike, problem=error)
+    shards = {shard: files[title.path(shard)] for shard in index.shards if title.path(shard) in files}
+    problem = None
+    if missing := [shard for shard in index.shards if shard not in shards]:
+        problem = FormatError(
+            f"needs shards that are missing from the inputs: {listing(missing)}",
+            "restore them, or give the whole folder as the input",
+        )
+    return Source(name, files[name], title, shards, index, problem)
+
+
+def _unlisted(title: Title, shards: Files) -> Source:
+    first = min(shards)
+    problem = FormatError(
+        "is a numbered shard that no index among the inputs lists",
+        "add the index to the inputs, or remove the shard if it is left over from an earlier save",
+    )
+    return Source(title.path(first), shards[first], title, shards, problem=problem)

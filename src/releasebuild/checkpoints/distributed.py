@@ -1,0 +1,146 @@
+"""Distributed checkpoints as a source of the weights steps."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing
+from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner
+from releasebuild.checkpoints.discovery import Files, Source
+from releasebuild.checkpoints.selection import select_values, why_unwritable
+from releasebuild.conventions.training_state import TRAINING_STATE
+from releasebuild.conventions.weight_files import Title
+from releasebuild.formats.weights.distributed.discovery import find_saves
+from releasebuild.formats.weights.distributed.load import read_save
+from releasebuild.formats.weights.distributed.save import Paths, Save
+from releasebuild.formats.weights.tensors.joining import PieceError
+from releasebuild.formats.weights.torch.places import holds_moments, resolve
+from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
+
+_CONFIGS = ("config.json", "adapter_config.json")
+
+
+def paths_of(files: Files) -> Paths:
+    return {name: file.location for name, file in files.items()}
+
+
+@contextmanager
+def naming(files: Files) -> Iterator[None]:
+    try:
+        yield
+    except PieceError as error:
+        raise rb.StepError(str(error), file=files[error.file], hint=error.hint) from None
+
+
+def refuse_ranks(files: Files, picked: Sequence[Source]) -> None:
+    """For `torch-zip-convert`, given the checkpoints that it is about to convert, which may be none."""
+    names = {source.title.path(name) for source in picked for name in source.files}
+    for save in find_saves(paths_of(files)):
+        taken = names.intersection(save.files)
+        # A lone file of DTensors may hold plain tensors too, and the others are refused one by one.
+        alone = save.files if save.kind == "ranks" and len(save.files) == 1 and not save.problem else save.whole
+        if names and (not taken or (len(taken) == 1 and taken <= set(alone))):
+            continue
+        with naming(files):
+            if save.problem and not taken.intersection(save.whole):
+                raise save.problem
+        raise rb.StepError(
+            "is one of the files that several ranks saved together",
+            file=files[min(taken, default=save.files[0])],
+            hint='join them with: uses = "torch-distributed-convert"',
+        )
+
+
+def _find(files: Files) -> list[Source]:
+    return [_source(save, files) for save in find_saves(paths_of(files))]
+
+
+def _source(save: Save, files: Files) -> Source:
+    """The weights belong beside the nearest config above them. One in a `checkpoint-500/` is moved up to them."""
+    state = rb.Patterns(TRAINING_STATE)
+    configs = (posixpath.join(folder, base) for folder in _upwards(save.folder) for base in _CONFIGS)
+    config = next((name for name in configs if name in files and not state.matches(name)), "")
+    title = Title(posixpath.dirname(config), "model", None)
+    main = save.problem.file if save.problem else save.files[0]
+    shards = {name.removeprefix(title.path("")): files[name] for name in save.files}
+    return Source(main, files[main], title, shards, problem=save.problem, is_folder=True)
+
+
+def _upwards(folder: str) -> list[str]:
+    parts = folder.split("/") if folder else []
+    return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
+
+
+def _narrow(ctx: rb.Context, files: Files) -> Files:
+    """Leave out what was saved for resuming, and move what lies on the way to a checkpoint up to its weights."""
+    saves = find_saves(paths_of(files))
+    ours = {name for save in saves for name in (*save.files, *([save.problem.file] if save.problem else ()))}
+    if state := sorted({name for save in saves for name in save.companions} - ours):
+        ctx.info(f"left out (training state): {listing(state, 20)}")
+    kept = {name: files[name] for name in sorted(files.keys() - set(state))}
+    patterns = rb.Patterns(ctx.options["source"]) if "source" in ctx.options else None
+    sources = [(save, _source(save, files)) for save in saves]
+    for save, source in sources:
+        if patterns and not patterns.matches(source.name) and not patterns.matches(source.file.name):
+            continue
+        between = _upwards(save.folder)[: _upwards(save.folder).index(source.title.folder)]
+        for folder in (*between, posixpath.join(save.folder, "huggingface")):  # the last is where verl has the config
+            for name in [name for name in kept if posixpath.dirname(name) == folder and name not in ours]:
+                if kept.setdefault(source.title.path(posixpath.basename(name)), file := kept.pop(name)) != file:
+                    ctx.info(f"left out (another input has its name): {name}")
+    return kept
+
+
+def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
+    files = source.files
+    with naming(files):
+        [save] = find_saves(paths_of(files))
+        root, weights_at = read_save(save, paths_of(files))
+        state = _optimizer_state(root, select, source)
+        keys, values, nested, outside = select_values(source.file, _without(root, state), select)
+        [(_, selected)] = resolve(root, keys)
+        assert isinstance(selected, Branch)
+        keys_of = {".".join(below): (*keys, *below) for below, _ in selected.leaves()}
+        dropped, refused, wanted = list(outside), {}, []
+        for name, value in values.items():
+            if isinstance(value, Plain):
+                dropped.append(name)
+            elif problem := why_unwritable(name, value):
+                refused[name] = rb.StepError(str(problem), file=source.file, hint=problem.hint)
+            else:
+                wanted.append(name)
+        weights = weights_at([keys_of[name] for name in wanted])
+    named = {name: weights[keys_of[name]] for name in wanted}
+    return Checkpoint(source, named, dropped=dropped, refused=refused, nested=nested)
+
+
+def _optimizer_state(root: Branch, select: Select, source: Source) -> list[Keys]:
+    """The parts of the selection that hold an optimizer's moments. Some trainers save those among the model's names."""
+    state = []
+    for keys, node in resolve(root, select) if select is not None else ():
+        if isinstance(node, Branch):
+            held = [key for key, child in node.children.items() if not isinstance(child, Plain)]
+            state += [(*keys, key) for key in held if holds_moments(key, node.children[key])]
+            if len(state) == len(held):
+                message = "holds only an optimizer's state under the selected key, and that is never converted"
+                raise rb.StepError(message, file=source.file, hint="releasebuild inspect lists the other keys")
+    return state
+
+
+def _without(node: Node, places: Sequence[Keys]) -> Node:
+    if () in places:
+        return Plain("optimizer state")
+    if not places or not isinstance(node, Branch):
+        return node
+    below = {key: [keys[1:] for keys in places if keys[0] == key] for key in node.children}
+    return Branch(node.kind, {key: _without(child, below[key]) for key, child in node.children.items()})
+
+
+_HINT = (
+    "give it the folder that torch.distributed.checkpoint or DeepSpeed saved, or that of the ranks' DTensor files; "
+    "a single PyTorch file needs torch-zip-convert"
+)
+DISTRIBUTED = SourceFormat("distributed", _find, _load, _HINT, resumable=True, narrow=_narrow)

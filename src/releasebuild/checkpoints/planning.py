@@ -1,0 +1,146 @@
+"""Which tensors go into which file, decided before any is written."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import releasebuild.api as rb
+from releasebuild.checkpoints.checkpoint import Checkpoint
+from releasebuild.checkpoints.discovery import Files
+from releasebuild.checkpoints.shards import ShardItem
+from releasebuild.conventions.weight_files import Target, Title
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, data_order, encode_header
+from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.torch.load import check_expansion
+
+MAX_SHARDS = 99_999
+
+
+class Shard(NamedTuple):
+    name: str
+    tensors: Sequence[str]
+    size: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    checkpoint: Checkpoint
+    title: Title
+    manifest: str
+    metadata: Mapping[str, str]
+    shards: Sequence[Shard]
+    indexed: bool
+    options: Mapping[str, Any]
+    origins: Files
+    """The inputs that the manifest names as its source."""
+
+    @property
+    def paths(self) -> list[str]:
+        """Of every file that is written for it, from the output folder."""
+        names = [shard.name for shard in self.shards] + [self.title.index_name] * self.indexed
+        return [self.title.path(name) for name in (*names, self.manifest)]
+
+
+def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: Target, options: Mapping[str, Any]) -> Plan:
+    with rb.blame(checkpoint.source.file, FormatError):
+        tensors = [piece.tensor for weight in checkpoint.weights.values() for piece in weight.pieces]
+        check_expansion(tensors, sum(file.size for file in checkpoint.source.shards.values()))
+    title, limit = target.title, options["max_shard_size"]
+    metadata = {"format": "pt", **checkpoint.metadata}
+    names = list(checkpoint.weights)
+    entries = [Entry.of(name, weight) for name, weight in checkpoint.weights.items()]
+    groups = [(names[span], size) for span, size in split(entries, metadata, limit)]
+    indexed = len(groups) > 1 or options["always_index"] or target.indexed
+    if indexed and target.one_file_for:
+        raise rb.StepError(
+            f"must stay one file: {target.one_file_for} looks for {title.shard_names(1, numbered=False)[0]}, "
+            "and cannot load it if it is sharded or has an index",
+            file=checkpoint.source.file,
+            hint=f"leave always_index off, and set max_shard_size to at least {_file_size(entries, metadata)}",
+        )
+    _check_oversize(ctx, checkpoint, options, {tensors[0]: size for tensors, size in groups if size > limit})
+    if len(groups) > MAX_SHARDS:
+        raise rb.StepError(f"would exceed the limit of {MAX_SHARDS:,} shards", file=checkpoint.source.file)
+    file_names = title.shard_names(len(groups), numbered=indexed)
+    shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
+    return Plan(checkpoint, title, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
+
+
+def shard_items(plan: Plan) -> Iterator[ShardItem]:
+    files = plan.checkpoint.source.files
+    checked: set[tuple[str, int]] = set()
+    for shard in plan.shards:
+        weights = {name: _checked_once(plan.checkpoint.weights[name], checked) for name in shard.tensors}
+        yield ShardItem(
+            path=plan.title.path(shard.name),
+            metadata=plan.metadata,
+            files={piece.file: files[piece.file] for weight in weights.values() for piece in weight.pieces},
+            tensors=json.dumps(sorted(weights.items(), key=lambda row: data_order(row[1].dtype))),
+            verify=plan.options["verify"],
+        )
+
+
+def _checked_once(weight: Weight, checked: set[tuple[str, int]]) -> Weight:
+    """Only the first view of a storage checks its CRC, or a model in one flat buffer is read once per shard."""
+    pieces = []
+    for piece in weight.pieces:
+        storage = piece.tensor.storage
+        if (piece.file, storage.offset) in checked:
+            piece = piece._replace(tensor=piece.tensor._replace(storage=storage._replace(crc=None)))
+        elif storage.crc is not None:
+            checked.add((piece.file, storage.offset))
+        pieces.append(piece)
+    return weight._replace(pieces=tuple(pieces))
+
+
+def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:
+    """Cut the entries into the longest runs whose files fit the limit, and yield each with its file's exact size.
+
+    A tensor that fits no file is a run of its own. The size of a header depends on the digits of every offset in it,
+    so running totals only narrow the search, and the few candidates that remain are laid out to be measured.
+    """
+    least = [0, *accumulate(len(entry.text) + entry.size for entry in entries)]
+    start = 0
+    while start < len(entries):
+        longest = max(bisect_right(least, least[start] + limit) - 1 - start, 1)
+        count, size = _longest_run(entries[start : start + longest], metadata, limit)
+        yield slice(start, start + count), size
+        start += count
+
+
+def _longest_run(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> tuple[int, int]:
+    def too_large(count: int) -> bool:
+        header_size = len(encode_header(entries[:count], metadata))
+        return header_size > MAX_HEADER_SIZE or header_size + sum(entry.size for entry in entries[:count]) > limit
+
+    count = len(entries)
+    if too_large(count):
+        count = max(bisect_right(range(1, count), False, key=too_large), 1)
+    return count, _file_size(entries[:count], metadata)
+
+
+def _file_size(entries: Sequence[Entry], metadata: Mapping[str, str]) -> int:
+    return len(encode_header(entries, metadata)) + sum(entry.size for entry in entries)
+
+
+def _check_oversize(
+    ctx: rb.Context, checkpoint: Checkpoint, options: Mapping[str, Any], sizes: Mapping[str, int]
+) -> None:
+    if not sizes:
+        return
+    largest = max(sizes, key=sizes.__getitem__)
+    others = f", and {len(sizes) - 1:,} smaller ones do not fit either" if len(sizes) > 1 else ""
+    problem = (
+        f"tensor {largest!r} needs a file of {sizes[largest]} bytes ({rb.format_size(sizes[largest])}), "
+        f"more than max_shard_size ({options['max_shard_size']}){others}"
+    )
+    if options["oversize"] == "refuse":
+        hint = f'set max_shard_size to at least {sizes[largest]}, or oversize = "own-shard"'
+        raise rb.StepError(problem, file=checkpoint.source.file, hint=hint)
+    ctx.info(f"{checkpoint.source.label}: {problem}; such a tensor gets its own shard")

@@ -1,0 +1,153 @@
+"""PyTorch files as a source: the state dict that `select` names, or the only one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import releasebuild.api as rb
+from releasebuild.api.wording import counted, suggest
+from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner, check_index
+from releasebuild.checkpoints.discovery import Source, find_torch
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.safetensors import name_problem
+from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.torch.load import read_checkpoint
+from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_line
+from releasebuild.formats.weights.torch.rebuild import Unsupported
+from releasebuild.formats.weights.torch.tree import Branch, Keys, Leaf, Node, Plain
+
+_MOST_PLACES_SHOWN = 20
+
+
+def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
+    listed = source.index.weight_map if source.index else {}
+    weights, refused, dropped, held = {}, {}, [], {}
+    nested: dict[str, str] = {}
+    for shard, file in source.shards.items():
+        with rb.blame(file, FormatError), file.open() as stream:
+            root = read_checkpoint(stream).root
+        _, values, joined, outside = select_values(file, root, select)
+        nested |= joined
+        # An index may or may not list the values that are not tensors.
+        held[shard] = [name for name, value in values.items() if not isinstance(value, Plain) or name in listed]
+        dropped += outside
+        for name, value in values.items():
+            if isinstance(value, Plain):
+                dropped.append(name)
+            elif problem := why_unwritable(name, value):
+                refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
+            elif isinstance(value, Tensor):
+                weights[name] = Weight.whole(shard, value)
+    check_index(source, held)
+    return Checkpoint(source, weights, dropped=dropped, refused=refused, nested=nested)
+
+
+_HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetensors need safetensors-reshard"
+TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT, lists_stripped=False)
+
+
+def why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None:
+    if isinstance(value, Unsupported):
+        return FormatError(str(_cannot_hold(f"{name!r} is", value)), f"{value.way_out}, or leave it out with drop")
+    return name_problem(name)
+
+
+class Selection(NamedTuple):
+    keys: Keys
+    values: dict[str, Leaf]
+    nested: dict[str, str]
+    """As in `Checkpoint`."""
+    outside: list[str]
+    """The dotted keys of what else the file holds."""
+
+
+def select_values(file: rb.InputFile, root: Node, select: Select) -> Selection:
+    with rb.blame(file, FormatError):
+        root = _require_container(root, "holds")
+        keys, branch = _only_mapping(root) if select is None else _selected(root, select)
+        values = _flatten(branch)
+    nested = {".".join(path): path[0] for path, leaf in branch.leaves() if path[1:] and not isinstance(leaf, Plain)}
+    return Selection(keys, values, nested, list(_outside(root, keys)))
+
+
+def _cannot_hold(subject: str, weight: Unsupported) -> FormatError:
+    return FormatError(f"{subject} {weight.what}, which safetensors cannot hold", weight.way_out)
+
+
+def _require_container(node: Node, subject: str) -> Branch:
+    if isinstance(node, Unsupported):
+        raise _cannot_hold(subject, node)
+    if isinstance(node, Tensor):
+        raise FormatError(
+            f"{subject} a single tensor with no name, not a mapping of them",
+            'safetensors needs names: save or select a dict such as {"weight": tensor}',
+        )
+    if isinstance(node, Plain):
+        raise FormatError(f"{subject} a value of type {node.kind} with no tensors in it")
+    return node
+
+
+def _only_mapping(root: Branch) -> tuple[Keys, Branch]:
+    places = list(find_places(root))
+    if len(places) > 1:
+        raise FormatError(f"holds tensors in {len(places)} places{_table(places)}", _choose_one(root, places))
+    [place] = places
+    if not place.named:
+        raise FormatError(
+            f"holds tensors in a list, an object or numbered groups, not in a mapping of names{_table(places)}",
+            f"save a dict of them, or have them named by position with: {select_line(root, place.keys)}",
+        )
+    return _selected(root, place.keys)
+
+
+def _selected(root: Branch, select: str | Sequence[str]) -> tuple[Keys, Branch]:
+    found = resolve(root, select)
+    label = select if isinstance(select, str) else ".".join(select)
+    if len(found) > 1:
+        lines = " or ".join(select_line(root, keys) for keys, _ in found[:2])
+        raise FormatError(f"has {len(found)} places that {label!r} may mean", f"give the keys as a list: {lines}")
+    if not found:
+        places = list(find_places(root))
+        hint = suggest(label, (place.label for place in places), None) or _choose_one(root, places)
+        raise FormatError(f"has no key {label!r} to select; its tensors are in{_table(places)}", hint)
+    keys, node = found[0]
+    return keys, _require_container(node, f"the selected key {label!r} holds")
+
+
+def _flatten(branch: Branch) -> dict[str, Leaf]:
+    values: dict[str, Leaf] = {}
+    for keys, leaf in branch.leaves():
+        if (name := ".".join(keys)) in values:
+            raise FormatError(f"has two values that would both be named {name!r}", "select an inner mapping")
+        values[name] = leaf
+    return values
+
+
+def _outside(root: Branch, keys: Keys) -> Iterator[str]:
+    node: Node = root
+    for depth, key in enumerate(keys):
+        assert isinstance(node, Branch)
+        yield from (".".join((*keys[:depth], sibling)) for sibling in node.children if sibling != key)
+        node = node.children[key]
+
+
+def _table(places: Sequence[Place]) -> str:
+    shown = places[:_MOST_PLACES_SHOWN]
+    width = max(len(place.label) for place in shown)
+    rows = [f"{place.label:{width}}  {_contents(place)}" for place in shown]
+    if len(places) > len(shown):
+        rows.append(f"and {len(places) - len(shown):,} more, which releasebuild inspect lists")
+    return "".join(f"\n    {row}" for row in rows)
+
+
+def _contents(place: Place) -> str:
+    if unsupported := [weight for weight in place.weights if isinstance(weight, Unsupported)]:
+        return f"{counted(len(place.weights), 'value'):>14}, among them {unsupported[0].what}"
+    return f"{counted(len(place.weights), 'tensor'):>14}  {rb.format_size(place.size):>9}"
+
+
+def _choose_one(root: Branch, places: Sequence[Place]) -> str:
+    likeliest = max(places, key=lambda place: (place.named, place.size))
+    return f"choose one, for example: {select_line(root, likeliest.keys)}"

@@ -1,0 +1,112 @@
+"""A step's inputs as the Hub would hold them: a card, and the files by their paths from its folder."""
+
+import codecs
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import releasebuild.api as rb
+from releasebuild.checks.release import policy
+from releasebuild.conventions.data_files import Config, find_configs, is_data, own_format
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.text import front_matter
+from releasebuild.formats.text.decoding import decode_text
+
+CARD = "README.md"
+SHARD_NAME = re.compile(
+    r"(?:^|[-_/])(?:train|val|valid|validation|dev|test)(?:/|\.|[-_]?\d)"
+    # A number with a leading zero, unless it is part of a date or a version.
+    r"|(?<!20\d\d)(?<!20\d\d[-_]\d\d)(?:^|[-_/])0\d*(?:[-_][^/.]*)?\.(?!\d)"
+)
+_PAPERS = rb.Patterns([*policy.README, *policy.LICENCE, "*sums.txt", "*sum.txt"], ignore_case=True)
+_HEAD_SIZE = 8192
+
+
+@dataclass(frozen=True)
+class Repository:
+    files: Mapping[str, rb.InputFile]
+    card: rb.InputFile | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Of the card's front matter."""
+    problem: FormatError | None = None
+    """Why the front matter cannot be read."""
+
+    def configs(self) -> list[Config]:
+        return find_configs(self.files, self.fields)
+
+    def info(self, config: str) -> Mapping[str, Any]:
+        """The entry for one config in the card's `dataset_info`. It is empty if there is none."""
+        stated = self.fields.get("dataset_info")
+        entries = (entry for entry in (stated if isinstance(stated, list) else [stated]) if isinstance(entry, dict))
+        return next((entry for entry in entries if str(entry.get("config_name", "default")) == config), {})
+
+    def data(self) -> dict[str, str]:
+        """The format of each file that holds data, rather than describes it as a licence, an index or statistics do."""
+        return {path: kind for path, file in self.files.items() if (kind := _data_format(path, file))}
+
+
+def find_repositories(inputs: Sequence[rb.InputFile]) -> list[Repository]:
+    """One for each card that has none in a folder above it, or else one of all the inputs."""
+    cards = {file.name.removesuffix(CARD): file for file in inputs if posixpath.basename(file.name) == CARD}
+    tops = [folder for folder in cards if not any(folder.startswith(other) for other in cards if other != folder)]
+    return [_around(cards[folder], inputs) for folder in tops] or [Repository(_below_top(inputs))]
+
+
+def card_start(card: rb.InputFile) -> bytes:
+    with card.open() as source:
+        return source.read(front_matter.MAX_SIZE)
+
+
+def _around(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Repository:
+    views = _views(card, inputs)
+    by_name = next(views)
+    try:
+        fields = front_matter.read_front_matter(decode_text(card_start(card), errors="replace"))
+    except FormatError as error:
+        return Repository(by_name, card, problem=error)
+    fitting = (view for view in chain([by_name], views) if _has_the_data(view, fields))
+    return Repository(next(fitting, by_name), card, fields)
+
+
+def _views(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Iterator[dict[str, rb.InputFile]]:
+    """A card may be named beside its files, lie beside them, or be brought to a folder that holds them."""
+    others = [file for file in inputs if file is not card]
+    name, place = card.name.removesuffix(CARD), os.path.normpath(card.location).removesuffix(CARD)
+    yield {file.name.removeprefix(name): file for file in others if file.name.startswith(name)}
+    located = ((os.path.normpath(file.location), file) for file in others)
+    yield {location.removeprefix(place): file for location, file in located if location.startswith(place)}
+    yield _below_top(others)
+
+
+def _below_top(files: Sequence[rb.InputFile]) -> dict[str, rb.InputFile]:
+    tops = {file.name.partition("/")[0] for file in files}
+    top = f"{tops.pop()}/" if len(tops) == 1 else ""
+    return {file.name.removeprefix(top): file for file in files}
+
+
+def _has_the_data(files: Mapping[str, rb.InputFile], fields: Mapping[str, Any]) -> bool:
+    try:
+        return not fields.get("configs") or not any(config.unmatched for config in find_configs(files, fields))
+    except FormatError:
+        return False
+
+
+def _data_format(path: str, file: rb.InputFile) -> str | None:
+    kind = own_format(path)
+    if kind == "tasks" or (kind == "text" and _PAPERS.matches(path)) or not is_data(path):
+        return None
+    return None if path.endswith(".json") and _is_document(path, file) else kind
+
+
+def _is_document(path: str, file: rb.InputFile) -> bool:
+    """One JSON object, rather than rows. On a single line, only its name can tell."""
+    with file.open() as stream:
+        head = stream.read(_HEAD_SIZE).removeprefix(codecs.BOM_UTF8).strip()
+    first, _, rest = head.partition(b"\n")
+    if not rest:
+        return head.startswith(b"{") and file.size < _HEAD_SIZE and not SHARD_NAME.search(posixpath.basename(path))
+    return head.startswith(b"{") and not first.rstrip().endswith(b"}")

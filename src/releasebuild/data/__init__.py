@@ -1,0 +1,1 @@
+"""Reading, measuring and packing datasets: tables, tar shards and their splits."""

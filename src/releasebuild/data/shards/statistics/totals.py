@@ -1,0 +1,56 @@
+"""Adds up what was measured in the shards of a split."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import releasebuild.api as rb
+from releasebuild.data.shards.statistics.measure import Measurement
+
+Object = tuple[str, str]
+"""Category and id. The category is empty if the id alone tells objects apart."""
+
+
+@dataclass
+class Split:
+    name: str
+    shards: list[rb.InputFile]
+    by_category: bool
+    """Whether one id under two categories is two objects."""
+    samples: int = 0
+    extension_counts: Counter[str] = field(default_factory=Counter)
+    extension_bytes: Counter[str] = field(default_factory=Counter)
+    categories: Counter[str] = field(default_factory=Counter)
+    """Samples in each."""
+    objects: set[Object] = field(default_factory=set)
+    labelled_ids: set[tuple[str | None, str]] = field(default_factory=set)
+    """Each id with each category that it was seen under, or None."""
+    contents: dict[str, tuple[rb.InputFile, str]] = field(default_factory=dict)
+    """For each digest, the first shard and member with it."""
+    unmarked: dict[rb.InputFile, Measurement] = field(default_factory=dict)
+    """The shards of one sample and no end marker."""
+
+    @property
+    def size(self) -> int:
+        return sum(shard.size for shard in self.shards)
+
+    def add(self, shard: rb.InputFile, measurement: Measurement) -> None:
+        self.samples += measurement["samples"]
+        for extension, (count, size) in measurement["extensions"].items():
+            self.extension_counts[extension] += count
+            self.extension_bytes[extension] += size
+        for category, id_, count in measurement["labels"]:
+            if category is not None:
+                self.categories[category] += count
+            if id_ is not None:
+                self.labelled_ids.add((category, id_))
+                if not self.by_category:
+                    self.objects.add(("", id_))
+                elif category is not None:
+                    self.objects.add((category, id_))
+        for digest, member in measurement["contents"].items():
+            self.contents.setdefault(digest, (shard, member))
+        if measurement["lone_key"]:
+            self.unmarked[shard] = measurement
+
+    def objects_per_category(self) -> Counter[str | None]:
+        return Counter(category for category, _ in self.labelled_ids)

@@ -1,0 +1,114 @@
+"""Which inputs are tables, and in which configs and splits they load."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing
+from releasebuild.checks.findings import report
+from releasebuild.checks.release.repository import Repository, find_repositories
+from releasebuild.conventions.data_files import SPLIT_WORDS, find_configs, is_data, own_format
+from releasebuild.data.splits.assignment import by_pattern
+from releasebuild.data.tables import rules
+from releasebuild.data.tables.dataset_info import Info
+from releasebuild.formats.errors import FormatError
+
+_FORMATS = ("Parquet", "JSON", "CSV", "TSV")
+
+
+class Subset(NamedTuple):
+    """Splits that load together, and so share their columns."""
+
+    splits: dict[str, list[rb.InputFile]]
+    """In the loader's order."""
+    settings: Mapping[str, Any]
+    """Its entry in the card's `configs`."""
+    info: Info
+    """Its entry in the card's `dataset_info`."""
+    card: rb.InputFile | None
+
+    @property
+    def files(self) -> list[rb.InputFile]:
+        return [file for files in self.splits.values() for file in files]
+
+
+def find_subsets(ctx: rb.Context) -> list[Subset]:
+    repository, *others = find_repositories(ctx.inputs)
+    if others:  # folders with a card each, which say nothing about the whole
+        repository = Repository({file.name: file for file in ctx.inputs})
+    info = repository.info("default")
+    if "splits" in ctx.options:
+        splits = by_pattern([(file, path) for path, file in _tables(ctx, repository).items()], ctx.options["splits"])
+        subsets = [Subset(splits, {}, {"features": info.get("features")}, repository.card)]
+    elif repository.card and (repository.problem or repository.fields.get("configs")):
+        with rb.blame(repository.card, FormatError):
+            subsets = _declared(repository)
+    else:
+        subsets = [Subset(_by_names(ctx, _tables(ctx, repository)), {}, info, repository.card)]
+    for subset in subsets:
+        _require_one_format(subset)
+    used = {repository.card, *(file for subset in subsets for file in subset.files)}
+    if left_out := [file.spelled for file in ctx.inputs if file not in used]:
+        ctx.info(f"left out: {listing(left_out)}")
+    return subsets
+
+
+def _tables(ctx: rb.Context, repository: Repository) -> dict[str, rb.InputFile]:
+    """A JSON document, such as statistics, is a table only where nothing else is."""
+    named = {path: file for path, file in repository.files.items() if own_format(path) in _FORMATS}
+    if not named:
+        raise rb.StepError(
+            f"no table among the inputs: {listing(file.spelled for file in ctx.inputs)}",
+            hint="a table's name ends in .parquet, .jsonl, .json, .csv or .tsv, and perhaps .gz, .zst, .xz or .bz2",
+        )
+    rows = Repository(named).data()
+    return {path: file for path, file in named.items() if path in rows or not is_data(path)} or named
+
+
+def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> dict[str, list[rb.InputFile]]:
+    # The inputs may start inside the dataset, and the name of their folder still counts.
+    folders = {os.path.dirname(os.path.normpath(file.location)) for file in tables.values()}
+    folder = os.path.basename(folders.pop()) if len(folders) == 1 else ""
+    if folder == "data" and all("-of-" in path for path in tables):
+        tables = {f"data/{os.path.basename(path)}": file for path, file in tables.items()}
+    [config] = find_configs(tables)
+    splits = {split: [tables[path] for path in paths] for split, paths in config.splits.items()}
+    if not any(splits.values()):
+        hint = "it skips hidden files, and suffixes in upper case: rename them, or set splits"
+        raise rb.StepError(f"datasets would take none of these for data: {listing(tables)}", hint=hint)
+    if list(splits) == ["train"] and not any("train" in path for path in tables):
+        splits = {next((split for split, words in SPLIT_WORDS.items() if folder in words), "train"): splits["train"]}
+    files = [file for found in splits.values() for file in found]
+    used, kind = set(files), own_format(files[0].name)
+    strays = (file for path, file in tables.items() if file not in used and own_format(path) == kind)
+    message = "is in no split, so datasets leaves it out"
+    report(ctx, (rules.NO_SPLIT(message, file.spelled) for file in strays), ignore=ctx.options["ignore"])
+    return splits
+
+
+def _declared(repository: Repository) -> list[Subset]:
+    if repository.problem:
+        raise repository.problem
+    configs, subsets = repository.configs(), []
+    for config in configs:
+        if config.unmatched:
+            raise FormatError(f"{listing(config.unmatched)}, in its data_files, matches none of this step's inputs")
+        prefix = f"{config.name}/" if len(configs) > 1 else ""
+        splits = {
+            prefix + split: [repository.files[p] for p in paths] for split, paths in config.splits.items() if paths
+        }
+        if any(own_format(file.name) in _FORMATS for files in splits.values() for file in files):
+            subsets.append(Subset(splits, config.settings, repository.info(config.name), repository.card))
+    if not subsets:
+        raise FormatError("its data_files name no table", "set splits, or leave the card out of this step's inputs")
+    return subsets
+
+
+def _require_one_format(subset: Subset) -> None:
+    examples = {own_format(file.name): file.spelled for file in reversed(subset.files)}
+    if len(examples) > 1:
+        raise rb.StepError(
+            f"datasets cannot load files of different formats together: {listing(sorted(examples.values()))}",
+            hint="convert some, or exclude those that are not data",
+        )

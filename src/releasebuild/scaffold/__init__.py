@@ -1,0 +1,1 @@
+"""What `init` decides: the spec for what a folder holds."""

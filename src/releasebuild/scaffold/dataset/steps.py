@@ -1,0 +1,166 @@
+"""The spec for a dataset, released where it lies: statistics, a card, the audit, and checksums."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from collections.abc import Collection, Mapping, Sequence, Set
+from itertools import chain
+
+from releasebuild.api.wording import listing
+from releasebuild.checks.release.media import names_no_files
+from releasebuild.conventions.data_files import MEDIA, find_configs, own_format
+from releasebuild.data.shards.statistics.dataset_info import info_files
+from releasebuild.data.splits.assignment import split_word
+from releasebuild.scaffold import sections
+from releasebuild.scaffold.dataset import media, shards
+from releasebuild.scaffold.dataset.layout import Data, hub_name, is_media_table, meant_splits
+from releasebuild.scaffold.dataset.subsets import find_subsets
+from releasebuild.scaffold.draft import Draft, Value, entry
+from releasebuild.scaffold.folder import Folder, is_within
+from releasebuild.scaffold.globs import globs, suffix_of
+from releasebuild.scaffold.model.checkpoints import Candidate
+
+HUB = "hf://datasets/"
+_STATS = "stats.json"
+_OUT_OF_SIGHT = "__release__"
+"""`datasets` looks into no folder whose name starts with two underscores."""
+
+Splits = Mapping[str, Sequence[str]]
+
+
+def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate]) -> None:
+    top.require_readable(lambda path: suffix_of(path) == suffix_of(data.files[0]))
+    has_card = not top.having([sections.CARD])
+    template = sections.card_template(draft, top, "dataset") if has_card else None
+    packing = media.plan_packing(top, data) if data.kind == "media" else None
+    if isinstance(packing, media.Packing):
+        folder = f"{top.free_path('dist')}/dataset"
+        media.add_packing(draft, top, packing, folder, template)
+        inputs = [folder]
+    else:
+        if packing:
+            draft.doubt(f"the files are released as they lie, neither packed nor decoded, since {packing}")
+        folder, inputs = ".", ["@dataset"]
+        _add_in_place(draft, top, data, models, template)
+    papers = top.having(chain(*sections.PAPERS.values()))
+    sections.add_audit(draft, inputs, papers, has_card=has_card, at_top=folder == ".")
+    sums = top.free_path("SHA256SUMS") if folder == "." else f"{folder}/SHA256SUMS"
+    sections.add_sums(draft, inputs, sums, needs=["audit"])
+    if posixpath.basename(sums) != "SHA256SUMS":
+        draft.doubt(f"there is a SHA256SUMS already. Delete it and give that name to {sums}, which `publish` needs.")
+    sections.offer_target(draft, folder, HUB)
+
+
+def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate], template: str | None) -> None:
+    left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
+    released = sections.add_files(draft, "dataset", top, left_out)
+    if data.kind == "tables" and not data.declared and (subsets := find_subsets(top, data.files)):
+        _name_the_rest(draft, released, {*data.files})
+        _add_subsets(draft, top, subsets, template)
+        return
+    splits = meant_splits(data.files, keep_others=data.kind == "shards" or own_format(data.files[0]) == "Parquet")
+    if data.kind == "media":
+        splits = _with_their_tables(splits, released)
+    is_declared = any(not set(data.files).isdisjoint(chain(*config.splits.values())) for config in data.declared)
+    files = {*data.files} if is_declared else set(chain(*splits.values()))
+    _name_the_rest(draft, released, files)
+
+    # The loader sees all that is in the folder, also what is left out.
+    present = [*top.files, *draft.templates]
+    stats = top.free_path(_STATS)
+    if not (template or data.declared) and _loaded([*present, stats]) != _loaded(present) == splits:
+        stats = f"{top.free_path(_OUT_OF_SIGHT)}/{_STATS}"
+    present.append(stats)
+    paths = {split: globs(found, present) for split, found in splits.items()}
+    names = {split: _own_name(split, found) if data.kind == "shards" else split for split, found in splits.items()}
+    own_paths = {names[split]: patterns for split, patterns in paths.items()}
+    last = unloadable = None
+    if data.kind == "shards":
+        if last := shards.add_shards(draft, released, own_paths, present, data.files, stats):
+            own_paths[last] = own_paths.pop(last)
+            paths = dict(sorted(paths.items(), key=lambda item: names[item[0]] == last))
+        # Where the card has configs, the audit judges them.
+        if not data.declared and (unloadable := shards.why_unloadable(top, [splits[split] for split in paths])):
+            draft.doubt(unloadable)
+    elif data.kind == "tables":
+        _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
+    if template:
+        values: dict[str, Value] = {"configs": False} if unloadable else {"paths": own_paths}
+        if hub_names := {own: split for split, own in names.items() if own != split}:
+            values["hub_names"] = hub_names
+        counted = {} if data.kind == "media" else {"stats": stats}
+        sections.add_card(draft, template, values, data=counted, output=sections.CARD)
+    elif not (data.declared or unloadable) and (last or _loaded([*present, top.spec]) != splits):
+        _ask_for_configs(draft, {"default": paths})
+
+
+def _name_the_rest(draft: Draft, released: Folder, files: Set[str]) -> None:
+    papers = (file.name for file in released.having(chain(*sections.PAPERS.values())))
+    infos = (file.name for file in info_files(list(released.files.values())))
+    if around := released.files.keys() - files - {*papers, *infos}:
+        draft.doubt(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
+
+
+def _add_subsets(draft: Draft, top: Folder, subsets: Mapping[str, Sequence[str]], template: str | None) -> None:
+    """Each has its own gate and statistics, and is a config in the card."""
+    draft.doubt(f"the folders differ in their columns, so each is a config of its own: {listing(subsets)}")
+    configs, stats = {}, {}
+    for name, files in subsets.items():
+        configs[name] = {
+            split: globs(found, top.files) for split, found in meant_splits(files, keep_others=True).items()
+        }
+        stats[f"stats-{name}"] = output = top.free_path(f"stats-{name}.json")
+        _add_tables(draft, globs(files, top.files, wide=True), configs[name], output, f"-{name}")
+    if template:
+        sections.add_card(draft, template, {"subsets": configs}, data=stats, output=sections.CARD)
+    else:
+        _ask_for_configs(draft, configs)
+
+
+def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, output: str, suffix: str = "") -> None:
+    """Without `splits`, they are those of the card."""
+    include = [*map(entry, include), *([] if splits else [sections.CARD])]
+    draft.table(f"inputs.tables{suffix}", root=".", include=include)
+    comment = "Reads every row, and fails unless the files load together. It can check for leaks between splits too."
+    draft.table(f"steps.stats{suffix}", comment, uses="table-stats", inputs=[f"@tables{suffix}"])
+    if splits:
+        draft.set(splits=shards.anchored(splits))
+    draft.set(output=output)
+
+
+def _with_their_tables(splits: Splits, released: Folder) -> dict[str, list[str]]:
+    """The loader reads media files by the `metadata` table that lies above them, and fails on one that names none."""
+    tables = {
+        posixpath.dirname(name): name
+        for name, file in released.files.items()
+        if is_media_table(name) and not names_no_files(file)
+    }
+    return {
+        split: sorted(
+            [path for path in paths if own_format(path) in MEDIA]
+            + [table for folder, table in tables.items() if any(is_within(path, folder) for path in paths)]
+        )
+        for split, paths in splits.items()
+    }
+
+
+def _own_name(split: str, paths: Collection[str]) -> str:
+    """What the files call a split, such as `val` for the Hub's `validation`."""
+    words = {word for path in paths if (word := split_word(path))}
+    return words.pop() if len(words) == 1 and hub_name(min(words)) == split else split
+
+
+def _loaded(paths: Collection[str]) -> Splits:
+    """What `load_dataset` reads where the card has no `configs`."""
+    return {split: sorted(found) for split, found in find_configs(paths)[0].splits.items()}
+
+
+def _ask_for_configs(draft: Draft, configs: Mapping[str, Splits]) -> None:
+    lines = ["configs:"]
+    for name, paths in configs.items():
+        lines += [f"- config_name: {name if name == 'default' else json.dumps(name)}", "  data_files:"]
+        for split, patterns in paths.items():
+            lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
+    message = f"`datasets.load_dataset` will miss splits or columns. Add this to the front matter of {sections.CARD}:"
+    draft.doubt(message, lines)

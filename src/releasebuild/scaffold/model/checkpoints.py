@@ -1,0 +1,235 @@
+"""Finds the checkpoints in a folder, the likeliest to be released first."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Container, Iterable, Mapping
+from typing import NamedTuple
+
+from releasebuild.api.files import InputFile
+from releasebuild.api.patterns import Patterns
+from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, SourceFormat
+from releasebuild.checkpoints.config import named_weights, read_config
+from releasebuild.checkpoints.discovery import Source
+from releasebuild.checkpoints.distributed import DISTRIBUTED, paths_of
+from releasebuild.checkpoints.layout import DESCRIBE_SUBFOLDERS
+from releasebuild.checkpoints.selection import TORCH_FORMAT
+from releasebuild.conventions.training_state import TRAINING_STATE
+from releasebuild.conventions.weight_files import (
+    ADAPTER,
+    MANIFEST_STEM,
+    SAFETENSORS,
+    SINGLE_FILES,
+    TORCH_SUFFIXES,
+    parse_name,
+)
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.weights.distributed.dcp import METADATA
+from releasebuild.formats.weights.distributed.discovery import find_saves
+from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
+from releasebuild.scaffold.folder import Folder, common_folder, folders_up_from, is_within
+from releasebuild.scaffold.model import trainer
+
+STEPS = {
+    SAFETENSORS_FORMAT: "safetensors-reshard",
+    DISTRIBUTED: "torch-distributed-convert",
+    TORCH_FORMAT: "torch-zip-convert",
+}
+"""The step that reads each format, the preferred format first."""
+
+_ACCELERATE_STATE = ("random_states_*.pkl", "custom_checkpoint_*.pkl", "sampler*.bin", "dl_state_dict*.bin")
+_STATE_FILES = Patterns(
+    [*_ACCELERATE_STATE, "optim_*", "**/*.ckpt/meta.pt", *(name for name in TRAINING_STATE if not name.endswith("/"))]
+)
+_STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
+TELLING_WORDS = ("last", "latest", "final", "best")
+"""In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
+_CHECKPOINT_WORD = re.compile("|".join((*TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
+_STEP = re.compile(r"(?:epoch|step|iter|checkpoint|ckpt)[a-z]*[-_=]?([0-9]+)", re.I)
+_SAVE_FOLDER = re.compile(
+    rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(TELLING_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
+)
+_EARLIER_SAVE = re.compile(r"(.+?)(?:[-_](?:step)?0[0-9]{5,}(?:-state/.+|\.\w+)|-state/.+)")
+"""What kohya's scripts and ai-toolkit write on the way to the final file, with the path of that less its suffix."""
+HELPER = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)|^d_[0-9]+$", re.IGNORECASE)
+"""The name of a network that only serves to train another."""
+_START_FOLDER = re.compile(r"(base|pre-?trained|teacher)([-_]?(models?|weights))?|models--.+--.+", re.I)
+"""Where people, and the Hub's cache, keep the model that training started from."""
+
+
+class Candidate(NamedTuple):
+    source: Source
+    format: SourceFormat
+    folder: str | None
+    """The model's folder, if it is one that a loader is pointed at, as on the Hub."""
+
+    @property
+    def path(self) -> str:
+        if self.folder is None and not (self.format is DISTRIBUTED and self.home):
+            return self.source.name
+        return self.home or "."
+
+    @property
+    def home(self) -> str:
+        return common_folder(self.paths) if self.folder is None else self.folder
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({file.spelled for file in self.source.files.values()})
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.source.files.values())
+
+    @property
+    def is_model(self) -> bool:
+        """Whether its name says so. Other files of tensors may be embeddings, statistics or indices."""
+        is_named = self.source.title.loader_prefix or is_named_as_model(self.source.name)
+        return bool(is_named or self.folder is not None or self.format is DISTRIBUTED)
+
+    def lies_in(self, scope: str) -> bool:
+        return any(is_within(path, scope) for path in self.paths)
+
+
+def find_candidates(top: Folder) -> list[Candidate]:
+    every = top.with_hidden(METADATA)
+    # The file of one rank is never a checkpoint of its own.
+    ranked = saved_by_ranks(every)
+    files = {name: file for name, file in top.files.items() if name not in ranked}
+    found = {SAFETENSORS_FORMAT: SAFETENSORS_FORMAT.find(files), TORCH_FORMAT: _find_torch(files)}
+    named = named_weights(files)
+    candidates = [
+        Candidate(source, source_format, _model_folder(source, top, is_named=source.name in named))
+        for source_format, sources in found.items()
+        for source in sources
+        if not _STATE_FILES.matches(source.name)
+    ]
+    candidates += [Candidate(source, DISTRIBUTED, None) for source in DISTRIBUTED.find(every)]
+    # A model that was saved in the run's folder after training is the user's own choice.
+    saved = [each.folder for each in candidates if each.folder is not None and not trainer.SAVE.match(each.folder)]
+    best = [
+        save
+        for run, save in trainer.best_saves(top).items()
+        if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
+    ]
+    bases = _bases_of_adapters(top)
+    finals = {save[1] for each in candidates if (save := _EARLIER_SAVE.fullmatch(each.path))}
+    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best, bases, finals), reverse=True)
+
+
+def save_within(folder: str, inner: str, top: Folder) -> str | None:
+    """On the way from a model's folder down to another, the first in which training left a save, such as `epoch_3`."""
+    for below in reversed(folders_up_from(inner)):
+        if below != folder and is_within(below, folder) and _is_save(below, top):
+            return below
+    return None
+
+
+def _is_save(folder: str, top: Folder) -> bool:
+    return bool(
+        _SAVE_FOLDER.fullmatch(posixpath.basename(folder)) or top.having(["optimizer.bin", "optimizer.pt"], folder)
+    )
+
+
+def _bases_of_adapters(top: Folder) -> set[str]:
+    """The last part of each name, since a path is from where training ran."""
+    configs = (read_config(file) for folder in top.by_folder for file in top.having(["adapter_config.json"], folder))
+    return {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in configs}
+
+
+def _is_start(candidate: Candidate, top: Folder, bases: Container[str]) -> bool:
+    """Whether training seems to have started from it. `hf download` leaves a `.cache` beside what it fetches."""
+    home = candidate.home
+    is_base = posixpath.basename(home) in bases and candidate.source.title.loader_prefix != ADAPTER
+    is_fetched = f"{home}/.cache" in (path.rstrip("/") for path in top.hidden)
+    return bool(home) and (is_base or is_fetched or any(map(_START_FOLDER.fullmatch, home.split("/"))))
+
+
+def saved_by_ranks(files: Mapping[str, InputFile]) -> set[str]:
+    """The files of distributed checkpoints, with what lies beside them for resuming."""
+    return {name for save in find_saves(paths_of(files)) for name in (*save.files, *save.companions)}
+
+
+def is_named_as_weights(path: str) -> bool:
+    return bool(parse_name(path)) and not _STATE_FILES.matches(path)
+
+
+def is_named_as_model(path: str) -> bool:
+    return bool(_CHECKPOINT_WORD.search(posixpath.basename(path)))
+
+
+def _find_torch(files: Mapping[str, InputFile]) -> list[Source]:
+    """Those without a known suffix are found only where no other is, so they are looked for on their own."""
+    likely = {name: file for name, file in files.items() if _may_be_torch(file)}
+    named = {name: file for name, file in likely.items() if parse_name(name)}
+    return [
+        *TORCH_FORMAT.find(named),
+        *TORCH_FORMAT.find({name: likely[name] for name in likely.keys() - named.keys()}),
+    ]
+
+
+def _may_be_torch(file: InputFile) -> bool:
+    """Where the suffix says little, the content decides. A damaged `.pt` still counts, and is then reported."""
+    parsed = parse_name(file.name)
+    if parsed and parsed.suffix in TORCH_SUFFIXES and (parsed.suffix != "bin" or parsed.title.loader_prefix):
+        return True
+    if posixpath.splitext(file.name)[1].lower() not in ("", ".bin", ".tar", ".pkl"):
+        return bool(parsed and parsed.is_index and parsed.suffix == "bin")
+    with file.open() as stream:
+        head = stream.read(HEAD_SIZE)
+    try:
+        refuse_impostor(head)
+    except FormatError:
+        return is_named_as_model(file.name) and (bool(parsed) or file.name.lower().endswith(".pkl"))
+    return looks_like_torch(head)
+
+
+def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
+    own, stem = source.title.folder, source.title.loader_prefix
+    for folder in reversed(folders_up_from(own)):
+        is_apart = _STATE_FOLDERS.matches(source.name.removeprefix(folder)) or save_within(folder, own, top)
+        if top.having(DESCRIBE_SUBFOLDERS, folder) and not is_apart:
+            return folder
+    if source.index or is_named:
+        return own
+    if not (stem and source.name.lower().endswith((SAFETENSORS, ".bin"))):
+        return None
+    return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
+
+
+def _promise(
+    candidate: Candidate, top: Folder, best: Iterable[str], bases: Container[str], finals: Container[str]
+) -> tuple[object, ...]:
+    """Sorts higher for the checkpoint that is likelier to be meant."""
+    source, path = candidate.source, candidate.path
+    save = trainer.SAVE.match(source.name)
+    words = [rank for rank, word in enumerate(TELLING_WORDS, 1) if word in path.lower()]
+    return (
+        any(map(candidate.lies_in, best)),
+        posixpath.splitext(path)[0] in finals,
+        candidate.is_model,
+        not HELPER.search(source.title.stem),
+        not top.having([f"{MANIFEST_STEM}*.json"], source.title.folder),  # what an earlier build made of another
+        not _is_start(candidate, top, bases),
+        int(save[2]) if save else float("inf"),
+        not _STATE_FOLDERS.matches(source.name[save.end() :] if save else source.name),
+        candidate.folder is not None,
+        max(words, default=0),
+        # A pipeline is one model, and so is a folder with its weights in two formats.
+        -list(STEPS).index(candidate.format) if candidate.folder is None else 0,
+        -path.count("/") - (path != "."),
+        # accelerate numbers the further models of one save.
+        _numbers(candidate.home if top.having(_ACCELERATE_STATE, candidate.home) else path),
+        source.title.loader_prefix is not None,
+        -list(STEPS).index(candidate.format),
+        source.title.variant is None,
+        source.title.loader_prefix != "consolidated",
+        candidate.size,
+    )
+
+
+def _numbers(path: str) -> list[list[int]]:
+    """For each part of a path, how far training had come. A score in a name counts only where there is no step."""
+    return [list(map(int, _STEP.findall(part) or re.findall("[0-9]+", part))) for part in path.split("/")]

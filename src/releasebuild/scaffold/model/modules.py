@@ -1,0 +1,64 @@
+"""A model whose modules were saved in a file each, such as `encoder.pt` and `decoder.pt`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from releasebuild.api.errors import StepError
+from releasebuild.scaffold.model import tensors
+from releasebuild.scaffold.model.checkpoints import HELPER, TELLING_WORDS, Candidate
+from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, Model
+
+_HEAD = re.compile(r"(?<![a-z])head|classifier|project(or|ion)|decoder|_linear", re.IGNORECASE)
+_BODY = re.compile(r"(?<!label_)(?<!auto)encoder|backbone|embedding_model", re.IGNORECASE)
+"""Beside a whole model, one of these is more likely what training started from."""
+
+
+def other_modules(model: Model, candidates: Sequence[Candidate]) -> list[Model]:
+    """The files beside the chosen one that were saved with it, and hold layers that it lacks."""
+    own = model.candidate.source.title
+    is_module = _names_a_module(own.stem)
+    found = [model]
+    for candidate in candidates:
+        title = candidate.source.title
+        is_beside = title.folder == own.folder and _stage(title.stem) == _stage(own.stem)
+        if not is_beside or candidate.folder is not None or not (is_module or _HEAD.search(title.stem)):
+            continue
+        is_for_training = any(pattern.search(title.stem) for pattern in (HELPER, AVERAGED, NOT_WEIGHTS))
+        if is_for_training or any(_are_versions(title.stem, each.candidate.source.title.stem) for each in found):
+            continue
+        is_needed = is_module and _names_a_module(title.stem)
+        try:
+            other = tensors.read(candidate)
+        except StepError:
+            if is_needed:
+                raise
+            continue
+        if is_needed or _adds_layers(other, model):
+            found.append(other)
+    return found[1:]
+
+
+def _names_a_module(stem: str) -> bool:
+    return bool(_HEAD.search(stem) or _BODY.search(stem))
+
+
+def _stage(stem: str) -> list[str]:
+    """What a name says of when it was saved."""
+    return re.findall("|".join((r"(?<!v)[0-9]+(?!vec)", *TELLING_WORDS)), stem.lower())
+
+
+def _are_versions(*stems: str) -> bool:
+    """As `encoder` and `encoder_old` are."""
+    fewer, more = sorted((set(re.findall("[a-z]+", stem.lower())) for stem in stems), key=len)
+    return fewer <= more
+
+
+def _adds_layers(other: Model, model: Model) -> bool:
+    held = model.checkpoint.weights
+    return any(
+        not any(f".{each}".endswith(f".{name}") and held[each].shape == weight.shape for each in held)
+        for name, weight in other.checkpoint.weights.items()
+        if name.endswith("weight")
+    )

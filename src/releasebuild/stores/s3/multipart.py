@@ -1,0 +1,113 @@
+"""Uploads in parts, which carry on from those that a killed one has sent."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from releasebuild.api.store import DeniedError, LockedFile
+from releasebuild.engine.executors.threads import Pool
+from releasebuild.engine.report.events import Progress
+from releasebuild.formats.hashing import sha256_alongside
+from releasebuild.stores.s3.client import NOTE, Client, GoneError, UnsupportedError, in_base64, md5
+from releasebuild.stores.transfer import JOBS, retrying
+
+PART_SIZE = 16 << 20
+"""A file of more than two parts is sent in parts, so that a killed upload loses little."""
+_MOST_PARTS = 10_000
+
+
+class MultipartUploads:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._parts = Pool(JOBS)
+
+    def write(self, file: LockedFile, checked: bool, progress: Progress, condition: dict[str, str]) -> None:
+        parts = dict(enumerate(_split(file, progress), 1))
+        unfinished = self.unfinished(file.name)
+        candidates = [(self._sent_parts(upload, parts, checked), upload) for upload in unfinished]
+        etags, upload = max(candidates, key=lambda candidate: len(candidate[0]), default=({}, ""))
+        if not etags:
+            composite = hashlib.sha256(b"".join(bytes.fromhex(part.sha256) for part in parts.values())).hexdigest()
+            fields = {"ChecksumAlgorithm": "SHA256", "Metadata": {NOTE: f"{file.sha256} {in_base64(composite)}"}}
+            upload = self._client.call("create_multipart_upload", file.name, **(fields if checked else {}))["UploadId"]
+
+        def send(number: int) -> str:
+            answer = self._client.send(
+                "upload_part", parts[number], checked, progress, UploadId=upload, PartNumber=number
+            )
+            return str(answer.get("ETag"))
+
+        progress(sum(parts[number].size for number in etags))
+        missing = [number for number in parts if number not in etags]
+        etags |= zip(missing, self._parts.map(lambda n: retrying(lambda: send(n), progress), missing), strict=True)
+        listed = [_listed(number, part, etags[number], checked) for number, part in parts.items()]
+        try:
+            self._client.call(
+                "complete_multipart_upload", file.name, UploadId=upload, MultipartUpload={"Parts": listed}, **condition
+            )
+        except FileExistsError:
+            self.abort(file.name, [upload])
+            raise
+        self.abort(file.name, [other for other in unfinished if other != upload])  # they are billed
+
+    def unfinished(self, name: str) -> list[str]:
+        """The ids of a file's uploads. MinIO finds them by the whole key only."""
+        key = self._client.prefix + name
+        with suppress(DeniedError, UnsupportedError, GoneError):
+            uploads = self._client.call("list_multipart_uploads", None, Prefix=key).get("Uploads", ())
+            return [upload["UploadId"] for upload in uploads if upload.get("Key") == key]
+        return []
+
+    def _sent_parts(self, upload: str, parts: dict[int, LockedFile], checked: bool) -> dict[int, str]:
+        """The ETags of the parts that an upload has, or none if it is that of other bytes."""
+        etags = {}
+        with suppress(DeniedError, UnsupportedError, GoneError), self._client.translated(parts[1].name):
+            pages = self._client.pages("list_parts", parts[1].name, UploadId=upload)
+            for sent in (sent for page in pages for sent in page.get("Parts", ())):
+                part = parts.get(sent["PartNumber"])
+                if part is None or not _is_same(sent, part, checked):
+                    return {}
+                etags[sent["PartNumber"]] = sent["ETag"]
+        return etags
+
+    def abort(self, name: str, uploads: list[str]) -> None:
+        for upload in uploads:
+            with suppress(DeniedError, GoneError):
+                self._client.call("abort_multipart_upload", name, UploadId=upload)
+
+    def close(self) -> None:
+        self._parts.close(wait=False)
+
+
+def is_large(file: LockedFile) -> bool:
+    return file.size > 2 * PART_SIZE
+
+
+def _split(file: LockedFile, progress: Progress) -> list[LockedFile]:
+    """The parts with their digests, from one reading that also shows the whole to be the locked file."""
+    size = PART_SIZE
+    while size * _MOST_PARTS < file.size:
+        size *= 2
+    parts = []
+
+    def chunks() -> Iterator[bytes]:
+        for offset in range(0, file.size, size):
+            part, digest = file._replace(offset=offset, size=min(size, file.size - offset)), hashlib.sha256()
+            for chunk in part.chunks(lambda _: progress(0), verify=False):
+                yield chunk
+                digest.update(chunk)
+            parts.append(part._replace(sha256=digest.hexdigest()))
+
+    if sha256_alongside(chunks(), Pool(1).submit) != file.sha256:
+        raise file.changed()
+    return parts
+
+
+def _listed(number: int, part: LockedFile, etag: str, checked: bool) -> dict[str, object]:
+    return {"PartNumber": number, "ETag": etag, **({"ChecksumSHA256": in_base64(part.sha256)} if checked else {})}
+
+
+def _is_same(sent: dict[str, str], part: LockedFile, checked: bool) -> bool:
+    return sent.get("ChecksumSHA256") == in_base64(part.sha256) if checked else sent["ETag"].strip('"') == md5(part)
