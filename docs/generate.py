@@ -5,8 +5,9 @@ import json
 import re
 from pathlib import Path
 
+from releasebuild.checks.catalogue import built_in_rules
 from releasebuild.cli.arguments import COMMANDS, command_parser
-from releasebuild.cli.catalogue import options_of
+from releasebuild.cli.catalogue import description_of, options_of
 from releasebuild.plugins.registry import Registry
 from releasebuild.spec.schema import for_editors, summary
 from releasebuild.steps import NAMES
@@ -18,12 +19,13 @@ def generated_files():
     """The text that each file should have, by path."""
     steps = [Registry().find(name).step for name in NAMES]
     blocks = {
-        **{f"docs/steps/{step.name}.md": {"options": options_table(step)} for step in steps},
+        **{f"docs/steps/{step.name}.md": step_tables(step) for step in steps},
         "docs/spec.md": {"steps": steps_table(steps)},
         "docs/cli.md": {"common": common_table(), **{name: command_section(name) for name in COMMANDS}},
     }
     files = {ROOT / path: filled((ROOT / path).read_text(), parts) for path, parts in blocks.items()}
-    return {**files, ROOT / "specs/release.schema.json": json.dumps(for_editors(steps), indent=2) + "\n"}
+    schema = for_editors(steps, built_in_rules())
+    return {**files, ROOT / "specs/release.schema.json": json.dumps(schema, indent=2) + "\n"}
 
 
 def filled(page, blocks):
@@ -37,6 +39,20 @@ def filled(page, blocks):
 def table(header, rows):
     lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def step_tables(step):
+    rules = built_in_rules(step.name)
+    return {"options": options_table(step), **({"findings": findings_table(step, rules)} if rules else {})}
+
+
+def findings_table(step, rules):
+    def kind(rule):
+        is_later = rule.severity == "warning" and rule.since > step.since
+        return f'warning, from `ruleset = "{rule.since}"`' if is_later else rule.severity
+
+    rows = [(f"`{rule.name}`", kind(rule), " ".join(description_of(rule).split())) for rule in rules]
+    return table(("Finding", "Is", "When"), rows)
 
 
 def options_table(step):

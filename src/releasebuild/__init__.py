@@ -11,10 +11,12 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from releasebuild.api import (
         Context,
+        Finding,
         InputFile,
         OptionError,
         Output,
         Patterns,
+        Rule,
         Setup,
         Step,
         StepError,
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Checksum",
     "Context",
+    "Finding",
     "FormatError",
     "IndexedSamples",
     "IndexedTar",
@@ -50,6 +53,7 @@ __all__ = [
     "Patterns",
     "PublishResult",
     "Result",
+    "Rule",
     "Setup",
     "Step",
     "StepError",

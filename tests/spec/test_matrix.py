@@ -142,7 +142,7 @@ def test_the_commands_know_instances(project):
 def test_targets_have_instances(project):
     spec = load(project)
     assert spec.select_targets(["*:l:*"]) == ["copy:l:16", "copy:l:32"]
-    assert spec.targets["copy:l:16"] == ("copy:l:16", "dist/16-l", "s3://models/l/16", None, True, 33)
+    assert spec.targets["copy:l:16"] == ("copy:l:16", "dist/16-l", "s3://models/l/16", None, True, 33, None)
 
 
 def test_junit_has_a_case_for_each_instance_on_the_steps_line(project):

@@ -1,19 +1,22 @@
-"""All that a plugin sees. The built-in steps see no more."""
+"""What a plugin is written against."""
 
 from releasebuild.api.context import Context, Task
 from releasebuild.api.errors import OptionError, StepError, blame
 from releasebuild.api.files import InputFile, Output, Writer
 from releasebuild.api.hooks import hookimpl
 from releasebuild.api.patterns import Patterns
+from releasebuild.api.rules import Finding, Rule
 from releasebuild.api.sizes import format_size
 from releasebuild.api.step import Setup, Step
 
 __all__ = [
     "Context",
+    "Finding",
     "InputFile",
     "OptionError",
     "Output",
     "Patterns",
+    "Rule",
     "Setup",
     "Step",
     "StepError",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from releasebuild.api.errors import FileName
 from releasebuild.api.files import InputFile, Output
+from releasebuild.api.rules import Rule
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -21,6 +23,11 @@ class Task(ABC):
     """What a function given to `Context.map` works with."""
 
     output: Output
+
+    @property
+    def plugin_rules(self) -> Sequence[type[Rule]]:
+        """The rules that the step asked for with `Setup.track_rule`."""
+        return ()
 
     @abstractmethod
     def digest(self, file: InputFile) -> str:
@@ -74,6 +81,15 @@ class Context(Task):
         remembered under the code, the function and the item, with its warnings and files, so the item must hold
         every file and option that the function depends on.
         """
+
+    def learn(self, topic: str, items: Iterable[Item], read: Callable[[list[Item]], Iterable[Any]]) -> list[Any]:
+        """What `read` finds out about each item, in order. It is kept in the lock, so the files need not be here again.
+
+        Items and values are JSON data, and items may hold input files. `read` gets only the items that the lock does
+        not know under this topic and code, and yields one small value for each: `partial(ctx.map, function)` does.
+        So an item must hold every file and option that its value depends on, and no more.
+        """
+        return [json.loads(json.dumps(value)) for value in read(list(items))]
 
     @abstractmethod
     def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:

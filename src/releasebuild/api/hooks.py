@@ -1,4 +1,4 @@
-"""The three hooks that a plugin can implement."""
+"""The four hooks that a plugin can implement."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import pluggy
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from releasebuild.api.rules import Rule
     from releasebuild.api.step import Step
     from releasebuild.api.store import Store
 
@@ -19,6 +20,11 @@ hookimpl = pluggy.HookimplMarker("releasebuild")
 @hookspec
 def releasebuild_steps() -> list[type[Step]]:  # type: ignore[empty-body]
     """Return the kinds of step that this plugin supplies."""
+
+
+@hookspec
+def releasebuild_rules() -> list[type[Rule]]:  # type: ignore[empty-body]
+    """Return the rules that this plugin supplies. A gate runs those that its option `rules` names."""
 
 
 @hookspec(firstresult=True)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from releasebuild.api.context import Context
+from releasebuild.api.rules import Rule
 
 
 class Setup(ABC):
@@ -27,13 +28,22 @@ class Setup(ABC):
     def track_if_file(self, path: str) -> None:
         """Like `track`, for text that may or may not name a file when the step's turn comes."""
 
+    def track_rule(self, name: str) -> type[Rule]:
+        """Find a plugin's rule, and rerun the step when that plugin changes. It is then among `ctx.plugin_rules`."""
+        raise NotImplementedError
+
+    def track_ruleset(self) -> None:
+        """Rerun the step when the spec's `ruleset` changes. Unless that is the default, it is among `ctx.options`."""
+        raise NotImplementedError
+
 
 class Step(ABC):
     """A kind of step. The first line of the subclass's docstring describes it to users.
 
-    `options` is a JSON Schema of an object. Three values of `format` have a meaning, at any depth:
+    `options` is a JSON Schema of an object. Four values of `format` have a meaning, at any depth:
 
     - `"file"`: a path, tracked as an input, which arrives as an `InputFile`;
+    - `"files"`: a file, folder, glob or `@step`, tracked likewise, which arrives as a list of them;
     - `"size"`: bytes or a string such as `"5GB"`, which arrives as an int (leave out `type`);
     - `"pattern"`: a string in which the wildcards that a variable brings are escaped as `[*]`.
 

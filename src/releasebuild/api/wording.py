@@ -1,10 +1,14 @@
 """Pieces of messages: counts, examples, tables and suggestions."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
 # Comparing a word with each choice is slow, and a model can have 100,000 tensors.
 _MOST_CHOICES = 2000
+_UNPRINTABLE = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+# GitHub's runner takes a line that starts with `::`, or holds `##[`, for a command.
+_RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|##\[")
 
 
 def counted(count: int, noun: str) -> str:
@@ -38,3 +42,16 @@ def suggest(word: str, choices: Iterable[str], otherwise: str | None = "choose f
     if close := get_close_matches(word.lower(), by_lower, n=1):
         return f"did you mean {by_lower[close[0]]}?"
     return f"{otherwise}: {listing(sorted(by_lower.values()), 30)}" if by_lower and otherwise else None
+
+
+def printable(text: str) -> str:
+    """One line, with control characters and the stray bytes of a name that is not UTF-8 shown as escapes."""
+    if not text.isprintable():  # the pattern is slow to compile
+        text = re.sub(_UNPRINTABLE, _escape, text)
+    return _RUNNER_COMMAND.sub(lambda match: f"{match[0][:-1]}\\x{ord(match[0][-1]):02x}", text)
+
+
+def _escape(match: re.Match[str]) -> str:
+    if "\udc80" <= match[0] <= "\udcff":
+        return f"\\x{ord(match[0]) - 0xDC00:02x}"
+    return match[0].encode("unicode_escape").decode()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import json
 import os
 from typing import NamedTuple
@@ -31,6 +32,10 @@ def registry_for(args: argparse.Namespace) -> Registry:
     return load_registry(args.spec, args.vars)
 
 
+def description_of(step_or_rule: type) -> str:
+    return inspect.cleandoc(step_or_rule.__doc__ or "")
+
+
 def options_of(step: type[Step]) -> list[Option]:
     required = step.options.get("required", ())
     schemas = {name: as_table(schema) for name, schema in step.options.get("properties", {}).items()}
@@ -49,7 +54,7 @@ def options_of(step: type[Step]) -> list[Option]:
 def _type_of(schema: Schema) -> str:
     if "enum" in schema:
         return " or ".join(map(_spelled, schema["enum"]))
-    if schema.get("format") in ("file", "size", "pattern"):
+    if schema.get("format") in ("file", "files", "size", "pattern"):
         return str(schema["format"])
     types = schema.get("type", "any")
     if types == "array" and "items" in schema:

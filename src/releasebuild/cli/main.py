@@ -12,9 +12,10 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn, TextIO
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.wording import printable
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.arguments import parse, wants_json
-from releasebuild.cli.text import message_lines, printable
+from releasebuild.cli.text import message_lines
 from releasebuild.engine.report.results import Result, message_as_json
 
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "out-of-date": 3}

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
+from operator import attrgetter
 from types import CodeType, ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 BUILT_IN = "built-in"
 """The origin of the steps that come with releasebuild."""
@@ -30,6 +31,8 @@ class Code(NamedTuple):
     module: str
     identity: str
     local_path: str | None = None
+    rules: tuple[RuleCode, ...] = ()
+    """Other plugins' rules, which the step runs."""
 
     @classmethod
     def local(cls, origin: str, path: str) -> Code:
@@ -49,9 +52,23 @@ class Code(NamedTuple):
 
     def is_same_here(self) -> bool:
         """Whether this process, perhaps on another machine, has the code that the identity describes."""
+        if not all(rule.code.is_same_here() for rule in self.rules):
+            return False
         if not self.identity.startswith("sha256:"):  # a built-in, which the version of releasebuild settles
             return True
         return self.identity == _identity(self.local_path or _package_of(self.load()))
+
+
+class RuleCode(NamedTuple):
+    """Where any process finds a plugin's rule."""
+
+    code: Code
+    module: str
+    name: str
+
+    def load(self) -> Any:
+        self.code.load()
+        return attrgetter(self.name)(import_module(self.module))
 
 
 def _package_of(module: ModuleType) -> str:

@@ -78,14 +78,15 @@ class Registry:
         claims = [*self._local.get(name, ()), *([_built_in(name)] if name in _FIRST_BUILT_INS else ())]
         known = claims or name in builtin.NAMES
         points = self.entry_points(name) if not known or name.encode() in self._declared else []
-        origins = [claim.code.origin for claim in claims] + [_origin_of(point) for point in points]
+        origins = [claim.code.origin for claim in claims] + [origin_of(point) for point in points]
         if len(origins) > 1:
             message = f"the step name {name} is taken by more than one plugin: {', '.join(origins)}"
             raise InvalidError(Message(message, hint="give one of them another `name`, or remove it"))
         return _load_installed(points[0]) if points else next(iter(claims), None)
 
-    def entry_points(self, name: str) -> list[EntryPoint]:
-        return [point for point in self._installed if point.name == name]
+    def entry_points(self, name: str | None) -> list[EntryPoint]:
+        """Those of one name, or else all."""
+        return [point for point in self._installed if name in (None, point.name)]
 
     @cached_property
     def _declared(self) -> bytes:
@@ -103,7 +104,7 @@ def offers(plugins: Iterable[tuple[str, object]], hook: str, **arguments: object
     """What each plugin answers to a hook, other than None, with its origin."""
     for origin, plugin in plugins:
         with importing(origin, f"fails in {hook}", passing=ReleaseError):
-            answer = getattr(_hooks_of(plugin, origin), hook)(**arguments)
+            answer = getattr(hooks_of(plugin, origin), hook)(**arguments)
         if answer is not None:
             yield origin, answer
 
@@ -117,12 +118,12 @@ def candidates(local: Iterable[Code], name: str) -> Iterator[tuple[str, object]]
     """Who may offer a store or an executor: the spec's plugins, then those whose entry point has this name."""
     yield from loaded(local)
     for point in Registry().entry_points(name):
-        with importing(_origin_of(point)):
+        with importing(origin_of(point)):
             plugin = point.load()
-        yield _origin_of(point), plugin
+        yield origin_of(point), plugin
 
 
-def _hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
+def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
     """One plugin's hooks. Each plugin gets a manager of its own, so that every fault has a culprit."""
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(hooks)
@@ -130,14 +131,14 @@ def _hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
         manager.register(plugin, name=origin)
         manager.check_pending()
     except pluggy.PluginValidationError as error:
-        hint = "the hooks are releasebuild_steps(), releasebuild_executor(name) and releasebuild_store(url)"
+        hint = "the hooks are releasebuild_steps, releasebuild_rules, releasebuild_executor and releasebuild_store"
         raise plugin_error(origin, f"has a bad hook: {str(error).partition(' in plugin <')[0]}", hint) from None
     if not manager.get_hookcallers(plugin):
         raise plugin_error(origin, "implements no hook", _HOOK_HINT)
     return manager.hook
 
 
-def _origin_of(point: EntryPoint) -> str:
+def origin_of(point: EntryPoint) -> str:
     return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
 
 
@@ -172,7 +173,7 @@ def _built_in(name: str) -> Provided:
 
 
 def _load_installed(point: EntryPoint) -> Provided | None:
-    origin = _origin_of(point)
+    origin = origin_of(point)
     with importing(origin):
         plugin = point.load()
         code = Code.installed(origin, point.module)
@@ -180,15 +181,15 @@ def _load_installed(point: EntryPoint) -> Provided | None:
     for provided in offered:
         if provided.step.name == point.name:
             return provided
-    if offered:
+    if offered and not hasattr(plugin, "releasebuild_rules"):
         hint = f"name each entry point after its step: {', '.join(provided.step.name for provided in offered)}"
         raise plugin_error(origin, f"has an entry point {point.name}, but no step of that name", hint)
-    return None  # it offers an executor or a store
+    return None  # it offers a rule, an executor or a store
 
 
 def _steps_of(plugin: object, code: Code) -> list[Provided]:
     with importing(code.origin, "fails in releasebuild_steps"):
-        answers = _hooks_of(plugin, code.origin).releasebuild_steps()
+        answers = hooks_of(plugin, code.origin).releasebuild_steps()
     steps: Any = answers[0] if answers else []
     if not isinstance(steps, list | tuple) or not all(isinstance(s, type) and issubclass(s, Step) for s in steps):
         raise plugin_error(code.origin, f"returns {steps!r} from releasebuild_steps", _HOOK_HINT)

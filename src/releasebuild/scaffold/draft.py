@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from releasebuild.api.errors import Message, StepError
-from releasebuild.cli.text import printable
+from releasebuild.api.wording import printable
 from releasebuild.spec.variables import escape
 
 Value: TypeAlias = "str | float | Sequence[Value] | Mapping[str, Value]"

@@ -62,12 +62,14 @@ class EntryReader:
                 self._source.problem(keys, f"has an entry, {text}, that is empty once its variables are replaced")
         return entries
 
-    def one_file(self, text: str, keys: Keys) -> list[Entry]:
-        """The entry for an option that names a file, by its path or as `@name`."""
-        entries = self._reference(text, keys) if text.startswith("@") else [path_entry(text, escape(text))]
+    def for_option(self, text: str, keys: Keys, *, one_file: bool) -> list[Entry]:
+        """The entry for an option that names files, by a path or as `@name`."""
+        pattern = escape(text) if one_file else text
+        entries = self._reference(text, keys) if text.startswith("@") else [path_entry(text, pattern)]
         if len(entries) > 1:
-            self._source.problem(keys, f"must name one file, and {text} has {len(entries)} entries")
-        return [entry._replace(file_only=True, optional=False) for entry in entries[:1]]
+            wanted = "one file" if one_file else "one file, folder or glob"
+            self._source.problem(keys, f"must name {wanted}, and {text} has {len(entries)} entries")
+        return [entry._replace(file_only=one_file, optional=False) for entry in entries[:1]]
 
     def excluding(self, entries: list[Entry], typed: str | list[str], keys: Keys, *, hidden: bool) -> list[Entry]:
         patterns = tuple(self._variables.expand(text, keys, pattern=True) for text in as_list(typed))

@@ -92,6 +92,7 @@ class Target(NamedTuple):
     tag: str | None
     private: bool
     line: int | None
+    message: str | None = None
 
 
 class Release(NamedTuple):

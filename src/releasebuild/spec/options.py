@@ -12,21 +12,23 @@ from releasebuild.formats.text.json_schema import Keys, Schema, as_list, as_tabl
 from releasebuild.spec.source import Source
 from releasebuild.spec.variables import Variables, filled_in, is_reference
 
+FILE_FORMATS = ("file", "files")
+
 
 class OptionReader:
-    """`files` collects the values whose format is `file`."""
+    """`files` collects the values whose format is `file` or `files`, each with its format."""
 
     def __init__(self, source: Source, variables: Variables) -> None:
         self._source = source
         self._variables = variables
-        self.files: dict[Keys, str] = {}
+        self.files: dict[Keys, tuple[str, str]] = {}
 
     def expand(self, schema: Schema, value: Any, keys: Keys) -> Any:
         """The value to validate: JSON data, with variables replaced and a string made what it stands for."""
         if isinstance(value, str):
             if "array" in (types := as_list(schema.get("type"))) and "string" not in types:
                 return [value]
-            paths = "start" if schema.get("format") == "file" else schema.get("x-paths")
+            paths = "start" if schema.get("format") in FILE_FORMATS else schema.get("x-paths")
             text = self._variables.expand(value, keys, pattern=schema.get("format") == "pattern", paths=paths)
             value = (
                 _number_or_switch(text) if "type" in schema and "string" not in types and is_reference(value) else text
@@ -45,8 +47,8 @@ class OptionReader:
             except ValueError:
                 hint = 'write bytes, or a string like "5GB" or "512MiB"'
                 self._source.problem(keys, f"is not a size: {value!r}", hint)
-        elif schema.get("format") == "file" and isinstance(value, str):
-            self.files[keys] = value
+        elif schema.get("format") in FILE_FORMATS and isinstance(value, str):
+            self.files[keys] = value, schema["format"]
         elif isinstance(value, dict):
             absent = {key: as_table(part) for key, part in schema.get("properties", {}).items() if key not in value}
             return value | {key: part["default"] for key, part in absent.items() if "default" in part}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from releasebuild.api.rules import RULESETS, Rule
 from releasebuild.api.step import Step
 from releasebuild.formats.text.json_schema import PLAIN, Keys, Schema, rewrite
 
@@ -52,6 +53,7 @@ _TARGET = _table(
         "folder": _text("The folder to send. A step writes its SHA256SUMS."),
         "to": _text("A folder, s3://bucket/prefix, hf://owner/name or hf://datasets/owner/name."),
         "tag": _text("The tag of a Hub repository. The default is v${version}, if there is a version."),
+        "message": _text("The message of the commit on the Hub."),
         "private": {"type": "boolean", "default": True, "description": "For a repository that it creates."},
     },
     required=["folder", "to"],
@@ -63,6 +65,12 @@ def outline(step: Mapping[str, Any] | None = None) -> dict[str, Any]:
     step = step or {"type": "object", "properties": _STEP, "required": ["uses"]}
     return _table(
         {
+            "ruleset": {
+                "type": "string",
+                "enum": list(RULESETS),
+                "default": RULESETS[0],
+                "description": "Which warnings count. Those of a later version are only notes.",
+            },
             "plugins": _texts("Local plugins: Python files or package folders."),
             "release": _table({"name": _text("Available as ${name}."), "version": _text("Available as ${version}.")}),
             "vars": {
@@ -93,12 +101,24 @@ def options_schema(step: Step | type[Step]) -> dict[str, Any]:
     return {"properties": {}, "additionalProperties": False, **step.options, "type": "object"}
 
 
-def for_editors(steps: Iterable[type[Step]]) -> dict[str, Any]:
-    """The schema of a spec that may use these steps."""
+def with_findings(step: type[Step], rules: Iterable[type[Rule]]) -> dict[str, Any]:
+    """A step's options, with the names that `ignore` takes. Loading leaves those to the step, to import less."""
+    names = sorted({rule.name for rule in rules if step.name in rule.gates()})
+
+    def spell_out(meta: Schema, schema: Any, keys: Keys) -> Any:
+        is_finding = isinstance(schema, Mapping) and schema.get("format") == "finding"
+        return {"type": "string", "enum": names} if is_finding else schema
+
+    options: dict[str, Any] = rewrite(PLAIN, options_schema(step), spell_out)
+    return options
+
+
+def for_editors(steps: Iterable[type[Step]], rules: Collection[type[Rule]]) -> dict[str, Any]:
+    """The schema of a spec that may use these steps and rules."""
     by_name = {step.name: step for step in steps}
     branches = []
     for name, step in sorted(by_name.items()):
-        options = rewrite(PLAIN, options_schema(step), _as_typed)
+        options = rewrite(PLAIN, with_findings(step, rules), _as_typed)
         options["properties"] = {**dict.fromkeys(_STEP, True), **options["properties"]}
         # With an $id of its own, a `$ref` in the options still starts from them.
         then = {"$id": f"step-{name}", "description": summary(step), **options}
@@ -111,8 +131,8 @@ def for_editors(steps: Iterable[type[Step]]) -> dict[str, Any]:
     }
 
 
-def summary(step: type[Step]) -> str:
-    return (step.__doc__ or "").strip().partition("\n")[0]
+def summary(step_or_rule: type) -> str:
+    return (step_or_rule.__doc__ or "").strip().partition("\n")[0]
 
 
 def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
@@ -120,7 +140,7 @@ def _as_typed(meta: Schema, schema: Any, keys: Keys) -> Any:
     if meta is not PLAIN or not isinstance(schema, Mapping) or "anyOf" in keys:
         return schema
     typed = dict(schema)
-    if schema.get("format") in ("file", "size", "pattern") and typed.pop("format") == "size":
+    if schema.get("format") in ("file", "files", "size", "pattern") and typed.pop("format") == "size":
         typed["type"] = ["number", "string"]
     if schema.get("type") == "array":
         typed["type"] = ["array", "string"]

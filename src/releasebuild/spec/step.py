@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
+from releasebuild.api.rules import RULESETS, Rule
 from releasebuild.api.step import Setup, Step
 from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys, as_list, rewrite
+from releasebuild.plugins.code import RuleCode
 from releasebuild.plugins.registry import RESERVED_KEYS, STEP_KEYS, Provided, Registry, importing
 from releasebuild.spec.entries import EntryReader, path_entry
 from releasebuild.spec.model import Entry, StepSpec, declared_name, tidy
@@ -20,11 +22,16 @@ from releasebuild.spec.variables import Variables, escape
 
 
 class _Setup(Setup):
-    def __init__(self, options: Mapping[str, Any], output: str | None, paths: Mapping[str, str]) -> None:
+    def __init__(self, options: Mapping[str, Any], output: str | None, source: Source, registry: Registry) -> None:
         self.options = options
         self.output = output
-        self.paths = paths
+        self.paths = source.file.paths
         self.tracked: list[Entry] = []
+        self.rules: dict[str, RuleCode] = {}
+        self.implied: dict[str, Any] = {}
+        """What else decides the step's result. It is recorded with the options."""
+        self._ruleset = source.document.get("ruleset", RULESETS[0])
+        self._registry = registry
 
     def track(self, entry: str) -> None:
         self.tracked.append(path_entry(entry, entry))
@@ -32,6 +39,22 @@ class _Setup(Setup):
     def track_if_file(self, path: str) -> None:
         if path:
             self.tracked.append(path_entry(path, escape(path), optional=True, file_only=True))
+
+    def track_rule(self, name: str) -> type[Rule]:
+        from releasebuild.plugins.rules import find_rule, plugin_rules
+
+        if (provided := find_rule(self._registry, name)) is None:
+            hint = suggest(name, (each.rule.name for each in plugin_rules(self._registry)), None)
+            hint = hint or "list its file under `plugins`, or install it; built-in rules always run"
+            raise OptionError("rules", f"names {name}, which no plugin supplies", hint=hint)
+        rule, code = provided
+        self.rules[name] = RuleCode(code, rule.__module__, rule.__qualname__)
+        self.implied.setdefault("rules_code", {})[name] = code.identity
+        return rule
+
+    def track_ruleset(self) -> None:
+        if self._ruleset != RULESETS[0]:
+            self.implied["ruleset"] = self._ruleset
 
 
 class _Options(NamedTuple):
@@ -74,7 +97,7 @@ class StepReader(NamedTuple):
         )
         problems = self.source.problem_count
         options = self._options(provided, table, keys)
-        setup = _Setup(options.recorded, output, self.source.file.paths)
+        setup = _Setup(options.recorded, output, self.source, self.registry)
         if self.source.problem_count > problems:  # `configure` may rely on valid options
             if provided.step.produces is not None:
                 self._check_output(provided.step, output, (*keys, "output"))
@@ -85,9 +108,9 @@ class StepReader(NamedTuple):
         return StepSpec(
             name=name,
             step=step,
-            code=provided.code,
-            options=options.recorded,
-            local_options=options.local,
+            code=provided.code._replace(rules=tuple(setup.rules.values())),
+            options=options.recorded | setup.implied,
+            local_options=options.local | setup.implied,
             defaults=self.defaults[provided.step],
             entries=tuple(inputs),
             tracked=tuple(dict.fromkeys([*options.files.values(), *setup.tracked])),
@@ -140,7 +163,11 @@ class StepReader(NamedTuple):
             if provided.step not in self.defaults:
                 complete = OptionReader(self.source, self.variables).complete
                 self.defaults[provided.step] = rewrite(schema, {}, complete, keys)
-        files = {at[len(keys) :]: e for at, path in reader.files.items() for e in self.entries.one_file(path, at)}
+        files = {
+            at[len(keys) :]: entry
+            for at, (path, kind) in reader.files.items()
+            for entry in self.entries.for_option(path, at, one_file=kind == "file")
+        }
         return _Options(options, local, files)
 
     def _configure(self, provided: Provided, setup: Setup, keys: Keys) -> Step | None:

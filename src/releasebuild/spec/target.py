@@ -13,8 +13,7 @@ def read_target(name: str, variables: Variables) -> Target | None:
     source, keys = variables.source, ("publish", declared_name(name))
     table = source.document["publish"].get(keys[1], {})
     texts = {key: variables.expand_path(table[key], (*keys, key)) for key in ("folder", "to") if key in table}
-    if "tag" in table:
-        texts["tag"] = variables.expand(table["tag"], (*keys, "tag"))
+    texts |= {key: variables.expand(table[key], (*keys, key)) for key in ("tag", "message") if key in table}
     for key, text in texts.items():
         if not text:
             source.problem((*keys, key), "is empty once its variables are replaced")
@@ -25,4 +24,5 @@ def read_target(name: str, variables: Variables) -> Target | None:
     if "folder" not in texts or "to" not in texts:
         return None
     to = texts["to"] if "://" in texts["to"] else tidy(texts["to"])
-    return Target(name, tidy(texts["folder"]), to, texts.get("tag"), table.get("private", True), source.line(keys))
+    private = table.get("private", True)
+    return Target(name, tidy(texts["folder"]), to, texts.get("tag"), private, source.line(keys), texts.get("message"))

@@ -28,6 +28,7 @@ _FOR_LIST_OR_TABLE: dict[object, str] = {
 }
 _BELONGS = {
     "plugins": "move it to the top of the spec, above the first table",
+    "ruleset": "move it to the top of the spec, above the first table",
     "name": "put it under [release]",
     "version": "put it under [release]",
 }
@@ -67,7 +68,7 @@ def _report_unknown(source: Source, keys: Keys, error: ValidationError, noun: st
     known = [*schema.get("properties", ()), *neighbours]
     for key in table:
         if key not in known and not any(re.search(pattern, key) for pattern in schema.get("patternProperties", ())):
-            is_misplaced = key == "plugins" or (not keys and key in _BELONGS)
+            is_misplaced = key in ("plugins", "ruleset") or (not keys and key in _BELONGS)
             source.problem((*keys, key), f"is not {noun}", _BELONGS[key] if is_misplaced else suggest(key, known))
 
 

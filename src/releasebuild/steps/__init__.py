@@ -1,6 +1,6 @@
-"""The built-in steps: plugins with no privileges, imported only when a spec uses them.
+"""The built-in steps, imported only when a spec uses them. Unlike plugins, they also import our private packages.
 
-A module that lies directly in one of the groups is a step, and is named after it. The folders beside it hold its parts.
+A module that lies directly in one of the groups is a step, and is named after it.
 """
 
 import os

@@ -1,1 +1,4 @@
 """What `model-check` looks for."""
+
+GATES = ("model-check",)
+FAMILIES: tuple[str, ...] = ()

@@ -4,8 +4,8 @@ import argparse
 import re
 from collections.abc import Iterator, Mapping
 
+from releasebuild.api.wording import printable
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.text import printable
 from releasebuild.engine.plan.order import Edge, Graph
 from releasebuild.spec.load import load_spec
 from releasebuild.spec.model import Spec

@@ -5,6 +5,7 @@ import json
 
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.catalogue import registry_for
+from releasebuild.plugins.rules import all_rules
 from releasebuild.spec.schema import for_editors
 
 EXAMPLE = """
@@ -19,5 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     registry = registry_for(args)
-    schema = for_editors(provided.step for provided in map(registry.find, registry.names()) if provided)
+    steps = [provided.step for provided in map(registry.find, registry.names()) if provided]
+    schema = for_editors(steps, [provided.rule for provided in all_rules(registry)])
     return Answer(lines=[json.dumps(schema, indent=2)], verbatim=True)

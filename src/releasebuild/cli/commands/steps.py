@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import inspect
 from typing import Any
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.wording import columns, suggest
+from releasebuild.checks.catalogue import built_in_rules
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.catalogue import Option, options_of, registry_for
+from releasebuild.cli.catalogue import Option, description_of, options_of, registry_for
 from releasebuild.plugins.registry import Provided, Registry
-from releasebuild.spec.schema import options_schema, summary
+from releasebuild.spec.schema import summary, with_findings
 
 EXAMPLE = "releasebuild steps tar-pack"
 
@@ -45,7 +45,7 @@ def _show(registry: Registry, name: str) -> Answer:
     if provided is None:
         raise InvalidError(Message(f"no plugin supplies a step {name}", hint=suggest(name, registry.names())))
     step = provided.step
-    lines = [f"{name} ({provided.code.origin})", *inspect.cleandoc(step.__doc__ or "").splitlines()]
+    lines = [f"{name} ({provided.code.origin})", *description_of(step).splitlines()]
     if step.produces is not None:
         lines += ["", f"output: a {step.produces}"]
     options = [line for option in options_of(step) for line in _option_lines(option)]
@@ -64,5 +64,5 @@ def _as_json(provided: Provided) -> dict[str, Any]:
         "description": summary(step),
         "origin": provided.code.origin,
         "produces": step.produces,
-        "options": options_schema(step),
+        "options": with_findings(step, built_in_rules(step.name)),
     }

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.api.sizes import format_size
-from releasebuild.api.wording import counted, listing, some
-from releasebuild.cli.text import printable
+from releasebuild.api.wording import counted, listing, printable, some
 from releasebuild.engine.report.results import Result, StepResult
 from releasebuild.formats.text import markdown
 

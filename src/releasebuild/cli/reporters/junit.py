@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from releasebuild.api.errors import Message
-from releasebuild.cli.text import printable
+from releasebuild.api.wording import printable
 from releasebuild.engine.report.results import Result, StepResult
 
 

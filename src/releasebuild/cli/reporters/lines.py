@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from releasebuild.api.sizes import format_size
-from releasebuild.api.wording import counted, some
-from releasebuild.cli.text import message_lines, printable
+from releasebuild.api.wording import counted, printable, some
+from releasebuild.cli.text import message_lines
 from releasebuild.engine.report.events import Reporter
 from releasebuild.engine.report.results import Result, StepResult
 

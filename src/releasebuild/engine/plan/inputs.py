@@ -75,7 +75,7 @@ class Resolver:
         tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
         faults = [*finder.faults, *seen.faults, *_unspeakable(chain(files, *tracked.values()))]
         for entry in step.file_options.values():
-            if len(tracked[entry]) > 1:
+            if entry.file_only and len(tracked[entry]) > 1:
                 faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
         if step.step.unique_names:
             files = _one_per_name(files, faults)

@@ -38,7 +38,7 @@ class StepContext(BaseTask, Context):
     ) -> None:
         step, spec, inputs, staging, report = call
         places = ownership.places
-        super().__init__(spec)
+        super().__init__(spec, step.code)
         self.root = Path(places.root)
         self.inputs = [_input_file(found, places) for found in inputs.files]
         self.options = _with_files(step, inputs, places)
@@ -146,5 +146,6 @@ def _with_files(step: StepSpec, inputs: Inputs, places: Places) -> dict[str, Any
         table: Any = options
         for name in above:
             table = table[name]
-        [table[key]] = (_input_file(found, places) for found in inputs.tracked[entry])
+        files = [_input_file(found, places) for found in inputs.tracked[entry]]
+        table[key] = files[0] if entry.file_only else files
     return options

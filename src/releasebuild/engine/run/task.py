@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from releasebuild.api.context import Task
 from releasebuild.api.errors import FileName, Message, StepError
 from releasebuild.api.files import InputFile
+from releasebuild.api.rules import Rule
 from releasebuild.engine.cache.digests import changed
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.outputs.staging import StagedFile, Staging
@@ -72,12 +73,16 @@ class Outcome(NamedTuple):
 class BaseTask(Task):
     """What a task and a step have in common: it collects their warnings, failed checks and digests."""
 
-    def __init__(self, spec: SpecFile) -> None:
-        self._spec = spec
+    def __init__(self, spec: SpecFile, code: Code) -> None:
+        self._spec, self._code = spec, code
         self.hashed: dict[str, str] = {}
         """The digests of the inputs that it has read, by path."""
         self.warnings: list[Message] = []
         self.failures: list[Message] = []
+
+    @property
+    def plugin_rules(self) -> list[type[Rule]]:
+        return [rule.load() for rule in self._code.rules]
 
     def read(self, file: InputFile) -> bytes:
         fd = os.open(file.location, os.O_RDONLY)
@@ -115,7 +120,7 @@ class _Task(BaseTask):
     output: StagedOutput
 
     def __init__(self, job: Job, item: Item, progress: Progress) -> None:
-        super().__init__(job.spec)
+        super().__init__(job.spec, job.code)
         self.output = StagedOutput(job.staging, item.files, self.progress)
         self.done = 0
         self.stopped = False
