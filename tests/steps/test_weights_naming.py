@@ -22,7 +22,7 @@ from releasebuild.conventions.weight_files import parse_name
     ],
 )
 def test_stem_and_variant(name, stem, variant):
-    assert parse_name(f"a/b/{name}").title == ("a/b", stem, variant)
+    assert parse_name(f"a/b/{name}").naming == ("a/b", stem, variant)
 
 
 @pytest.mark.parametrize("name", ["config.json", "model_index.json", "model.ckpt.index", "spiece.model"])

@@ -47,13 +47,13 @@ def render_card(plans: Sequence[Plan], digests: Mapping[str, str]) -> bytes:
 
 
 def _summary(plan: Plan) -> str:
-    title, checkpoint = plan.title, plan.checkpoint
-    entry = title.path(title.index_name if plan.indexed else plan.shards[0].name)
+    naming, checkpoint = plan.naming, plan.checkpoint
+    entry = naming.path(naming.index_name if plan.indexed else plan.shards[0].name)
     dtypes = ", ".join(sorted({weight.dtype for weight in checkpoint.weights.values()}))
     return (
         f"- {counted(len(checkpoint.weights), 'tensor')} ({dtypes}; {rb.format_size(checkpoint.size)}) "
         f"in {counted(len(plan.shards), 'shard')}: {markdown.escape(entry)}, "
-        f"described in {markdown.escape(title.path(plan.manifest))}{''.join(_changes(checkpoint))}"
+        f"described in {markdown.escape(naming.path(plan.manifest))}{''.join(_changes(checkpoint))}"
     )
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.checkpoints.discovery import Files
-from releasebuild.checkpoints.options import PRECISIONS
 from releasebuild.checkpoints.planning import Plan
+from releasebuild.conventions.model_files import CONFIG
+from releasebuild.conventions.tensor_names import PRECISIONS
 
-CONFIG_NAME = "config.json"
+CONFIG_NAME = CONFIG
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _MEMBER = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
@@ -22,7 +23,7 @@ _value_at = json.JSONDecoder().raw_decode
 
 def named_weights(files: Files) -> set[str]:
     """The paths that a config's `transformers_weights` makes transformers load, instead of `model.safetensors`."""
-    configs = {name: read_config(file) for name, file in files.items() if posixpath.basename(name) == CONFIG_NAME}
+    configs = {name: read_config(file) for name, file in files.items() if posixpath.basename(name) == CONFIG}
     return {
         posixpath.normpath(posixpath.join(posixpath.dirname(name), named))
         for name, config in configs.items()
@@ -46,7 +47,7 @@ def recast_configs(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> d
     precision = PRECISIONS[ctx.options["dtype"].lower()]
     contents = {}
     for plan in plans:
-        name = plan.title.path(CONFIG_NAME)
+        name = plan.naming.path(CONFIG)
         if name not in sidecars or all(weight.dtype != precision.dtype for weight in plan.checkpoint.weights.values()):
             continue
         try:

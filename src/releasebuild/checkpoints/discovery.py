@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.conventions.weight_files import SAFETENSORS, TORCH_SUFFIXES, Title, WeightsName, parse_name
+from releasebuild.conventions.weight_files import SAFETENSORS, TORCH_SUFFIXES, CheckpointName, WeightsName, parse_name
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import refuse_impostor
 from releasebuild.formats.weights.index import WeightIndex, read_index
@@ -27,13 +27,17 @@ class Source:
     name: str
     file: rb.InputFile
     """Its index, or its only file."""
-    title: Title
+    naming: CheckpointName
     shards: Files
     """The files that hold its tensors, by their paths from its folder."""
     index: WeightIndex | None = None
     problem: FormatError | None = None
     is_folder: bool = False
     """Whether people know it by its folder, as they do the files of many ranks."""
+
+    @property
+    def title(self) -> CheckpointName:
+        return self.naming
 
     @property
     def label(self) -> str:
@@ -43,7 +47,7 @@ class Source:
     @property
     def files(self) -> dict[str, rb.InputFile]:
         """The shards and the index."""
-        return {self.name.removeprefix(self.title.path("")): self.file, **self.shards}
+        return {self.name.removeprefix(self.naming.path("")): self.file, **self.shards}
 
     def require_whole(self) -> None:
         if self.problem:
@@ -63,7 +67,7 @@ def find_safetensors(files: Files) -> list[Source]:
 def find_torch(files: Files) -> list[Source]:
     """By name and content, or else by content alone: `checkpoint.tar`, `weights`."""
     return _find(files, _is_torch) or [
-        _single(name, file, Title(*posixpath.split(name), None))
+        _single(name, file, CheckpointName(*posixpath.split(name), None))
         for name, file in files.items()
         if len(files) == 1 or looks_like_torch(_head(file))
     ]
@@ -74,7 +78,7 @@ def may_hold_weights(file: rb.InputFile) -> bool:
 
 
 def _is_torch(file: rb.InputFile, name: WeightsName) -> bool:
-    if name.suffix != "bin" or name.is_index or name.title.loader_prefix:
+    if name.suffix != "bin" or name.is_index or name.naming.loader_prefix:
         return name.suffix in TORCH_SUFFIXES
     # Tokenizers and other runtimes also write .bin files.
     try:
@@ -91,47 +95,47 @@ def _head(file: rb.InputFile) -> bytes:
 
 def _find(files: Files, wanted: Callable[[rb.InputFile, WeightsName], bool]) -> list[Source]:
     names = {name: parsed for name, file in files.items() if (parsed := parse_name(name)) and wanted(file, parsed)}
-    series: defaultdict[Title, dict[str, rb.InputFile]] = defaultdict(dict)
+    series: defaultdict[CheckpointName, dict[str, rb.InputFile]] = defaultdict(dict)
     for name, parsed in names.items():
         if parsed.shard_count > 1:
-            series[parsed.title][posixpath.basename(name)] = files[name]
+            series[parsed.naming][posixpath.basename(name)] = files[name]
     sources = [
-        _indexed(name, parsed.title, files, series[parsed.title]) for name, parsed in names.items() if parsed.is_index
+        _indexed(name, parsed.naming, files, series[parsed.naming]) for name, parsed in names.items() if parsed.is_index
     ]
-    claimed = {source.title.path(name) for source in sources for name in source.files}
+    claimed = {source.naming.path(name) for source in sources for name in source.files}
     for name, parsed in names.items():
         if name not in claimed and parsed.shard_count == 1:
-            sources.append(_single(name, files[name], parsed.title))
-    for title, shards in series.items():
-        if strays := {name: file for name, file in shards.items() if title.path(name) not in claimed}:
-            sources.append(_unlisted(title, strays))
+            sources.append(_single(name, files[name], parsed.naming))
+    for naming, shards in series.items():
+        if strays := {name: file for name, file in shards.items() if naming.path(name) not in claimed}:
+            sources.append(_unlisted(naming, strays))
     return sorted(sources, key=lambda source: source.name)
 
 
-def _single(name: str, file: rb.InputFile, title: Title) -> Source:
-    return Source(name, file, title, {posixpath.basename(name): file})
+def _single(name: str, file: rb.InputFile, naming: CheckpointName) -> Source:
+    return Source(name, file, naming, {posixpath.basename(name): file})
 
 
-def _indexed(name: str, title: Title, files: Files, named_alike: Files) -> Source:
+def _indexed(name: str, naming: CheckpointName, files: Files, named_alike: Files) -> Source:
     try:
         with files[name].open() as stream:
             index = read_index(stream)
     except FormatError as error:
-        return Source(name, files[name], title, named_alike, problem=error)
-    shards = {shard: files[title.path(shard)] for shard in index.shards if title.path(shard) in files}
+        return Source(name, files[name], naming, named_alike, problem=error)
+    shards = {shard: files[naming.path(shard)] for shard in index.shards if naming.path(shard) in files}
     problem = None
     if missing := [shard for shard in index.shards if shard not in shards]:
         problem = FormatError(
             f"needs shards that are missing from the inputs: {listing(missing)}",
             "restore them, or give the whole folder as the input",
         )
-    return Source(name, files[name], title, shards, index, problem)
+    return Source(name, files[name], naming, shards, index, problem)
 
 
-def _unlisted(title: Title, shards: Files) -> Source:
+def _unlisted(naming: CheckpointName, shards: Files) -> Source:
     first = min(shards)
     problem = FormatError(
         "is a numbered shard that no index among the inputs lists",
         "add the index to the inputs, or remove the shard if it is left over from an earlier save",
     )
-    return Source(title.path(first), shards[first], title, shards, problem=problem)
+    return Source(naming.path(first), shards[first], naming, shards, problem=problem)

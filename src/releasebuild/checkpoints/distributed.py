@@ -11,8 +11,9 @@ from releasebuild.api.wording import listing
 from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner
 from releasebuild.checkpoints.discovery import Files, Source
 from releasebuild.checkpoints.selection import select_values, why_unwritable
+from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.training_state import TRAINING_STATE
-from releasebuild.conventions.weight_files import Title
+from releasebuild.conventions.weight_files import CheckpointName
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.distributed.load import read_save
 from releasebuild.formats.weights.distributed.save import Paths, Save
@@ -20,31 +21,32 @@ from releasebuild.formats.weights.tensors.joining import PieceError
 from releasebuild.formats.weights.torch.places import holds_moments, resolve
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
 
-_CONFIGS = ("config.json", "adapter_config.json")
-
 
 def paths_of(files: Files) -> Paths:
     return {name: file.location for name, file in files.items()}
 
 
 @contextmanager
-def naming(files: Files) -> Iterator[None]:
+def blame_pieces(files: Files) -> Iterator[None]:
     try:
         yield
     except PieceError as error:
         raise rb.StepError(str(error), file=files[error.file], hint=error.hint) from None
 
 
+naming = blame_pieces
+
+
 def refuse_ranks(files: Files, picked: Sequence[Source]) -> None:
     """For `torch-zip-convert`, given the checkpoints that it is about to convert, which may be none."""
-    names = {source.title.path(name) for source in picked for name in source.files}
+    names = {source.naming.path(name) for source in picked for name in source.files}
     for save in find_saves(paths_of(files)):
         taken = names.intersection(save.files)
         # A lone file of DTensors may hold plain tensors too, and the others are refused one by one.
         alone = save.files if save.kind == "ranks" and len(save.files) == 1 and not save.problem else save.whole
         if names and (not taken or (len(taken) == 1 and taken <= set(alone))):
             continue
-        with naming(files):
+        with blame_pieces(files):
             if save.problem and not taken.intersection(save.whole):
                 raise save.problem
         raise rb.StepError(
@@ -61,12 +63,12 @@ def _find(files: Files) -> list[Source]:
 def _source(save: Save, files: Files) -> Source:
     """The weights belong beside the nearest config above them. One in a `checkpoint-500/` is moved up to them."""
     state = rb.Patterns(TRAINING_STATE)
-    configs = (posixpath.join(folder, base) for folder in _upwards(save.folder) for base in _CONFIGS)
+    configs = (posixpath.join(folder, base) for folder in _upwards(save.folder) for base in (CONFIG, ADAPTER_CONFIG))
     config = next((name for name in configs if name in files and not state.matches(name)), "")
-    title = Title(posixpath.dirname(config), "model", None)
+    naming = CheckpointName(posixpath.dirname(config), "model", None)
     main = save.problem.file if save.problem else save.files[0]
-    shards = {name.removeprefix(title.path("")): files[name] for name in save.files}
-    return Source(main, files[main], title, shards, problem=save.problem, is_folder=True)
+    shards = {name.removeprefix(naming.path("")): files[name] for name in save.files}
+    return Source(main, files[main], naming, shards, problem=save.problem, is_folder=True)
 
 
 def _upwards(folder: str) -> list[str]:
@@ -86,17 +88,17 @@ def _narrow(ctx: rb.Context, files: Files) -> Files:
     for save, source in sources:
         if patterns and not patterns.matches(source.name) and not patterns.matches(source.file.name):
             continue
-        between = _upwards(save.folder)[: _upwards(save.folder).index(source.title.folder)]
+        between = _upwards(save.folder)[: _upwards(save.folder).index(source.naming.folder)]
         for folder in (*between, posixpath.join(save.folder, "huggingface")):  # the last is where verl has the config
             for name in [name for name in kept if posixpath.dirname(name) == folder and name not in ours]:
-                if kept.setdefault(source.title.path(posixpath.basename(name)), file := kept.pop(name)) != file:
+                if kept.setdefault(source.naming.path(posixpath.basename(name)), file := kept.pop(name)) != file:
                     ctx.info(f"left out (another input has its name): {name}")
     return kept
 
 
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     files = source.files
-    with naming(files):
+    with blame_pieces(files):
         [save] = find_saves(paths_of(files))
         root, weights_at = read_save(save, paths_of(files))
         state = _optimizer_state(root, select, source)

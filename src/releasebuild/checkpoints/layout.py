@@ -8,10 +8,11 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.checkpoint import SourceFormat
 from releasebuild.checkpoints.discovery import Files, below_common_folder
+from releasebuild.conventions.model_files import SUBFOLDER_INDEXES
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.names import refuse_clashes
 
-DESCRIBE_SUBFOLDERS = ("model_index.json", "modular_model_index.json", "modules.json")
+DESCRIBE_SUBFOLDERS = SUBFOLDER_INDEXES
 
 
 def lay_out(ctx: rb.Context, source_format: SourceFormat) -> Files:
@@ -21,10 +22,10 @@ def lay_out(ctx: rb.Context, source_format: SourceFormat) -> Files:
     folders = {file.name.partition("/")[0] for file in ctx.inputs} - loose.keys()
     if not loose or len(folders) != 1 or _describes_subfolders(loose):
         return mirrored
-    if not all(source.title.folder for source in source_format.sources_in(mirrored)):
+    if not all(source.naming.folder for source in source_format.sources_in(mirrored)):
         return mirrored
     inner = below_common_folder(file for file in ctx.inputs if file.name not in loose)
-    if not (homes := {source.title.folder for source in source_format.sources_in(inner)}):
+    if not (homes := {source.naming.folder for source in source_format.sources_in(inner)}):
         return mirrored
     home = homes.pop() if len(homes) == 1 and not _describes_subfolders(inner) else ""
     moved = {posixpath.join(home, name): file for name, file in loose.items()}
@@ -40,4 +41,4 @@ def lay_out(ctx: rb.Context, source_format: SourceFormat) -> Files:
 
 
 def _describes_subfolders(files: Files) -> bool:
-    return any(name in files for name in DESCRIBE_SUBFOLDERS)
+    return any(name in files for name in SUBFOLDER_INDEXES)

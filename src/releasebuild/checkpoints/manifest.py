@@ -26,7 +26,7 @@ def manifest_of(
     small_files: Mapping[str, rb.Writer],
 ) -> dict[str, Any]:
     """Every name in it is relative to the checkpoint's folder, so it stays true of that folder alone."""
-    checkpoint, folder = plan.checkpoint, plan.title.path("")
+    checkpoint, folder = plan.checkpoint, plan.naming.path("")
     changes = {
         "renamed": [{"name": name, "was": saved} for name, saved in sorted(checkpoint.renamed.items())],
         "cast": [
@@ -40,7 +40,7 @@ def manifest_of(
             "tensor_count": len(checkpoint.weights),
             "raw_tensor_bytes": checkpoint.size,
             "shard_count": len(plan.shards),
-            "prefix": plan.title.stem,
+            "prefix": plan.naming.stem,
             "kind": plan.options["kind"],
             "base_model": plan.options.get("base_model"),
         },

@@ -1,27 +1,10 @@
 """The options of every step that writes shards."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import releasebuild.api as rb
-
-
-class Precision(NamedTuple):
-    variant: str
-    dtype: str
-    torch: str
-
-
-PRECISIONS = {
-    spelling: precision
-    for precision, alias in (
-        (Precision("bf16", "BF16", "bfloat16"), "bfloat16"),
-        (Precision("fp16", "F16", "float16"), "half"),
-        (Precision("fp32", "F32", "float32"), "float"),
-    )
-    for spelling in (*map(str.lower, precision), alias, f"torch.{precision.torch}", f"torch.{alias}")
-}
-"""What `dtype` may say, in lower case."""
+from releasebuild.conventions.tensor_names import PRECISIONS as PRECISIONS
 
 _FILE_NAME = re.compile(r"[^./\\\0-\x1f][^/\\\0-\x1f]*")
 

@@ -13,7 +13,7 @@ import releasebuild.api as rb
 from releasebuild.checkpoints.checkpoint import Checkpoint
 from releasebuild.checkpoints.discovery import Files
 from releasebuild.checkpoints.shards import ShardItem
-from releasebuild.conventions.weight_files import Target, Title
+from releasebuild.conventions.weight_files import CheckpointName, OutputNames
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, data_order, encode_header
 from releasebuild.formats.weights.tensors.pieces import Weight
@@ -31,7 +31,7 @@ class Shard(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     checkpoint: Checkpoint
-    title: Title
+    naming: CheckpointName
     manifest: str
     metadata: Mapping[str, str]
     shards: Sequence[Shard]
@@ -43,15 +43,15 @@ class Plan:
     @property
     def paths(self) -> list[str]:
         """Of every file that is written for it, from the output folder."""
-        names = [shard.name for shard in self.shards] + [self.title.index_name] * self.indexed
-        return [self.title.path(name) for name in (*names, self.manifest)]
+        names = [shard.name for shard in self.shards] + [self.naming.index_name] * self.indexed
+        return [self.naming.path(name) for name in (*names, self.manifest)]
 
 
-def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: Target, options: Mapping[str, Any]) -> Plan:
+def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: OutputNames, options: Mapping[str, Any]) -> Plan:
     with rb.blame(checkpoint.source.file, FormatError):
         tensors = [piece.tensor for weight in checkpoint.weights.values() for piece in weight.pieces]
         check_expansion(tensors, sum(file.size for file in checkpoint.source.shards.values()))
-    title, limit = target.title, options["max_shard_size"]
+    naming, limit = target.naming, options["max_shard_size"]
     metadata = {"format": "pt", **checkpoint.metadata}
     names = list(checkpoint.weights)
     entries = [Entry.of(name, weight) for name, weight in checkpoint.weights.items()]
@@ -59,7 +59,7 @@ def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: Target, options
     indexed = len(groups) > 1 or options["always_index"] or target.indexed
     if indexed and target.one_file_for:
         raise rb.StepError(
-            f"must stay one file: {target.one_file_for} looks for {title.shard_names(1, numbered=False)[0]}, "
+            f"must stay one file: {target.one_file_for} looks for {naming.shard_names(1, numbered=False)[0]}, "
             "and cannot load it if it is sharded or has an index",
             file=checkpoint.source.file,
             hint=f"leave always_index off, and set max_shard_size to at least {_file_size(entries, metadata)}",
@@ -67,9 +67,9 @@ def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: Target, options
     _check_oversize(ctx, checkpoint, options, {tensors[0]: size for tensors, size in groups if size > limit})
     if len(groups) > MAX_SHARDS:
         raise rb.StepError(f"would exceed the limit of {MAX_SHARDS:,} shards", file=checkpoint.source.file)
-    file_names = title.shard_names(len(groups), numbered=indexed)
+    file_names = naming.shard_names(len(groups), numbered=indexed)
     shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
-    return Plan(checkpoint, title, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
+    return Plan(checkpoint, naming, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
 
 
 def shard_items(plan: Plan) -> Iterator[ShardItem]:
@@ -78,7 +78,7 @@ def shard_items(plan: Plan) -> Iterator[ShardItem]:
     for shard in plan.shards:
         weights = {name: _checked_once(plan.checkpoint.weights[name], checked) for name in shard.tensors}
         yield ShardItem(
-            path=plan.title.path(shard.name),
+            path=plan.naming.path(shard.name),
             metadata=plan.metadata,
             files={piece.file: files[piece.file] for weight in weights.values() for piece in weight.pieces},
             tensors=json.dumps(sorted(weights.items(), key=lambda row: data_order(row[1].dtype))),

@@ -25,7 +25,7 @@ from releasebuild.checkpoints.checkpoint import (
     warn_of_nesting,
 )
 from releasebuild.checkpoints.discovery import Files, Source, below_common_folder, may_hold_weights
-from releasebuild.checkpoints.distributed import DISTRIBUTED, naming, paths_of, refuse_ranks
+from releasebuild.checkpoints.distributed import DISTRIBUTED, blame_pieces, paths_of, refuse_ranks
 from releasebuild.checkpoints.selection import TORCH_FORMAT
 from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.conventions.weight_files import SAFETENSORS, parse_name
@@ -121,7 +121,7 @@ def open_checkpoint(source_format: SourceFormat, source: Source, select: Select)
 def _read(checkpoint: Checkpoint, paths: Mapping[str, str], checked: Checked, name: str) -> Iterator[bytes]:
     """Each reading has a reader of its own, so that any number can go on at once, in any thread."""
     reader = WeightReader(paths, None, lambda: None, checked)
-    with _outside_a_step(), naming(checkpoint.source.files), closing(reader):
+    with _outside_a_step(), blame_pieces(checkpoint.source.files), closing(reader):
         yield from reader.chunks(name, checkpoint.weights[name])
 
 
@@ -162,21 +162,21 @@ def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
         files = {name: file for name, file in files.items() if not _is_hidden(name)}
     state = rb.Patterns(TRAINING_STATE if len(files) > 1 else ())
     joined = [one for one in DISTRIBUTED.find(files) if len(files) > 1 or not one.problem]
-    ranks = {one.title.path(name) for one in joined for name in one.files}
+    ranks = {one.naming.path(name) for one in joined for name in one.files}
     ranks.update(name for save in find_saves(paths_of(files)) for name in save.companions if joined)
     found: list[Found] = []
     for source_format in (SAFETENSORS_FORMAT, TORCH_FORMAT):
-        models, claimed = {one.title.model for _, one in found}, {one.name for _, one in found} | ranks
+        models, claimed = {one.naming.model for _, one in found}, {one.name for _, one in found} | ranks
         found += [
             (source_format, one)
             for one in source_format.find(files)
-            if one.name not in claimed and one.title.model not in models and not state.matches(one.name)
+            if one.name not in claimed and one.naming.model not in models and not state.matches(one.name)
         ]
     if len(files) == 1 and not joined:
         with _outside_a_step():
             refuse_ranks(files, [one for _, one in found])
     # Rank files are a model's training state only if that model, under a loader's name, lies beside or above them.
-    homes = tuple(one.title.path("") for _, one in found if one.title.loader_prefix)
+    homes = tuple(one.naming.path("") for _, one in found if one.naming.loader_prefix)
     return [*found, *((DISTRIBUTED, one) for one in joined if not one.name.startswith(homes))]
 
 

@@ -44,7 +44,7 @@ def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
     if not ctx.options["rename"] and not source_format.lists_stripped:
         checkpoints = [replace(checkpoint, renamed={}) for checkpoint in checkpoints]
     plans = [plan_shards(ctx, *pair, ctx.options) for pair in zip(checkpoints, targets, strict=True)]
-    sidecars = choose_sidecars(ctx, files, sources, picked, [plan.title for plan in plans])
+    sidecars = choose_sidecars(ctx, files, sources, picked, [plan.naming for plan in plans])
     write_plans(ctx, plans, sidecars, recast_configs(ctx, plans, sidecars), ctx.map)
 
 
@@ -79,8 +79,8 @@ def _prepare_output(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> 
 
 def _refuse_rival(ctx: rb.Context, plan: Plan) -> None:
     """Given a single file and an index of one name, each loader reads one of them and ignores the other."""
-    title = plan.title
-    rival = title.path(title.shard_names(1, numbered=False)[0] if plan.indexed else title.index_name)
+    naming = plan.naming
+    rival = naming.path(naming.shard_names(1, numbered=False)[0] if plan.indexed else naming.index_name)
     if ctx.is_foreign(rival):
         raise rb.StepError(
             "is not from this step, and a loader would take it for the new weights",
@@ -98,7 +98,7 @@ def _write_shards(plans: Sequence[Plan], mapper: Mapper) -> list[list[WrittenSha
 
 def _write_card(ctx: rb.Context, plans: Sequence[Plan], written: Sequence[Sequence[WrittenShard]]) -> rb.Writer:
     digests = {
-        plan.title.path(shard.name): result["sha256"]
+        plan.naming.path(shard.name): result["sha256"]
         for plan, results in zip(plans, written, strict=True)
         for shard, result in zip(plan.shards, results, strict=True)
     }
@@ -110,9 +110,9 @@ def _write_card(ctx: rb.Context, plans: Sequence[Plan], written: Sequence[Sequen
 def _describe(
     ctx: rb.Context, plan: Plan, shards: Sequence[WrittenShard], small_files: Mapping[str, rb.Writer]
 ) -> None:
-    title, checkpoint = plan.title, plan.checkpoint
-    index = ctx.output.write_json(index_of(plan), title.path(title.index_name)) if plan.indexed else None
-    ctx.output.write_json(manifest_of(ctx, plan, shards, index, small_files), title.path(plan.manifest))
+    naming, checkpoint = plan.naming, plan.checkpoint
+    index = ctx.output.write_json(index_of(plan), naming.path(naming.index_name)) if plan.indexed else None
+    ctx.output.write_json(manifest_of(ctx, plan, shards, index, small_files), naming.path(plan.manifest))
     ctx.info(
         f"{checkpoint.source.label}: {counted(len(checkpoint.weights), 'tensor')}, "
         f"{rb.format_size(checkpoint.size)}, in {counted(len(shards), 'shard')}"

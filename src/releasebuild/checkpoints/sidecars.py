@@ -11,7 +11,7 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.discovery import Files, Source
 from releasebuild.conventions.training_state import TRAINING_STATE, outermost_folder
-from releasebuild.conventions.weight_files import MANIFEST_STEM, Title, parse_name
+from releasebuild.conventions.weight_files import MANIFEST_STEM, CheckpointName, parse_name
 
 _MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)*\.json")
 
@@ -29,11 +29,15 @@ def without_training_state(ctx: rb.Context, files: Files, sources: Sequence[Sour
 
 
 def choose_sidecars(
-    ctx: rb.Context, files: Files, sources: Sequence[Source], picked: Sequence[Source], titles: Iterable[Title]
+    ctx: rb.Context,
+    files: Files,
+    sources: Sequence[Source],
+    picked: Sequence[Source],
+    outputs: Iterable[CheckpointName],
 ) -> Files:
-    """The files to carry, given all checkpoints, those that are written, and the titles that those are given."""
+    """The files to carry, given all checkpoints, those that are written, and the names that those are given."""
     converted, checkpoints = _names_of(picked), _names_of(sources)
-    models = {title.model for title in (*titles, *(source.title for source in sources))}
+    models = {naming.model for naming in (*outputs, *(source.naming for source in sources))}
     carried = {}
     left_out: defaultdict[str, list[str]] = defaultdict(list)
     for name, file in files.items():
@@ -41,7 +45,7 @@ def choose_sidecars(
             continue
         if name in checkpoints:
             left_out["not picked by source"].append(name)
-        elif (parsed := parse_name(name)) and parsed.title.model in models:
+        elif (parsed := parse_name(name)) and parsed.naming.model in models:
             left_out["weights in another format"].append(name)
         elif _MANIFEST.fullmatch(posixpath.basename(name)):
             left_out["describes an earlier sharding"].append(name)
@@ -55,7 +59,7 @@ def choose_sidecars(
 
 
 def _names_of(sources: Iterable[Source]) -> set[str]:
-    return {source.title.path(name) for source in sources for name in source.files}
+    return {source.naming.path(name) for source in sources for name in source.files}
 
 
 def _list_left_out(ctx: rb.Context, reason: str, names: Sequence[str]) -> None:

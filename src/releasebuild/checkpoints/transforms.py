@@ -10,16 +10,11 @@ from dataclasses import replace
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
 from releasebuild.checkpoints.checkpoint import Checkpoint, warn_of_nesting
-from releasebuild.checkpoints.options import PRECISIONS
 from releasebuild.checkpoints.tensor_patterns import TensorPatterns
+from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, PLAIN_FLOATS, PRECISIONS
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
 from releasebuild.formats.weights.tensors.pieces import Weight
-
-WRAPPER_PREFIXES = ("module.", "_orig_mod.")
-"""What DistributedDataParallel and torch.compile put before every name."""
-
-_CASTABLE = ("F64", "F32", "F16", "BF16")
 
 
 def transform(ctx: rb.Context, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
@@ -112,7 +107,7 @@ def _cast(ctx: rb.Context, checkpoint: Checkpoint, keep: TensorPatterns) -> Chec
     weights = dict(checkpoint.weights)
     cast = {}
     for name, weight in checkpoint.weights.items():
-        if weight.dtype in _CASTABLE and weight.dtype != dtype and name not in kept:
+        if weight.dtype in PLAIN_FLOATS and weight.dtype != dtype and name not in kept:
             weights[name], cast[name] = weight._replace(dtype=dtype), weight.dtype
     ctx.info(f"cast to {dtype} in {checkpoint.source.label}: {counted(len(cast), 'tensor')} of {len(weights):,}")
     return replace(checkpoint, weights=weights, cast=cast)
@@ -137,11 +132,12 @@ def _untie(ctx: rb.Context, checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _warn_of_wrappers(ctx: rb.Context, checkpoint: Checkpoint) -> None:
-    probe = _Prefixes(WRAPPER_PREFIXES)
+    prefixes = tuple(f"{wrapper}." for wrapper in OUTER_WRAPPERS)
+    probe = _Prefixes(prefixes)
     for name in checkpoint.weights:
-        if name.startswith(WRAPPER_PREFIXES):
+        if name.startswith(prefixes):
             probe.strip(name)
-    if wrappers := [prefix for prefix in WRAPPER_PREFIXES if prefix not in probe.unused]:
+    if wrappers := [prefix for prefix in prefixes if prefix not in probe.unused]:
         ctx.warn(
             f"has tensor names that start with {' and '.join(wrappers)}, which a plain model does not load",
             file=checkpoint.source.file,

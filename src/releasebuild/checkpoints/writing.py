@@ -18,7 +18,7 @@ from releasebuild.checkpoints.options import check_file_names
 from releasebuild.checkpoints.planning import plan_shards
 from releasebuild.checkpoints.reading import CHUNK_ELEMENTS, LazyTensor
 from releasebuild.checkpoints.release import write_plans
-from releasebuild.conventions.weight_files import SINGLE_FILES, Target, Title
+from releasebuild.conventions.weight_files import SINGLE_FILES, CheckpointName, OutputNames
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
 from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
@@ -64,12 +64,12 @@ def write_weights(
         check_file_names(prefix, variant or "")
     except rb.OptionError as error:
         raise rb.StepError(str(error)) from None
-    title = Title("", prefix, variant or None)
-    target = Target(title, title.manifest_name, SINGLE_FILES.get(prefix))
+    naming = CheckpointName("", prefix, variant or None)
+    target = OutputNames(naming, naming.manifest_name, SINGLE_FILES.get(prefix))
     with tempfile.NamedTemporaryFile(dir=ctx.output.path()) as spool:
         weights = _spool(ctx, tensors.items() if isinstance(tensors, Mapping) else tensors, spool)
         file = rb.InputFile(_COMPUTED, _COMPUTED, spool.name, spool.tell(), executable=False)
-        checkpoint = Checkpoint(Source(_COMPUTED, file, title, {_COMPUTED: file}), weights, metadata or {})
+        checkpoint = Checkpoint(Source(_COMPUTED, file, naming, {_COMPUTED: file}), weights, metadata or {})
         plan = replace(plan_shards(ctx, checkpoint, target, options), origins={one.spelled: one for one in ctx.inputs})
         write_plans(
             ctx, [plan], sidecars or {}, {}, lambda write, items: ctx.stream(lambda item: write(ctx, item), items)

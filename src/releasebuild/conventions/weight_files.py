@@ -44,7 +44,7 @@ _WEIGHTS = re.compile(rf"(.+?)(?:-\d+-of-(\d{{1,9}})(?:\.([\w-]+))?)?\.({_SUFFIX
 _VARIANT = re.compile(r"(.+)\.([a-z][\w-]*)", _FLAGS)
 
 
-class Title(NamedTuple):
+class CheckpointName(NamedTuple):
     """What all files of one checkpoint have in common."""
 
     folder: str
@@ -84,10 +84,10 @@ class Title(NamedTuple):
         return f"{name}.{self.variant}" if self.variant else name
 
 
-class Target(NamedTuple):
+class OutputNames(NamedTuple):
     """The names that a checkpoint is written under."""
 
-    title: Title
+    naming: CheckpointName
     manifest: str
     one_file_for: str | None = None
     """The loader that could follow no index."""
@@ -98,27 +98,31 @@ class Target(NamedTuple):
 class WeightsName(NamedTuple):
     """What the name of a file of weights, or of an index, says about it."""
 
-    title: Title
+    naming: CheckpointName
     suffix: str
     is_index: bool = False
     shard_count: int = 1
+
+    @property
+    def title(self) -> CheckpointName:
+        return self.naming
 
 
 def parse_name(name: str) -> WeightsName | None:
     folder, base = posixpath.split(name)
     if match := _INDEX.fullmatch(base):
-        stem, suffix, variant_before, variant_after = match.groups()
-        return WeightsName(_title(folder, stem, variant_before or variant_after, suffix), suffix.lower(), is_index=True)
+        stem, suffix, before, after = match.groups()
+        return WeightsName(_naming(folder, stem, before or after, suffix), suffix.lower(), is_index=True)
     if match := _WEIGHTS.fullmatch(base):
         stem, count, variant, suffix = match.groups()
-        return WeightsName(_title(folder, stem, variant, suffix), suffix.lower(), shard_count=int(count or 1))
+        return WeightsName(_naming(folder, stem, variant, suffix), suffix.lower(), shard_count=int(count or 1))
     return None
 
 
-def _title(folder: str, stem: str, variant: str | None, suffix: str) -> Title:
+def _naming(folder: str, stem: str, variant: str | None, suffix: str) -> CheckpointName:
     """Most dots are no variant: `llama-3.1-8b.safetensors`, `model.best.pt`."""
     if variant is None and (match := _VARIANT.fullmatch(stem)):
         from_loader = match[1].lower() in _LOADER_PREFIXES and suffix.lower() in (SAFETENSORS, "bin")
         if from_loader or match[2].lower() in _PRECISIONS:
-            return Title(folder, match[1], match[2])
-    return Title(folder, stem, variant)
+            return CheckpointName(folder, match[1], match[2])
+    return CheckpointName(folder, stem, variant)
