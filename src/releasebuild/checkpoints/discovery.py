@@ -12,7 +12,7 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.conventions.weight_files import SAFETENSORS, TORCH_SUFFIXES, CheckpointName, WeightsName, parse_name
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.index import WeightIndex, read_index
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
 
@@ -82,7 +82,7 @@ def _is_torch(file: rb.InputFile, name: WeightsName) -> bool:
         return name.suffix in TORCH_SUFFIXES
     # Tokenizers and other runtimes also write .bin files.
     try:
-        refuse_impostor(head := _head(file))
+        reject_placeholder_file(head := _head(file))
     except FormatError:
         return True
     return looks_like_torch(head)

@@ -1,4 +1,4 @@
-"""Files that stand where real data should be: what a failed download or checkout leaves behind."""
+"""Placeholder files: what a failed download or checkout leaves where the real file should be."""
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 
@@ -12,7 +12,7 @@ def is_lfs_pointer(head: bytes) -> bool:
     return head.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs.github.com/spec/")
 
 
-def refuse_impostor(head: bytes) -> None:
+def reject_placeholder_file(head: bytes) -> None:
     """Raise if a binary file that starts with these bytes is empty, a Git LFS pointer or a web page."""
     if not head:
         raise FormatError("is empty (0 bytes)", COPY_AGAIN)

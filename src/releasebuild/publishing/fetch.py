@@ -15,7 +15,7 @@ from releasebuild.api.wording import listing
 from releasebuild.conventions.precedence import shadowing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.source import RETIRED, Source, read_confirmed, recorded
 from releasebuild.stores.folder import FolderStore
@@ -130,7 +130,7 @@ def _vouchers(source: Source, transfer: Transfer) -> dict[str, bytes]:
             return confirmed()
         with suppress(DeniedError, FormatError):  # other ways in which a web server says that it has no such file
             data = confirmed()
-            refuse_impostor((data or b"")[:HEAD_SIZE])
+            reject_placeholder_file((data or b"")[:HEAD_SIZE])
             return data
         return None
 

@@ -15,7 +15,7 @@ from releasebuild.checkpoints.discovery import Files, Source
 from releasebuild.checks.model.rules import UNREADABLE_CONFIG, Unchecked
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.weights.tensors.tensor import Tensor
 
 CONFIG = "config.json"
@@ -115,7 +115,7 @@ def parse_documents(folder: Folder) -> Iterator[Finding | Unchecked]:
 def parse_like_a_loader(file: rb.InputFile, *, is_object: bool = True) -> Any:
     """Loaders take NaN and repeated keys, and nothing but plain UTF-8."""
     data = file.path.read_bytes()
-    refuse_impostor(data[:HEAD_SIZE])
+    reject_placeholder_file(data[:HEAD_SIZE])
     hint = "save it as UTF-8 without a byte order mark"
     if data.startswith(codecs.BOM_UTF8):
         raise FormatError("starts with a byte order mark, which loaders cannot parse", hint)

@@ -12,7 +12,7 @@ from releasebuild.formats import images
 from releasebuild.formats.compression.decompress import Decompressor
 from releasebuild.formats.errors import FormatError, LimitError
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.tar.findings import judge_ending
 from releasebuild.formats.tar.header import BLOCK, ZERO_BLOCK, is_header
 from releasebuild.formats.tar.scanner import Scanner, codec_of
@@ -102,7 +102,7 @@ def _judge_image(stream: BinaryIO, head: bytes, size: int) -> Iterator[Finding]:
 
 def _judge_stranger(name: str, head: bytes) -> Iterator[Finding]:
     """A file that does not start as its suffix promises."""
-    refuse_impostor(head)
+    reject_placeholder_file(head)
     suffix = name[name.rindex(".") :]
     if suffix == ".tar" and (head.startswith(ZERO_BLOCK) or b"\0" not in head):
         return  # an empty archive, or text

@@ -16,7 +16,7 @@ from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.compression.decompress import Decompressor, detect_codec
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.tar.window import CHUNK_SIZE, Progress, read_chunks
 
 _BATCH_SIZE = 8 * 1024**2
@@ -39,7 +39,7 @@ def read_batches(table: Table, progress: Progress, note: Callable[[Finding], obj
     with table["file"].open() as stream:
         head = stream.read(HEAD_SIZE)
         if head or table["format"] != "JSON":
-            refuse_impostor(head)
+            reject_placeholder_file(head)
         codec = detect_codec(head)
         if table["format"] == "Parquet":
             if codec:

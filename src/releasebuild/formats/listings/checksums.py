@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.listings.names import inner_name
 from releasebuild.formats.text.decoding import decode_text
 
@@ -60,7 +60,7 @@ def parse(data: bytes, algorithm: str = "sha256") -> dict[str, str]:
     """
     digits = 2 * hashlib.new(algorithm, usedforsecurity=False).digest_size
     if data:
-        refuse_impostor(data[:HEAD_SIZE])
+        reject_placeholder_file(data[:HEAD_SIZE])
     text = decode_text(data, errors="surrogateescape")
     digests: dict[str, str] = {}
     for number, line in enumerate(text.split("\n" if "\n" in text else "\r"), 1):

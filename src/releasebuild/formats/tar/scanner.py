@@ -18,7 +18,7 @@ from zlib_ng.zlib_ng import adler32
 
 from releasebuild.formats.compression.decompress import Codec, Decompressor, detect_codec
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.tar.entry import damaged_header, read_entry, refuse_sparse, truncated_header
 from releasebuild.formats.tar.header import BLOCK, MAGIC, ZERO_BLOCK, Member, adler_sum_for, decode_name, is_header
 from releasebuild.formats.tar.window import (
@@ -154,7 +154,7 @@ class Scanner:
             return
         if self.codec:
             raise FormatError(f"is {self.codec.name} data, but not a tar archive")
-        refuse_impostor(block)
+        reject_placeholder_file(block)
         raise FormatError("is not a tar archive, or its first header is damaged or cut short")
 
     def _read_ending(self, offset: int, last: Member | None) -> Ending:

@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from typing import Any, BinaryIO, NamedTuple
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.strict_json import MAX_DEPTH, is_too_deep
 
@@ -45,7 +45,7 @@ def read_text(file: BinaryIO, limit: int | None = MAX_SIZE) -> str:
     data = file.read(limit + 1) if limit else file.read()
     if limit and len(data) > limit:
         raise FormatError(f"is larger than the limit of {limit >> 20} MiB")
-    refuse_impostor(data[:HEAD_SIZE])
+    reject_placeholder_file(data[:HEAD_SIZE])
     if data.startswith((b"PK\3\4", b"PAR1")):
         raise FormatError("is a workbook or a Parquet file, not text", "save it as CSV")
     return decode_text(data).replace("\r", "\n")

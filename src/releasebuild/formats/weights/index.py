@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.strict_json import parse_object
 
@@ -45,7 +45,7 @@ class WeightIndex(NamedTuple):
 
 
 def read_index(file: BinaryIO) -> WeightIndex:
-    refuse_impostor(file.read(HEAD_SIZE))
+    reject_placeholder_file(file.read(HEAD_SIZE))
     if file.seek(0, 2) > MAX_INDEX_SIZE:
         raise FormatError(f"exceeds the limit of {MAX_INDEX_SIZE:,} bytes for an index")
     file.seek(0)

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
-from releasebuild.formats.impostors import HEAD_SIZE, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.text.strict_json import parse_object
 from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.tensor import (
@@ -59,7 +59,7 @@ def read_header(file: BinaryIO) -> Header:
 
 
 def _header_length(head: bytes, file_size: int) -> int:
-    refuse_impostor(head)
+    reject_placeholder_file(head)
     if file_size < _LENGTH_SIZE:
         raise FormatError(f"is truncated: {file_size} bytes cannot hold a safetensors header")
     length = int.from_bytes(head[:_LENGTH_SIZE], "little")

@@ -25,7 +25,7 @@ from releasebuild.conventions.weight_files import (
     parse_name,
 )
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
@@ -180,7 +180,7 @@ def _may_be_torch(file: InputFile) -> bool:
     with file.open() as stream:
         head = stream.read(HEAD_SIZE)
     try:
-        refuse_impostor(head)
+        reject_placeholder_file(head)
     except FormatError:
         return is_named_as_model(file.name) and (bool(parsed) or file.name.lower().endswith(".pkl"))
     return looks_like_torch(head)

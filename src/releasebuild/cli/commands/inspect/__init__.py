@@ -13,7 +13,7 @@ from releasebuild.cli.commands.inspect import shard as inspect_shard
 from releasebuild.conventions.weight_files import parse_name
 from releasebuild.formats.compression.decompress import detect_codec
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.formats.weights.distributed.dcp import METADATA
@@ -48,7 +48,7 @@ def _describer(path: str) -> Callable[[str], Answer]:
         raise FormatError("is not a regular file", "name one checkpoint, its index, a folder, or one shard")
     with open(path, "rb") as file:
         head = file.read(BLOCK)
-    refuse_impostor(head)
+    reject_placeholder_file(head)
     if is_header(head):
         return inspect_shard.describe
     if looks_like_torch(head) or looks_like_safetensors(head):

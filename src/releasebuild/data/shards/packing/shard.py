@@ -8,7 +8,7 @@ from releasebuild.api.chunks import CHUNK_SIZE, chunks_of
 from releasebuild.data.shards.packing.problems import report_some
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import HEAD_SIZE, is_lfs_pointer, refuse_impostor
+from releasebuild.formats.impostors import HEAD_SIZE, is_lfs_pointer, reject_placeholder_file
 from releasebuild.formats.tar.metadata import MAX_METADATA_SIZE, NO_IMAGE, Ends, Fault, judge_for
 from releasebuild.formats.tar.writer import BLOCK, PADDING, ending, file_header
 
@@ -68,7 +68,7 @@ def _explain(file: rb.InputFile, data: bytes, fault: Fault | None) -> list[Findi
     if fault and fault[0] is not NO_IMAGE and not is_lfs_pointer(data):
         return [fault[0]._replace(message=fault[0].message + fault[1], file=file.spelled)]
     try:
-        refuse_impostor(data[:HEAD_SIZE])
+        reject_placeholder_file(data[:HEAD_SIZE])
     except FormatError as error:
         return [Finding(str(error), error.hint, True, fault[0].name if fault else None, file.spelled)]
     return []

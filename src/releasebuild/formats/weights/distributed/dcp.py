@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.distributed.save import (
     OTHER_SAVE,
     Paths,
@@ -79,7 +79,7 @@ def _unpickle(file: BinaryIO) -> object:
     def refuse(_: object) -> object:
         raise invalid("pickle")
 
-    refuse_impostor(file.read(HEAD_SIZE))
+    reject_placeholder_file(file.read(HEAD_SIZE))
     file.seek(0)
     return unpickle(file, {Global("torch", "Size"): lambda args: args[0]}, refuse, METADATA_SCALE)
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import BinaryIO, Literal, NamedTuple
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import refuse_impostor
+from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.safetensors import looks_like_safetensors
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch import zip_directory
@@ -41,7 +41,7 @@ def read_contents(file: BinaryIO) -> Contents:
     file.seek(0)
     head = file.read(HEAD_SIZE)
     file.seek(0)
-    refuse_impostor(head)
+    reject_placeholder_file(head)
     zipped = head.startswith(zip_directory.MAGIC)
     if not zipped and not _is_legacy(head):
         raise _not_a_checkpoint(head)
