@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "api": [],
     "formats": ["posix"],
     "conventions": ["api", "formats"],
-    "stores": ["api", "formats", "engine", "plugins", "posix", "__version__"],
+    "stores": ["api", "formats", "plugins", "posix", "threads", "__version__"],
     "checkpoints": ["api", "formats", "conventions"],
     "data": ["api", "formats", "conventions", "checks", "steps"],
     "checks": ["api", "formats", "conventions", "checkpoints", "data"],
@@ -24,7 +24,7 @@ MAY_IMPORT = {
     "plugins": ["api", "formats.text", "checks.catalogue", "steps"],
     "dask_executor": ["api"],
     "spec": ["api", "formats.errors", "formats.text", "plugins"],
-    "engine": ["api", "formats.errors", "stores", "plugins", "spec", "posix", "__version__"],
+    "engine": ["api", "formats.errors", "stores", "plugins", "spec", "posix", "threads", "__version__"],
     "scaffold": ["api", "formats", "conventions", "checkpoints", "data", "checks", "spec", "engine"],
 }
 

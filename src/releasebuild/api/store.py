@@ -11,6 +11,9 @@ from releasebuild.api.errors import Message, ReleaseError
 
 CHUNK_SIZE = 1 << 19
 
+Progress = Callable[[int], None]
+"""Takes a number of bytes done. Raises once the work is no longer wanted."""
+
 
 class StoreError(ReleaseError):
     """Fails the transfer with one line. With `retry_after`, the call is repeated after at least so many seconds."""
@@ -58,7 +61,7 @@ class LockedFile(NamedTuple):
     sha256: str
     offset: int = 0
 
-    def chunks(self, progress: Callable[[int], None] | None = None, *, verify: bool = True) -> Iterator[bytes]:
+    def chunks(self, progress: Progress | None = None, *, verify: bool = True) -> Iterator[bytes]:
         """Its bytes. If they are not the locked ones it raises before the last chunk, so no upload of them ends.
 
         Leave out the hashing, with `verify=False`, only where something else compares them with `sha256`.
@@ -102,7 +105,7 @@ class Store(ABC):
         """The size of every file, at any depth, or None if the store cannot list them."""
         return None
 
-    def write(self, file: LockedFile, progress: Callable[[int], None], *, replace: bool) -> None:
+    def write(self, file: LockedFile, progress: Progress, *, replace: bool) -> None:
         """Store the file whole or not at all. Without `replace`, raise FileExistsError if the name is taken."""
         raise StoreError("can only be read")
 

@@ -16,7 +16,8 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.release import Release
 from releasebuild.publishing.source import RETIRED, read_confirmed
-from releasebuild.stores.transfer import Transfer, retrying, stream
+from releasebuild.publishing.transfer import Transfer
+from releasebuild.stores.transfer import retrying, stream
 
 Proof = Literal["checksum", "read-back"]
 

@@ -18,8 +18,9 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.source import RETIRED, Source, read_confirmed, recorded
+from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import FolderStore
-from releasebuild.stores.transfer import Transfer, no_progress, stream
+from releasebuild.stores.transfer import no_progress, stream
 
 _ATTEMPTS = 3
 """For a file that arrives with other bytes. If the store has those, no number of attempts would help."""

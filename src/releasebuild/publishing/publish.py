@@ -16,13 +16,13 @@ from releasebuild.engine.report.results import Result, Status, StepResult, messa
 from releasebuild.publishing.commit import commit
 from releasebuild.publishing.destination import Destination, Options, Outcome, Proof
 from releasebuild.publishing.release import Release, release_of
+from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 from releasebuild.spec.model import Spec, Target
 from releasebuild.stores import open_store, shown
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.repository import Repository
-from releasebuild.stores.transfer import Transfer
 
 
 @dataclass(frozen=True)

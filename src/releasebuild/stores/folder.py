@@ -14,8 +14,7 @@ from typing import BinaryIO
 from unicodedata import normalize
 
 from releasebuild import posix
-from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Store, StoreError
-from releasebuild.engine.report.events import Progress
+from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Progress, Store, StoreError
 
 _PARTIAL = ".releasebuild-*.part"
 _WRITEBACK = 8 << 20

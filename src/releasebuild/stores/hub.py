@@ -14,9 +14,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, co
 from huggingface_hub.hf_api import RepoFile
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.api.store import Checksum, LockedFile, Store, StoreError
-from releasebuild.engine.files.stamps import Stamp
-from releasebuild.engine.report.events import Progress
+from releasebuild.api.store import Checksum, LockedFile, Progress, Store, StoreError
 from releasebuild.stores.http import TIMEOUT, Client, refusal, unreachable
 from releasebuild.stores.repository import Repository
 from releasebuild.stores.transfer import retrying
@@ -139,7 +137,7 @@ class HubStore(Repository):
 
     def _upload(self, files: Sequence[LockedFile], progress: Progress) -> list[CommitOperationAdd]:
         """Upload the large files. The small ones travel in the commit."""
-        stamps = [Stamp.of(os.stat(file.location)) for file in files]
+        stamps = [_stamp(file) for file in files]
         with _translated():
             additions = [CommitOperationAdd(self._address.prefix + file.name, file.location) for file in files]
         with _without_bars():
@@ -149,7 +147,7 @@ class HubStore(Repository):
                 raise StoreError(f"the repository's .gitignore matches {file.name}", hint="change that file on the Hub")
             if addition.path_or_fileobj:  # the client empties it once the file is uploaded
                 addition.path_or_fileobj = b"".join(file.chunks())
-            elif addition.upload_info.sha256.hex() != file.sha256 or Stamp.of(os.stat(file.location)) != stamp:
+            elif addition.upload_info.sha256.hex() != file.sha256 or _stamp(file) != stamp:
                 raise file.changed()
             progress(file.size)
         return additions
@@ -169,6 +167,11 @@ def open_url(url: str) -> Store:
     prefix = "".join(f"{folder}/" for folder in (parts["folder"] or "").split("/") if folder)
     revision = parts["revision"] and unquote(parts["revision"])
     return HubStore(_Address(parts["kind"] or "model", parts["repo"], revision, prefix), Client())
+
+
+def _stamp(file: LockedFile) -> tuple[int, ...]:
+    status = os.stat(file.location)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _batches(files: Sequence[LockedFile]) -> Iterator[Sequence[LockedFile]]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from releasebuild.api.store import LockedFile, Store
-from releasebuild.engine.report.events import Progress
+from releasebuild.api.store import LockedFile, Progress, Store
 
 
 class Repository(Store):

@@ -1,4 +1,4 @@
-"""How calls to a store are made: side by side, with a bar, and again after a passing fault."""
+"""How calls to a store are made: in parallel, and again after a temporary fault."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import TypeVar
 
-from releasebuild.api.store import Store, StoreError
-from releasebuild.engine.executors.threads import POLL_SECONDS, Pool
-from releasebuild.engine.report.events import Meter, Progress, Reporter
+from releasebuild.api.store import Progress, Store, StoreError
+from releasebuild.threads import POLL_SECONDS, Pool
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -23,46 +22,42 @@ LONGEST_DELAY = 330
 """The Hub counts requests over five minutes."""
 
 
-class Transfer:
-    """The work on one destination or source, which messages and bars call `label`."""
+class _Cancelled(BaseException):
+    """Ends the work on one item, because another has failed."""
 
-    def __init__(self, label: str, reporter: Reporter, jobs: int | None = None) -> None:
-        self.label = label
-        self.reporter = reporter
-        self._jobs = jobs or JOBS
 
-    def each(
-        self, activity: str, function: Callable[[Item, Progress], Value], items: Sequence[Item], total: int = 0
-    ) -> list[Value]:
-        """The results for all items, which are started in order. The first error stops the others."""
-        stop = threading.Event()
-        meter = Meter(self.reporter, self.label, activity, [stop])
-        meter.extend(total)
-        waiting = iter(list(enumerate(items)))
-        results: dict[int, Value] = {}
-        errors: list[BaseException] = []
+def in_parallel(
+    function: Callable[[Item, Progress], Value], items: Sequence[Item], progress: Progress, jobs: int = JOBS
+) -> list[Value]:
+    """The results for all items, which are started in order. The first error stops the others."""
+    stop = threading.Event()
+    waiting = iter(list(enumerate(items)))
+    results: dict[int, Value] = {}
+    errors: list[BaseException] = []
 
-        def work() -> None:
-            try:
-                for index, item in waiting:
-                    meter.advance()
-                    results[index] = function(item, meter.advance)
-            except BaseException as error:
-                errors.append(error)
-                stop.set()
+    def advance(count: int) -> None:
+        if stop.is_set():
+            raise _Cancelled
+        progress(count)
 
+    def work() -> None:  # one loop for each thread, as a future for each file costs more than hashing a small one
         try:
-            with Pool(self._jobs) as pool:
-                for worker in [pool.submit(work) for _ in items[: self._jobs]]:
-                    pool.result(worker)
-        finally:
+            for index, item in waiting:
+                advance(0)
+                results[index] = function(item, advance)
+        except BaseException as error:
+            errors.append(error)
             stop.set()
-        if errors:
-            raise errors[0]
-        return [results[index] for index in range(len(items))]
 
-    def note(self, text: str, *, detail: bool = False) -> None:
-        self.reporter.note(self.label, text, detail=detail)
+    try:
+        with Pool(jobs) as pool:
+            for worker in [pool.submit(work) for _ in items[:jobs]]:
+                pool.result(worker)
+    finally:
+        stop.set()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(items))]
 
 
 def no_progress(_: int) -> None:

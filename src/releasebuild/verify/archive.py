@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from releasebuild.api.errors import Message
-from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.compression import decompress
 from releasebuild.formats.errors import FormatError
@@ -14,6 +13,7 @@ from releasebuild.formats.listings.names import inner_name
 from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 from releasebuild.formats.tar.suffixes import tar_suffix
+from releasebuild.threads import Pool
 from releasebuild.verify.report import Report, compare
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.report.events import Meter, Reporter
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums, manifest
+from releasebuild.threads import Pool
 from releasebuild.verify.archive import is_archive, verify_archive
 from releasebuild.verify.folder import listing_above, own_listing, verify_listing
 from releasebuild.verify.report import Report, held_to, reported

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message
-from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.files.walk import files_below
 from releasebuild.engine.report.events import Meter
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums, manifest
 from releasebuild.posix import cpu_count
+from releasebuild.threads import Pool
 from releasebuild.verify.report import Report, compare, is_uncovered
 
 

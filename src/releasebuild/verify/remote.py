@@ -13,9 +13,10 @@ from releasebuild.formats.listings import checksums
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.plugins.code import Code
 from releasebuild.publishing.source import Source, open_source, read_confirmed, recorded
+from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores import open_store, shown, split_url
 from releasebuild.stores.repository import Repository
-from releasebuild.stores.transfer import Transfer, no_progress, stream
+from releasebuild.stores.transfer import no_progress, stream
 from releasebuild.verify.archive import verify_archive
 from releasebuild.verify.report import Report, compare, held_to, is_uncovered, reported
 

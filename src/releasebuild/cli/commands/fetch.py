@@ -14,7 +14,7 @@ from releasebuild.cli.commands.verify import local_plugins
 from releasebuild.cli.reporters import console_reporter
 from releasebuild.publishing.fetch import fetch
 from releasebuild.publishing.source import open_source
-from releasebuild.stores.transfer import Transfer
+from releasebuild.publishing.transfer import Transfer
 
 EXAMPLE = """
 releasebuild fetch s3://models/tiny-lm/1.2.0 tiny-lm

@@ -12,11 +12,11 @@ from typing import Protocol
 from releasebuild.api.errors import StepError
 from releasebuild.engine.cache.digest_table import DigestTable
 from releasebuild.engine.cache.store import Cache
-from releasebuild.engine.executors.threads import POLL_SECONDS
 from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.files.hashing import hash_stamped
 from releasebuild.engine.files.stamps import Stamp, settle, stamp_at
 from releasebuild.engine.report.events import Meter, Stopped
+from releasebuild.threads import POLL_SECONDS
 
 _BATCH_FILES = 1024
 _BATCH_BYTES = 8_000_000

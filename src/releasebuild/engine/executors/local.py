@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from releasebuild.engine.executors.threads import Value
 from releasebuild.engine.executors.workers import Argument, Workers
 from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
+from releasebuild.threads import Value
 
 if TYPE_CHECKING:
     from releasebuild.engine.executors.process import WorkerProcess

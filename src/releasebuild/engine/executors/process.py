@@ -20,9 +20,9 @@ from typing import Any, cast
 
 from releasebuild import posix
 from releasebuild.api.executor import WorkerLostError
-from releasebuild.engine.executors.threads import Value
 from releasebuild.engine.executors.workers import Argument
 from releasebuild.engine.report.events import Progress
+from releasebuild.threads import Value
 
 _INTERVAL = 0.1
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"

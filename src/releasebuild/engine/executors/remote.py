@@ -15,13 +15,13 @@ from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.api.executor import FILE_TIMEOUT, WorkerLostError
 from releasebuild.engine.executors.remote_call import SAME_INSTALL, RemoteCall, installation, run_call
 from releasebuild.engine.executors.shared_files import SharedFile
-from releasebuild.engine.executors.threads import Pool, Value
 from releasebuild.engine.executors.workers import Argument, Workers
 from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
 from releasebuild.plugins.code import BUILT_IN, Code
 from releasebuild.plugins.registry import candidates, loaded, offers, plugin_error
 from releasebuild.spec.model import Spec, SpecFile
+from releasebuild.threads import Pool, Value
 
 _DASK = Code(BUILT_IN, "releasebuild.dask_executor", "")
 _MOST_IN_FLIGHT = 1024

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from releasebuild.engine.executors.threads import Pool, Value
 from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
+from releasebuild.threads import Pool, Value
 
 Argument = TypeVar("Argument")
 

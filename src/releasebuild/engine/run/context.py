@@ -15,7 +15,6 @@ from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
 from releasebuild.api.files import InputFile
 from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.outputs.staging import StagedFile
@@ -28,6 +27,7 @@ from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.mapping import Mapper
 from releasebuild.engine.run.task import BaseTask, Outcome
 from releasebuild.spec.model import StepSpec, below
+from releasebuild.threads import Pool
 
 
 class StepContext(BaseTask, Context):

@@ -11,12 +11,12 @@ from typing import Any
 
 from releasebuild.api.files import InputFile
 from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.executors.threads import Pool
 from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, Item, Job, Outcome, find_function, run_job
+from releasebuild.threads import Pool
 
 # Results wait in memory behind a slow batch, up to this many batches for each worker.
 _LOOKAHEAD = 4

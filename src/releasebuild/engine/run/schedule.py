@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from releasebuild.engine.executors.threads import POLL_SECONDS
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.report.results import StepResult
+from releasebuild.threads import POLL_SECONDS
 
 # How long an interrupted build waits for its steps to unwind. One that never reports progress is left behind.
 _GRACE_SECONDS = 1.2

@@ -15,8 +15,7 @@ from botocore.config import Config
 from botocore.loaders import Loader
 from botocore.parsers import ResponseParserError
 
-from releasebuild.api.store import CHUNK_SIZE, DeniedError, LockedFile, StoreError
-from releasebuild.engine.report.events import Progress
+from releasebuild.api.store import CHUNK_SIZE, DeniedError, LockedFile, Progress, StoreError
 from releasebuild.stores.http import TIMEOUT, refusal, unreachable
 
 NOTE = "releasebuild-sha256"

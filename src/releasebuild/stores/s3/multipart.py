@@ -6,12 +6,11 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from releasebuild.api.store import DeniedError, LockedFile
-from releasebuild.engine.executors.threads import Pool
-from releasebuild.engine.report.events import Progress
+from releasebuild.api.store import DeniedError, LockedFile, Progress
 from releasebuild.formats.hashing import sha256_alongside
 from releasebuild.stores.s3.client import NOTE, Client, GoneError, UnsupportedError, in_base64, md5
 from releasebuild.stores.transfer import JOBS, retrying
+from releasebuild.threads import Pool
 
 PART_SIZE = 16 << 20
 """A file of more than two parts is sent in parts, so that a killed upload loses little."""

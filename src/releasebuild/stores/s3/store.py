@@ -7,8 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
-from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Store, StoreError
-from releasebuild.engine.report.events import Progress
+from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Progress, Store, StoreError
 from releasebuild.stores.s3.client import (
     CREDENTIALS_HINT,
     NOTE,
