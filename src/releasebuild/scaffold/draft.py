@@ -18,13 +18,13 @@ _WIDTH = 100
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
-class Template(str):
+class WithVariables(str):
     """Text in which `${...}` is meant."""
 
 
 class Draft:
     def __init__(self) -> None:
-        self.doubts: list[Message] = []
+        self.warnings: list[Message] = []
         """What the user should look at, since no rule can settle it."""
         self.tips: list[str] = []
         """What else the user could have, which is no reason for a warning."""
@@ -66,8 +66,8 @@ class Draft:
         lines = textwrap.wrap(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
         self._lines += (f"# {line}" for line in lines)
 
-    def doubt(self, text: str, lines_to_copy: Sequence[str] = ()) -> None:
-        self.doubts.append(Message("\n".join([printable(text), *lines_to_copy])))
+    def warn(self, text: str, lines_to_copy: Sequence[str] = ()) -> None:
+        self.warnings.append(Message("\n".join([printable(text), *lines_to_copy])))
         self.comment(f"CHECK: {text}")
         self._lines += (f"#   {printable(line)}" for line in lines_to_copy)
 
@@ -88,7 +88,7 @@ def _toml(value: Value) -> str:
     if isinstance(value, str):
         if _NOT_UTF8.search(value):
             raise StepError("has a name that is not UTF-8, so a spec cannot hold it", file=value, hint="rename it")
-        text = value if isinstance(value, Template) else value.replace("$", "$$")
+        text = value if isinstance(value, WithVariables) else value.replace("$", "$$")
         if "\\" in text and "'" not in text and text.isprintable():
             return f"'{text}'"
         # JSON's escapes are TOML's too, and TOML wants one more.
@@ -99,4 +99,4 @@ def _toml(value: Value) -> str:
 
 
 def _key(key: str) -> str:
-    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(Template(key))
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(WithVariables(key))

@@ -23,14 +23,14 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 @dataclass(frozen=True)
-class Folder:
+class FileTree:
     root: str
     """The spec's folder."""
     path: str
     """From the root, and empty for the root itself."""
     files: Mapping[str, InputFile]
     """By their paths from this folder, which are also their names."""
-    unfit: tuple[str, ...]
+    skipped: tuple[str, ...]
     """What no step can take or no release wants: broken links, sockets, Python environments."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """Why each of those cannot be read, if that is so."""
@@ -40,7 +40,7 @@ class Folder:
     """The name of the spec to be."""
 
     @classmethod
-    def around(cls, spec: SpecFile) -> Folder:
+    def around(cls, spec: SpecFile) -> FileTree:
         environments = [name for name in os.listdir(spec.root) if _is_environment(spec.root, name)]
         listing = walk(spec.root, Selector(".", "", None, Patterns(map(pattern, environments)), hidden=False))
         lock = read_lock(spec.lock)
@@ -51,20 +51,20 @@ class Folder:
             if path not in built
         }
         faults = dict(sorted(listing.faults))
-        unfit = tuple(sorted([*environments, *faults]))
-        return cls(spec.root, "", files, unfit, faults, tuple(listing.hidden), os.path.basename(spec.location))
+        skipped = tuple(sorted([*environments, *faults]))
+        return cls(spec.root, "", files, skipped, faults, tuple(listing.hidden), os.path.basename(spec.location))
 
     def require_readable(self, is_needed: Callable[[str], object]) -> None:
         """A spec that left out a broken link to the weights or the data would build the wrong release."""
         if path := next(filter(is_needed, self.faults), None):
             raise StepError(self.faults[path], file=path, hint="restore it, or remove it if it is not to be released")
 
-    def enter(self, path: str) -> Folder:
+    def enter(self, path: str) -> FileTree:
         start = f"{path}/" if path else ""
         inside = {name.removeprefix(start): file for name, file in self.files.items() if name.startswith(start)}
         files = {name: replace(file, name=name) for name, file in inside.items()}
-        unfit = tuple(name.removeprefix(start) for name in self.unfit if name.startswith(start))
-        return Folder(self.root, below(self.path, path), files, unfit)
+        skipped = tuple(name.removeprefix(start) for name in self.skipped if name.startswith(start))
+        return FileTree(self.root, below(self.path, path), files, skipped)
 
     def with_hidden(self, suffix: str) -> dict[str, InputFile]:
         """Its files, and the dot files that end so."""
@@ -72,7 +72,7 @@ class Folder:
         found = {name: path for name, path in paths.items() if os.path.isfile(path)}
         return {**self.files, **{n: InputFile(n, n, path, os.path.getsize(path), False) for n, path in found.items()}}
 
-    def without(self, names: Iterable[str]) -> Folder:
+    def without(self, names: Iterable[str]) -> FileTree:
         """Less these files and folders."""
         gone = set(names)
         files = {name: file for name, file in self.files.items() if gone.isdisjoint(folders_up_from(name))}
@@ -93,7 +93,7 @@ class Folder:
     def free_path(self, name: str) -> str:
         """A path in it for an output, numbered if the name is taken, since a build replaces nobody's file."""
         stem, suffix = posixpath.splitext(name)
-        taken = {path.partition("/")[0].lower() for path in (*self.files, *self.unfit)}
+        taken = {path.partition("/")[0].lower() for path in (*self.files, *self.skipped)}
         names = chain([name], (f"{stem}-{number}{suffix}" for number in count(2)))
         return below(self.path, next(free for free in names if free.lower() not in taken))
 

@@ -21,8 +21,8 @@ from releasebuild.scaffold.archive import add_archive
 from releasebuild.scaffold.dataset.layout import find_data, is_shard_or_table
 from releasebuild.scaffold.dataset.steps import add_dataset
 from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.folder import Folder, is_within
-from releasebuild.scaffold.model.checkpoints import find_candidates, is_named_as_weights
+from releasebuild.scaffold.folder import FileTree, is_within
+from releasebuild.scaffold.model.candidates import find_candidates, is_named_as_weights
 from releasebuild.scaffold.model.companions import refuse_model_without_weights
 from releasebuild.scaffold.model.steps import add_model
 from releasebuild.spec.model import SpecFile
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> Answer:
         raise InvalidError(Message("already exists", spec.shown, hint="edit it, or write another with -f"))
     if unknown := sorted(args.vars.keys() - {"name", "version"}):
         raise InvalidError(Message(f"--set {unknown[0]}: init takes only name and version"))
-    top, draft = Folder.around(spec), Draft()
+    top, draft = FileTree.around(spec), Draft()
     draft.comment("`releasebuild` builds what is out of date. Commit this file, and the lock that the build writes.")
     name = re.sub(r"[^\w.-]+", "-", os.path.basename(spec.root)).strip("-.") or "release"
     draft.table("release", **{"name": name, "version": "0.1.0", **args.vars})
@@ -58,13 +58,13 @@ def run(args: argparse.Namespace) -> Answer:
         with open(os.path.join(spec.root, path), "x", encoding="utf-8") as file:
             file.write(text)
 
-    left_out = sorted({*top.files, *top.hidden, *top.unfit} - draft.used)
+    left_out = sorted({*top.files, *top.hidden, *top.skipped} - draft.used)
     command = shlex.join(["releasebuild", *(["-f", spec.shown] if args.file else [])])
     written = " and ".join([spec.shown, *draft.templates])
     lines = [*_not_released(left_out, draft.used), *draft.tips]
     lines.append(f"wrote {written}, for {_KINDS[kind]}; build it with: {command}")
     fields = {"spec": spec.shown, "kind": kind, "templates": list(draft.templates), "left_out": left_out}
-    return Answer(fields, [] if args.quiet else lines, warnings=draft.doubts)
+    return Answer(fields, [] if args.quiet else lines, warnings=draft.warnings)
 
 
 def _not_released(left_out: Collection[str], used: Collection[str]) -> list[str]:
@@ -81,7 +81,7 @@ def _precision(text: str) -> str:
     return PRECISIONS[text.lower()].variant
 
 
-def _scope(top: Folder, path: str | None) -> str:
+def _scope(top: FileTree, path: str | None) -> str:
     """The file or folder in which to look, from the spec's folder. Empty for all of it."""
     if path is None:
         return ""
@@ -93,7 +93,7 @@ def _scope(top: Folder, path: str | None) -> str:
     return "" if scope == "." else scope
 
 
-def _add_steps(draft: Draft, top: Folder, scope: str, dtype: str | None) -> str:
+def _add_steps(draft: Draft, top: FileTree, scope: str, dtype: str | None) -> str:
     """Returns the kind of release."""
     everywhere = find_candidates(top)
     candidates = [candidate for candidate in everywhere if candidate.lies_in(scope)]
@@ -102,14 +102,14 @@ def _add_steps(draft: Draft, top: Folder, scope: str, dtype: str | None) -> str:
         top.require_readable(lambda path: is_within(path, scope) and is_named_as_weights(path))
     if candidates and not (data and data.outweighs(candidates)):
         if data:
-            draft.doubt(f"this spec releases the model, and not data such as {data.files[0]}. {sections.PICK}")
+            draft.warn(f"this spec releases the model, and not data such as {data.files[0]}. {sections.PICK}")
         add_model(draft, top, candidates, everywhere, dtype)
         return "model"
     if dtype:
         raise InvalidError(Message("--dtype is for a model, and there is none to release here"))
     if data:
         if candidates:
-            draft.doubt(f"this spec releases the data, and not the checkpoint {candidates[0].path}. {sections.PICK}")
+            draft.warn(f"this spec releases the data, and not the checkpoint {candidates[0].path}. {sections.PICK}")
         add_dataset(draft, top, data, [candidate for candidate in everywhere if candidate.is_model])
         return "dataset"
     if scope:

@@ -29,8 +29,8 @@ from releasebuild.formats.tar.summary import summarise
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.front_matter import read_front_matter
 from releasebuild.scaffold import sections
-from releasebuild.scaffold.folder import Folder, common_folder, is_within
-from releasebuild.scaffold.model.checkpoints import Candidate
+from releasebuild.scaffold.folder import FileTree, common_folder, is_within
+from releasebuild.scaffold.model.candidates import Candidate
 
 Kind = Literal["shards", "tables", "media"]
 
@@ -41,7 +41,7 @@ _PORTION = re.compile(r"(?i)(?<![a-z])(batch|chunk|fold|images|part|shard)[-_ ]?
 _LONGEST_FIRST_ROW = 1 << 20
 
 
-class Data(NamedTuple):
+class Dataset(NamedTuple):
     kind: Kind
     files: Sequence[str]
     size: int
@@ -55,9 +55,9 @@ class Data(NamedTuple):
         return self.size > max(candidate.size for candidate in candidates)
 
 
-def find_data(top: Folder, scope: str, candidates: Sequence[Candidate]) -> Data | None:
-    papers = (file.name for file in top.having(chain(*sections.PAPERS.values())))
-    others = top.without(chain(papers, sections.forbidden(top), *(candidate.paths for candidate in candidates)))
+def find_data(top: FileTree, scope: str, candidates: Sequence[Candidate]) -> Dataset | None:
+    documents = (file.name for file in top.having(chain(*sections.REQUIRED_DOCS.values())))
+    others = top.without(chain(documents, sections.forbidden(top), *(candidate.paths for candidate in candidates)))
     files = {name: file for name, file in others.files.items() if is_within(name, scope)}
     declared = _declared_configs(top)
     named = {path for config in declared for paths in config.splits.values() for path in paths} & files.keys()
@@ -68,7 +68,7 @@ def find_data(top: Folder, scope: str, candidates: Sequence[Candidate]) -> Data 
     }
     if _only_illustrate(found["media"], found["tables"]):
         del found["media"]
-    each = [Data(kind, paths, sum(files[p].size for p in paths), declared) for kind, paths in found.items() if paths]
+    each = [Dataset(kind, paths, sum(files[p].size for p in paths), declared) for kind, paths in found.items() if paths]
     # Shards are made from the other two, and media come with tables that describe them.
     return max(
         each, key=lambda data: (data.files[0] in named, data.kind == "shards", data.kind == "media"), default=None
@@ -81,7 +81,7 @@ def _only_illustrate(media: Sequence[str], tables: Sequence[str]) -> bool:
     return len(splits) > 1 and not has_classes(media) and not any(split_word(posixpath.dirname(name)) for name in media)
 
 
-def _declared_configs(top: Folder) -> list[Config]:
+def _declared_configs(top: FileTree) -> list[Config]:
     """A card that cannot be read is for `release-check` to report."""
     if sections.CARD not in top.files:
         return []

@@ -20,9 +20,9 @@ from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.rows import column_of, read_rows, text_of
 from releasebuild.scaffold import sections
 from releasebuild.scaffold.dataset import shards
-from releasebuild.scaffold.dataset.layout import Data, has_classes, hub_name, is_media_table
+from releasebuild.scaffold.dataset.layout import Dataset, has_classes, hub_name, is_media_table
 from releasebuild.scaffold.draft import Draft, Value, entry, pattern
-from releasebuild.scaffold.folder import Folder, common_folder
+from releasebuild.scaffold.folder import FileTree, common_folder
 from releasebuild.scaffold.globs import globs, suffix_of
 
 _TABLE_HEAD = 1 << 16
@@ -30,14 +30,14 @@ _MOST_COLUMNS = 100
 
 
 class Packing(NamedTuple):
-    samples: Folder
+    samples: FileTree
     """With nothing but the samples' files."""
     classes: bool
     table: tuple[str, str] | None
     """Its path, and the column that names the files."""
 
 
-def plan_packing(top: Folder, data: Data) -> Packing | str:
+def plan_packing(top: FileTree, data: Dataset) -> Packing | str:
     """Or why shards would lose something that `datasets` finds in the files as they lie."""
     root = common_folder(data.files)
     if split_word(posixpath.basename(root)):
@@ -68,7 +68,7 @@ def plan_packing(top: Folder, data: Data) -> Packing | str:
     return Packing(samples, classes, tables[0] if tables else None)
 
 
-def add_packing(draft: Draft, top: Folder, packing: Packing, output: str, template: str | None) -> None:
+def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, template: str | None) -> None:
     samples, dist = packing.samples, output.partition("/")[0]
     include = globs(samples.files, top.enter(samples.path).files)
     draft.table("inputs.samples", root=samples.path or ".", include=list(map(entry, include)))
@@ -87,9 +87,9 @@ def add_packing(draft: Draft, top: Folder, packing: Packing, output: str, templa
     if not splits:
         draft.offer("splits", {"train": 0.9, "validation": 0.1})
     draft.set(shard_size="1GB", output=output)
-    if papers := [file.name for file in top.having(chain(*sections.PAPERS.values()))]:
-        draft.table("steps.papers", uses="copy", inputs=list(map(entry, papers)), output=output)
-        draft.used.update(papers)
+    if documents := [file.name for file in top.having(chain(*sections.REQUIRED_DOCS.values()))]:
+        draft.table("steps.papers", uses="copy", inputs=list(map(entry, documents)), output=output)
+        draft.used.update(documents)
 
     draft.table("inputs.packed", root=output, include=["*/*.tar"])
     draft.table("steps.stats", shards.COMMENT, uses="webdataset-stats", inputs=["@packed"], needs=["shards"])
@@ -110,7 +110,7 @@ def _splits(names: Collection[str], *, classes: bool) -> list[str]:
     return sorted({part.lower() for folder in folders for part in folder.split("/")[level : level + 1]})
 
 
-def _find_tables(top: Folder, samples: Folder) -> list[tuple[str, str]]:
+def _find_tables(top: FileTree, samples: FileTree) -> list[tuple[str, str]]:
     """The tables whose rows name the files, each with the column that does."""
     own = {file.spelled for file in samples.files.values()}
     stems = {_stem(name) for name in samples.files}

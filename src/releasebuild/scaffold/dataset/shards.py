@@ -16,7 +16,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.scaffold.draft import Draft, entry
-from releasebuild.scaffold.folder import Folder, common_folder
+from releasebuild.scaffold.folder import FileTree, common_folder
 from releasebuild.scaffold.globs import globs
 
 COMMENT = "Counts the samples, and fails on a damaged shard or member. It can check for leaks between splits too."
@@ -32,7 +32,7 @@ Sample = Collection[str]
 
 def add_shards(
     draft: Draft,
-    released: Folder,
+    released: FileTree,
     splits: Mapping[str, Sequence[str]],
     present: Collection[str],
     shards: Sequence[str],
@@ -58,7 +58,7 @@ def add_shards(
     return richest if richest and columns[richest] > columns[list(columns)[-1]] else None
 
 
-def why_unloadable(released: Folder, splits: Sequence[Sequence[str]]) -> str | None:
+def why_unloadable(released: FileTree, splits: Sequence[Sequence[str]]) -> str | None:
     """What stops `datasets`, as far as the start of a few shards shows. `splits` are in the order of the card."""
     if unknown := next((path for path in chain(*splits) if not is_data(path)), None):
         return f"`datasets.load_dataset` does not know the suffix of {unknown}: it reads .tar and .tar.gz"
@@ -99,9 +99,9 @@ def add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> 
         if all(2 * sum(has) > len(has) for has in having):
             required.append(";".join(sorted(group)))
             if len(group) > 1:
-                draft.doubt(f"the samples mix {' and '.join(sorted(group))}: `datasets` will fail, or lose some files")
+                draft.warn(f"the samples mix {' and '.join(sorted(group))}: `datasets` will fail, or lose some files")
             if lacking := len(every) - sum(map(sum, having)):
-                draft.doubt(f"{lacking} of {len(every)} samples read have no {required[-1]}, so `require` will fail")
+                draft.warn(f"{lacking} of {len(every)} samples read have no {required[-1]}, so `require` will fail")
     draft.set(check_members=True, **({"require": required} if required else {}))
 
 

@@ -14,12 +14,12 @@ from releasebuild.data.shards.statistics.dataset_info import info_files
 from releasebuild.data.splits.assignment import split_word
 from releasebuild.scaffold import sections
 from releasebuild.scaffold.dataset import media, shards
-from releasebuild.scaffold.dataset.layout import Data, hub_name, is_media_table, meant_splits
+from releasebuild.scaffold.dataset.layout import Dataset, hub_name, is_media_table, meant_splits
 from releasebuild.scaffold.dataset.subsets import find_subsets
 from releasebuild.scaffold.draft import Draft, Value, entry
-from releasebuild.scaffold.folder import Folder, is_within
+from releasebuild.scaffold.folder import FileTree, is_within
 from releasebuild.scaffold.globs import globs, suffix_of
-from releasebuild.scaffold.model.checkpoints import Candidate
+from releasebuild.scaffold.model.candidates import Candidate
 
 HUB = "hf://datasets/"
 _STATS = "stats.json"
@@ -29,10 +29,10 @@ _OUT_OF_SIGHT = "__release__"
 Splits = Mapping[str, Sequence[str]]
 
 
-def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate]) -> None:
+def add_dataset(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Candidate]) -> None:
     top.require_readable(lambda path: suffix_of(path) == suffix_of(data.files[0]))
-    has_card = not top.having([sections.CARD])
-    template = sections.card_template(draft, top, "dataset") if has_card else None
+    writes_card = not top.having([sections.CARD])
+    template = sections.card_template(draft, top, "dataset") if writes_card else None
     packing = media.plan_packing(top, data) if data.kind == "media" else None
     if isinstance(packing, media.Packing):
         folder = f"{top.free_path('dist')}/dataset"
@@ -40,19 +40,19 @@ def add_dataset(draft: Draft, top: Folder, data: Data, models: Sequence[Candidat
         inputs = [folder]
     else:
         if packing:
-            draft.doubt(f"the files are released as they lie, neither packed nor decoded, since {packing}")
+            draft.warn(f"the files are released as they lie, neither packed nor decoded, since {packing}")
         folder, inputs = ".", ["@dataset"]
         _add_in_place(draft, top, data, models, template)
-    papers = top.having(chain(*sections.PAPERS.values()))
-    sections.add_audit(draft, inputs, papers, has_card=has_card, at_top=folder == ".")
+    documents = top.having(chain(*sections.REQUIRED_DOCS.values()))
+    sections.add_audit(draft, inputs, documents, writes_card=writes_card, at_top=folder == ".")
     sums = top.free_path("SHA256SUMS") if folder == "." else f"{folder}/SHA256SUMS"
     sections.add_sums(draft, inputs, sums, needs=["audit"])
     if posixpath.basename(sums) != "SHA256SUMS":
-        draft.doubt(f"there is a SHA256SUMS already. Delete it and give that name to {sums}, which `publish` needs.")
+        draft.warn(f"there is a SHA256SUMS already. Delete it and give that name to {sums}, which `publish` needs.")
     sections.offer_target(draft, folder, HUB)
 
 
-def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candidate], template: str | None) -> None:
+def _add_in_place(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Candidate], template: str | None) -> None:
     left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
     released = sections.add_files(draft, "dataset", top, left_out)
     if data.kind == "tables" and not data.declared and (subsets := find_subsets(top, data.files)):
@@ -82,7 +82,7 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
             paths = dict(sorted(paths.items(), key=lambda item: names[item[0]] == last))
         # Where the card has configs, the audit judges them.
         if not data.declared and (unloadable := shards.why_unloadable(top, [splits[split] for split in paths])):
-            draft.doubt(unloadable)
+            draft.warn(unloadable)
     elif data.kind == "tables":
         _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
     if template:
@@ -95,16 +95,16 @@ def _add_in_place(draft: Draft, top: Folder, data: Data, models: Sequence[Candid
         _ask_for_configs(draft, {"default": paths})
 
 
-def _name_the_rest(draft: Draft, released: Folder, files: Set[str]) -> None:
-    papers = (file.name for file in released.having(chain(*sections.PAPERS.values())))
+def _name_the_rest(draft: Draft, released: FileTree, files: Set[str]) -> None:
+    documents = (file.name for file in released.having(chain(*sections.REQUIRED_DOCS.values())))
     infos = (file.name for file in info_files(list(released.files.values())))
-    if around := released.files.keys() - files - {*papers, *infos}:
-        draft.doubt(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
+    if around := released.files.keys() - files - {*documents, *infos}:
+        draft.warn(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
 
 
-def _add_subsets(draft: Draft, top: Folder, subsets: Mapping[str, Sequence[str]], template: str | None) -> None:
+def _add_subsets(draft: Draft, top: FileTree, subsets: Mapping[str, Sequence[str]], template: str | None) -> None:
     """Each has its own gate and statistics, and is a config in the card."""
-    draft.doubt(f"the folders differ in their columns, so each is a config of its own: {listing(subsets)}")
+    draft.warn(f"the folders differ in their columns, so each is a config of its own: {listing(subsets)}")
     configs, stats = {}, {}
     for name, files in subsets.items():
         configs[name] = {
@@ -129,7 +129,7 @@ def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, out
     draft.set(output=output)
 
 
-def _with_their_tables(splits: Splits, released: Folder) -> dict[str, list[str]]:
+def _with_their_tables(splits: Splits, released: FileTree) -> dict[str, list[str]]:
     """The loader reads media files by the `metadata` table that lies above them, and fails on one that names none."""
     tables = {
         posixpath.dirname(name): name
@@ -163,4 +163,4 @@ def _ask_for_configs(draft: Draft, configs: Mapping[str, Splits]) -> None:
         for split, patterns in paths.items():
             lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
     message = f"`datasets.load_dataset` will miss splits or columns. Add this to the front matter of {sections.CARD}:"
-    draft.doubt(message, lines)
+    draft.warn(message, lines)

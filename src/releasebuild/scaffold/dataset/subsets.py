@@ -11,10 +11,10 @@ from releasebuild.api.files import InputFile
 from releasebuild.conventions.data_files import own_format
 from releasebuild.data.splits.assignment import split_word
 from releasebuild.formats.errors import FormatError
-from releasebuild.scaffold.folder import Folder, common_folder
+from releasebuild.scaffold.folder import FileTree, common_folder
 
 
-def find_subsets(top: Folder, tables: Sequence[str]) -> dict[str, list[str]]:
+def find_subsets(top: FileTree, tables: Sequence[str]) -> dict[str, list[str]]:
     """The tables by config, if folders have splits of their own and differ in their columns. Otherwise nothing.
 
     Folders with the same columns load as one. A table in no split is more likely a shard that went wrong.

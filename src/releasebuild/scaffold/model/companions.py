@@ -15,9 +15,9 @@ from releasebuild.checkpoints.layout import DESCRIBE_SUBFOLDERS
 from releasebuild.checks.model.tokenizer import VOCABULARIES
 from releasebuild.conventions.weight_files import ADAPTER, SINGLE_FILES
 from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.folder import Folder, folders_up_from
-from releasebuild.scaffold.model.checkpoints import Candidate
-from releasebuild.scaffold.sections import PAPERS, forbidden
+from releasebuild.scaffold.folder import FileTree, folders_up_from
+from releasebuild.scaffold.model.candidates import Candidate
+from releasebuild.scaffold.sections import REQUIRED_DOCS, forbidden
 
 SCORES = ("eval.json", "eval_results.json", "metrics.json")
 
@@ -26,7 +26,7 @@ _WITH_TOKENIZER = ("merges.txt", "bpe.codes", "dict.txt", "normalizer.json", "*_
 CHAT_TEMPLATES = "additional_chat_templates"
 """The folder beside a tokenizer or a processor that holds its named templates."""
 _PROCESSOR = ("*processor_config.json",)
-_DOCUMENTS = (*PAPERS.values(), ("NOTICE*",), SCORES)
+_DOCUMENTS = (*REQUIRED_DOCS.values(), ("NOTICE*",), SCORES)
 _TRAINER_SCORES = ("all_results.json", "train_results.json", "test_results.json")
 _BESIDE_WEIGHTS = ("*_config.json", "params.json")
 _SAVED_KEYS = {"model_type", "architectures", "_diffusers_version"}
@@ -40,7 +40,7 @@ COMPANIONS = Patterns(
 
 
 def find_companions(
-    draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate], stem: str | None
+    draft: Draft, top: FileTree, chosen: Candidate, candidates: Sequence[Candidate], stem: str | None
 ) -> dict[str, InputFile]:
     """By their names in the release. Each kind is from the nearest folder that has it, so no two tokenizers mix."""
     upwards = folders_up_from(chosen.home)
@@ -56,9 +56,9 @@ def find_companions(
             if chosen.folder != folder and (
                 unusual := [file.name for file in code if not COMPANIONS.matches(file.name)]
             ):
-                draft.doubt(f"released as the model's code, unless you remove them from the spec: {listing(unusual)}")
+                draft.warn(f"released as the model's code, unless you remove them from the spec: {listing(unusual)}")
         if folder not in upwards:
-            draft.doubt(f"taken to belong to the model: {listing(file.name for file in files)}")
+            draft.warn(f"taken to belong to the model: {listing(file.name for file in files)}")
         found += files
         if "chat_template.*" in others:
             templates = templates or top.having(["*.jinja"], posixpath.join(folder, CHAT_TEMPLATES))
@@ -70,7 +70,7 @@ def find_companions(
     }
 
 
-def refuse_model_without_weights(top: Folder) -> None:
+def refuse_model_without_weights(top: FileTree) -> None:
     """A library saved a model here, and no file could be its weights, in whatever format."""
     for folder in top.by_folder:
         for config in top.having((CONFIG_NAME, "adapter_config.json", "model_index.json"), folder):
@@ -81,7 +81,7 @@ def refuse_model_without_weights(top: Folder) -> None:
                 raise StepError("describes a model, but there are no weights beside it", file=config, hint=hint)
 
 
-def _needs(top: Folder, chosen: Candidate, stem: str | None) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+def _needs(top: FileTree, chosen: Candidate, stem: str | None) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """The patterns that mark each kind of file, and those of the files that go with them."""
     if top.having(DESCRIBE_SUBFOLDERS, chosen.home) or (stem in SINGLE_FILES and stem != ADAPTER):
         return
@@ -92,12 +92,12 @@ def _needs(top: Folder, chosen: Candidate, stem: str | None) -> Iterator[tuple[S
         yield _PROCESSOR, ["chat_template.*"]
 
 
-def _first(top: Folder, patterns: Sequence[str], folders: Sequence[str]) -> str | None:
+def _first(top: FileTree, patterns: Sequence[str], folders: Sequence[str]) -> str | None:
     return next((folder for folder in folders if top.having(patterns, folder)), None)
 
 
 def _folders_to_search(
-    top: Folder, chosen: Candidate, candidates: Sequence[Candidate], marks: Sequence[str]
+    top: FileTree, chosen: Candidate, candidates: Sequence[Candidate], marks: Sequence[str]
 ) -> list[str]:
     """The nearest first. Off the way up, only what a library saved counts, and not for a model that has its own."""
     upwards = folders_up_from(chosen.home)

@@ -12,7 +12,7 @@ from releasebuild.checks.model.folder import as_table
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.torch.load import read_contents
 from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.model.checkpoints import Candidate
+from releasebuild.scaffold.model.candidates import Candidate
 
 VERSION_KEY = "pytorch-lightning_version"
 
@@ -34,7 +34,7 @@ def best_first(draft: Draft, candidates: Sequence[Candidate]) -> Sequence[Candid
     )
     best = next((each for path in places for each in candidates if each.path == path), None)
     if best is None or (best is not first and "final" in posixpath.basename(first.path).lower()):
-        draft.doubt(f"Lightning's best_model_path, {stated.name}, is not what this spec releases")
+        draft.warn(f"Lightning's best_model_path, {stated.name}, is not what this spec releases")
         return candidates
     draft.comment(f"The weights are those of Lightning's best_model_path, {best.path}.")
     return [best, *(each for each in candidates if each is not best)]

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from releasebuild.api.errors import StepError
 from releasebuild.scaffold.model import tensors
-from releasebuild.scaffold.model.checkpoints import HELPER, TELLING_WORDS, Candidate
-from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, Model
+from releasebuild.scaffold.model.candidates import TRAINING_AID, STAGE_WORDS, Candidate
+from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, OpenCheckpoint
 
 _HEAD = re.compile(r"(?<![a-z])head|classifier|project(or|ion)|decoder|_linear", re.IGNORECASE)
 _BODY = re.compile(r"(?<!label_)(?<!auto)encoder|backbone|embedding_model", re.IGNORECASE)
 """Beside a whole model, one of these is more likely what training started from."""
 
 
-def other_modules(model: Model, candidates: Sequence[Candidate]) -> list[Model]:
+def other_modules(model: OpenCheckpoint, candidates: Sequence[Candidate]) -> list[OpenCheckpoint]:
     """The files beside the chosen one that were saved with it, and hold layers that it lacks."""
     own = model.candidate.source.title
     is_module = _names_a_module(own.stem)
@@ -25,7 +25,7 @@ def other_modules(model: Model, candidates: Sequence[Candidate]) -> list[Model]:
         is_beside = title.folder == own.folder and _stage(title.stem) == _stage(own.stem)
         if not is_beside or candidate.folder is not None or not (is_module or _HEAD.search(title.stem)):
             continue
-        is_for_training = any(pattern.search(title.stem) for pattern in (HELPER, AVERAGED, NOT_WEIGHTS))
+        is_for_training = any(pattern.search(title.stem) for pattern in (TRAINING_AID, AVERAGED, NOT_WEIGHTS))
         if is_for_training or any(_are_versions(title.stem, each.candidate.source.title.stem) for each in found):
             continue
         is_needed = is_module and _names_a_module(title.stem)
@@ -46,7 +46,7 @@ def _names_a_module(stem: str) -> bool:
 
 def _stage(stem: str) -> list[str]:
     """What a name says of when it was saved."""
-    return re.findall("|".join((r"(?<!v)[0-9]+(?!vec)", *TELLING_WORDS)), stem.lower())
+    return re.findall("|".join((r"(?<!v)[0-9]+(?!vec)", *STAGE_WORDS)), stem.lower())
 
 
 def _are_versions(*stems: str) -> bool:
@@ -55,7 +55,7 @@ def _are_versions(*stems: str) -> bool:
     return fewer <= more
 
 
-def _adds_layers(other: Model, model: Model) -> bool:
+def _adds_layers(other: OpenCheckpoint, model: OpenCheckpoint) -> bool:
     held = model.checkpoint.weights
     return any(
         not any(f".{each}".endswith(f".{name}") and held[each].shape == weight.shape for each in held)

@@ -15,7 +15,7 @@ from releasebuild.checks.model.tensors import WRAPPERS
 from releasebuild.formats.weights.torch.tree import Branch
 from releasebuild.scaffold.draft import Draft
 from releasebuild.scaffold.model import lightning
-from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, Model
+from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, OpenCheckpoint
 
 _OUTERMOST = ("module", "_forward_module", *WRAPPERS)
 """DistributedDataParallel and Lightning's DeepSpeed strategy add the first two, and only at the start."""
@@ -23,13 +23,13 @@ _LOSS = re.compile(r"(^|_)(criterion|loss)", re.IGNORECASE)
 _SWA_COUNT = "n_averaged"
 
 
-def add_plain_names(draft: Draft, models: Sequence[Model], config: Mapping[str, Any]) -> None:
+def add_plain_names(draft: Draft, models: Sequence[OpenCheckpoint], config: Mapping[str, Any]) -> None:
     """`models` are all that the step converts, the main one first."""
     dropped = TensorPatterns(_add_dropping(draft, models[0], config))
     names = [[name for name in model.checkpoint.weights if not dropped.matches(name)] for model in models]
     prefixes, rest = _take_outermost(_shared_parts(names[0]))
     if holder := _holder(models[0], [name.removeprefix("".join(prefixes)) for name in names[0]], config):
-        draft.doubt(f"`{'.'.join(holder)}` is taken for the attribute under which training held the model")
+        draft.warn(f"`{'.'.join(holder)}` is taken for the attribute under which training held the model")
         inner, rest = _take_outermost(rest[len(holder) :])
         prefixes += [*(f"{part}." for part in holder), *inner]
     parts = {part for held in names for name in held for part in name.removeprefix("".join(prefixes)).split(".")[:-1]}
@@ -43,7 +43,7 @@ def add_plain_names(draft: Draft, models: Sequence[Model], config: Mapping[str, 
         draft.set(**{key: value for key, value in (("strip_prefix", prefixes), ("rename", rename)) if value})
 
 
-def _add_dropping(draft: Draft, model: Model, config: Mapping[str, Any]) -> list[str]:
+def _add_dropping(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any]) -> list[str]:
     """Returns the patterns that it sets. What may be part of the model is only offered."""
     path, checkpoint = model.candidate.path, model.checkpoint
     # torchtitan and many a script save their state among the model's names.
@@ -53,14 +53,14 @@ def _add_dropping(draft: Draft, model: Model, config: Mapping[str, Any]) -> list
     heads = sorted({name.partition(".")[0] for name in names if "." in name})
     extras = [head for head in heads if AVERAGED.search(head) or _LOSS.search(head)]
     if extras and _holder(model, [name for name in names if name.partition(".")[0] not in extras], config):
-        draft.doubt(f"{path} holds {listing(extras)} beside the model. `drop` leaves that out.")
+        draft.warn(f"{path} holds {listing(extras)} beside the model. `drop` leaves that out.")
         nested += extras
     elif model.root is not None and (averaged := list(filter(AVERAGED.search, heads))) and averaged != heads:
-        draft.doubt(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
+        draft.warn(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
         draft.offer("drop", _below(averaged))
     patterns = [*_below(nested), *counts]
     if refused := [name for name in checkpoint.refused if checkpoint.nested.get(name) not in nested]:
-        draft.doubt(f"{path} holds values that safetensors cannot: {listing(refused)}. The build will fail.")
+        draft.warn(f"{path} holds values that safetensors cannot: {listing(refused)}. The build will fail.")
         draft.offer("drop", [*patterns, *refused])
     if patterns:
         draft.set(drop=patterns)
@@ -71,7 +71,7 @@ def _below(heads: Sequence[str]) -> list[str]:
     return [f"{glob.escape(head)}.*" for head in heads]
 
 
-def _holder(model: Model, names: Sequence[str], config: Mapping[str, Any]) -> list[str]:
+def _holder(model: OpenCheckpoint, names: Sequence[str], config: Mapping[str, Any]) -> list[str]:
     """The modules of the training code that lie around a transformers model."""
     shared = _shared_parts(names)
     plain = [".".join(part for part in name.split(".") if part not in WRAPPERS) for name in names]

@@ -16,13 +16,13 @@ from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.conventions.weight_files import ADAPTER, MANIFEST_STEM, parse_name
 from releasebuild.scaffold import sections
 from releasebuild.scaffold.draft import Draft, entry
-from releasebuild.scaffold.folder import Folder, common_folder, folders_up_from, is_within
+from releasebuild.scaffold.folder import FileTree, common_folder, folders_up_from, is_within
 from releasebuild.scaffold.globs import globs
 from releasebuild.scaffold.model import lightning, names, tensors, trainer
-from releasebuild.scaffold.model.checkpoints import STEPS, Candidate, save_within, saved_by_ranks
+from releasebuild.scaffold.model.candidates import STEPS, Candidate, save_within, saved_by_ranks
 from releasebuild.scaffold.model.companions import COMPANIONS, SCORES, find_companions
 from releasebuild.scaffold.model.modules import other_modules
-from releasebuild.scaffold.model.tensors import Model
+from releasebuild.scaffold.model.tensors import OpenCheckpoint
 
 _OUTDATED = ("SHA256SUMS", "model.sig")
 """They describe the files as they are now."""
@@ -44,7 +44,7 @@ class _Contents(NamedTuple):
 
 
 def add_model(
-    draft: Draft, top: Folder, in_scope: Sequence[Candidate], everywhere: Sequence[Candidate], dtype: str | None
+    draft: Draft, top: FileTree, in_scope: Sequence[Candidate], everywhere: Sequence[Candidate], dtype: str | None
 ) -> None:
     model = tensors.choose(lightning.best_first(draft, in_scope))
     modules = other_modules(model, in_scope)
@@ -53,12 +53,12 @@ def add_model(
     chosen, dist = model.candidate, top.free_path("dist")
     output = f"{dist}/model"
     top.require_readable(lambda path: COMPANIONS.matches(path) and _is_near(path, chosen))
-    _doubt_choice(draft, top, chosen, candidates)
+    _explain_choice(draft, top, chosen, candidates)
     if apart:
-        draft.doubt(f"taken for modules of the same model, with a step each: {listing(each.path for each in apart)}")
+        draft.warn(f"taken for modules of the same model, with a step each: {listing(each.path for each in apart)}")
     companions = find_companions(draft, top, chosen, candidates, model.stem)
-    has_card = sections.CARD.lower() not in map(str.lower, companions)
-    template = sections.card_template(draft, top, "model") if has_card else None
+    writes_card = sections.CARD.lower() not in map(str.lower, companions)
+    template = sections.card_template(draft, top, "model") if writes_card else None
     if chosen.folder is None:
         contents = _add_lone_inputs(draft, top, chosen, companions)
     else:
@@ -90,9 +90,9 @@ def add_model(
     # The folder and not `@weights`, because a stray file in it would be uploaded too.
     comment = "Fails on a damaged shard, NaN or infinity, and on weights, config and tokenizer that do not fit."
     draft.table("steps.whole", comment, uses="model-check", inputs=[output])
-    is_paper = Patterns((f"/{name}" for name in chain(*sections.PAPERS.values())), ignore_case=True).matches
-    papers = [replace(file, name=name) for name, file in contents.files.items() if is_paper(name)]
-    sections.add_audit(draft, [output], papers, has_card=has_card)
+    is_document = Patterns((f"/{name}" for name in chain(*sections.REQUIRED_DOCS.values())), ignore_case=True).matches
+    documents = [replace(file, name=name) for name, file in contents.files.items() if is_document(name)]
+    sections.add_audit(draft, [output], documents, writes_card=writes_card)
     if not contents.files.keys().isdisjoint(_FOR_LOADERS):
         draft.offer_table("steps.loads", _LOAD_CHECK, uses="load-check", inputs=[output])
         draft.tips.append("to have the real loader judge every tensor, see load-check in the spec")
@@ -105,15 +105,15 @@ def _is_near(path: str, chosen: Candidate) -> bool:
     return is_inside or posixpath.dirname(path) in folders_up_from(chosen.home)
 
 
-def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
+def _explain_choice(draft: Draft, top: FileTree, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
     parts = _sort_checkpoints(top, chosen, candidates, is_cast=False)[0] if chosen.folder is not None else []
     others = list(dict.fromkeys(each.path for each in candidates if each.path != chosen.path and each not in parts))
     if others:
         taken = chosen.source.name if chosen.path == "." else chosen.path
-        draft.doubt(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}. {sections.PICK}")
+        draft.warn(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}. {sections.PICK}")
     for run, state in trainer.last_states(top).items():
         if chosen.lies_in(run) and not read_config(state):
-            draft.doubt(f"{state.spelled} cannot be read, so the Trainer's best_model_checkpoint is not known")
+            draft.warn(f"{state.spelled} cannot be read, so the Trainer's best_model_checkpoint is not known")
     best = trainer.best_saves(top)
     for run, save in {**trainer.last_saves(top), **best}.items():
         title = f"the Trainer's {'best_model_checkpoint' if run in best else 'last checkpoint'}, {save},"
@@ -122,19 +122,19 @@ def _doubt_choice(draft: Draft, top: Folder, chosen: Candidate, candidates: Sequ
         elif not chosen.lies_in(run):
             continue
         elif not any(candidate.lies_in(save) for candidate in candidates):
-            draft.doubt(f"{title} {'holds no weights' if save in top.by_folder else 'is gone'}")
+            draft.warn(f"{title} {'holds no weights' if save in top.by_folder else 'is gone'}")
         elif run in best:
             unless = "" if trainer.SAVE.match(chosen.source.name) else ", unless training ended by loading it"
-            draft.doubt(f"{title} is not what this spec releases{unless}")
+            draft.warn(f"{title} is not what this spec releases{unless}")
 
 
-def _add_lone_inputs(draft: Draft, top: Folder, chosen: Candidate, companions: Mapping[str, InputFile]) -> _Contents:
+def _add_lone_inputs(draft: Draft, top: FileTree, chosen: Candidate, companions: Mapping[str, InputFile]) -> _Contents:
     """A checkpoint in a folder that may hold anything takes only what is known to belong to it."""
     _add_checkpoint(draft, "model", top, chosen)
     return _Contents(["@model", *_add_beside(draft, companions, awaits_licence=True)], companions)
 
 
-def _add_checkpoint(draft: Draft, name: str, top: Folder, candidate: Candidate) -> None:
+def _add_checkpoint(draft: Draft, name: str, top: FileTree, candidate: Candidate) -> None:
     folder = top.enter(common_folder(candidate.paths))
     paths = [path.removeprefix(f"{folder.path}/") for path in candidate.paths]
     visible = [path for path in paths if path in folder.files]
@@ -158,7 +158,7 @@ def _add_beside(draft: Draft, files: Mapping[str, InputFile], *, awaits_licence:
 
 def _add_folder_inputs(
     draft: Draft,
-    top: Folder,
+    top: FileTree,
     chosen: Candidate,
     candidates: Sequence[Candidate],
     companions: Mapping[str, InputFile],
@@ -186,7 +186,7 @@ def _add_folder_inputs(
     others = (name for name in kept.files if not (COMPANIONS.matches(name) or parse_name(name)))
     models = sorted({part.home.removeprefix(f"{folder.path}/") for part in parts if part.home != folder.path})
     if unusual := [*models, *(name for name in others if not name.endswith((".md", ".jinja")))]:
-        draft.doubt(f"released with the model, unless you exclude them: {listing(unusual)}")
+        draft.warn(f"released with the model, unless you exclude them: {listing(unusual)}")
 
     brought = {name: file for name, file in companions.items() if name not in kept.files}
     beside = _add_beside(draft, brought, awaits_licence=bool(folder.path) and not _has_licence(kept.files))
@@ -194,7 +194,7 @@ def _add_folder_inputs(
 
 
 def _sort_checkpoints(
-    top: Folder, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool
+    top: FileTree, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool
 ) -> tuple[list[Candidate], list[Candidate]]:
     """Of the other checkpoints in a model's folder, those that belong to it, and those that do not."""
     folder = top.enter(chosen.home)
@@ -218,7 +218,7 @@ def _sort_checkpoints(
     return parts, rivals
 
 
-def _own_folder(top: Folder, chosen: Candidate, other: Candidate) -> str | None:
+def _own_folder(top: FileTree, chosen: Candidate, other: Candidate) -> str | None:
     """Below the chosen model, that of an earlier save of it, or of the whole model that an adapter was merged into."""
     if save := save_within(chosen.home, other.source.title.folder, top):
         return save
@@ -234,7 +234,7 @@ def _fits(candidate: Candidate, slots: Mapping[tuple[str, str, str | None], Cand
     return title.loader_prefix is not None or candidate.source.name.lower().endswith("safetensors")
 
 
-def _replaced(folder: Folder, converted: set[str]) -> set[str]:
+def _replaced(folder: FileTree, converted: set[str]) -> set[str]:
     """The same weights in other formats, and the manifests of an earlier sharding."""
     titles = {name: parsed.title for name in folder.files if (parsed := parse_name(name))}
     models = {(titles[name].folder, titles[name].loader_prefix) for name in converted & titles.keys()}
@@ -244,7 +244,7 @@ def _replaced(folder: Folder, converted: set[str]) -> set[str]:
     return (twins - converted) | set(filter(Patterns([f"{MANIFEST_STEM}*.json"]).matches, folder.files))
 
 
-def _add_part(draft: Draft, top: Folder, number: int, model: Model, output: str, dtype: str | None) -> str:
+def _add_part(draft: Draft, top: FileTree, number: int, model: OpenCheckpoint, output: str, dtype: str | None) -> str:
     """A step for a module in its own file, or a component in another format. Returns the entry for what it writes."""
     part, name = model.candidate, f"weights-{number}"
     _add_checkpoint(draft, f"model-{number}", top, part)
@@ -265,9 +265,9 @@ def _scores(draft: Draft, files: Mapping[str, InputFile]) -> dict[str, str]:
     for file in filter(None, map(files.get, SCORES)):
         if read_config(file):
             return {"scores": file.spelled}
-        draft.doubt(f"the card takes no scores from {file.spelled}, which is not one JSON object")
+        draft.warn(f"the card takes no scores from {file.spelled}, which is not one JSON object")
     return {}
 
 
 def _has_licence(files: Mapping[str, InputFile]) -> bool:
-    return any(map(Patterns(sections.PAPERS["LICENSE"], ignore_case=True).matches, files))
+    return any(map(Patterns(sections.REQUIRED_DOCS["LICENSE"], ignore_case=True).matches, files))

@@ -24,7 +24,7 @@ from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_value
 from releasebuild.formats.weights.torch.tree import Branch, Node
 from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.model.checkpoints import HELPER, Candidate
+from releasebuild.scaffold.model.candidates import TRAINING_AID, Candidate
 
 NOT_WEIGHTS = re.compile(
     r"optim|sched|scaler|rng|callbacks|loops|train(er|ing)?_state|data_?loader|(^|[._])opt($|[._])", re.IGNORECASE
@@ -35,7 +35,7 @@ _RIVAL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Model:
+class OpenCheckpoint:
     """A checkpoint whose headers are read."""
 
     candidate: Candidate
@@ -63,7 +63,7 @@ class Model:
         return max(counts, key=counts.__getitem__)
 
 
-class _Unheard:
+class _NullWarner:
     def warn(self, message: str, **_: object) -> None:
         """The step gives these warnings when it runs."""
 
@@ -72,7 +72,7 @@ class _NoModelError(StepError):
     """A sound file that holds something else, such as a lone tensor."""
 
 
-def choose(candidates: Sequence[Candidate]) -> Model:
+def choose(candidates: Sequence[Candidate]) -> OpenCheckpoint:
     """The first that holds a model. Passing over one that is damaged, or is named like a model, would hide a fault."""
     _refuse_stale_twin(*candidates)
     for candidate in candidates[:-1]:
@@ -93,7 +93,7 @@ def _refuse_stale_twin(first: Candidate, *others: Candidate) -> None:
             raise StepError(message, file=first.source.file, hint="remove that one, or give `init` the other's path")
 
 
-def read(candidate: Candidate) -> Model:
+def read(candidate: Candidate) -> OpenCheckpoint:
     source = candidate.source
     source.require_whole()
     root = _read_tree(candidate)
@@ -101,16 +101,16 @@ def read(candidate: Candidate) -> Model:
     models = [place for place in places if place.named and not NOT_WEIGHTS.search(place.label)]
     largest = max((place.size for place in models), default=0)
     rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
-    rivals.sort(key=lambda place: (bool(HELPER.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
+    rivals.sort(key=lambda place: (bool(TRAINING_AID.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
     if places and not rivals:
         raise _NoModelError(f"holds no model, only {listing(place.label for place in places)}", file=source.file)
     if isinstance(root, Tensor):
         hint = 'safetensors needs names: save a dict such as {"weight": tensor}'
         raise _NoModelError("holds a single tensor with no name, not a mapping of them", file=source.file, hint=hint)
-    checkpoint = candidate.format.load(_Unheard(), source, rivals[0].keys if rivals else None)
+    checkpoint = candidate.format.load(_NullWarner(), source, rivals[0].keys if rivals else None)
     if not checkpoint.weights:
         raise next(iter(checkpoint.refused.values()), StepError("holds no tensors", file=source.file))
-    return Model(candidate, checkpoint, root, places, rivals)
+    return OpenCheckpoint(candidate, checkpoint, root, places, rivals)
 
 
 def _read_tree(candidate: Candidate) -> Node | None:
@@ -125,16 +125,16 @@ def _read_tree(candidate: Candidate) -> Node | None:
         return read_checkpoint(stream).root
 
 
-def add_selection(draft: Draft, model: Model) -> None:
+def add_selection(draft: Draft, model: OpenCheckpoint) -> None:
     path = model.candidate.path
     if model.root is not None and len(model.places) > 1:
         chosen, *others = model.rivals
         if others:
             sizes = [f"{p.label} ({counted(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in model.rivals]
-            draft.doubt(f"{path} holds weights in {len(sizes)} places: {listing(sizes)}. `select` takes the first.")
+            draft.warn(f"{path} holds weights in {len(sizes)} places: {listing(sizes)}. `select` takes the first.")
         rest = [place for place in model.places if place not in model.rivals]
         if layers := [place.label for place in rest if _holds_layers(model.root, place)]:
-            draft.doubt(f"{path} holds smaller layers too, which are not released: {listing(layers)}")
+            draft.warn(f"{path} holds smaller layers too, which are not released: {listing(layers)}")
         elif not others:
             draft.comment(f"Not released: {listing([place.label for place in rest])}.")
         draft.set(select=select_value(model.root, chosen.keys))
@@ -149,7 +149,7 @@ def _holds_layers(root: Node, place: Place) -> bool:
     return is_state_dict and not NOT_WEIGHTS.search(place.label)
 
 
-def add_dtype(draft: Draft, model: Model, config: Mapping[str, Any], dtype: str | None) -> None:
+def add_dtype(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any], dtype: str | None) -> None:
     stated = PRECISIONS.get(str(config.get("dtype") or config.get("torch_dtype")))
     if dtype:
         draft.set(dtype=dtype)

@@ -8,19 +8,19 @@ import re
 
 from releasebuild.api.files import InputFile
 from releasebuild.checkpoints.config import read_config
-from releasebuild.scaffold.folder import Folder
+from releasebuild.scaffold.folder import FileTree
 
 SAVE = re.compile(r"(?:(.*)/)?checkpoint-([0-9]+)(?:/|$)", re.DOTALL)
 """The start of a path in a save, with the run's folder and the step."""
 
 
-def last_saves(top: Folder) -> dict[str, str]:
+def last_saves(top: FileTree) -> dict[str, str]:
     """For each run's folder, its save of the highest number."""
     saves = sorted(filter(None, map(SAVE.fullmatch, top.by_folder)), key=lambda save: int(save[2]))
     return {save[1] or "": save[0] for save in saves}
 
 
-def last_states(top: Folder) -> dict[str, InputFile]:
+def last_states(top: FileTree) -> dict[str, InputFile]:
     """For each run's folder, the state that was written last: after training, or else in a save."""
     states = []
     for folder in top.by_folder:
@@ -30,7 +30,7 @@ def last_states(top: Folder) -> dict[str, InputFile]:
     return {run: file for run, _, file in sorted(states, key=lambda state: state[:2])}
 
 
-def best_saves(top: Folder) -> dict[str, str]:
+def best_saves(top: FileTree) -> dict[str, str]:
     """For each run's folder, the save that its last state calls the best."""
     stated = {run: read_config(file).get("best_model_checkpoint") for run, file in last_states(top).items()}
     # The path is from where the Trainer ran, perhaps on another machine.

@@ -29,7 +29,7 @@ from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
-from releasebuild.scaffold.folder import Folder, common_folder, folders_up_from, is_within
+from releasebuild.scaffold.folder import FileTree, common_folder, folders_up_from, is_within
 from releasebuild.scaffold.model import trainer
 
 STEPS = {
@@ -44,16 +44,16 @@ _STATE_FILES = Patterns(
     [*_ACCELERATE_STATE, "optim_*", "**/*.ckpt/meta.pt", *(name for name in TRAINING_STATE if not name.endswith("/"))]
 )
 _STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
-TELLING_WORDS = ("last", "latest", "final", "best")
+STAGE_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
-_CHECKPOINT_WORD = re.compile("|".join((*TELLING_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
+_CHECKPOINT_WORD = re.compile("|".join((*STAGE_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
 _STEP = re.compile(r"(?:epoch|step|iter|checkpoint|ckpt)[a-z]*[-_=]?([0-9]+)", re.I)
 _SAVE_FOLDER = re.compile(
-    rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(TELLING_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
+    rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(STAGE_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
 )
 _EARLIER_SAVE = re.compile(r"(.+?)(?:[-_](?:step)?0[0-9]{5,}(?:-state/.+|\.\w+)|-state/.+)")
 """What kohya's scripts and ai-toolkit write on the way to the final file, with the path of that less its suffix."""
-HELPER = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)|^d_[0-9]+$", re.IGNORECASE)
+TRAINING_AID = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)|^d_[0-9]+$", re.IGNORECASE)
 """The name of a network that only serves to train another."""
 _START_FOLDER = re.compile(r"(base|pre-?trained|teacher)([-_]?(models?|weights))?|models--.+--.+", re.I)
 """Where people, and the Hub's cache, keep the model that training started from."""
@@ -93,7 +93,7 @@ class Candidate(NamedTuple):
         return any(is_within(path, scope) for path in self.paths)
 
 
-def find_candidates(top: Folder) -> list[Candidate]:
+def find_candidates(top: FileTree) -> list[Candidate]:
     every = top.with_hidden(METADATA)
     # The file of one rank is never a checkpoint of its own.
     ranked = saved_by_ranks(every)
@@ -116,10 +116,10 @@ def find_candidates(top: Folder) -> list[Candidate]:
     ]
     bases = _bases_of_adapters(top)
     finals = {save[1] for each in candidates if (save := _EARLIER_SAVE.fullmatch(each.path))}
-    return sorted(candidates, key=lambda candidate: _promise(candidate, top, best, bases, finals), reverse=True)
+    return sorted(candidates, key=lambda candidate: _release_priority(candidate, top, best, bases, finals), reverse=True)
 
 
-def save_within(folder: str, inner: str, top: Folder) -> str | None:
+def save_within(folder: str, inner: str, top: FileTree) -> str | None:
     """On the way from a model's folder down to another, the first in which training left a save, such as `epoch_3`."""
     for below in reversed(folders_up_from(inner)):
         if below != folder and is_within(below, folder) and _is_save(below, top):
@@ -127,19 +127,19 @@ def save_within(folder: str, inner: str, top: Folder) -> str | None:
     return None
 
 
-def _is_save(folder: str, top: Folder) -> bool:
+def _is_save(folder: str, top: FileTree) -> bool:
     return bool(
         _SAVE_FOLDER.fullmatch(posixpath.basename(folder)) or top.having(["optimizer.bin", "optimizer.pt"], folder)
     )
 
 
-def _bases_of_adapters(top: Folder) -> set[str]:
+def _bases_of_adapters(top: FileTree) -> set[str]:
     """The last part of each name, since a path is from where training ran."""
     configs = (read_config(file) for folder in top.by_folder for file in top.having(["adapter_config.json"], folder))
     return {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in configs}
 
 
-def _is_start(candidate: Candidate, top: Folder, bases: Container[str]) -> bool:
+def _is_start(candidate: Candidate, top: FileTree, bases: Container[str]) -> bool:
     """Whether training seems to have started from it. `hf download` leaves a `.cache` beside what it fetches."""
     home = candidate.home
     is_base = posixpath.basename(home) in bases and candidate.source.title.loader_prefix != ADAPTER
@@ -186,7 +186,7 @@ def _may_be_torch(file: InputFile) -> bool:
     return looks_like_torch(head)
 
 
-def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
+def _model_folder(source: Source, top: FileTree, *, is_named: bool) -> str | None:
     own, stem = source.title.folder, source.title.loader_prefix
     for folder in reversed(folders_up_from(own)):
         is_apart = _STATE_FOLDERS.matches(source.name.removeprefix(folder)) or save_within(folder, own, top)
@@ -199,18 +199,18 @@ def _model_folder(source: Source, top: Folder, *, is_named: bool) -> str | None:
     return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
 
 
-def _promise(
-    candidate: Candidate, top: Folder, best: Iterable[str], bases: Container[str], finals: Container[str]
+def _release_priority(
+    candidate: Candidate, top: FileTree, best: Iterable[str], bases: Container[str], finals: Container[str]
 ) -> tuple[object, ...]:
     """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
     save = trainer.SAVE.match(source.name)
-    words = [rank for rank, word in enumerate(TELLING_WORDS, 1) if word in path.lower()]
+    words = [rank for rank, word in enumerate(STAGE_WORDS, 1) if word in path.lower()]
     return (
         any(map(candidate.lies_in, best)),
         posixpath.splitext(path)[0] in finals,
         candidate.is_model,
-        not HELPER.search(source.title.stem),
+        not TRAINING_AID.search(source.title.stem),
         not top.having([f"{MANIFEST_STEM}*.json"], source.title.folder),  # what an earlier build made of another
         not _is_start(candidate, top, bases),
         int(save[2]) if save else float("inf"),
