@@ -51,6 +51,10 @@ class Draft:
                 line = "\n".join([f"{key} = [", *(f"    {_toml(item)}," for item in value), "]"])
             self._lines.append(line)
 
+    def set_given(self, **values: Value | None) -> None:
+        """Set those that are not empty."""
+        self.set(**{key: value for key, value in values.items() if value})
+
     def offer(self, key: str, value: Value) -> None:
         """A setting that is commented out."""
         self._lines.append(f"# {key} = {_toml(value)}")

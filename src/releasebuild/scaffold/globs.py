@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from releasebuild.api.patterns import Patterns
-from releasebuild.scaffold.folder import common_folder, is_within
+from releasebuild.scaffold.tree import common_folder, is_within
 
 _SUFFIX = re.compile(r"(\.[a-z]\w*)?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 

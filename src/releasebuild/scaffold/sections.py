@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import replace
 from importlib.resources import files as package_files
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
-from releasebuild.api.wording import counted, listing
+from releasebuild.api.wording import listing
 from releasebuild.checks.release import policy, rules
 from releasebuild.conventions.training_state import TRAINING_STATE, outermost_folder
-from releasebuild.scaffold.draft import Draft, WithVariables, Value, pattern
-from releasebuild.scaffold.folder import FileTree, folders_up_from
+from releasebuild.scaffold.draft import Draft, Value, WithVariables, pattern
+from releasebuild.scaffold.tree import FileTree, folders_up_from
 
 CARD = "README.md"
-REQUIRED_DOCS = {CARD: policy.README, "LICENSE": policy.LICENCE}
-"""The usual name of each document that a release needs, and the patterns of all its names."""
-
 PICK = "For another choice, delete the spec and give `init` its path."
 
 _TEMPLATES = ("card.jinja", "card-[0-9]*.jinja")
-_MOST_NAMED_IN_A_FOLDER = 20
+_DOCUMENTS = Patterns((*policy.README, *policy.LICENCE), ignore_case=True)
 
 
 def forbidden(folder: FileTree) -> list[str]:
@@ -35,17 +32,13 @@ def forbidden(folder: FileTree) -> list[str]:
     return sorted({outermost_folder(name, state) or name for name in refused})
 
 
-def by_folder(paths: Collection[str], kept: Collection[str], most: int = _MOST_NAMED_IN_A_FOLDER) -> list[str]:
-    """The paths, with one name for a folder that holds more than so many of them and nothing that is kept."""
-    in_use = {above for path in {path.rpartition("/")[0] for path in kept} for above in folders_up_from(path)} | {""}
-    groups = defaultdict(list)
-    for path in sorted(paths):
-        groups[next(above for above in reversed(folders_up_from(path)) if above not in in_use)].append(path)
-    return [
-        name
-        for folder, held in groups.items()
-        for name in (held if len(held) <= most else [f"{folder}/ ({counted(len(held), 'file')})"])
-    ]
+def documents(files: Mapping[str, InputFile]) -> list[str]:
+    """The names of the README and the licence."""
+    return [name for name in files if "/" not in name and _DOCUMENTS.matches(name)]
+
+
+def has_licence(files: Mapping[str, InputFile]) -> bool:
+    return any(map(Patterns(policy.LICENCE, ignore_case=True).matches, files))
 
 
 def add_files(
@@ -82,11 +75,16 @@ def add_card(draft: Draft, template: str, values: Mapping[str, Value], **options
     comment = f"There is no {CARD}, so this writes one. Edit {template}, or release your own in place of this step."
     values = {"name": WithVariables("${name}"), "version": WithVariables("${version}"), **values}
     draft.table("steps.card", comment, uses="template", template=template, values=values)
-    draft.set(**{key: value for key, value in options.items() if value})
+    draft.set_given(**options)
 
 
 def add_audit(
-    draft: Draft, inputs: Sequence[str], documents: Sequence[InputFile], *, writes_card: bool = False, at_top: bool = False
+    draft: Draft,
+    inputs: Sequence[str],
+    files: Mapping[str, InputFile],
+    *,
+    writes_card: bool = False,
+    at_top: bool = False,
 ) -> None:
     """The `release-check` gate. It waits for a README or licence that only the user can write, and says so."""
     comment = "Fails on secrets, pickles, Git LFS pointers, missing shards and the like."
@@ -95,8 +93,8 @@ def add_audit(
         draft.comment("Dot files beside the spec are not part of the release.")
         draft.set(exclude=["/.*"])
     missing = [rules.NO_README.name, rules.NO_LICENCE.name]
-    if documents:
-        missing = [finding.name for finding in policy.lacking(policy.Release(documents), None) if finding.name]
+    if found := [replace(files[name], name=name) for name in documents(files)]:
+        missing = [finding.name for finding in policy.lacking(policy.Release(found), None) if finding.name]
     if ignored := [name for name in missing if not (writes_card and name == rules.NO_README.name)]:
         lacking = " and no ".join(CARD if name == rules.NO_README.name else "LICENSE" for name in missing)
         remedy = "Add a licence" if ignored == [rules.NO_LICENCE.name] else "Add what is missing"
@@ -104,12 +102,13 @@ def add_audit(
         draft.set(ignore=ignored)
 
 
-def add_sums(draft: Draft, inputs: Sequence[str], output: str, **more: Sequence[str]) -> None:
+def add_ending(
+    draft: Draft, inputs: Sequence[str], folder: str, gates: Sequence[str] = (), *, sums: str = "", hub: str = "hf://"
+) -> None:
+    """The checksums, which wait for the gates, and a target that is commented out."""
     comment = "What a downloader checks, with `releasebuild verify` or `sha256sum -c`."
-    draft.table("steps.sums", comment, uses="sha256sums", inputs=inputs, **more, output=output)
-
-
-def offer_target(draft: Draft, folder: str, hub: str = "hf://") -> None:
+    draft.table("steps.sums", comment, uses="sha256sums", inputs=inputs)
+    draft.set_given(needs=gates, output=sums or f"{folder}/SHA256SUMS")
     comment = (
         "Uncomment this, and `releasebuild publish` sends the release there. `to` may also be "
         f'"{hub}ACCOUNT/${{name}}" or "s3://BUCKET/${{name}}/${{version}}".'

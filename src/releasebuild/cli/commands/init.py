@@ -7,24 +7,21 @@ archive.
 import argparse
 import os
 import posixpath
-import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection
 
-from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.files import InputFile
+from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
-from releasebuild.checkpoints.options import PRECISIONS
 from releasebuild.cli.answer import Answer
-from releasebuild.scaffold import sections
-from releasebuild.scaffold.archive import add_archive
-from releasebuild.scaffold.dataset.layout import find_data, is_shard_or_table
-from releasebuild.scaffold.dataset.steps import add_dataset
-from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.folder import FileTree, is_within
-from releasebuild.scaffold.model.candidates import find_candidates, is_named_as_weights
-from releasebuild.scaffold.model.companions import refuse_model_without_weights
-from releasebuild.scaffold.model.steps import add_model
+from releasebuild.conventions.tensor_names import PRECISIONS
+from releasebuild.engine.files.selector import Selector
+from releasebuild.engine.files.walk import walk
+from releasebuild.engine.lock.reader import read_lock
+from releasebuild.scaffold.draft import pattern
+from releasebuild.scaffold.release import draft_release
+from releasebuild.scaffold.tree import FileTree, environments_in, summarise_paths
 from releasebuild.spec.model import SpecFile
 
 EXAMPLE = """
@@ -49,30 +46,22 @@ def run(args: argparse.Namespace) -> Answer:
         raise InvalidError(Message("already exists", spec.shown, hint="edit it, or write another with -f"))
     if unknown := sorted(args.vars.keys() - {"name", "version"}):
         raise InvalidError(Message(f"--set {unknown[0]}: init takes only name and version"))
-    top, draft = FileTree.around(spec), Draft()
-    draft.comment("`releasebuild` builds what is out of date. Commit this file, and the lock that the build writes.")
-    name = re.sub(r"[^\w.-]+", "-", os.path.basename(spec.root)).strip("-.") or "release"
-    draft.table("release", **{"name": name, "version": "0.1.0", **args.vars})
-    kind = _add_steps(draft, top, _scope(top, args.path), args.dtype)
+    top = _list_files(spec)
+    kind, draft = draft_release(top, _scope(spec.root, args.path), args.dtype, args.vars)
     for path, text in {**draft.templates, top.spec: draft.text}.items():
         with open(os.path.join(spec.root, path), "x", encoding="utf-8") as file:
             file.write(text)
 
     left_out = sorted({*top.files, *top.hidden, *top.skipped} - draft.used)
+    by_folder = defaultdict(list)
+    for path in summarise_paths(left_out, draft.used):
+        by_folder[posixpath.dirname(path)].append(path)
+    lines = [f"not released: {listing(paths, _MOST_ON_A_LINE)}" for _, paths in sorted(by_folder.items())]
     command = shlex.join(["releasebuild", *(["-f", spec.shown] if args.file else [])])
     written = " and ".join([spec.shown, *draft.templates])
-    lines = [*_not_released(left_out, draft.used), *draft.tips]
-    lines.append(f"wrote {written}, for {_KINDS[kind]}; build it with: {command}")
+    lines += [*draft.tips, f"wrote {written}, for {_KINDS[kind]}; build it with: {command}"]
     fields = {"spec": spec.shown, "kind": kind, "templates": list(draft.templates), "left_out": left_out}
     return Answer(fields, [] if args.quiet else lines, warnings=draft.warnings)
-
-
-def _not_released(left_out: Collection[str], used: Collection[str]) -> list[str]:
-    """A line for each folder."""
-    folders = defaultdict(list)
-    for path in sections.by_folder(left_out, used):
-        folders[posixpath.dirname(path)].append(path)
-    return [f"not released: {listing(paths, _MOST_ON_A_LINE)}" for _, paths in sorted(folders.items())]
 
 
 def _precision(text: str) -> str:
@@ -81,11 +70,11 @@ def _precision(text: str) -> str:
     return PRECISIONS[text.lower()].variant
 
 
-def _scope(top: FileTree, path: str | None) -> str:
+def _scope(root: str, path: str | None) -> str:
     """The file or folder in which to look, from the spec's folder. Empty for all of it."""
     if path is None:
         return ""
-    scope = os.path.relpath(os.path.abspath(path), top.root)
+    scope = os.path.relpath(os.path.abspath(path), root)
     if not os.path.lexists(path):
         raise InvalidError(Message("does not exist", path))
     if scope.partition("/")[0] == "..":
@@ -93,31 +82,17 @@ def _scope(top: FileTree, path: str | None) -> str:
     return "" if scope == "." else scope
 
 
-def _add_steps(draft: Draft, top: FileTree, scope: str, dtype: str | None) -> str:
-    """Returns the kind of release."""
-    everywhere = find_candidates(top)
-    candidates = [candidate for candidate in everywhere if candidate.lies_in(scope)]
-    data = find_data(top, scope, everywhere)
-    if candidates or not data:
-        top.require_readable(lambda path: is_within(path, scope) and is_named_as_weights(path))
-    if candidates and not (data and data.outweighs(candidates)):
-        if data:
-            draft.warn(f"this spec releases the model, and not data such as {data.files[0]}. {sections.PICK}")
-        add_model(draft, top, candidates, everywhere, dtype)
-        return "model"
-    if dtype:
-        raise InvalidError(Message("--dtype is for a model, and there is none to release here"))
-    if data:
-        if candidates:
-            draft.warn(f"this spec releases the data, and not the checkpoint {candidates[0].path}. {sections.PICK}")
-        add_dataset(draft, top, data, [candidate for candidate in everywhere if candidate.is_model])
-        return "dataset"
-    if scope:
-        raise ReleaseError(Message("holds neither a checkpoint nor a dataset that init knows", scope))
-    top.require_readable(is_shard_or_table)
-    if not top.files:
-        hint = "run it in the folder that holds the checkpoint, the data or the files"
-        raise ReleaseError(Message("there is no file here to release", hint=hint))
-    refuse_model_without_weights(top)
-    add_archive(draft, top)
-    return "archive"
+def _list_files(spec: SpecFile) -> FileTree:
+    """The files that a build would find, less those that an earlier build wrote."""
+    environments = environments_in(spec.root)
+    found = walk(spec.root, Selector(".", "", None, Patterns(map(pattern, environments)), hidden=False))
+    lock = read_lock(spec.lock)
+    built = {*lock.outputs, *(leftover.path for leftover in lock.leftovers)}
+    files = {
+        path: InputFile(path, path, os.path.join(spec.root, path), stamp.size, executable)
+        for path, _, stamp, executable in sorted(found.files)
+        if path not in built
+    }
+    faults = dict(sorted(found.faults))
+    skipped = sorted([*environments, *faults])
+    return FileTree(spec.root, "", files, skipped, faults, found.hidden, os.path.basename(spec.location))

@@ -29,8 +29,8 @@ from releasebuild.formats.tar.summary import summarise
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.front_matter import read_front_matter
 from releasebuild.scaffold import sections
-from releasebuild.scaffold.folder import FileTree, common_folder, is_within
 from releasebuild.scaffold.model.candidates import Candidate
+from releasebuild.scaffold.tree import FileTree, common_folder, is_within
 
 Kind = Literal["shards", "tables", "media"]
 
@@ -56,7 +56,7 @@ class Dataset(NamedTuple):
 
 
 def find_data(top: FileTree, scope: str, candidates: Sequence[Candidate]) -> Dataset | None:
-    documents = (file.name for file in top.having(chain(*sections.REQUIRED_DOCS.values())))
+    documents = sections.documents(top.files)
     others = top.without(chain(documents, sections.forbidden(top), *(candidate.paths for candidate in candidates)))
     files = {name: file for name, file in others.files.items() if is_within(name, scope)}
     declared = _declared_configs(top)

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
-from itertools import chain
 from typing import NamedTuple
 
 from releasebuild.api.files import InputFile
@@ -22,8 +21,8 @@ from releasebuild.scaffold import sections
 from releasebuild.scaffold.dataset import shards
 from releasebuild.scaffold.dataset.layout import Dataset, has_classes, hub_name, is_media_table
 from releasebuild.scaffold.draft import Draft, Value, entry, pattern
-from releasebuild.scaffold.folder import FileTree, common_folder
 from releasebuild.scaffold.globs import globs, suffix_of
+from releasebuild.scaffold.tree import FileTree, common_folder
 
 _TABLE_HEAD = 1 << 16
 _MOST_COLUMNS = 100
@@ -38,7 +37,7 @@ class Packing(NamedTuple):
 
 
 def plan_packing(top: FileTree, data: Dataset) -> Packing | str:
-    """Or why shards would lose something that `datasets` finds in the files as they lie."""
+    """Or why shards would lose something that `datasets` finds in the loose files."""
     root = common_folder(data.files)
     if split_word(posixpath.basename(root)):
         root = posixpath.dirname(root)
@@ -87,7 +86,7 @@ def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, temp
     if not splits:
         draft.offer("splits", {"train": 0.9, "validation": 0.1})
     draft.set(shard_size="1GB", output=output)
-    if documents := [file.name for file in top.having(chain(*sections.REQUIRED_DOCS.values()))]:
+    if documents := sections.documents(top.files):
         draft.table("steps.papers", uses="copy", inputs=list(map(entry, documents)), output=output)
         draft.used.update(documents)
 

@@ -16,8 +16,8 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.scaffold.draft import Draft, entry
-from releasebuild.scaffold.folder import FileTree, common_folder
 from releasebuild.scaffold.globs import globs
+from releasebuild.scaffold.tree import FileTree, common_folder
 
 COMMENT = "Counts the samples, and fails on a damaged shard or member. It can check for leaks between splits too."
 
@@ -49,7 +49,7 @@ def add_shards(
     for split, patterns in anchored(splits).items():
         names = _spread(list(filter(Patterns(patterns).matches, shards)))
         samples[split] = [sample for name in names for sample in _first_samples(released.files[name])]
-    add_member_checks(draft, samples)
+    _add_member_checks(draft, samples)
     draft.set(output=output)
     if not any(name.endswith((".tar.index", ".rbidx")) for name in released.files):
         add_index(draft, ["@shards"], common_folder(shards) or ".")
@@ -89,7 +89,7 @@ def anchored(splits: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     return {split: [f"/{glob}" for glob in patterns] for split, patterns in splits.items()}
 
 
-def add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> None:
+def _add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> None:
     """Require what most samples of every split have, so that a test split may lack the labels."""
     every = [sample for found in samples.values() for sample in found]
     counts = Counter(extension for sample in every for extension in sample)
@@ -100,8 +100,6 @@ def add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> 
             required.append(";".join(sorted(group)))
             if len(group) > 1:
                 draft.warn(f"the samples mix {' and '.join(sorted(group))}: `datasets` will fail, or lose some files")
-            if lacking := len(every) - sum(map(sum, having)):
-                draft.warn(f"{lacking} of {len(every)} samples read have no {required[-1]}, so `require` will fail")
     draft.set(check_members=True, **({"require": required} if required else {}))
 
 

@@ -17,11 +17,10 @@ from releasebuild.scaffold.dataset import media, shards
 from releasebuild.scaffold.dataset.layout import Dataset, hub_name, is_media_table, meant_splits
 from releasebuild.scaffold.dataset.subsets import find_subsets
 from releasebuild.scaffold.draft import Draft, Value, entry
-from releasebuild.scaffold.folder import FileTree, is_within
 from releasebuild.scaffold.globs import globs, suffix_of
 from releasebuild.scaffold.model.candidates import Candidate
+from releasebuild.scaffold.tree import FileTree, is_within, summarise_paths
 
-HUB = "hf://datasets/"
 _STATS = "stats.json"
 _OUT_OF_SIGHT = "__release__"
 """`datasets` looks into no folder whose name starts with two underscores."""
@@ -40,23 +39,23 @@ def add_dataset(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Can
         inputs = [folder]
     else:
         if packing:
-            draft.warn(f"the files are released as they lie, neither packed nor decoded, since {packing}")
+            draft.warn(f"the files are released unchanged, neither packed nor decoded, since {packing}")
         folder, inputs = ".", ["@dataset"]
         _add_in_place(draft, top, data, models, template)
-    documents = top.having(chain(*sections.REQUIRED_DOCS.values()))
-    sections.add_audit(draft, inputs, documents, writes_card=writes_card, at_top=folder == ".")
+    sections.add_audit(draft, inputs, top.files, writes_card=writes_card, at_top=folder == ".")
     sums = top.free_path("SHA256SUMS") if folder == "." else f"{folder}/SHA256SUMS"
-    sections.add_sums(draft, inputs, sums, needs=["audit"])
     if posixpath.basename(sums) != "SHA256SUMS":
         draft.warn(f"there is a SHA256SUMS already. Delete it and give that name to {sums}, which `publish` needs.")
-    sections.offer_target(draft, folder, HUB)
+    sections.add_ending(draft, inputs, folder, ["audit"], sums=sums, hub="hf://datasets/")
 
 
-def _add_in_place(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Candidate], template: str | None) -> None:
+def _add_in_place(
+    draft: Draft, top: FileTree, data: Dataset, models: Sequence[Candidate], template: str | None
+) -> None:
     left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
     released = sections.add_files(draft, "dataset", top, left_out)
     if data.kind == "tables" and not data.declared and (subsets := find_subsets(top, data.files)):
-        _name_the_rest(draft, released, {*data.files})
+        _warn_of_other_files(draft, released, {*data.files})
         _add_subsets(draft, top, subsets, template)
         return
     splits = meant_splits(data.files, keep_others=data.kind == "shards" or own_format(data.files[0]) == "Parquet")
@@ -64,7 +63,7 @@ def _add_in_place(draft: Draft, top: FileTree, data: Dataset, models: Sequence[C
         splits = _with_their_tables(splits, released)
     is_declared = any(not set(data.files).isdisjoint(chain(*config.splits.values())) for config in data.declared)
     files = {*data.files} if is_declared else set(chain(*splits.values()))
-    _name_the_rest(draft, released, files)
+    _warn_of_other_files(draft, released, files)
 
     # The loader sees all that is in the folder, also what is left out.
     present = [*top.files, *draft.templates]
@@ -95,11 +94,10 @@ def _add_in_place(draft: Draft, top: FileTree, data: Dataset, models: Sequence[C
         _ask_for_configs(draft, {"default": paths})
 
 
-def _name_the_rest(draft: Draft, released: FileTree, files: Set[str]) -> None:
-    documents = (file.name for file in released.having(chain(*sections.REQUIRED_DOCS.values())))
+def _warn_of_other_files(draft: Draft, released: FileTree, files: Set[str]) -> None:
     infos = (file.name for file in info_files(list(released.files.values())))
-    if around := released.files.keys() - files - {*documents, *infos}:
-        draft.warn(f"released with the data, unless you exclude them: {listing(sections.by_folder(around, files))}")
+    if around := released.files.keys() - files - {*sections.documents(released.files), *infos}:
+        draft.warn(f"released with the data, unless you exclude them: {listing(summarise_paths(around, files))}")
 
 
 def _add_subsets(draft: Draft, top: FileTree, subsets: Mapping[str, Sequence[str]], template: str | None) -> None:

@@ -11,7 +11,7 @@ from releasebuild.api.files import InputFile
 from releasebuild.conventions.data_files import own_format
 from releasebuild.data.splits.assignment import split_word
 from releasebuild.formats.errors import FormatError
-from releasebuild.scaffold.folder import FileTree, common_folder
+from releasebuild.scaffold.tree import FileTree, common_folder
 
 
 def find_subsets(top: FileTree, tables: Sequence[str]) -> dict[str, list[str]]:

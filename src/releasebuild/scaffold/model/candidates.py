@@ -13,9 +13,9 @@ from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, SourceFormat
 from releasebuild.checkpoints.config import named_weights, read_config
 from releasebuild.checkpoints.discovery import Source
 from releasebuild.checkpoints.distributed import DISTRIBUTED, paths_of
-from releasebuild.checkpoints.layout import DESCRIBE_SUBFOLDERS
 from releasebuild.checkpoints.selection import TORCH_FORMAT
-from releasebuild.conventions.training_state import TRAINING_STATE
+from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, SUBFOLDER_INDEXES
+from releasebuild.conventions.training_state import ACCELERATE_STATE, STATE_FILES, STATE_FOLDERS
 from releasebuild.conventions.weight_files import (
     ADAPTER,
     MANIFEST_STEM,
@@ -29,8 +29,8 @@ from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
-from releasebuild.scaffold.folder import FileTree, common_folder, folders_up_from, is_within
-from releasebuild.scaffold.model import trainer
+from releasebuild.scaffold.model import trainers
+from releasebuild.scaffold.tree import FileTree, common_folder, folders_up_from, is_within
 
 STEPS = {
     SAFETENSORS_FORMAT: "safetensors-reshard",
@@ -39,11 +39,7 @@ STEPS = {
 }
 """The step that reads each format, the preferred format first."""
 
-_ACCELERATE_STATE = ("random_states_*.pkl", "custom_checkpoint_*.pkl", "sampler*.bin", "dl_state_dict*.bin")
-_STATE_FILES = Patterns(
-    [*_ACCELERATE_STATE, "optim_*", "**/*.ckpt/meta.pt", *(name for name in TRAINING_STATE if not name.endswith("/"))]
-)
-_STATE_FOLDERS = Patterns(name for name in TRAINING_STATE if name.endswith("/") and name != "runs/")
+_STATE_FILES, _STATE_FOLDERS = Patterns(STATE_FILES), Patterns(STATE_FOLDERS)
 STAGE_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
 _CHECKPOINT_WORD = re.compile("|".join((*STAGE_WORDS, "model|weights|checkpoint|ckpt|epoch|step|iter")), re.I)
@@ -86,7 +82,7 @@ class Candidate(NamedTuple):
     @property
     def is_model(self) -> bool:
         """Whether its name says so. Other files of tensors may be embeddings, statistics or indices."""
-        is_named = self.source.title.loader_prefix or is_named_as_model(self.source.name)
+        is_named = self.source.naming.loader_prefix or is_named_as_model(self.source.name)
         return bool(is_named or self.folder is not None or self.format is DISTRIBUTED)
 
     def lies_in(self, scope: str) -> bool:
@@ -108,41 +104,40 @@ def find_candidates(top: FileTree) -> list[Candidate]:
     ]
     candidates += [Candidate(source, DISTRIBUTED, None) for source in DISTRIBUTED.find(every)]
     # A model that was saved in the run's folder after training is the user's own choice.
-    saved = [each.folder for each in candidates if each.folder is not None and not trainer.SAVE.match(each.folder)]
+    saved = [each.folder for each in candidates if each.folder is not None and not trainers.SAVE.match(each.folder)]
     best = [
         save
-        for run, save in trainer.best_saves(top).items()
+        for run, save in trainers.best_saves(top).items()
         if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
     ]
     bases = _bases_of_adapters(top)
     finals = {save[1] for each in candidates if (save := _EARLIER_SAVE.fullmatch(each.path))}
-    return sorted(candidates, key=lambda candidate: _release_priority(candidate, top, best, bases, finals), reverse=True)
+    return sorted(
+        candidates, key=lambda candidate: _release_priority(candidate, top, best, bases, finals), reverse=True
+    )
 
 
 def save_within(folder: str, inner: str, top: FileTree) -> str | None:
     """On the way from a model's folder down to another, the first in which training left a save, such as `epoch_3`."""
     for below in reversed(folders_up_from(inner)):
-        if below != folder and is_within(below, folder) and _is_save(below, top):
+        is_save = _SAVE_FOLDER.fullmatch(posixpath.basename(below)) or top.having(
+            ["optimizer.bin", "optimizer.pt"], below
+        )
+        if is_save and below != folder and is_within(below, folder):
             return below
     return None
 
 
-def _is_save(folder: str, top: FileTree) -> bool:
-    return bool(
-        _SAVE_FOLDER.fullmatch(posixpath.basename(folder)) or top.having(["optimizer.bin", "optimizer.pt"], folder)
-    )
-
-
 def _bases_of_adapters(top: FileTree) -> set[str]:
     """The last part of each name, since a path is from where training ran."""
-    configs = (read_config(file) for folder in top.by_folder for file in top.having(["adapter_config.json"], folder))
+    configs = (read_config(file) for folder in top.by_folder for file in top.having([ADAPTER_CONFIG], folder))
     return {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in configs}
 
 
 def _is_start(candidate: Candidate, top: FileTree, bases: Container[str]) -> bool:
     """Whether training seems to have started from it. `hf download` leaves a `.cache` beside what it fetches."""
     home = candidate.home
-    is_base = posixpath.basename(home) in bases and candidate.source.title.loader_prefix != ADAPTER
+    is_base = posixpath.basename(home) in bases and candidate.source.naming.loader_prefix != ADAPTER
     is_fetched = f"{home}/.cache" in (path.rstrip("/") for path in top.hidden)
     return bool(home) and (is_base or is_fetched or any(map(_START_FOLDER.fullmatch, home.split("/"))))
 
@@ -164,16 +159,13 @@ def _find_torch(files: Mapping[str, InputFile]) -> list[Source]:
     """Those without a known suffix are found only where no other is, so they are looked for on their own."""
     likely = {name: file for name, file in files.items() if _may_be_torch(file)}
     named = {name: file for name, file in likely.items() if parse_name(name)}
-    return [
-        *TORCH_FORMAT.find(named),
-        *TORCH_FORMAT.find({name: likely[name] for name in likely.keys() - named.keys()}),
-    ]
+    return TORCH_FORMAT.find(named) + TORCH_FORMAT.find({name: likely[name] for name in likely.keys() - named.keys()})
 
 
 def _may_be_torch(file: InputFile) -> bool:
     """Where the suffix says little, the content decides. A damaged `.pt` still counts, and is then reported."""
     parsed = parse_name(file.name)
-    if parsed and parsed.suffix in TORCH_SUFFIXES and (parsed.suffix != "bin" or parsed.title.loader_prefix):
+    if parsed and parsed.suffix in TORCH_SUFFIXES and (parsed.suffix != "bin" or parsed.naming.loader_prefix):
         return True
     if posixpath.splitext(file.name)[1].lower() not in ("", ".bin", ".tar", ".pkl"):
         return bool(parsed and parsed.is_index and parsed.suffix == "bin")
@@ -187,16 +179,16 @@ def _may_be_torch(file: InputFile) -> bool:
 
 
 def _model_folder(source: Source, top: FileTree, *, is_named: bool) -> str | None:
-    own, stem = source.title.folder, source.title.loader_prefix
+    own, stem = source.naming.folder, source.naming.loader_prefix
     for folder in reversed(folders_up_from(own)):
         is_apart = _STATE_FOLDERS.matches(source.name.removeprefix(folder)) or save_within(folder, own, top)
-        if top.having(DESCRIBE_SUBFOLDERS, folder) and not is_apart:
+        if top.having(SUBFOLDER_INDEXES, folder) and not is_apart:
             return folder
     if source.index or is_named:
         return own
     if not (stem and source.name.lower().endswith((SAFETENSORS, ".bin"))):
         return None
-    return own if (own and stem in SINGLE_FILES) or top.having(("config.json", "adapter_config.json"), own) else None
+    return own if (own and stem in SINGLE_FILES) or top.having((CONFIG, ADAPTER_CONFIG), own) else None
 
 
 def _release_priority(
@@ -204,14 +196,14 @@ def _release_priority(
 ) -> tuple[object, ...]:
     """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
-    save = trainer.SAVE.match(source.name)
+    save = trainers.SAVE.match(source.name)
     words = [rank for rank, word in enumerate(STAGE_WORDS, 1) if word in path.lower()]
     return (
         any(map(candidate.lies_in, best)),
         posixpath.splitext(path)[0] in finals,
         candidate.is_model,
-        not TRAINING_AID.search(source.title.stem),
-        not top.having([f"{MANIFEST_STEM}*.json"], source.title.folder),  # what an earlier build made of another
+        not TRAINING_AID.search(source.naming.stem),
+        not top.having([f"{MANIFEST_STEM}*.json"], source.naming.folder),  # what an earlier build made of another
         not _is_start(candidate, top, bases),
         int(save[2]) if save else float("inf"),
         not _STATE_FOLDERS.matches(source.name[save.end() :] if save else source.name),
@@ -221,11 +213,11 @@ def _release_priority(
         -list(STEPS).index(candidate.format) if candidate.folder is None else 0,
         -path.count("/") - (path != "."),
         # accelerate numbers the further models of one save.
-        _numbers(candidate.home if top.having(_ACCELERATE_STATE, candidate.home) else path),
-        source.title.loader_prefix is not None,
+        _numbers(candidate.home if top.having(ACCELERATE_STATE, candidate.home) else path),
+        source.naming.loader_prefix is not None,
         -list(STEPS).index(candidate.format),
-        source.title.variant is None,
-        source.title.loader_prefix != "consolidated",
+        source.naming.variant is None,
+        source.naming.loader_prefix != "consolidated",
         candidate.size,
     )
 

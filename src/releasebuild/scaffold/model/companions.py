@@ -10,31 +10,26 @@ from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
-from releasebuild.checkpoints.config import CONFIG_NAME, read_config
-from releasebuild.checkpoints.layout import DESCRIBE_SUBFOLDERS
-from releasebuild.checks.model.tokenizer import VOCABULARIES
+from releasebuild.checkpoints.config import read_config
+from releasebuild.checks.release import policy
+from releasebuild.conventions import model_files as known
+from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.weight_files import ADAPTER, SINGLE_FILES
 from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.folder import FileTree, folders_up_from
 from releasebuild.scaffold.model.candidates import Candidate
-from releasebuild.scaffold.sections import REQUIRED_DOCS, forbidden
+from releasebuild.scaffold.sections import forbidden
+from releasebuild.scaffold.tree import FileTree, folders_up_from
 
 SCORES = ("eval.json", "eval_results.json", "metrics.json")
 
-_TOKENIZER = ("tokenizer_config.json", *VOCABULARIES)
-_WITH_TOKENIZER = ("merges.txt", "bpe.codes", "dict.txt", "normalizer.json", "*_tokens*.json", "chat_template.*")
-CHAT_TEMPLATES = "additional_chat_templates"
-"""The folder beside a tokenizer or a processor that holds its named templates."""
-_PROCESSOR = ("*processor_config.json",)
-_DOCUMENTS = (*REQUIRED_DOCS.values(), ("NOTICE*",), SCORES)
+_DOCUMENTS = (policy.README, policy.LICENCE, ("NOTICE*",), SCORES)
+_WITH_TOKENIZER = (*known.TOKENIZER_EXTRAS, *known.CHAT_TEMPLATE_FILES)
 _TRAINER_SCORES = ("all_results.json", "train_results.json", "test_results.json")
 _BESIDE_WEIGHTS = ("*_config.json", "params.json")
 _SAVED_KEYS = {"model_type", "architectures", "_diffusers_version"}
-_CODE = ("modeling_*.py", "configuration_*.py", "tokenization_*.py", "*processing_*.py")
-_CONFIGS = (CONFIG_NAME, "config_sentence_transformers.json", *DESCRIBE_SUBFOLDERS)
-
+_USUAL = (CONFIG, "config_sentence_transformers.json", *known.SUBFOLDER_INDEXES, *known.TOKENIZER_FILES)
 COMPANIONS = Patterns(
-    chain(_CONFIGS, _TOKENIZER, _WITH_TOKENIZER, _BESIDE_WEIGHTS, _CODE, _TRAINER_SCORES, *_DOCUMENTS), ignore_case=True
+    chain(_USUAL, _WITH_TOKENIZER, _BESIDE_WEIGHTS, known.MODEL_CODE, _TRAINER_SCORES, *_DOCUMENTS), ignore_case=True
 )
 """What is no surprise in a model's folder."""
 
@@ -53,27 +48,26 @@ def find_companions(
         files = top.having((*marks, *others), folder)
         if any("auto_map" in read_config(file) for file in files if file.name.endswith("config.json")):
             files += (code := top.having(["*.py"], folder))
-            if chosen.folder != folder and (
-                unusual := [file.name for file in code if not COMPANIONS.matches(file.name)]
-            ):
+            unusual = [file.name for file in code if not COMPANIONS.matches(file.name)]
+            if unusual and chosen.folder != folder:
                 draft.warn(f"released as the model's code, unless you remove them from the spec: {listing(unusual)}")
         if folder not in upwards:
             draft.warn(f"taken to belong to the model: {listing(file.name for file in files)}")
         found += files
-        if "chat_template.*" in others:
-            templates = templates or top.having(["*.jinja"], posixpath.join(folder, CHAT_TEMPLATES))
+        if known.CHAT_TEMPLATE_FILES[0] in others:
+            templates = templates or top.having(["*.jinja"], posixpath.join(folder, known.CHAT_TEMPLATE_FOLDER))
     found += top.having(_BESIDE_WEIGHTS, chosen.home)
     nearest_last = sorted(found, key=lambda file: posixpath.dirname(file.name) == chosen.home)
     return {
         **{posixpath.basename(file.name): file for file in nearest_last},
-        **{f"{CHAT_TEMPLATES}/{posixpath.basename(file.name)}": file for file in templates},
+        **{f"{known.CHAT_TEMPLATE_FOLDER}/{posixpath.basename(file.name)}": file for file in templates},
     }
 
 
-def refuse_model_without_weights(top: FileTree) -> None:
+def reject_model_without_weights(top: FileTree) -> None:
     """A library saved a model here, and no file could be its weights, in whatever format."""
     for folder in top.by_folder:
-        for config in top.having((CONFIG_NAME, "adapter_config.json", "model_index.json"), folder):
+        for config in top.having((CONFIG, ADAPTER_CONFIG, known.PIPELINE_INDEX), folder):
             saved = top.enter(folder)
             is_saved = not read_config(config).keys().isdisjoint(("architectures", "peft_type", "_diffusers_version"))
             if is_saved and all(map(COMPANIONS.matches, saved.without(forbidden(saved)).files)):
@@ -83,13 +77,13 @@ def refuse_model_without_weights(top: FileTree) -> None:
 
 def _needs(top: FileTree, chosen: Candidate, stem: str | None) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """The patterns that mark each kind of file, and those of the files that go with them."""
-    if top.having(DESCRIBE_SUBFOLDERS, chosen.home) or (stem in SINGLE_FILES and stem != ADAPTER):
+    if top.having(known.SUBFOLDER_INDEXES, chosen.home) or (stem in SINGLE_FILES and stem != ADAPTER):
         return
     # With its base model's config beside it, an adapter would be taken for a whole model.
-    yield (["adapter_config.json"], []) if stem == ADAPTER else ([CONFIG_NAME], ["generation_config.json"])
+    yield ([ADAPTER_CONFIG], []) if stem == ADAPTER else ([CONFIG], [known.GENERATION_CONFIG])
     if stem != "diffusion_pytorch_model":
-        yield _TOKENIZER, _WITH_TOKENIZER
-        yield _PROCESSOR, ["chat_template.*"]
+        yield known.TOKENIZER_FILES, _WITH_TOKENIZER
+        yield known.PROCESSOR_FILES, known.CHAT_TEMPLATE_FILES
 
 
 def _first(top: FileTree, patterns: Sequence[str], folders: Sequence[str]) -> str | None:
@@ -110,7 +104,7 @@ def _folders_to_search(
 
     def is_saved(folder: str) -> bool:
         """Many programs have a config.json, and many a vocab.txt."""
-        if CONFIG_NAME in marks:
+        if CONFIG in marks:
             return any(read_config(file).keys() & _SAVED_KEYS for file in top.having(marks, folder))
         is_named = "tokenizer" in posixpath.basename(folder).lower()
         return is_named or bool(top.having(("*_config.json", "tokenizer.json", "tokenizer.model"), folder))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from releasebuild.api.errors import StepError
 from releasebuild.scaffold.model import tensors
-from releasebuild.scaffold.model.candidates import TRAINING_AID, STAGE_WORDS, Candidate
+from releasebuild.scaffold.model.candidates import STAGE_WORDS, TRAINING_AID, Candidate
 from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, OpenCheckpoint
 
 _HEAD = re.compile(r"(?<![a-z])head|classifier|project(or|ion)|decoder|_linear", re.IGNORECASE)
@@ -17,18 +17,18 @@ _BODY = re.compile(r"(?<!label_)(?<!auto)encoder|backbone|embedding_model", re.I
 
 def other_modules(model: OpenCheckpoint, candidates: Sequence[Candidate]) -> list[OpenCheckpoint]:
     """The files beside the chosen one that were saved with it, and hold layers that it lacks."""
-    own = model.candidate.source.title
+    own = model.candidate.source.naming
     is_module = _names_a_module(own.stem)
     found = [model]
     for candidate in candidates:
-        title = candidate.source.title
-        is_beside = title.folder == own.folder and _stage(title.stem) == _stage(own.stem)
-        if not is_beside or candidate.folder is not None or not (is_module or _HEAD.search(title.stem)):
+        naming = candidate.source.naming
+        is_beside = naming.folder == own.folder and _stage(naming.stem) == _stage(own.stem)
+        if not is_beside or candidate.folder is not None or not (is_module or _HEAD.search(naming.stem)):
             continue
-        is_for_training = any(pattern.search(title.stem) for pattern in (TRAINING_AID, AVERAGED, NOT_WEIGHTS))
-        if is_for_training or any(_are_versions(title.stem, each.candidate.source.title.stem) for each in found):
+        is_for_training = any(pattern.search(naming.stem) for pattern in (TRAINING_AID, AVERAGED, NOT_WEIGHTS))
+        if is_for_training or any(_are_versions(naming.stem, each.candidate.source.naming.stem) for each in found):
             continue
-        is_needed = is_module and _names_a_module(title.stem)
+        is_needed = is_module and _names_a_module(naming.stem)
         try:
             other = tensors.read(candidate)
         except StepError:

@@ -11,14 +11,12 @@ from typing import Any
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.tensor_patterns import TensorPatterns
 from releasebuild.checks.model.model import wrapper_of
-from releasebuild.checks.model.tensors import WRAPPERS
+from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, WRAPPERS, without_wrappers
 from releasebuild.formats.weights.torch.tree import Branch
 from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.model import lightning
 from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, OpenCheckpoint
+from releasebuild.scaffold.model.trainers import LIGHTNING_KEY
 
-_OUTERMOST = ("module", "_forward_module", *WRAPPERS)
-"""DistributedDataParallel and Lightning's DeepSpeed strategy add the first two, and only at the start."""
 _LOSS = re.compile(r"(^|_)(criterion|loss)", re.IGNORECASE)
 _SWA_COUNT = "n_averaged"
 
@@ -40,7 +38,7 @@ def add_plain_names(draft: Draft, models: Sequence[OpenCheckpoint], config: Mapp
         rename.append([rf"^({re.escape(before)})module\.", r"\1"])
     if prefixes or rename:
         draft.comment("Training added these to the names, and the plain model does not know them.")
-        draft.set(**{key: value for key, value in (("strip_prefix", prefixes), ("rename", rename)) if value})
+        draft.set_given(strip_prefix=prefixes, rename=rename)
 
 
 def _add_dropping(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any]) -> list[str]:
@@ -58,12 +56,7 @@ def _add_dropping(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any]
     elif model.root is not None and (averaged := list(filter(AVERAGED.search, heads))) and averaged != heads:
         draft.warn(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
         draft.offer("drop", _below(averaged))
-    patterns = [*_below(nested), *counts]
-    if refused := [name for name in checkpoint.refused if checkpoint.nested.get(name) not in nested]:
-        draft.warn(f"{path} holds values that safetensors cannot: {listing(refused)}. The build will fail.")
-        draft.offer("drop", [*patterns, *refused])
-    if patterns:
-        draft.set(drop=patterns)
+    draft.set_given(drop=(patterns := [*_below(nested), *counts]))
     return patterns
 
 
@@ -74,17 +67,16 @@ def _below(heads: Sequence[str]) -> list[str]:
 def _holder(model: OpenCheckpoint, names: Sequence[str], config: Mapping[str, Any]) -> list[str]:
     """The modules of the training code that lie around a transformers model."""
     shared = _shared_parts(names)
-    plain = [".".join(part for part in name.split(".") if part not in WRAPPERS) for name in names]
-    if wrapper := wrapper_of(plain, config):
+    if wrapper := wrapper_of(map(without_wrappers, names), config):
         last = [at for at, part in enumerate(shared) if part not in WRAPPERS][wrapper.count(".") - 1]
         return shared[: last + 1]
-    is_lightning = isinstance(model.root, Branch) and lightning.VERSION_KEY in model.root.children
+    is_lightning = isinstance(model.root, Branch) and LIGHTNING_KEY in model.root.children
     return shared[:1] if is_lightning and "model_type" in config else []
 
 
 def _take_outermost(shared: list[str]) -> tuple[list[str], list[str]]:
     """The prefixes of the wrappers at the start, and the parts after them."""
-    count = next((at for at, part in enumerate(shared) if part not in _OUTERMOST), len(shared))
+    count = next((at for at, part in enumerate(shared) if part not in OUTER_WRAPPERS), len(shared))
     return [f"{part}." for part in shared[:count]], shared[count:]
 
 

@@ -13,8 +13,8 @@ from releasebuild.api.errors import StepError, blame
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
 from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, Checkpoint
-from releasebuild.checkpoints.distributed import DISTRIBUTED, naming, paths_of
-from releasebuild.checkpoints.options import PRECISIONS
+from releasebuild.checkpoints.distributed import DISTRIBUTED, blame_pieces, paths_of
+from releasebuild.conventions.tensor_names import PEFT_PREFIX, PRECISIONS
 from releasebuild.conventions.weight_files import ADAPTER
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed.discovery import find_saves
@@ -49,8 +49,8 @@ class OpenCheckpoint:
     @property
     def stem(self) -> str | None:
         """That of the file in which a loader looks for it. FSDP saves a PEFT adapter under no telling name."""
-        names, named = self.checkpoint.weights, self.candidate.source.title.loader_prefix
-        is_peft = all("base_model.model." in name and ".base_layer." not in name for name in names)
+        names, named = self.checkpoint.weights, self.candidate.source.naming.loader_prefix
+        is_peft = all(PEFT_PREFIX in name and ".base_layer." not in name for name in names)
         is_adapter = is_peft and any(".lora_" in name for name in names) and named in (None, "model")
         return ADAPTER if is_adapter and self.candidate.folder is None else named
 
@@ -74,7 +74,7 @@ class _NoModelError(StepError):
 
 def choose(candidates: Sequence[Candidate]) -> OpenCheckpoint:
     """The first that holds a model. Passing over one that is damaged, or is named like a model, would hide a fault."""
-    _refuse_stale_twin(*candidates)
+    _reject_stale_twin(*candidates)
     for candidate in candidates[:-1]:
         try:
             return read(candidate)
@@ -84,10 +84,10 @@ def choose(candidates: Sequence[Candidate]) -> OpenCheckpoint:
     return read(candidates[-1])
 
 
-def _refuse_stale_twin(first: Candidate, *others: Candidate) -> None:
+def _reject_stale_twin(first: Candidate, *others: Candidate) -> None:
     """Saving with another shard size into the same folder leaves both, and nothing tells which is the later."""
     for other in others:
-        is_twin = (other.format, other.source.title) == (first.format, first.source.title)
+        is_twin = (other.format, other.source.naming) == (first.format, first.source.naming)
         if is_twin and bool(other.source.index) != bool(first.source.index) and not other.source.problem:
             message = f"is a save of the same model as {other.source.name}, so one of them is stale"
             raise StepError(message, file=first.source.file, hint="remove that one, or give `init` the other's path")
@@ -101,7 +101,9 @@ def read(candidate: Candidate) -> OpenCheckpoint:
     models = [place for place in places if place.named and not NOT_WEIGHTS.search(place.label)]
     largest = max((place.size for place in models), default=0)
     rivals = [place for place in models if place.size >= largest * _RIVAL_SHARE]
-    rivals.sort(key=lambda place: (bool(TRAINING_AID.search(place.label)), bool(AVERAGED.search(place.label)), -place.size))
+    rivals.sort(
+        key=lambda place: (bool(TRAINING_AID.search(place.label)), bool(AVERAGED.search(place.label)), -place.size)
+    )
     if places and not rivals:
         raise _NoModelError(f"holds no model, only {listing(place.label for place in places)}", file=source.file)
     if isinstance(root, Tensor):
@@ -118,7 +120,7 @@ def _read_tree(candidate: Candidate) -> Node | None:
         return None
     if candidate.format is DISTRIBUTED:
         paths = paths_of(files := candidate.source.files)
-        with naming(files):
+        with blame_pieces(files):
             return read_save(find_saves(paths)[0], paths).root
     file = next(iter(candidate.source.shards.values()))
     with blame(file, FormatError), file.open() as stream:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count
@@ -13,13 +13,11 @@ from itertools import chain, count
 from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
-from releasebuild.engine.files.selector import Selector
-from releasebuild.engine.files.walk import walk
-from releasebuild.engine.lock.reader import read_lock
-from releasebuild.scaffold.draft import pattern
-from releasebuild.spec.model import SpecFile, below
+from releasebuild.api.wording import counted
+from releasebuild.spec.model import below
 
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_MOST_NAMED_IN_A_FOLDER = 20
 
 
 @dataclass(frozen=True)
@@ -30,29 +28,14 @@ class FileTree:
     """From the root, and empty for the root itself."""
     files: Mapping[str, InputFile]
     """By their paths from this folder, which are also their names."""
-    skipped: tuple[str, ...]
+    skipped: Sequence[str]
     """What no step can take or no release wants: broken links, sockets, Python environments."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """Why each of those cannot be read, if that is so."""
-    hidden: tuple[str, ...] = ()
+    hidden: Sequence[str] = ()
     """The dot files and dot folders, which a walk skips."""
     spec: str = ""
-    """The name of the spec to be."""
-
-    @classmethod
-    def around(cls, spec: SpecFile) -> FileTree:
-        environments = [name for name in os.listdir(spec.root) if _is_environment(spec.root, name)]
-        listing = walk(spec.root, Selector(".", "", None, Patterns(map(pattern, environments)), hidden=False))
-        lock = read_lock(spec.lock)
-        built = {*lock.outputs, *(leftover.path for leftover in lock.leftovers)}
-        files = {
-            path: InputFile(path, path, os.path.join(spec.root, path), stamp.size, executable)
-            for path, _, stamp, executable in sorted(listing.files)
-            if path not in built
-        }
-        faults = dict(sorted(listing.faults))
-        skipped = tuple(sorted([*environments, *faults]))
-        return cls(spec.root, "", files, skipped, faults, tuple(listing.hidden), os.path.basename(spec.location))
+    """The name of the spec to write."""
 
     def require_readable(self, is_needed: Callable[[str], object]) -> None:
         """A spec that left out a broken link to the weights or the data would build the wrong release."""
@@ -112,6 +95,21 @@ def common_folder(paths: Iterable[str]) -> str:
     return posixpath.commonpath(list({posixpath.dirname(path) for path in paths}))
 
 
-def _is_environment(root: str, name: str) -> bool:
-    marked = any(os.path.exists(os.path.join(root, name, mark)) for mark in _ENVIRONMENT_MARKS)
-    return (marked and not name.startswith(".")) or name == "node_modules"
+def summarise_paths(paths: Collection[str], kept: Collection[str]) -> list[str]:
+    """The paths, with one name for a folder that holds many of them and nothing that is kept."""
+    in_use = {above for path in {path.rpartition("/")[0] for path in kept} for above in folders_up_from(path)} | {""}
+    groups = defaultdict(list)
+    for path in sorted(paths):
+        groups[next(above for above in reversed(folders_up_from(path)) if above not in in_use)].append(path)
+    return [
+        name
+        for folder, held in groups.items()
+        for name in (held if len(held) <= _MOST_NAMED_IN_A_FOLDER else [f"{folder}/ ({counted(len(held), 'file')})"])
+    ]
+
+
+def environments_in(root: str) -> list[str]:
+    """The folders of installed packages, which are large and never released."""
+    names = [name for name in os.listdir(root) if not name.startswith(".")]
+    marked = [name for name in names for mark in _ENVIRONMENT_MARKS if os.path.exists(os.path.join(root, name, mark))]
+    return sorted({*marked, *{"node_modules"}.intersection(names)})
