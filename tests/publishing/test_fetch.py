@@ -13,8 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from releasebuild.publishing import source
-from releasebuild.stores import transfer
+from releasebuild.stores import release, transfer
 from releasebuild.stores.folder import FolderStore
 from support.packing import tool
 from support.proxy import Proxy
@@ -290,7 +289,7 @@ def test_force_replaces_a_link_and_not_its_target(project, site, got):
 
 
 def test_a_huge_list_is_refused(project, site, monkeypatch):
-    monkeypatch.setattr(source, "MAX_SIZE", 1 << 20)
+    monkeypatch.setattr(release, "MAX_SIZE", 1 << 20)
     site.files["SHA256SUMS"] *= 5000
     assert "larger than the limit of 1 MiB" in refusal(project, "fetch", site.url, "got")
 

@@ -243,3 +243,9 @@ def test_an_empty_version_does_not_publish_one_folder_up(project):
     project.build("--set", "version=")
     assert "release.version is empty" in refusal(project, "publish", "--set", "version=", exit=2)
     assert not (project.root / "shelf").exists()
+
+
+def test_a_store_without_tags_refuses_one(project, out):
+    build(project, FIRST, "out", more='tag = "stable"')
+    assert "publish.out.tag is set, but out has no tags" in refusal(project, "publish", exit=2)
+    assert not out.exists()

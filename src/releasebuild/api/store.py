@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from releasebuild.api.errors import Message, ReleaseError
@@ -44,11 +44,15 @@ class Checksum(NamedTuple):
         digest: Any = hashlib.new(self.algorithm, self.prefix, usedforsecurity=False)  # its type varies with typeshed
         return cast("hashlib._Hash", digest)
 
-    def matches(self, chunks: Iterable[bytes]) -> bool:
+    def compute(self, chunks: Iterable[bytes]) -> str:
+        """The digest of these bytes, taken in the same way."""
         digest = self.start()
         for chunk in chunks:
             digest.update(chunk)
-        return digest.hexdigest() == self.digest
+        return digest.hexdigest()
+
+    def matches(self, chunks: Iterable[bytes]) -> bool:
+        return self.compute(chunks) == self.digest
 
 
 class LockedFile(NamedTuple):
@@ -133,5 +137,40 @@ class Store(ABC):
         is_plain = recorded == Checksum(recorded.digest)
         return recorded.digest == file.sha256 if is_plain else recorded.matches(file.chunks())
 
+    def canonical_address(self) -> str | None:
+        """The same text for every spelling of this place. It ends in `/`. For a local folder it is the real path."""
+        return None
+
+    def as_repository(self) -> Repository | None:
+        """The store itself, if it has commits and tags."""
+        return None
+
+    def finish_writing(self) -> None:  # noqa: B027 (most have nothing to do)
+        """Called when a whole release has been written."""
+
     def close(self) -> None:  # noqa: B027 (most have nothing to release)
         """Called once, at the end."""
+
+
+class Repository(Store):
+    """The files of one commit. Each has a checksum on record."""
+
+    def as_repository(self) -> Repository:
+        return self
+
+    @abstractmethod
+    def at(self, revision: str | None) -> Repository:
+        """The same repository at a branch, tag or commit as it is now."""
+
+    @abstractmethod
+    def commit_id(self) -> str | None:
+        """None if there is no such repository or revision."""
+
+    @abstractmethod
+    def commit(
+        self, files: Sequence[LockedFile], deletions: Sequence[str], message: str, progress: Progress, *, private: bool
+    ) -> Repository:
+        """Change the branch all at once, unless it has moved, and return its new state. Creates the repository."""
+
+    @abstractmethod
+    def tag(self, name: str, *, move: bool) -> None: ...

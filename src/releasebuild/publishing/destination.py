@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ from releasebuild.conventions.precedence import shadowing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
-from releasebuild.publishing.release import Release
-from releasebuild.publishing.source import RETIRED, read_confirmed
+from releasebuild.publishing.release import LockedRelease
 from releasebuild.publishing.transfer import Transfer
+from releasebuild.stores.release import OLD_LIST, read_confirmed
 from releasebuild.stores.transfer import retrying, stream
 
 Proof = Literal["checksum", "read-back"]
@@ -24,13 +23,13 @@ Proof = Literal["checksum", "read-back"]
 REPLACE_HINT = "a published release does not change: raise the version, or overwrite it with --replace"
 
 
-class Options(NamedTuple):
+class PublishOptions(NamedTuple):
     dry_run: bool
     read_back: bool
     replace: bool
 
 
-class Plan(NamedTuple):
+class UploadPlan(NamedTuple):
     """What it takes to make a destination hold the release."""
 
     send: Sequence[LockedFile]
@@ -44,37 +43,37 @@ class Plan(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    plan: Plan
+    plan: UploadPlan
     proofs: Collection[Proof]
 
 
 @dataclass(frozen=True)
 class Destination:
     store: Store
-    release: Release
+    release: LockedRelease
     transfer: Transfer
-    options: Options
+    options: PublishOptions
 
-    def plan(self, *, supersede: bool = False) -> Plan:
+    def plan(self, *, supersede: bool = False) -> UploadPlan:
         """Raises unless that is allowed. `supersede` lets another list give way without `--replace`."""
         sizes = self.sizes()
         own = self.release.listing
         current = read_confirmed(self.store, own.name, Checksum(own.sha256))
         is_ours = current is not None and Checksum(own.sha256).matches([current])
-        retired = read_confirmed(self.store, RETIRED) if RETIRED in sizes else None
+        retired = read_confirmed(self.store, OLD_LIST) if OLD_LIST in sizes else None
         others = [] if is_ours else [data for data in (current, retired) if data is not None]
         if others and not (self.options.replace or supersede):
             raise StoreError(f"holds another release, with a different {own.name}", hint=REPLACE_HINT)
         superseded = _entries(others) if others else None
-        unknown = sizes.keys() - self.release.names - {RETIRED}
+        unknown = sizes.keys() - self.release.names - {OLD_LIST}
         obsolete = sorted(unknown & (superseded or {}).keys())
         unlisted = sorted(unknown.difference(obsolete))
         self.refuse_shadows(unlisted)
-        kept = self.held(self.release.files, sizes)
+        kept = self.proven(self.release.files, sizes)
         send = [file for file in self.release.files if file.name not in kept]
         if not (is_ours or others or self.options.replace):
             self._refuse_other_bytes([file for file in send if file.name in sizes], sizes)
-        return Plan(send, kept, sizes.keys(), superseded, obsolete, unlisted)
+        return UploadPlan(send, kept, sizes.keys(), superseded, obsolete, unlisted)
 
     def sizes(self) -> Mapping[str, int]:
         sizes = retrying(self.store.files)
@@ -82,16 +81,16 @@ class Destination:
             raise StoreError("can only be read", hint="publish to the bucket or the folder that the server shows")
         return sizes
 
-    def held(self, files: Iterable[LockedFile], sizes: Mapping[str, int]) -> dict[str, Proof]:
+    def proven(self, files: Iterable[LockedFile], sizes: Mapping[str, int]) -> dict[str, Proof]:
         """The files that are provably there."""
         likely = [file for file in files if sizes.get(file.name) == file.size]
         proofs = self.transfer.each("comparing", self.prove, likely, sum(file.size for file in likely))
         return {file.name: proof for file, proof in zip(likely, proofs, strict=True) if proof}
 
-    def is_whole(self) -> bool:
+    def has_release(self) -> bool:
         """Whether a download would be the release."""
         sizes, names = self.sizes(), self.release.names
-        return self.held(self.release.files, sizes).keys() == names and not shadowing(names, sizes.keys() - names)
+        return self.proven(self.release.files, sizes).keys() == names and not shadowing(names, sizes.keys() - names)
 
     def prove(self, file: LockedFile, progress: Progress) -> Proof | None:
         """What shows that the store has these very bytes, or None if it has not."""
@@ -116,11 +115,9 @@ class Destination:
         def is_ours(file: LockedFile, progress: Progress) -> bool:
             if sizes[file.name] >= file.size or self.options.dry_run or not self.store.keeps_fragments(file):
                 return False
-            start = hashlib.sha256()
-            for chunk in file._replace(size=sizes[file.name]).chunks(verify=False):
-                start.update(chunk)
+            start = Checksum("").compute(file._replace(size=sizes[file.name]).chunks(verify=False))
             with suppress(FileNotFoundError):
-                return Checksum(start.hexdigest()).matches(stream(self.store, file.name, progress))
+                return Checksum(start).matches(stream(self.store, file.name, progress))
             return True
 
         verdicts = zip(files, self.transfer.each("comparing", is_ours, files), strict=True)

@@ -17,9 +17,9 @@ from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.listings import checksums
-from releasebuild.publishing.source import RETIRED, Source, read_confirmed, recorded
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import FolderStore
+from releasebuild.stores.release import OLD_LIST, PublishedRelease, read_recorded
 from releasebuild.stores.transfer import no_progress, stream
 
 _ATTEMPTS = 3
@@ -34,11 +34,11 @@ class Fetched(NamedTuple):
     """The files that remain of the release whose list was replaced."""
 
 
-def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfer, *, force: bool) -> Fetched:
+def fetch(source: PublishedRelease, folder: str, include: Sequence[str], transfer: Transfer, *, force: bool) -> Fetched:
     target = FolderStore(folder)
     wanted = _select(source, include)
-    vouchers = _vouchers(source, transfer)
-    expected = {**wanted, **{name: Checksum.of(data) for name, data in vouchers.items()}}
+    small = _signatures_and_list(source, transfer)
+    expected = {**wanted, **{name: Checksum.of(data) for name, data in small.items()}}
     _refuse_aliases(target, expected)
     kept, other = _compare(target, expected, transfer)
     if other and not force:
@@ -49,7 +49,7 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
         message = f"is not part of the release, and a loader would take it for {ours}"
         raise ReleaseError(Message(message, os.path.join(folder, name), hint="delete it, or use another folder"))
     if source.listing in other:  # it is kept aside, so that a run that carries on can still tell what is stale
-        os.replace(target.locate(source.listing), target.locate(RETIRED))
+        os.replace(target.locate(source.listing), target.locate(OLD_LIST))
     stale = (_superseded(target, source) & present.keys()) - expected.keys()
     if stale:
         stale -= target.aliases([*expected, *stale]).keys()
@@ -69,12 +69,12 @@ def fetch(source: Source, folder: str, include: Sequence[str], transfer: Transfe
     failures = transfer.each("downloading", download, names, sum(sizes.get(name, 0) for name in names))
     downloaded = [name for name, failure in zip(names, failures, strict=True) if not failure]
     if not any(failures):
-        for name in (name for name in vouchers if name not in kept):
-            target.receive(name, expected[name], partial(_rest, vouchers[name]), no_progress, name in other)
+        for name in (name for name in small if name not in kept):
+            target.receive(name, expected[name], partial(_from_offset, small[name]), no_progress, name in other)
             downloaded.append(name)
-        target.delete(RETIRED)
+        target.delete(OLD_LIST)
         if not include:
-            target.finish()
+            target.finish_writing()
     return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)), sorted(stale))
 
 
@@ -88,11 +88,11 @@ def _refuse_aliases(target: FolderStore, names: Iterable[str]) -> None:
         raise ReleaseError(Message(f"would make one file of {pairs}", target.root, hint=hint))
 
 
-def _superseded(target: FolderStore, source: Source) -> set[str]:
+def _superseded(target: FolderStore, source: PublishedRelease) -> set[str]:
     """If a list has been replaced: its signatures, and what it names that the source lacks or has with other bytes."""
     names: set[str] = set()
     with suppress(FormatError, FileNotFoundError):
-        data = b"".join(target.read(RETIRED))
+        data = b"".join(target.read(OLD_LIST))
         names.update(checksums.signature_names(source.listing))
         names.update(
             name for name, digest in checksums.parse(data).items() if source.checksums.get(name) != Checksum(digest)
@@ -100,7 +100,7 @@ def _superseded(target: FolderStore, source: Source) -> set[str]:
     return names
 
 
-def _select(source: Source, include: Sequence[str]) -> dict[str, Checksum]:
+def _select(source: PublishedRelease, include: Sequence[str]) -> dict[str, Checksum]:
     names = [*source.checksums, source.listing, *checksums.signature_names(source.listing)]
     for pattern in include:
         if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, names)):
@@ -115,22 +115,21 @@ def _select(source: Source, include: Sequence[str]) -> dict[str, Checksum]:
     }
     if not wanted:
         raise StoreError("has no file that --include leaves")
-    if RETIRED in wanted:
-        raise StoreError(f"lists {RETIRED}, a name that releasebuild uses", hint="--include can leave it out")
+    if OLD_LIST in wanted:
+        raise StoreError(f"lists {OLD_LIST}, a name that releasebuild uses", hint="--include can leave it out")
     return wanted
 
 
-def _vouchers(source: Source, transfer: Transfer) -> dict[str, bytes]:
+def _signatures_and_list(source: PublishedRelease, transfer: Transfer) -> dict[str, bytes]:
     """The signatures that there are, and last the list."""
     if source.data is None:
         return {}
 
     def read(name: str, _: Progress) -> bytes | None:
-        confirmed = partial(read_confirmed, source.store, name, recorded(source.store, name), insist=True)
         if name in (source.sizes or ()):
-            return confirmed()
+            return read_recorded(source.store, name)
         with suppress(DeniedError, FormatError):  # other ways in which a web server says that it has no such file
-            data = confirmed()
+            data = read_recorded(source.store, name)
             reject_placeholder_file((data or b"")[:HEAD_SIZE])
             return data
         return None
@@ -155,5 +154,5 @@ def _compare(target: FolderStore, expected: Mapping[str, Checksum], transfer: Tr
     return right, paths.keys() - right
 
 
-def _rest(data: bytes, offset: int) -> list[bytes]:
+def _from_offset(data: bytes, offset: int) -> list[bytes]:
     return [data[offset:]]

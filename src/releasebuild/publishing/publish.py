@@ -14,15 +14,13 @@ from releasebuild.engine.check import check_spec
 from releasebuild.engine.report.events import Reporter
 from releasebuild.engine.report.results import Result, Status, StepResult, message_as_json
 from releasebuild.publishing.commit import commit
-from releasebuild.publishing.destination import Destination, Options, Outcome, Proof
-from releasebuild.publishing.release import Release, release_of
+from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions
+from releasebuild.publishing.release import LockedRelease, release_of
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 from releasebuild.spec.model import Spec, Target
 from releasebuild.stores import open_store, shown
-from releasebuild.stores.folder import FolderStore
-from releasebuild.stores.repository import Repository
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def publish(
             transfer = Transfer(target.name, reporter, jobs)
             if release.left_out:
                 transfer.note(f"left out, as the list does not name them: {listing(release.left_out, 20)}")
-            outcome = _send(spec, target, release, transfer, Options(dry_run, read_back, replace))
+            outcome = _send(spec, target, release, transfer, PublishOptions(dry_run, read_back, replace))
             done[target.name] = _summary(_title(spec, target), release, outcome, dry_run=dry_run)
             if unlisted := [name for name in outcome.plan.unlisted if not name.startswith(".")]:
                 message = f"also holds {counted(len(unlisted), 'file')} of no release: {listing(unlisted)}"
@@ -116,23 +114,25 @@ def _choose(spec: Spec, words: Sequence[str]) -> list[Target]:
     return [spec.targets[name] for name in spec.select_targets(words)]
 
 
-def _send(spec: Spec, target: Target, release: Release, transfer: Transfer, options: Options) -> Outcome:
+def _send(spec: Spec, target: Target, release: LockedRelease, transfer: Transfer, options: PublishOptions) -> Outcome:
     url = target.to if "://" in target.to else spec.file.locate(target.to)
     with open_store(url, lambda: spec.local_plugins, _title(spec, target)) as store:
-        if isinstance(store, FolderStore):
-            _require_outside(os.path.realpath(store.root), os.path.realpath(spec.file.locate(target.folder)), spec)
+        _require_outside(store.canonical_address(), os.path.realpath(spec.file.locate(target.folder)), spec)
         destination = Destination(store, release, transfer, options)
-        if isinstance(store, Repository):
+        if repository := store.as_repository():
             tag = target.tag or (spec.release.version and f"v{spec.release.version}")
-            return commit(destination, store, tag, private=target.private)
+            return commit(destination, repository, tag, private=target.private)
+        if target.tag:
+            message = f"publish.{target.name}.tag is set, but {_title(spec, target)} has no tags"
+            raise InvalidError(Message(message, spec.file.shown, target.line, "remove tag, or put it into `to`"))
         return upload(destination)
 
 
-def _require_outside(destination: str, folder: str, spec: Spec) -> None:
+def _require_outside(destination: str | None, folder: str, spec: Spec) -> None:
     """The next release would take in a copy that lies in its folder. The spec's own holds more than the release."""
-    if destination == folder:
+    if destination == f"{folder}/":
         raise StoreError("is the folder that is to be sent", hint="publish to another place")
-    if destination.startswith(f"{folder}/") and folder != spec.file.root:
+    if destination and destination.startswith(f"{folder}/") and folder != spec.file.root:
         raise StoreError("lies inside the folder that is to be sent", hint="publish to a place outside it")
 
 
@@ -141,7 +141,7 @@ def _title(spec: Spec, target: Target) -> str:
     return spec.file.locate(target.to) if target.to.startswith("${") else shown(target.to)
 
 
-def _summary(to: str, release: Release, outcome: Outcome, *, dry_run: bool) -> TargetResult:
+def _summary(to: str, release: LockedRelease, outcome: Outcome, *, dry_run: bool) -> TargetResult:
     plan = outcome.plan
     return TargetResult(
         to=to,

@@ -19,7 +19,7 @@ from releasebuild.formats.listings import checksums
 from releasebuild.spec.model import Spec, Target
 
 
-class Release(NamedTuple):
+class LockedRelease(NamedTuple):
     contents: Sequence[LockedFile]
     """What the list names, and what later steps wrote beside it."""
     listing: LockedFile
@@ -34,7 +34,7 @@ class Release(NamedTuple):
         return {file.name for file in self.files}
 
 
-def release_of(spec: Spec, target: Target, steps: Mapping[str, StepResult]) -> Release:
+def release_of(spec: Spec, target: Target, steps: Mapping[str, StepResult]) -> LockedRelease:
     """`steps` are the results of a check that passed."""
     for key, value in (("name", spec.release.name), ("version", spec.release.version)):
         if value == "":  # as an unset variable in CI gives. The release would land one folder up, or have no tag.
@@ -55,7 +55,7 @@ def release_of(spec: Spec, target: Target, steps: Mapping[str, StepResult]) -> R
     later = {step for step in {step for step, _ in beside.values()} if writer in graph.ancestors(step)}
     files = {name: file for name, (step, file) in beside.items() if step in later} | files
     left_out = [name for name in files_below(folder) if name not in files and name != own.name]
-    release = Release([files[name] for name in sorted(files)], own, left_out)
+    release = LockedRelease([files[name] for name in sorted(files)], own, left_out)
     if checksums.MODEL_SIGNATURE in files:
         _require_signed(release, files[checksums.MODEL_SIGNATURE], target.folder)
     return release
@@ -80,7 +80,7 @@ def _listed(folder: str, name: str, digest: str) -> LockedFile:
     return LockedFile(name, location, os.path.getsize(location), digest)
 
 
-def _require_signed(release: Release, signature: LockedFile, folder: str) -> None:
+def _require_signed(release: LockedRelease, signature: LockedFile, folder: str) -> None:
     """`model_signing verify` rejects a download with one file more or less than the signature covers."""
     try:
         envelope = json.loads(b"".join(signature.chunks()))["dsseEnvelope"]

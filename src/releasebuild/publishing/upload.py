@@ -11,9 +11,8 @@ from releasebuild.api.store import Checksum, LockedFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.listings import checksums
-from releasebuild.publishing.destination import Destination, Outcome, Plan, Proof
-from releasebuild.publishing.source import RETIRED
-from releasebuild.stores.folder import FolderStore
+from releasebuild.publishing.destination import Destination, Outcome, Proof, UploadPlan
+from releasebuild.stores.release import OLD_LIST
 from releasebuild.stores.transfer import retrying
 
 
@@ -23,28 +22,27 @@ def upload(destination: Destination) -> Outcome:
         return Outcome(plan, ())
     own = destination.release.listing
     if plan.superseded is not None:
-        _retire(destination, plan)
+        _take_down_old_release(destination, plan)
     # The largest go first, so that none is left alone at the end.
     contents = sorted((file for file in plan.send if file is not own), key=lambda file: -file.size)
     proofs = _send_all(destination, contents, plan)
     if plan.send:
         _confirm(destination)
     proofs += _send_all(destination, [own] if own in plan.send else [], plan)
-    if plan.superseded or RETIRED in plan.present:
-        _delete_all(destination, [RETIRED])
-    if isinstance(destination.store, FolderStore):
-        destination.store.finish()
+    if plan.superseded or OLD_LIST in plan.present:
+        _delete_all(destination, [OLD_LIST])
+    destination.store.finish_writing()
     return Outcome(plan, [*proofs, *plan.kept.values()])
 
 
-def _retire(destination: Destination, plan: Plan) -> None:
+def _take_down_old_release(destination: Destination, plan: UploadPlan) -> None:
     """Take down the old list and its obsolete files. A hidden copy lets a killed run find those again."""
     if plan.superseded:
         data = checksums.render(plan.superseded)
         with tempfile.NamedTemporaryFile() as copy:
             copy.write(data)
             copy.flush()
-            retired = LockedFile(RETIRED, copy.name, len(data), Checksum.of(data).digest)
+            retired = LockedFile(OLD_LIST, copy.name, len(data), Checksum.of(data).digest)
             _send_all(destination, [retired], plan)
     _delete_all(destination, [checksums.NAME])
     _delete_all(destination, plan.obsolete)
@@ -58,11 +56,11 @@ def _confirm(destination: Destination) -> None:
         raise StoreError(f"does not show what was sent as {listing(absent)}", hint=hint)
     destination.refuse_shadows(sizes.keys() - destination.release.names)
     own = destination.release.listing
-    if own.name in sizes and not destination.held([own], sizes):
-        raise _overtaken(own)
+    if own.name in sizes and not destination.proven([own], sizes):
+        raise _conflict(own)
 
 
-def _send_all(destination: Destination, files: Sequence[LockedFile], plan: Plan) -> list[Proof]:
+def _send_all(destination: Destination, files: Sequence[LockedFile], plan: UploadPlan) -> list[Proof]:
     def send(file: LockedFile, progress: Progress) -> Proof:
         replace = file.name in plan.present and file.name != checksums.NAME
         attempts = count()
@@ -83,7 +81,7 @@ def _send(destination: Destination, file: LockedFile, progress: Progress, replac
     except FileExistsError:
         if proof := prove():
             return proof
-        raise _overtaken(file) from None
+        raise _conflict(file) from None
     if store.checks(file) and not destination.options.read_back:
         return "checksum"
     if proof := prove():
@@ -99,6 +97,6 @@ def _delete_all(destination: Destination, names: Sequence[str]) -> None:
     destination.transfer.each("deleting", delete, names)
 
 
-def _overtaken(file: LockedFile) -> StoreError:
+def _conflict(file: LockedFile) -> StoreError:
     hint = "another publisher is writing there: when it has ended, publish again"
     return StoreError(f"{file.name} has just appeared, with other bytes", hint=hint)

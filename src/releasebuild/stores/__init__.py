@@ -32,6 +32,13 @@ def open_store(url: str, local_plugins: Callable[[], Iterable[Code]], title: str
         raise ReleaseError(*(replace(message, file=title or shown(url)) for message in error.messages)) from None
 
 
+def require_existing(store: Store) -> None:
+    """A repository that is missing looks empty, which only a publisher may accept."""
+    if (repository := store.as_repository()) and not repository.commit_id():
+        hint = "if it is private, log in with `hf auth login`, or set HF_TOKEN"
+        raise StoreError("there is no such repository, or it has no such revision", hint=hint)
+
+
 def shown(url: str) -> str:
     """The URL without a password or a signed query."""
     return re.sub(r"(?s)^([\w+.-]+://)(?:[^/?]*@)?([^?]*).*", r"\1\2", url) if not url.startswith("hf://") else url

@@ -24,6 +24,9 @@ class FolderStore(Store):
     def __init__(self, root: str) -> None:
         self.root = root
 
+    def canonical_address(self) -> str:
+        return os.path.join(os.path.realpath(self.root), "")
+
     def files(self) -> dict[str, int]:
         """Links to folders are not followed."""
         sizes = {}
@@ -66,7 +69,7 @@ class FolderStore(Store):
         key = hashlib.sha256(os.fsencode(name) + checksum.digest.encode()).hexdigest()[:32]
         partial = os.path.join(self.root, _PARTIAL.replace("*", key))
         with open(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
-            if not _claim(file):
+            if not _try_lock(file):
                 raise StoreError(f"another process is writing {name}")
             resumed = os.fstat(file.fileno()).st_size > 0
             whole = _fill(file, checksum, source, progress)
@@ -116,12 +119,12 @@ class FolderStore(Store):
             earlier[name] = path
         return aliases
 
-    def finish(self) -> None:
+    def finish_writing(self) -> None:
         """Remove what killed runs left for files that are no longer wanted, and make the new names durable."""
         for name in fnmatch.filter(os.listdir(self.root), _PARTIAL):
             path = os.path.join(self.root, name)
             with contextlib.suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
-                if _claim(file):
+                if _try_lock(file):
                     os.unlink(path)
         posix.sync_folder(self.root)
 
@@ -136,7 +139,7 @@ class FolderStore(Store):
             return os.path.lexists(probe.name.removesuffix(ending + suffix) + respelt + suffix)
 
 
-def _claim(file: BinaryIO) -> bool:
+def _try_lock(file: BinaryIO) -> bool:
     try:
         return posix.flock(file.fileno(), wait=False)
     except OSError:  # the file system has no locks

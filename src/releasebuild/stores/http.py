@@ -18,7 +18,7 @@ _MOST_REDIRECTS = 10
 _CONNECTIONS = 64
 
 
-class Client:
+class HttpClient:
     """Downloads, through the proxy that the environment names."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class HttpStore(Store):
         login, _, host = parts.netloc.rpartition("@")
         self._base = parts._replace(netloc=host, fragment="")
         self._headers = urllib3.make_headers(basic_auth=unquote(login)) if login else {}
-        self._client = Client()
+        self._client = HttpClient()
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
         path = f"{self._base.path.rstrip('/')}/{quote(name, errors='surrogateescape')}"

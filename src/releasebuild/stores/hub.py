@@ -14,9 +14,8 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, co
 from huggingface_hub.hf_api import RepoFile
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.api.store import Checksum, LockedFile, Progress, Store, StoreError
-from releasebuild.stores.http import TIMEOUT, Client, refusal, unreachable
-from releasebuild.stores.repository import Repository
+from releasebuild.api.store import Checksum, LockedFile, Progress, Repository, Store, StoreError
+from releasebuild.stores.http import TIMEOUT, HttpClient, refusal, unreachable
 from releasebuild.stores.transfer import retrying
 
 _URL = re.compile(
@@ -45,7 +44,7 @@ class _Address(NamedTuple):
 
 
 class HubStore(Repository):
-    def __init__(self, address: _Address, client: Client) -> None:
+    def __init__(self, address: _Address, client: HttpClient) -> None:
         self._address = address
         self._client = client
         self._api = HfApi()
@@ -53,13 +52,8 @@ class HubStore(Repository):
     def at(self, revision: str | None) -> HubStore:
         return HubStore(self._address._replace(revision=revision), self._client)
 
-    def require(self) -> None:
-        if self._commit is None:
-            missing = f"revision {self._address.revision} or no " if self._address.revision else ""
-            raise StoreError(f"there is no {missing}such repository", hint=f"if it is private, {_LOGIN_HINT}")
-
-    def exists(self) -> bool:
-        return self._commit is not None
+    def commit_id(self) -> str | None:
+        return self._commit
 
     def files(self) -> dict[str, int]:
         return {name: file.size for name, file in self._tree.items()}
@@ -89,7 +83,7 @@ class HubStore(Repository):
         parent = self._commit
         if parent is None:
             if branch:
-                self.require()
+                raise StoreError(f"there is no revision {branch} or no such repository")
             self._call("create_repo", private=private, exist_ok=True)
             parent = self.at(None)._commit
         additions = [addition for batch in _batches(files) for addition in self._upload(batch, progress)]
@@ -166,7 +160,7 @@ def open_url(url: str) -> Store:
         raise StoreError("is not of the form hf://OWNER/NAME or hf://datasets/OWNER/NAME")
     prefix = "".join(f"{folder}/" for folder in (parts["folder"] or "").split("/") if folder)
     revision = parts["revision"] and unquote(parts["revision"])
-    return HubStore(_Address(parts["kind"] or "model", parts["repo"], revision, prefix), Client())
+    return HubStore(_Address(parts["kind"] or "model", parts["repo"], revision, prefix), HttpClient())
 
 
 def _stamp(file: LockedFile) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from releasebuild.formats.tar.header import BLOCK, is_header
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.threads import Pool
-from releasebuild.verify.report import Report, compare
+from releasebuild.verify.report import Verification, compare
 
 
 def is_archive(path: str) -> bool:
@@ -24,7 +24,7 @@ def is_archive(path: str) -> bool:
     return is_header(head) or decompress.detect_codec(head) is not None or tar_suffix(path) is not None
 
 
-def verify_archive(file: BinaryIO, path: str, progress: Progress, *, pinned: bool) -> Report:
+def verify_archive(file: BinaryIO, path: str, progress: Progress, *, pinned: bool) -> Verification:
     """`pinned` says that the caller checks the digest of the whole, which vouches for an archive with no manifest."""
     with Pool(1) as pool:
         scanner = Scanner(file, progress)
@@ -33,7 +33,7 @@ def verify_archive(file: BinaryIO, path: str, progress: Progress, *, pinned: boo
             prefix, entries = _read_manifest(scanner, next(members, None))
         except FormatError:
             if pinned:
-                return Report(path, verified=[path])
+                return Verification(path, verified=[path])
             raise
         found = _hash_members(scanner, members, pool)
     _check_ending(scanner.ending)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 from releasebuild.api.errors import Message
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.files.walk import files_below
-from releasebuild.engine.report.events import Meter
+from releasebuild.engine.report.events import Meter, Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums, manifest
 from releasebuild.posix import cpu_count
-from releasebuild.threads import Pool
-from releasebuild.verify.report import Report, compare, is_uncovered
+from releasebuild.stores.transfer import in_parallel
+from releasebuild.verify.report import Verification, compare, is_never_extra
 
 
-class Cover(NamedTuple):
+class CoveringList(NamedTuple):
     """A list, and the name that a file or a subfolder has in it."""
 
     path: str
@@ -26,26 +26,25 @@ class Cover(NamedTuple):
 
 def own_listing(folder: str) -> str | None:
     """The path of the file in a folder that says what it should hold."""
-    names = {name.lower(): name for name in sorted(os.listdir(folder or os.curdir), reverse=True)}
-    usual = next((name for name in (*checksums.USUAL_NAMES, manifest.NAME) if name in names), None)
-    return usual and os.path.join(folder, names[usual])
+    usual = checksums.find_list(os.listdir(folder or os.curdir), manifest.NAME)
+    return usual and os.path.join(folder, usual)
 
 
-def listing_above(path: str) -> Cover | None:
+def listing_above(path: str) -> CoveringList | None:
     """The nearest list in a folder above that covers a file or folder."""
     folder, part = os.path.split(os.path.abspath(path))
     while True:
         with suppress(FormatError, OSError):  # not every manifest.json is ours
             listing = own_listing(folder)
             if listing and listing != os.path.abspath(path) and _within(_load(listing), part):
-                return Cover(listing if os.path.isabs(path) else os.path.relpath(listing), part)
+                return CoveringList(listing if os.path.isabs(path) else os.path.relpath(listing), part)
         folder, name = os.path.split(folder)
         if not name:
             return None
         part = f"{name}/{part}"
 
 
-def verify_listing(path: str, meter: Meter, part: str = "", *, pinned: bool = False) -> Report:
+def verify_listing(path: str, meter: Meter, part: str = "", *, pinned: bool = False) -> Verification:
     """`part` is the subfolder or the one file to verify, as the list names it.
 
     If the list is `pinned` to a trusted digest, a manifest that it does not cover cannot vouch for further files.
@@ -55,7 +54,7 @@ def verify_listing(path: str, meter: Meter, part: str = "", *, pinned: bool = Fa
     expected.pop(own_name, None)  # a list cannot cover itself, though `sha256sum * > SHA256SUMS` tries to
     top = os.path.join(folder, part) or os.curdir
     present = [os.path.join(part, name) for name in files_below(top)] if os.path.isdir(top) else []
-    unlisted = {name for name in present if name not in expected and not is_uncovered(name, own_name)}
+    unlisted = {name for name in present if name not in expected and not is_never_extra(name, own_name)}
     if manifest.NAME not in (own_name, *expected):  # an unpacked archive may hold a list of only some of its files
         with suppress(FormatError, OSError):
             more = _load(os.path.join(folder, manifest.NAME))
@@ -63,14 +62,9 @@ def verify_listing(path: str, meter: Meter, part: str = "", *, pinned: bool = Fa
                 expected = {**more, **expected}
                 unlisted -= set() if pinned else {manifest.NAME, *more}
     expected = _within(expected, part) if part else expected
-    found: dict[str, str | None] = {}
-    errors: list[Message] = []
-    for name, outcome in sorted(_hash_all(folder, expected, meter).items()):
-        if not isinstance(outcome, OSError):
-            found[name] = outcome
-        elif not isinstance(outcome, FileNotFoundError | NotADirectoryError):
-            errors.append(Message(f"cannot be read: {outcome.strerror}", os.path.join(folder, name)))
-            del expected[name]  # it is not known to be changed or missing
+    found, unreadable = _hash_all(folder, expected, meter)
+    errors = [Message(f"cannot be read: {why}", os.path.join(folder, name)) for name, why in sorted(unreadable.items())]
+    expected = {name: digest for name, digest in expected.items() if name not in unreadable}  # neither changed nor gone
     return compare(path, expected, found, unlisted, errors)
 
 
@@ -88,32 +82,30 @@ def _load(path: str) -> dict[str, str]:
         return {entry.path: entry.sha256 for entry in manifest.parse(file.read())}
 
 
-def _hash_all(folder: str, names: Iterable[str], meter: Meter) -> dict[str, str | OSError | None]:
-    """Each name's digest, the reason why it cannot be read, or None for something that is not a file."""
-    outcomes: dict[str, str | OSError | None] = {}
+def _hash_all(folder: str, names: Iterable[str], meter: Meter) -> tuple[dict[str, str | None], dict[str, str | None]]:
+    """The digest of each name that is there, with None for what is not a file. And why the others cannot be read."""
+    found: dict[str, str | None] = {}
+    unreadable: dict[str, str | None] = {}
     sizes = {}
     for name in names:
         try:
             status = os.stat(os.path.join(folder, name))
         except OSError as error:
-            outcomes[name] = error
-        else:
-            outcomes[name] = None
-            if stat.S_ISREG(status.st_mode):  # opening a FIFO would block
-                sizes[name] = status.st_size
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                unreadable[name] = error.strerror
+            continue
+        if stat.S_ISREG(status.st_mode):
+            sizes[name] = status.st_size
+        else:  # opening a FIFO would block
+            found[name] = None
+
+    def read(name: str, progress: Progress) -> None:
+        try:
+            found[name] = hash_file(os.path.join(folder, name), progress)
+        except OSError as error:
+            unreadable[name] = error.strerror
+
     meter.extend(sum(sizes.values()))
-    waiting = iter(sorted(sizes, key=sizes.__getitem__, reverse=True))
-
-    # One loop per core, as a future per file costs more than hashing a small one. The largest go first, so that no
-    # core is left alone with one at the end.
-    def work() -> None:
-        for name in waiting:
-            try:
-                outcomes[name] = hash_file(os.path.join(folder, name), meter.advance)
-            except OSError as error:
-                outcomes[name] = error
-
-    with Pool(cpu_count()) as pool:
-        for worker in [pool.submit(work) for _ in range(cpu_count())]:
-            pool.result(worker)
-    return outcomes
+    # The largest go first, so that no core is left alone with one at the end.
+    in_parallel(read, sorted(sizes, key=sizes.__getitem__, reverse=True), meter.advance, cpu_count())
+    return found, unreadable

@@ -12,48 +12,42 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.plugins.code import Code
-from releasebuild.publishing.source import Source, open_source, read_confirmed, recorded
 from releasebuild.publishing.transfer import Transfer
-from releasebuild.stores import open_store, shown, split_url
-from releasebuild.stores.repository import Repository
+from releasebuild.stores import open_store, require_existing, shown, split_url
+from releasebuild.stores.release import PublishedRelease, open_release, read_recorded
 from releasebuild.stores.transfer import no_progress, stream
 from releasebuild.verify.archive import verify_archive
-from releasebuild.verify.report import Report, compare, held_to, is_uncovered, reported
+from releasebuild.verify.report import Verification, check_pinned_digest, compare, is_never_extra, reported
 
 
 def verify_url(
     url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]], reporter: Reporter, *, strict: bool
-) -> Report:
+) -> Verification:
     """Verify a folder, a list, or an archive that is named as one. `sha256` is the list's digest or the archive's."""
     transfer = Transfer("verify", reporter)
     folder, name = split_url(url)
     if tar_suffix(name):
         with open_store(folder, local_plugins, shown(url)) as store:
-            if isinstance(store, Repository):
-                store.require()
+            require_existing(store)
             pin = sha256 or _listed_digest(store, name)
             return transfer.each("hashing", lambda _, progress: _verify_archive(store, name, pin, progress), [name])[0]
-    with open_source(url, sha256, local_plugins) as source:
+    with open_release(url, sha256, local_plugins) as source:
         if strict and source.sizes is None:
             raise StoreError("cannot be listed, so --strict cannot show that it has no extra file")
         return _verify_files(source, transfer)
 
 
-def _verify_files(source: Source, transfer: Transfer) -> Report:
+def _verify_files(source: PublishedRelease, transfer: Transfer) -> Verification:
     def digest(name: str, progress: Progress) -> str | None:
-        hashed = source.checksums[name].start()
-        try:
-            for chunk in stream(source.store, name, progress):
-                hashed.update(chunk)
-        except FileNotFoundError:
-            return None
-        return hashed.hexdigest()
+        with suppress(FileNotFoundError):
+            return source.checksums[name].compute(stream(source.store, name, progress))
+        return None
 
     sizes = source.sizes or {}
     names = sorted(source.checksums, key=lambda name: -sizes.get(name, 0))
     digests = transfer.each("hashing", digest, names, sum(sizes.get(name, 0) for name in names))
     found = {name: value for name, value in zip(names, digests, strict=True) if value}
-    unlisted = [name for name in sizes.keys() - source.checksums.keys() if not is_uncovered(name, source.listing)]
+    unlisted = [name for name in sizes.keys() - source.checksums.keys() if not is_never_extra(name, source.listing)]
     expected = {name: checksum.digest for name, checksum in source.checksums.items()}
     return compare(source.listing if source.data is not None else "the repository", expected, found, unlisted)
 
@@ -61,12 +55,12 @@ def _verify_files(source: Source, transfer: Transfer) -> Report:
 def _listed_digest(store: Store, name: str) -> str | None:
     """From the list beside a file, if there is one."""
     with suppress(DeniedError, FormatError):  # other ways in which a web server says that it has no such file
-        if data := read_confirmed(store, checksums.NAME, recorded(store, checksums.NAME), insist=True):
+        if data := read_recorded(store, checksums.NAME):
             return checksums.without_stray_blanks(checksums.parse(data), lambda _: False).get(name)
     return None
 
 
-def _verify_archive(store: Store, name: str, sha256: str | None, progress: Progress) -> Report:
+def _verify_archive(store: Store, name: str, sha256: str | None, progress: Progress) -> Verification:
     """One download serves both the manifest and the digest of the whole."""
     whole = hashlib.sha256()
 
@@ -86,4 +80,4 @@ def _verify_archive(store: Store, name: str, sha256: str | None, progress: Progr
         return report
     for _ in chunks:  # what a fault, or the lack of a manifest, left unread
         pass
-    return held_to(report, sha256, whole.hexdigest())
+    return check_pinned_digest(report, sha256, whole.hexdigest())

@@ -13,7 +13,7 @@ _SPEC_FILES = ("release.toml", "release.lock", "release.schema.json")
 
 
 @dataclass(frozen=True)
-class Report:
+class Verification:
     """Names are relative to the checksum list or manifest."""
 
     listing: str
@@ -26,15 +26,15 @@ class Report:
     """Failures that no option excuses, other than changed files."""
 
 
-def reported(listing: str, verify: Callable[[], Report]) -> Report:
+def reported(listing: str, verify: Callable[[], Verification]) -> Verification:
     """A list or an archive that cannot be read is a finding like the others."""
     try:
         return verify()
     except FormatError as error:
-        return Report(listing, errors=[Message(str(error), listing, hint=error.hint)])
+        return Verification(listing, errors=[Message(str(error), listing, hint=error.hint)])
 
 
-def held_to(report: Report, sha256: str, actual: str) -> Report:
+def check_pinned_digest(report: Verification, sha256: str, actual: str) -> Verification:
     """The report of a list or an archive that must have a certain digest itself."""
     if actual == sha256:
         return report
@@ -43,7 +43,7 @@ def held_to(report: Report, sha256: str, actual: str) -> Report:
     return replace(report, verified=verified, errors=[mismatch, *report.errors])
 
 
-def is_uncovered(name: str, listing: str) -> bool:
+def is_never_extra(name: str, listing: str) -> bool:
     """Whether a file that is not listed is none the less not extra."""
     return "/." in f"/{name}" or name in (listing, *signature_names(listing), *_SPEC_FILES)
 
@@ -54,7 +54,7 @@ def compare(
     found: Mapping[str, object],
     unlisted: Iterable[str],
     errors: Sequence[Message] = (),
-) -> Report:
+) -> Verification:
     """Sort names by whether what was found under them equals what is listed."""
     common = sorted(expected.keys() & found.keys())
     extra = sorted(unlisted)
@@ -62,7 +62,7 @@ def compare(
         Message(f"is not listed, and a loader would take it for {listed}", name, hint="delete it")
         for name, listed in shadowing(expected.keys() - extra, extra).items()
     ]
-    return Report(
+    return Verification(
         listing,
         verified=[name for name in common if found[name] == expected[name]],
         changed=[name for name in common if found[name] != expected[name]],

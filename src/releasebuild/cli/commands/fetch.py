@@ -13,8 +13,8 @@ from releasebuild.cli.arguments import positive, sha256
 from releasebuild.cli.commands.verify import local_plugins
 from releasebuild.cli.reporters import console_reporter
 from releasebuild.publishing.fetch import fetch
-from releasebuild.publishing.source import open_source
 from releasebuild.publishing.transfer import Transfer
+from releasebuild.stores.release import open_release
 
 EXAMPLE = """
 releasebuild fetch s3://models/tiny-lm/1.2.0 tiny-lm
@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Answer:
     with (
         closing(console_reporter(args)) as reporter,
-        open_source(args.url, args.sha256, lambda: local_plugins(args)) as source,
+        open_release(args.url, args.sha256, lambda: local_plugins(args)) as source,
     ):
         fetched = fetch(source, args.folder, args.include, Transfer("fetch", reporter, args.jobs), force=args.force)
     counts = f"{len(fetched.downloaded)} downloaded, {len(fetched.kept)} kept"

@@ -11,7 +11,7 @@ from releasebuild.cli.arguments import sha256
 from releasebuild.cli.reporters import console_reporter
 from releasebuild.engine.report.events import Reporter
 from releasebuild.plugins.code import Code
-from releasebuild.verify.report import Report
+from releasebuild.verify.report import Verification
 
 EXAMPLE = """
 releasebuild verify tiny-lm-1.2.0.tar.gz
@@ -64,12 +64,12 @@ def local_plugins(args: argparse.Namespace) -> Sequence[Code]:
     return registry_for(args).local_plugins
 
 
-def _verify(args: argparse.Namespace, reporter: Reporter) -> Report:
+def _verify(args: argparse.Namespace, reporter: Reporter) -> Verification:
     """Each kind of path is spared the imports of the other."""
     if "://" in args.path:
         from releasebuild.verify.remote import verify_url
 
         return verify_url(args.path, args.sha256, lambda: local_plugins(args), reporter, strict=args.strict)
-    from releasebuild.verify.download import verify
+    from releasebuild.verify.local import verify
 
     return verify(args.path, args.sha256, reporter)

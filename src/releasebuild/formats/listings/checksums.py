@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
@@ -28,6 +28,12 @@ _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
 def render(digests: Mapping[str, str]) -> bytes:
     """One line per name, sorted."""
     return "".join(_render_line(name, digests[name]) for name in sorted(digests)).encode("utf-8", "surrogateescape")
+
+
+def find_list(names: Iterable[str], *more: str) -> str | None:
+    """The list among a folder's names, in any letter case. `more` are last choices."""
+    by_lower = {name.lower(): name for name in sorted(names, reverse=True)}
+    return next((by_lower[usual] for usual in (*USUAL_NAMES, *more) if usual in by_lower), None)
 
 
 def signature_names(listing: str) -> list[str]:

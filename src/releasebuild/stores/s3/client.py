@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,13 +14,13 @@ from botocore.config import Config
 from botocore.loaders import Loader
 from botocore.parsers import ResponseParserError
 
-from releasebuild.api.store import CHUNK_SIZE, DeniedError, LockedFile, Progress, StoreError
+from releasebuild.api.store import CHUNK_SIZE, Checksum, DeniedError, LockedFile, Progress, StoreError
 from releasebuild.stores.http import TIMEOUT, refusal, unreachable
 
 NOTE = "releasebuild-sha256"
 """Metadata with a file's SHA-256 and, if it has parts, the digest of their digests, which is all a server records."""
 _BAD_CHECKSUM = ("BadDigest", "InvalidDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch")
-_PASSING = ("ConditionalRequestConflict", "IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
+_TEMPORARY = ("ConditionalRequestConflict", "IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
 CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
@@ -61,7 +60,7 @@ class _Body:
         self._chunks = self._start()
 
 
-class Client:
+class S3Client:
     def __init__(self, bucket: str, prefix: str) -> None:
         self._bucket = bucket
         self.prefix = prefix
@@ -132,7 +131,7 @@ class Client:
             return StoreError(f"there is no bucket {self._bucket}", hint="create it, or check AWS_ENDPOINT_URL")
         if code == "NoSuchUpload":
             return GoneError(message, retry_after=0)
-        if code in (*_BAD_CHECKSUM, *_PASSING):
+        if code in (*_BAD_CHECKSUM, *_TEMPORARY):
             wait = refusal(503, metadata["HTTPHeaders"], message).retry_after
             return (CorruptedError if code in _BAD_CHECKSUM else StoreError)(message, retry_after=wait)
         if status == 403 and self.anonymous:
@@ -142,10 +141,7 @@ class Client:
 
 
 def md5(file: LockedFile) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    for chunk in file.chunks(verify=False):
-        digest.update(chunk)
-    return digest.hexdigest()
+    return Checksum("", "md5").compute(file.chunks(verify=False))
 
 
 def in_base64(digest: str) -> str:

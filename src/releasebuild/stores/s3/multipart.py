@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from releasebuild.api.store import DeniedError, LockedFile, Progress
 from releasebuild.formats.hashing import sha256_alongside
-from releasebuild.stores.s3.client import NOTE, Client, GoneError, UnsupportedError, in_base64, md5
+from releasebuild.stores.s3.client import NOTE, GoneError, S3Client, UnsupportedError, in_base64, md5
 from releasebuild.stores.transfer import JOBS, retrying
 from releasebuild.threads import Pool
 
@@ -18,7 +18,7 @@ _MOST_PARTS = 10_000
 
 
 class MultipartUploads:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: S3Client) -> None:
         self._client = client
         self._parts = Pool(JOBS)
 

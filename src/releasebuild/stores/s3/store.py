@@ -11,8 +11,8 @@ from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Progress, S
 from releasebuild.stores.s3.client import (
     CREDENTIALS_HINT,
     NOTE,
-    Client,
     CorruptedError,
+    S3Client,
     UnsupportedError,
     in_base64,
 )
@@ -23,7 +23,7 @@ _PROBE = ".releasebuild-probe"
 
 
 class S3Store(Store):
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: S3Client) -> None:
         self._client = client
         self._multipart = MultipartUploads(client)
         self._checks: dict[bool, bool] = {}

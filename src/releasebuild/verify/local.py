@@ -13,10 +13,10 @@ from releasebuild.formats.listings import checksums, manifest
 from releasebuild.threads import Pool
 from releasebuild.verify.archive import is_archive, verify_archive
 from releasebuild.verify.folder import listing_above, own_listing, verify_listing
-from releasebuild.verify.report import Report, held_to, reported
+from releasebuild.verify.report import Verification, check_pinned_digest, reported
 
 
-def verify(path: str, sha256: str | None, reporter: Reporter) -> Report:
+def verify(path: str, sha256: str | None, reporter: Reporter) -> Verification:
     """Verify a folder, a list, an archive or a listed file. `sha256` is the digest of the list or the archive."""
     meter = Meter(reporter, "verify", "hashing", [])
     part = ""
@@ -66,7 +66,7 @@ def _is_listing(path: str) -> bool:
         return False
 
 
-def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Report:
+def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Verification:
     """An archive that a list names must have that digest too."""
     above = None if sha256 else listing_above(path)
     if above and not (listed := verify_listing(above.path, meter, above.part)).verified:
@@ -77,10 +77,10 @@ def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Report:
         return _pinned(path, sha256, meter, contents)
 
 
-def _pinned(path: str, sha256: str | None, meter: Meter, verify_contents: Callable[[], Report]) -> Report:
+def _pinned(path: str, sha256: str | None, meter: Meter, verify_contents: Callable[[], Verification]) -> Verification:
     """What the contents show, while the file itself is hashed."""
     with Pool(1) as pool:
         meter.extend(os.path.getsize(path) if sha256 else 0)
         hashing = pool.submit(hash_file, path, meter.advance) if sha256 else None
         report = reported(path, verify_contents)
-        return held_to(report, sha256, pool.result(hashing)) if sha256 and hashing else report
+        return check_pinned_digest(report, sha256, pool.result(hashing)) if sha256 and hashing else report

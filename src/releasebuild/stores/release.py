@@ -12,18 +12,17 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.names import inner_name, refuse_clashes
 from releasebuild.plugins.code import Code
-from releasebuild.stores import open_store, shown, split_url
-from releasebuild.stores.repository import Repository
+from releasebuild.stores import open_store, require_existing, shown, split_url
 from releasebuild.stores.transfer import retrying, stream
 
-RETIRED = f".{checksums.NAME}.old"
+OLD_LIST = f".{checksums.NAME}.old"
 """Where the list of a release that is being replaced waits, until the new list is there."""
 MAX_SIZE = 128 << 20
 """Of a list or a signature, which are held in memory."""
 _READINGS = 6
 
 
-class Source(NamedTuple):
+class PublishedRelease(NamedTuple):
     store: Store
     listing: str
     """The name that the list has, or would have."""
@@ -35,32 +34,34 @@ class Source(NamedTuple):
 
 
 @contextmanager
-def open_source(url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]]) -> Iterator[Source]:
+def open_release(
+    url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]]
+) -> Iterator[PublishedRelease]:
     """`url` is that of a folder, or of its list. `sha256` is the digest that the list must have."""
     folder, base = split_url(url)
     name = base if base.lower() in checksums.USUAL_NAMES else None
     url = folder if name else url
     with open_store(url, local_plugins) as store:
-        if isinstance(store, Repository):
-            store.require()
+        require_existing(store)
         sizes = None
         with suppress(DeniedError):  # many a public bucket cannot be listed
             sizes = retrying(store.files)
-        by_case = {other.lower(): other for other in sorted(sizes or (), reverse=True)}
-        name = name or next((by_case[usual] for usual in checksums.USUAL_NAMES if usual in by_case), checksums.NAME)
-        data = read_confirmed(store, name, Checksum(sha256) if sha256 else recorded(store, name), insist=not sha256)
+        name = name or checksums.find_list(sizes or ()) or checksums.NAME
+        data = read_confirmed(store, name, Checksum(sha256)) if sha256 else read_recorded(store, name)
         if data is not None and sha256 and (actual := Checksum.of(data).digest) != sha256:
             raise StoreError(f"its {name} has the SHA-256 {actual}, not {sha256}")
         with blame(f"{shown(url).rstrip('/')}/{name}", FormatError):
             expected = _own_checksums(store, sizes, name, sha256) if data is None else _parse(store, name, data)
             refuse_clashes([name, *expected])
-        yield Source(store, name, data, expected, sizes)
+        yield PublishedRelease(store, name, data, expected, sizes)
 
 
-def recorded(store: Store, name: str) -> Checksum | None:
+def read_recorded(store: Store, name: str) -> bytes | None:
+    """Like `read_confirmed`, insisting on the checksum that the server has on record, if it has one."""
+    recorded = None
     with suppress(FileNotFoundError, DeniedError):  # reading the file says more about why
-        return retrying(lambda: store.checksum(name))
-    return None
+        recorded = retrying(lambda: store.checksum(name))
+    return read_confirmed(store, name, recorded, insist=True)
 
 
 def read_confirmed(store: Store, name: str, expected: Checksum | None = None, *, insist: bool = False) -> bytes | None:
@@ -100,7 +101,7 @@ def _parse(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
 
 
 def _own_checksums(store: Store, sizes: Mapping[str, int] | None, name: str, pin: str | None) -> dict[str, Checksum]:
-    if pin or not (sizes and isinstance(store, Repository)):
+    if pin or not (sizes and store.as_repository()):
         hint = "give the address of the release's folder, not of a file in it; a release has no list until it is whole"
         raise StoreError(f"has no {name}", hint=hint)
     return {inner_name(other): checksum for other in sizes if (checksum := store.checksum(other))}
