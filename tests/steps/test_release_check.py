@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from releasebuild.checks.release import rules
+from releasebuild.checks.catalogue import built_in_rules
 
 TOKEN = "hf_" + string.ascii_letters[:34]
 CARD = "---\nlicense: mit\n---\n# A model\n"
@@ -197,7 +197,7 @@ def test_ignore_accepts_one_kind_of_finding_and_refuses_an_unknown_name(project)
 
 def test_the_manual_lists_every_finding():
     page = (Path(__file__).parents[2] / "docs/steps/release-check.md").read_text()
-    assert [name for name in rules.NAMES if f"| `{name}` |" not in page] == []
+    assert [rule.name for rule in built_in_rules("release-check") if f"| `{rule.name}` |" not in page] == []
 
 
 def test_a_crowded_folder_is_a_warning(project, monkeypatch):

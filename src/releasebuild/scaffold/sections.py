@@ -9,7 +9,8 @@ from importlib.resources import files as package_files
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
-from releasebuild.checks.release import policy, rules
+from releasebuild.checks.release import policy
+from releasebuild.conventions.cards import LICENCE, README
 from releasebuild.conventions.training_state import TRAINING_STATE, outermost_folder
 from releasebuild.scaffold.draft import Draft, Value, WithVariables, pattern
 from releasebuild.scaffold.tree import FileTree, folders_up_from
@@ -18,17 +19,13 @@ CARD = "README.md"
 PICK = "For another choice, delete the spec and give `init` its path."
 
 _TEMPLATES = ("card.jinja", "card-[0-9]*.jinja")
-_DOCUMENTS = Patterns((*policy.README, *policy.LICENCE), ignore_case=True)
+_DOCUMENTS = Patterns((*README, *LICENCE), ignore_case=True)
 
 
 def forbidden(folder: FileTree) -> list[str]:
     """What `release-check` would refuse by name. A folder of training state is one name, however much it holds."""
-    if not (files := list(folder.files.values())):
-        return []
-    names = {file.spelled: file.name for file in files}
-    findings = policy.forbidden(policy.Release(files), files, None)
     state = Patterns(TRAINING_STATE)
-    refused = (names[finding.file or ""] for finding in findings)
+    refused = policy.forbidden_by_default([file.name for file in folder.files.values()])
     return sorted({outermost_folder(name, state) or name for name in refused})
 
 
@@ -38,7 +35,7 @@ def documents(files: Mapping[str, InputFile]) -> list[str]:
 
 
 def has_licence(files: Mapping[str, InputFile]) -> bool:
-    return any(map(Patterns(policy.LICENCE, ignore_case=True).matches, files))
+    return any(map(Patterns(LICENCE, ignore_case=True).matches, files))
 
 
 def add_files(
@@ -92,12 +89,12 @@ def add_audit(
     if at_top:
         draft.comment("Dot files beside the spec are not part of the release.")
         draft.set(exclude=["/.*"])
-    missing = [rules.NO_README.name, rules.NO_LICENCE.name]
-    if found := [replace(files[name], name=name) for name in documents(files)]:
-        missing = [finding.name for finding in policy.lacking(policy.Release(found), None) if finding.name]
-    if ignored := [name for name in missing if not (writes_card and name == rules.NO_README.name)]:
-        lacking = " and no ".join(CARD if name == rules.NO_README.name else "LICENSE" for name in missing)
-        remedy = "Add a licence" if ignored == [rules.NO_LICENCE.name] else "Add what is missing"
+    missing = [
+        rule.name for rule in policy.missing_docs([replace(files[name], name=name) for name in documents(files)])
+    ]
+    if ignored := [name for name in missing if not (writes_card and name == policy.NoReadme.name)]:
+        lacking = " and no ".join(CARD if name == policy.NoReadme.name else "LICENSE" for name in missing)
+        remedy = "Add a licence" if ignored == [policy.NoLicence.name] else "Add what is missing"
         draft.warn(f"there is no {lacking}. {remedy}, then delete the `ignore` line so that the gate insists.")
         draft.set(ignore=ignored)
 

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.release import rules
+from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
+from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.text.decoding import decode_text
 
@@ -19,42 +19,40 @@ _LIST_NAME = re.compile(rf"(?:(?P<about>.+)(?P<dot>[-_.]))?(?P<word>{_WORD})(?P<
 _DIGEST = re.compile(r"\b[0-9a-f]{32,128}\b", re.IGNORECASE)
 _HEAD_SIZE = 8192
 _CHUNK_SIZE = 1024**2
+_MOST_IN_LOCK = 64 * 1024
+"""A longer list is read each time, since its entries would swell the lock."""
 
 
-class _Entry(NamedTuple):
-    listing: rb.InputFile
-    file: rb.InputFile
-    algorithm: str
-    digest: str
+class StaleChecksums(ReleaseRule):
+    """A list of MD5, SHA-1, SHA-2 or BLAKE2 sums names a missing file, or has a wrong digest.
+
+    Lists are known by names such as `SHA256SUMS`, `md5sum.txt`, `checksums.txt` and `data.zip.md5`.
+    """
+
+    name = "stale-checksums"
+    hint = "write the list again, last of all, with a sha256sums step"
+
+    def check(self, release: Audit) -> Findings:
+        ctx = release.ctx
+        inputs = {os.path.normpath(ctx.root / file.spelled): file for file in release.inputs}
+        entries = []
+        for listing, content in _read_lists(ctx, release.files):
+            if "error" in content:
+                yield rb.Finding(content["error"], listing, hint=content["hint"])
+            folder = _folder_of(ctx.root / listing.spelled, content, lambda p: p in inputs or os.path.exists(p))
+            for name, digest in content.get("digests", {}).items():
+                path = os.path.normpath(os.path.join(folder, name))
+                if (file := inputs.get(path)) and file is not listing and not release.allows(file.name):
+                    entries.append((listing, {"file": file, "algorithm": content["algorithm"]}, digest))
+                elif not (file or os.path.exists(path) or content.get("bare")):
+                    yield rb.Finding(f"lists {name}, which is missing", listing)
+        hashed = iter(learn(ctx, hash_file, [item for _, item, _ in entries if item["algorithm"] != "sha256"]))
+        for listing, item, digest in entries:
+            if digest != (ctx.digest(item["file"]) if item["algorithm"] == "sha256" else next(hashed)):
+                yield rb.Finding(f"does not have the digest that {listing.name} lists", item["file"])
 
 
-def stale_checksums(ctx: rb.Context, files: Sequence[rb.InputFile]) -> Iterator[Finding]:
-    by_location = {os.path.normpath(file.location): file for file in files}
-    entries = []
-    for listing in files:
-        try:
-            algorithm, digests = _read(listing)
-        except FormatError as error:
-            yield rules.STALE_CHECKSUMS(str(error), listing.spelled, error.hint)
-            continue
-        if not digests:
-            continue
-        folder = _folder_of(listing, digests)
-        for name, digest in digests.items():
-            location = os.path.normpath(os.path.join(folder, name))
-            if (file := by_location.get(location)) and file is not listing:
-                entries.append(_Entry(listing, file, algorithm, digest))
-            elif not file and not os.path.exists(location):
-                yield rules.STALE_CHECKSUMS(f"lists {name}, which is missing", listing.spelled)
-    hashed = ctx.map(
-        hash_file, [{"file": e.file, "algorithm": e.algorithm} for e in entries if e.algorithm != "sha256"]
-    )
-    for listing, file, algorithm, digest in entries:
-        if digest != (ctx.digest(file) if algorithm == "sha256" else next(hashed)):
-            yield rules.STALE_CHECKSUMS(f"does not have the digest that {listing.name} lists", file.spelled)
-
-
-def hash_file(task: rb.Task, item: Mapping[str, Any]) -> str:
+def hash_file(task: rb.Task, item: Item) -> str:
     digest = hashlib.new(str(item["algorithm"]), usedforsecurity=False)
     with item["file"].open() as stream:
         while chunk := stream.read(_CHUNK_SIZE):
@@ -63,33 +61,38 @@ def hash_file(task: rb.Task, item: Mapping[str, Any]) -> str:
     return digest.hexdigest()
 
 
-def _read(file: rb.InputFile) -> tuple[str, Mapping[str, str]]:
-    """The algorithm and the entries. A file that is only named somewhat like a list has none, and is no mistake."""
-    base = os.path.basename(file.location)
-    if base.lower() in checksums.USUAL_NAMES:
-        return "sha256", checksums.load(file.location)
-    if not (match := _LIST_NAME.fullmatch(base.lower())):
-        return "", {}
+def _read_lists(ctx: rb.Context, files: Iterable[rb.InputFile]) -> list[tuple[rb.InputFile, Mapping[str, Any]]]:
+    named = ((file, os.path.basename(file.spelled)) for file in files)
+    items: list[Item] = [{"file": file, "name": name} for file, name in named if _LIST_NAME.fullmatch(name.lower())]
+    known = iter(learn(ctx, read_list, [item for item in items if item["file"].size <= _MOST_IN_LOCK]))
+    return [
+        (item["file"], next(known) if item["file"].size <= _MOST_IN_LOCK else read_list(ctx, item)) for item in items
+    ]
+
+
+def read_list(task: rb.Task, item: Item) -> dict[str, Any]:
+    """Its `algorithm` and `digests`, or an `error`. A file that is only named somewhat like a list has neither."""
+    file, name = item["file"], item["name"]
     with file.open() as stream:
         head = decode_text(stream.read(_HEAD_SIZE), errors="replace").strip()
-    first = _DIGEST.search(head)
-    algorithm = "blake2b" if match["word"] == "b2" else _BY_LENGTH.get(len(first[0]), "") if first else ""
-    if not first or not algorithm:
-        return "", {}
-    if first[0] == head and match["dot"] == ".":  # `data.zip.md5`, which holds nothing but the digest
-        subject = base[: match.end("about")]
-        found = os.path.exists(os.path.join(os.path.dirname(file.location), subject))
-        return algorithm, {subject: head.lower()} if found else {}
+    first, match = _DIGEST.search(head), _LIST_NAME.fullmatch(name.lower())
+    algorithm, is_usual = "sha256", name.lower() in checksums.USUAL_NAMES
+    if not is_usual:
+        if not (first and match and (match["word"] == "b2" or len(first[0]) in _BY_LENGTH)):
+            return {}
+        algorithm = "blake2b" if match["word"] == "b2" else _BY_LENGTH[len(first[0])]
+        if first[0] == head and match["dot"] == ".":  # `data.zip.md5`, which holds nothing but the digest
+            return {"algorithm": algorithm, "digests": {name[: match.end("about")]: head.lower()}, "bare": True}
     try:
-        return algorithm, checksums.load(file.location, algorithm)
-    except FormatError:
-        return "", {}
+        return {"algorithm": algorithm, "digests": checksums.load(file.location, algorithm)}
+    except FormatError as error:
+        return {"error": str(error), "hint": error.hint} if is_usual else {}
 
 
-def _folder_of(listing: rb.InputFile, digests: Mapping[str, str]) -> str:
+def _folder_of(listing: os.PathLike[str], content: Mapping[str, Any], exists: Callable[[str], bool]) -> str:
     """Its own, unless it was made in the folder above: `checksums/md5sums.txt` that lists `data/a.zip`."""
-    own = os.path.dirname(listing.location)
-    if os.path.basename(listing.location).lower() in checksums.USUAL_NAMES:
+    own, name = os.path.split(os.path.normpath(listing))
+    if name.lower() in checksums.USUAL_NAMES or content.get("bare"):
         return own
-    folders = (own, os.path.dirname(own))
-    return next((f for f in folders if any(os.path.exists(os.path.join(f, name)) for name in digests)), own)
+    names = content.get("digests", ())
+    return next((f for f in (own, os.path.dirname(own)) if any(exists(os.path.join(f, name)) for name in names)), own)

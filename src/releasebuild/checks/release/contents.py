@@ -1,71 +1,94 @@
 """Mistakes inside one file."""
 
-import codecs
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
-
 import releasebuild.api as rb
-from releasebuild.checks.release import rules
-from releasebuild.checks.release.endings import judge_container
-from releasebuild.checks.release.policy import PICKLED_WEIGHTS
-from releasebuild.formats.errors import FormatError, LimitError
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import FETCH_FROM_LFS, LFS_POINTER, is_lfs_pointer
-from releasebuild.formats.text import json_syntax
+from releasebuild.checks.release.reading.audit import ContentRule, Findings
+from releasebuild.checks.release.reading.content import Content
+from releasebuild.formats import impostors
+from releasebuild.formats.errors import COPY_AGAIN, LimitError
+from releasebuild.formats.tar.findings import judge_ending
 from releasebuild.formats.text.credentials import find_credentials
 
-_HEAD_SIZE = 8192
-_CHUNK_SIZE = 1024**2
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-# A ZIP whose first member is data.pkl, or the magic number that starts the older format, as pickle stores it.
-_TORCH_SAVE = re.compile(
-    rb"PK\x03\x04.{26}[^/]{1,255}/data\.pkl|\x80.{1,10}\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", re.DOTALL
-)
-_ONE_DOCUMENT = re.compile(r"(?:.*[-_.])?(?:config|index|tokenizer|vocab|tokens|tokens_map|dataset_infos?)\.json")
-"""What loaders read with `json.load`, so that JSON Lines will not do."""
+
+class Credential(ContentRule):
+    """A file holds a private key or an access token. The message gives the place, never the secret.
+
+    It knows the tokens of Hugging Face, GitHub, GitLab, AWS, Google, OpenAI, Anthropic, Slack, PyPI and Weights &
+    Biases. Placeholders such as `hf_xxx…` pass.
+    """
+
+    name = "credential"
+    hint = "revoke it, and take it out of the file"
+
+    def inspect(self, content: Content) -> Findings:
+        for kind, line in find_credentials(content.text()) if content.is_text else ():
+            yield rb.Finding(f"holds {kind} on line {line}")
 
 
-def inspect_file(task: rb.Task, item: Mapping[str, Any]) -> list[Finding]:
-    """The findings, without the file's path, which may change while they are remembered."""
-    file: rb.InputFile = item["file"]
-    with file.open() as source:
-        head = source.read(_HEAD_SIZE)
-    findings = []
-    if item["forbid_pickles"] and _TORCH_SAVE.match(head):
-        findings.append(PICKLED_WEIGHTS.finding)
-    if head.startswith(_UTF16_MARKS) or b"\0" not in head:
-        findings += [
-            rules.CREDENTIAL(f"holds {kind} on line {line}") for kind, line in find_credentials(_text_of(task, file))
-        ]
-    if is_lfs_pointer(head):
-        findings.append(rules.LFS_POINTER(LFS_POINTER, hint=FETCH_FROM_LFS))
-    else:
-        findings += [*_judge_json(task, file, item["name"]), *judge_container(task, file, item["name"], head)]
-    task.progress(file.size)
-    return findings
+class LfsPointer(ContentRule):
+    """A file is a Git LFS pointer. The real file was never fetched."""
+
+    name = "lfs-pointer"
+    hint = impostors.FETCH_FROM_LFS
+
+    def inspect(self, content: Content) -> Findings:
+        if impostors.is_lfs_pointer(content.head):
+            yield rb.Finding(impostors.LFS_POINTER)
 
 
-def _judge_json(task: rb.Task, file: rb.InputFile, name: str) -> Iterator[Finding]:
-    if not name.endswith((".json", ".jsonl", ".ndjson")):
-        return
-    try:
-        lines = not name.endswith(".json") or (
-            not _ONE_DOCUMENT.fullmatch(name) and json_syntax.is_json_lines(_text_of(task, file))
-        )
-        (json_syntax.check_lines if lines else json_syntax.check_document)(_text_of(task, file))
-    except LimitError as error:
-        yield rules.UNCHECKED(str(error))
-    except FormatError as error:
-        yield rules.INVALID_JSON(str(error))
+class InvalidJson(ContentRule):
+    """A `.json` file, or a line of a `.jsonl` or `.ndjson` file, does not parse.
+
+    `NaN` and `Infinity` pass. So do JSON Lines in a `.json` file, unless it is a config, an index or a tokenizer.
+    """
+
+    name = "invalid-json"
+
+    def inspect(self, content: Content) -> Findings:
+        if (error := content.json_error) and not isinstance(error, LimitError):
+            yield rb.Finding(str(error))
 
 
-def _text_of(task: rb.Task, file: rb.InputFile) -> Iterator[bytes]:
-    """The file in chunks, as UTF-8 with no byte order mark."""
-    with file.open() as source:
-        chunk = source.read(_CHUNK_SIZE).removeprefix(codecs.BOM_UTF8)
-        utf16 = codecs.getincrementaldecoder("utf-16")("replace") if chunk.startswith(_UTF16_MARKS) else None
-        while chunk:
-            task.progress()
-            yield utf16.decode(chunk).encode() if utf16 else chunk
-            chunk = source.read(_CHUNK_SIZE)
+class Truncated(ContentRule):
+    """A file is cut short or damaged: Parquet, Arrow, ZIP, tar, gzip, zstd, xz, bzip2, JPEG, PNG or WebP."""
+
+    name = "truncated"
+    hint = COPY_AGAIN
+
+    def inspect(self, content: Content) -> Findings:
+        if (error := content.container.error) and not isinstance(error, LimitError):
+            yield rb.Finding(str(error), hint=error.hint)
+
+
+class NoEndMarker(ContentRule):
+    """A tar archive ends between two members, or in too many zeros. It may be cut short."""
+
+    name = "no-end-marker"
+    severity = "warning"
+
+    def inspect(self, content: Content) -> Findings:
+        if (ending := content.container.ending) and not ending.trailing_data and ending.hidden_header is None:
+            yield from (rb.Finding(found.message, hint=found.hint) for found in judge_ending(ending))
+
+
+class Misnamed(ContentRule):
+    """A file is not what its suffix says, such as a `.gz` file that is not compressed."""
+
+    name = "misnamed"
+    severity = "warning"
+    hint = f"rename it, or {COPY_AGAIN}"
+
+    def inspect(self, content: Content) -> Findings:
+        if content.container.misnamed:
+            yield rb.Finding(content.container.misnamed)
+
+
+class Unchecked(ContentRule):
+    """A JSON document, a shard's member or a compressed file is beyond the limits, so it is not checked."""
+
+    name = "unchecked"
+    severity = "warning"
+
+    def inspect(self, content: Content) -> Findings:
+        for error in (content.json_error, content.container.error):
+            if isinstance(error, LimitError):
+                yield rb.Finding(str(error), hint=error.hint)

@@ -1,120 +1,172 @@
 """Where `datasets.load_dataset` would read something else than the data."""
 
+import hashlib
 import posixpath
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Sequence
 
 import releasebuild.api as rb
-from releasebuild.api.wording import listing
-from releasebuild.checks.release import media, rules, samples
-from releasebuild.checks.release.repository import SHARD_NAME, Repository
-from releasebuild.conventions.data_files import (
-    MEDIA,
-    MEDIA_TABLES,
-    TABLES,
-    Config,
-    find_splits,
-    format_of,
-    own_format,
-)
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
+from releasebuild.api.wording import counted, listing
+from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
+from releasebuild.checks.release.reading.datasets import Dataset
+from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.conventions import media_tables
+from releasebuild.conventions.data_files import MEDIA, MEDIA_TABLES, TABLES, Config, find_splits, format_of
 from releasebuild.formats.tar.header import BLOCK
-from releasebuild.formats.tar.suffixes import tar_suffix
 
-_DATASET_FIELDS = ("configs", "dataset_info", "size_categories", "task_categories")
-_MODEL_FILES = (
-    *(".safetensors", ".gguf", ".onnx", "model.bin", ".pt", ".pth", ".ckpt", ".keras", ".msgpack", ".tflite"),
-    *("tokenizer.json", "tokenizer_config.json", "vocab.json"),
-)
-_LARGE = 1024**2
-"""A larger file of an unknown format may be what the release is about."""
-_SAY_WHICH = "name the data files under configs, in the front matter of README.md"
+SAY_WHICH = "name the data files under configs, in the front matter of README.md"
 
 
-def judge_dataset(ctx: rb.Context, repository: Repository, checked: Set[str]) -> Iterator[Finding]:
-    """`checked` are the files that `allow` does not exempt, as the spec spells them."""
-    files, card = repository.files, repository.card.spelled if repository.card else None
-    said_to_be = any(name in repository.fields for name in _DATASET_FIELDS)
-    if repository.problem or (not said_to_be and any(path.endswith(_MODEL_FILES) for path in files)):
-        return
-    try:
-        configs = repository.configs()
-    except FormatError as error:
-        yield rules.DATA_FILES(f"in its front matter, {error}", card, error.hint)
-        return
-    data = repository.data()
-    meant = _meant_formats(data, files, said_to_be)
-    if meant and not repository.fields.get("configs"):
-        yield from _undeclared(repository.fields.get("dataset_info"), card)
-    for config in configs:
-        yield from _unmatched(config, card, list(data))
-        if meant or config.settings:
-            yield from _mistaken(config, files, data, meant)
-            yield from _loaded_twice(config, files)
-            yield from _missing_media(config, files)
-            yield from samples.judge_samples(ctx, repository, config, checked)
-            # Two configs may share their files, and the labels of two images may well be equal.
-            read = [path for paths in config.splits.values() for path in paths] if config.settings else data
-            kinds = set() if MEDIA & meant and not config.settings else (meant or TABLES) & {*TABLES, "WebDataset"}
-            yield from _equal({path: files[path] for path in read if data.get(path) in kinds}, ctx.digest)
+class ConfigRule(ReleaseRule):
+    """Judges each config of each dataset."""
+
+    @abstractmethod
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings: ...
+
+    def check(self, release: Audit) -> Findings:
+        for dataset in release.datasets:
+            for config in dataset.configs:
+                yield from release.checked(self.judge(release.ctx, dataset, config))
 
 
-def _undeclared(info: object, card: str | None) -> Iterator[Finding]:
-    """The loader takes the only config that is described for the default, and then does not find it."""
-    match info:
-        case {"config_name": name} | [{"config_name": name}] if name != "default":
-            message = f"its dataset_info is for the config {name}, but it has no configs, so datasets cannot load it"
-            yield rules.DATA_FILES(message, card, _SAY_WHICH)
+class DataFiles(ConfigRule):
+    """`datasets` cannot use the card's `configs`: they are malformed, or a split or a plain path matches no file.
+
+    It also fails if `dataset_info` describes a config that `configs` lacks, or if a `metadata` table that `configs`
+    names has no column `file_name`.
+    """
+
+    name = "data-files"
+
+    def check(self, release: Audit) -> Findings:
+        yield from release.checked(finding for dataset in release.datasets for finding in self._in_card(dataset))
+        yield from super().check(release)
+
+    def _in_card(self, dataset: Dataset) -> Findings:
+        card, fields = dataset.repository.card, dataset.repository.fields
+        if dataset.error:
+            yield rb.Finding(f"in its front matter, {dataset.error}", card, hint=dataset.error.hint)
+        # The loader takes the only config that is described for the default, and then does not find it.
+        match fields.get("dataset_info") if dataset.formats and not fields.get("configs") else None:
+            case {"config_name": name} | [{"config_name": name}] if name != "default":
+                message = f"its dataset_info is for the config {name}, but it has no configs, so it does not load"
+                yield rb.Finding(message, card, hint=SAY_WHICH)
+
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+        yield from _matching_nothing(config.unmatched, dataset, config)
+        yield from _tables_without_names(ctx, dataset, config) if config.settings else ()
 
 
-def _unmatched(config: Config, card: str | None, data: Sequence[str]) -> Iterator[Finding]:
+class UnusedPattern(ConfigRule):
+    """A pattern in `data_files` matches no file, though another pattern of its split does."""
+
+    name = "unused-pattern"
+    severity = "warning"
+
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+        return _matching_nothing(config.unused, dataset, config)
+
+
+class MistakenForData(ConfigRule):
+    """`datasets` would take another file for data, such as `0.tar.index` for a shard or `eval.py` for a test split."""
+
+    name = "mistaken-for-data"
+    severity = "warning"
+
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+        files, data = dataset.repository.files, dataset.data
+        hint = "make the card's data_files narrower" if config.settings.get("data_files") else SAY_WHICH
+        formats = {split: format_of(paths) for split, paths in config.splits.items()}
+        mistaken = {}
+        for split, paths in config.splits.items():
+            kind = formats[split]
+            if not config.settings:
+                # A split that only a script or a note gives its name to has nothing to read, which fails too.
+                wrong = [path for path in paths if not _belongs(path, data.get(path), kind, dataset.formats)]
+                mistaken[split] = wrong if paths else find_splits(files)[split]
+            elif kind not in MEDIA and any(path in data for path in paths):
+                # Otherwise the loader picks the media by itself, or JSON documents are the data.
+                mistaken[split] = [path for path in paths if not _belongs(path, data.get(path), kind, {kind})]
+        for split, wrong in mistaken.items():
+            if wrong:
+                message = f"datasets.load_dataset would mistake {_it(wrong)} for data of the split {split}"
+                yield rb.Finding(message, files[wrong[0]], hint=hint)
+        usual = next(filter(None, formats.values()), None)
+        for split, kind in formats.items():
+            if kind and kind != usual and not any(mistaken.values()):
+                message = f"is {kind}, but datasets.load_dataset needs every split in the format of the first, {usual}"
+                yield rb.Finding(message, files[config.splits[split][0]])
+        yield from () if config.settings else _tables_without_names(ctx, dataset, config)
+
+
+class LoadedTwice(ConfigRule):
+    """`datasets` would read one file twice, as it does `train/train_a/0.csv`."""
+
+    name = "loaded-twice"
+    severity = "warning"
+    hint = f"{SAY_WHICH}, each by one pattern"
+
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+        # Splits that a card makes overlap, such as `full` and `train`, are meant to.
+        for paths in config.splits.values() if config.settings else [_paths(config)]:
+            if twice := [path for path, count in Counter(paths).items() if count > 1]:
+                splits = " and ".join(split for split, found in config.splits.items() if twice[0] in found)
+                message = f"datasets.load_dataset would read {_it(twice)} twice, in {splits}"
+                yield rb.Finding(message, dataset.repository.files[twice[0]])
+
+
+class MissingMedia(ConfigRule):
+    """A row of `metadata.csv` or `metadata.jsonl` has a `file_name` that is not among the inputs."""
+
+    name = "missing-media"
+    hint = "add the files, or take their rows out"
+
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+        files = dataset.repository.files
+
+        def read(items: Sequence[Item]) -> Iterator[str]:
+            for item in items:
+                absent = list(media_tables.absent_files(item["file"], item["folder"], files))
+                message = f"names {counted(len(absent), 'file')} that the release lacks: {listing(absent)}"
+                yield message if absent else ""
+
+        if tables := _media_tables(config):
+            names = hashlib.sha256(ascii(sorted(files)).encode()).hexdigest()
+            items: list[Item] = [{"file": files[p], "folder": posixpath.dirname(p), "names": names} for p in tables]
+            messages = zip(ctx.learn("absent_files", items, read), items, strict=True)
+            yield from (rb.Finding(message, item["file"]) for message, item in messages if message)
+
+
+class EqualShards(ConfigRule):
+    """Two shards or tables of a dataset have the same bytes, so their samples count twice."""
+
+    name = "equal-shards"
+    severity = "warning"
+    hint = "remove it, or write it again"
+
+    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+        if MEDIA & dataset.formats and not config.settings:
+            return  # the labels of two images may well be equal
+        kinds = (dataset.formats or TABLES) & {*TABLES, "WebDataset"}
+        seen: dict[str, rb.InputFile] = {}
+        for path in _paths(config) if config.settings else dataset.data:  # two configs may share their files
+            file = dataset.repository.files[path]
+            is_empty = file.size <= (2 * BLOCK if path.endswith(".tar") else 0)
+            if dataset.data.get(path) in kinds and not is_empty and seen.setdefault(ctx.digest(file), file) is not file:
+                yield rb.Finding(f"has the same bytes as {seen[ctx.digest(file)].name}", file)
+
+
+def _paths(config: Config) -> list[str]:
+    return [path for paths in config.splits.values() for path in paths]
+
+
+def _matching_nothing(patterns: Sequence[str], dataset: Dataset, config: Config) -> Findings:
+    data = dataset.data
     hint = f"among this step's inputs are {listing(data, 3)}" if data else "this step's inputs hold no data files"
-    for rule, patterns in ((rules.DATA_FILES, config.unmatched), (rules.UNUSED_PATTERN, config.unused)):
-        for pattern in patterns:
-            yield rule(f"{pattern}, in the data_files of the config {config.name}, matches no data file", card, hint)
-
-
-def _meant_formats(data: Mapping[str, str], files: Mapping[str, rb.InputFile], said_to_be: bool) -> set[str]:
-    """The formats that may be the dataset's own. None, if nothing shows that this is a dataset."""
-    if any(kind == "WebDataset" and SHARD_NAME.search(path) for path, kind in data.items()):
-        return {"WebDataset"}
-    sizes: Counter[str] = Counter()
-    for path, file in files.items():
-        if kind := data.get(path) or tar_suffix(path):
-            sizes[kind] += file.size
-        elif file.size > _LARGE and not said_to_be and own_format(path) is None:
-            sizes["unknown"] += file.size
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    if largest is None or not (said_to_be or largest in TABLES or (largest in MEDIA and TABLES & sizes.keys())):
-        return set()
-    return {largest, "Parquet", "Arrow", *(TABLES if largest in MEDIA else ())}
-
-
-def _mistaken(
-    config: Config, files: Mapping[str, rb.InputFile], data: Mapping[str, str], meant: set[str]
-) -> Iterator[Finding]:
-    hint = "make the card's data_files narrower" if config.settings.get("data_files") else _SAY_WHICH
-    formats = {split: format_of(paths) for split, paths in config.splits.items()}
-    strangers = {}
-    for split, paths in config.splits.items():
-        kind = formats[split]
-        if not config.settings:
-            # A split that a script or a note founds has nothing to read, which fails too.
-            wrong = [path for path in paths if not _belongs(path, data.get(path), kind, meant)]
-            strangers[split] = wrong if paths else find_splits(files)[split]
-        elif kind not in MEDIA and any(path in data for path in paths):
-            # Otherwise the loader picks the media by itself, or JSON documents are the data.
-            strangers[split] = [path for path in paths if not _belongs(path, data.get(path), kind, {kind})]
-    for split, wrong in strangers.items():
-        if wrong:
-            message = f"datasets.load_dataset would mistake {_it(wrong)} for data of the split {split}"
-            yield rules.MISTAKEN_FOR_DATA(message, files[wrong[0]].spelled, hint)
-    usual = next(filter(None, formats.values()), None)
-    for split, kind in formats.items():
-        if kind and kind != usual and not any(strangers.values()):
-            message = f"is {kind}, but datasets.load_dataset needs every split in the format of the first, {usual}"
-            yield rules.MISTAKEN_FOR_DATA(message, files[config.splits[split][0]].spelled)
+    for pattern in patterns:
+        message = f"{pattern}, in the data_files of the config {config.name}, matches no data file"
+        yield rb.Finding(message, dataset.repository.card, hint=hint)
 
 
 def _it(paths: Sequence[str]) -> str:
@@ -127,30 +179,18 @@ def _belongs(path: str, own: str | None, read_as: str | None, meant: Collection[
     return read_as in meant and (own == read_as or (read_as in MEDIA and path.endswith(MEDIA_TABLES)))
 
 
-def _loaded_twice(config: Config, files: Mapping[str, rb.InputFile]) -> Iterator[Finding]:
-    """Splits that a card makes overlap, such as `all` and `train`, are meant to."""
-    groups = config.splits.values() if config.settings else [[p for paths in config.splits.values() for p in paths]]
-    for paths in groups:
-        if twice := [path for path, count in Counter(paths).items() if count > 1]:
-            splits = " and ".join(split for split, found in config.splits.items() if twice[0] in found)
-            message = f"datasets.load_dataset would read {_it(twice)} twice, in {splits}"
-            yield rules.LOADED_TWICE(message, files[twice[0]].spelled, _SAY_WHICH + ", each by one pattern")
+def _media_tables(config: Config) -> list[str]:
+    splits = (paths for paths in config.splits.values() if format_of(paths) in MEDIA)
+    return [path for paths in splits for path in paths if posixpath.basename(path) in media_tables.TABLE_NAMES]
 
 
-def _missing_media(config: Config, files: Mapping[str, rb.InputFile]) -> Iterator[Finding]:
-    for paths in config.splits.values():
-        tables = [path for path in paths if posixpath.basename(path) in media.TABLE_NAMES]
-        for table in tables if tables and format_of(paths) in MEDIA else ():
-            if media.names_no_files(files[table]):
-                rule = rules.DATA_FILES if config.settings else rules.MISTAKEN_FOR_DATA
-                hint = "give the column of the files' paths that name, or leave the table out of the card's configs"
-                yield rule("has no column file_name, so datasets cannot load the files", files[table].spelled, hint)
-            yield from media.missing_media(table, files)
+def _tables_without_names(ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    items = [{"file": dataset.repository.files[path]} for path in _media_tables(config)]
+    for item, lacks in zip(items, learn(ctx, lacks_file_names, items), strict=True):
+        if lacks:
+            hint = "give that name to the column of paths, or leave the table out of the card's configs"
+            yield rb.Finding("has no column file_name, so datasets cannot load the files", item["file"], hint=hint)
 
 
-def _equal(shards: Mapping[str, rb.InputFile], digest: Callable[[rb.InputFile], str]) -> Iterator[Finding]:
-    seen: dict[str, rb.InputFile] = {}
-    for path, file in shards.items():
-        is_empty = file.size <= (2 * BLOCK if path.endswith(".tar") else 0)
-        if not is_empty and (first := seen.setdefault(digest(file), file)) is not file:
-            yield rules.EQUAL_SHARDS(f"has the same bytes as {first.name}", file.spelled)
+def lacks_file_names(task: rb.Task, item: Item) -> bool:
+    return media_tables.names_no_files(item["file"])

@@ -1,100 +1,156 @@
 """Which files a release must have, and which it must not."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Sequence
+from typing import ClassVar
 
 import releasebuild.api as rb
-from releasebuild.checks.release import rules
+from releasebuild.checks.release.reading.audit import Audit, ContentRule, Findings, ReleaseRule
+from releasebuild.checks.release.reading.content import Content
+from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.conventions.cards import LICENCE, README, card_text
+from releasebuild.conventions.repository import top_folder
 from releasebuild.conventions.training_state import TRAINING_STATE
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.text import front_matter
-from releasebuild.formats.text.decoding import decode_text
+from releasebuild.formats.text.front_matter import states_licence
 
-README = ("README", "README.*")
-LICENCE = ("LICEN[CS]E*", "*[-_.]LICEN[CS]E", "*[-_.]LICEN[CS]E.*", "COPYING*", "UNLICENSE*")
-
-
-class Ban(NamedTuple):
-    patterns: Sequence[str]
-    finding: Finding
-
-
-PICKLED_WEIGHTS = Ban(
-    ("*.pt", "*.pth", "*.ckpt", "*.pkl", "*.pickle", "*pytorch_model*.bin", "adapter_model*.bin"),
-    rules.PICKLE("is a pickle, which can run code when it is loaded"),
-)
-DEFAULT_BANS = (
-    Ban(TRAINING_STATE, rules.TRAINING_STATE("is training state")),
-    PICKLED_WEIGHTS,
-    Ban(
-        (".env", ".env.*", ".netrc", ".pypirc", ".git-credentials", "!*.example", "!*.sample", "!*.template"),
-        rules.SECRET_FILE("is a file for secrets"),
-    ),
-    Ban(
-        ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx"),
-        rules.SECRET_FILE("is named like a private key"),
-    ),
+_EXCLUDE = "exclude it from the release, or allow it"
+# A ZIP whose first member is data.pkl, or the magic number that starts the older format, as pickle stores it.
+_TORCH_SAVE = re.compile(
+    rb"PK\x03\x04.{26}[^/]{1,255}/data\.pkl|\x80.{1,10}\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", re.DOTALL
 )
 
 
-class Release:
-    """The files under check, and how patterns apply to their names."""
+class NoReadme(ReleaseRule):
+    """There is no `README*`, or it is empty."""
 
-    def __init__(self, files: Sequence[rb.InputFile]) -> None:
-        self.files = files
-        top = files[0].name.partition("/")[0] + "/"
-        self._top = top if all(file.name.startswith(top) for file in files) else ""
+    name = "no-readme"
+    hint = "say in it what the release holds and how to use it"
 
-    def matches(self, patterns: rb.Patterns, name: str) -> bool:
-        """A pattern that the user wrote may spell out the top folder that all files share, or leave it out."""
-        return patterns.matches(name) or patterns.matches(self.below_top(name))
-
-    def below_top(self, name: str) -> str:
-        return name.removeprefix(self._top)
-
-    def having(self, patterns: rb.Patterns) -> list[rb.InputFile]:
-        return [file for file in self.files if self.matches(patterns, file.name)]
+    def check(self, release: Audit) -> Findings:
+        if "require" not in release.options and not _documents(release.inputs, README):
+            yield rb.Finding("README.md is missing or empty")
 
 
-def forbidden(release: Release, files: Iterable[rb.InputFile], forbid: Sequence[str] | None) -> Iterator[Finding]:
-    if forbid is not None:
-        patterns = rb.Patterns(forbid, ignore_case=True)
-        for file in files:
+class NoLicence(ReleaseRule):
+    """There is no `LICENSE*` or `COPYING*` file, and no licence in the front matter of a README."""
+
+    name = "no-license"
+    hint = "without one, nobody may use the release"
+
+    def check(self, release: Audit) -> Findings:
+        if "require" in release.options or _documents(release.inputs, LICENCE):
+            return
+        if not any(learn(release.ctx, licence_in, [{"file": file} for file in _documents(release.inputs, README)])):
+            yield rb.Finding("no licence: there is no LICENSE file, and no license in the front matter of README.md")
+
+
+class RequiredFile(ReleaseRule):
+    """A pattern in `require` matches no file, or only empty files."""
+
+    name = "required-file"
+    hint = "add it to the release, and to this step's inputs"
+
+    def check(self, release: Audit) -> Findings:
+        for pattern in release.options.get("require", ()):
+            patterns = rb.Patterns([pattern])
+            if not (found := [file for file in release.inputs if release.matches(patterns, file.name)]):
+                yield rb.Finding(f"{pattern} is required, but missing")
+            elif not any(file.size for file in found):
+                yield rb.Finding("is required, but empty", found[0], hint="write its content")
+
+
+class ForbiddenFile(ReleaseRule):
+    """A file matches a pattern in `forbid`."""
+
+    name = "forbidden-file"
+    hint = _EXCLUDE
+
+    def check(self, release: Audit) -> Findings:
+        patterns = rb.Patterns(release.options.get("forbid", ()), ignore_case=True)
+        for file in release.files if patterns else ():
             if release.matches(patterns, file.name):
-                yield rules.FORBIDDEN("matches a pattern in forbid", file.spelled)
-        return
-    bans = [(rb.Patterns(ban.patterns, ignore_case=True), ban.finding) for ban in DEFAULT_BANS]
-    for file in files:
-        # The top folder is not judged: a release may well be made from one called checkpoint-500.
-        name = release.below_top(file.name)
-        if finding := next((finding for patterns, finding in bans if patterns.matches(name)), None):
-            yield finding._replace(file=file.spelled)
+                yield rb.Finding("matches a pattern in forbid", file)
 
 
-def lacking(release: Release, require: Sequence[str] | None) -> Iterator[Finding]:
-    if require is None:
-        yield from _lacking_papers(release)
-        return
-    for pattern in require:
-        found = release.having(rb.Patterns([pattern]))
-        if not found:
-            hint = "add it to the release, and to this step's inputs"
-            yield rules.REQUIRED(f"{pattern} is required, but missing", hint=hint)
-        elif not any(file.size for file in found):
-            yield rules.REQUIRED("is required, but empty", found[0].spelled)
+class _DefaultBan(ReleaseRule):
+    """Applies unless the spec sets `forbid`."""
+
+    patterns: ClassVar[dict[str, Sequence[str]]]
+    """By message."""
+
+    def check(self, release: Audit) -> Findings:
+        banned = {} if "forbid" in release.options else forbidden_by_default([file.name for file in release.inputs])
+        for file in release.files:
+            if (message := banned.get(file.name)) and message in self.patterns:
+                yield rb.Finding(message, file)
 
 
-def _lacking_papers(release: Release) -> Iterator[Finding]:
-    readmes, licences = (
-        [file for file in release.having(rb.Patterns(patterns, ignore_case=True)) if file.size]
-        for patterns in (README, LICENCE)
-    )
-    if not readmes:
-        yield rules.NO_README("README.md is missing or empty")
-    if not licences and not any(map(_states_licence, readmes)):
-        yield rules.NO_LICENCE("no licence: there is no LICENSE file, and no license in the front matter of README.md")
+class TrainingState(_DefaultBan):
+    """A file only serves to resume training, such as `optimizer.pt` or anything in `checkpoint-500/`."""
+
+    name = "training-state"
+    hint = _EXCLUDE
+    patterns: ClassVar = {"is training state": TRAINING_STATE}
 
 
-def _states_licence(readme: rb.InputFile) -> bool:
-    with readme.open() as source:
-        return front_matter.states_licence(decode_text(source.read(front_matter.MAX_SIZE), errors="replace"))
+class Pickle(_DefaultBan, ContentRule):
+    """A file is a pickle: `*.pt`, `*.pkl`, `pytorch_model.bin` and the like, or anything that `torch.save` wrote.
+
+    Loading a pickle can run any code, so many users and scanners refuse it.
+    """
+
+    name = "pickle"
+    hint = "convert it with torch-zip-convert, or allow it"
+    message = "is a pickle, which can run code when it is loaded"
+    patterns: ClassVar = {
+        message: ("*.pt", "*.pth", "*.ckpt", "*.pkl", "*.pickle", "*pytorch_model*.bin", "adapter_model*.bin")
+    }
+
+    def inspect(self, content: Content) -> Findings:
+        if _TORCH_SAVE.match(content.head):
+            yield rb.Finding(self.message)
+
+    def check(self, release: Audit) -> Findings:
+        if "forbid" not in release.options:
+            yield from (*_DefaultBan.check(self, release), *ContentRule.check(self, release))
+
+
+class SecretFile(_DefaultBan):
+    """A file has a name that is used for secrets, such as `.env`, `.netrc`, `id_rsa` or `*.key`."""
+
+    name = "secret-file"
+    hint = "take it out of the release"
+    patterns: ClassVar = {
+        "is a file for secrets": (
+            *(".env", ".env.*", ".netrc", ".pypirc", ".git-credentials"),
+            *("!*.example", "!*.sample", "!*.template"),
+        ),
+        "is named like a private key": ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx"),
+    }
+
+
+def forbidden_by_default(names: Sequence[str]) -> dict[str, str]:
+    """The names that the default bans refuse, each with the first reason."""
+    bans = TrainingState.patterns | Pickle.patterns | SecretFile.patterns
+    top = top_folder(names)  # it is not judged: a release may well be made from checkpoint-500/
+    banned: dict[str, str] = {}
+    for message, texts in reversed(bans.items()):
+        patterns = rb.Patterns(texts, ignore_case=True)
+        banned |= {name: message for name in names if patterns.matches(name.removeprefix(top))}
+    return banned
+
+
+def missing_docs(files: Sequence[rb.InputFile]) -> list[type[rb.Rule]]:
+    """Which of `NoReadme` and `NoLicence` these files would fail."""
+    readmes = _documents(files, README)
+    has_licence = _documents(files, LICENCE) or any(states_licence(card_text(file)) for file in readmes)
+    return [rule for rule, found in ((NoReadme, readmes), (NoLicence, has_licence)) if not found]
+
+
+def licence_in(task: rb.Task, item: Item) -> bool:
+    return states_licence(card_text(item["file"]))
+
+
+def _documents(files: Sequence[rb.InputFile], names: Sequence[str]) -> list[rb.InputFile]:
+    patterns = rb.Patterns(names, ignore_case=True)
+    return [file for file in files if file.size and patterns.matches(file.name)]

@@ -1,88 +1,58 @@
 """Whether `datasets` can load the samples of tar shards. `webdataset` asks far less of them."""
 
-from collections.abc import Iterator, Sequence, Set
-from contextlib import suppress
-from typing import TypedDict
+from dataclasses import replace
 
 import releasebuild.api as rb
+from releasebuild.api.rules import Severity
 from releasebuild.api.wording import counted
-from releasebuild.checks.release import rules
-from releasebuild.checks.release.repository import Repository
-from releasebuild.conventions.data_files import Config, format_of, own_format
-from releasebuild.conventions.sample_features import (
-    Feature,
-    UnloadableError,
-    altered_values,
-    decode_samples,
-    feature_of_shard,
-    stated_feature,
-)
-from releasebuild.formats.errors import FormatError, LimitError
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.tar.scanner import Scanner
+from releasebuild.checks.release.reading.audit import Audit, ContentRule, Findings
+from releasebuild.checks.release.reading.content import Content
+from releasebuild.checks.release.reading.datasets import Shards
+
+_TYPES = "datasets takes the columns from the card's features, or else from the last split's first five samples"
+_WOULD_FAIL = "datasets.load_dataset would fail"
 
 
-class Request(TypedDict):
-    shard: rb.InputFile
-    feature: Feature
+class _SampleRule(ContentRule):
+    def check(self, release: Audit) -> Findings:
+        for shards in (shards for dataset in release.datasets for shards in dataset.shards):
+            if alike := list(release.checked(self.found(release, shards))):
+                more = f" (and {counted(len(alike) - 1, 'more shard')} like it)" if len(alike) > 1 else ""
+                severity: Severity | None = None if shards.declared else "warning"
+                yield replace(alike[0], message=alike[0].message + more, severity=severity)
+
+    def found(self, release: Audit, shards: Shards) -> Findings:
+        found = release.inside.get(self.name, ())
+        by_file = {item["file"]: finding for item, finding in found if item["feature"] == shards.feature}
+        return (by_file[file] for file in dict.fromkeys(shards.files) if file in by_file)
 
 
-def judge_samples(ctx: rb.Context, repository: Repository, config: Config, checked: Set[str]) -> Iterator[Finding]:
-    """A card's `configs` promise that the shards load. Any other front matter only shows that they go to the Hub."""
-    splits = [[path for path in paths if own_format(path) == "WebDataset"] for paths in config.splits.values()]
-    if not (repository.fields and splits and splits[-1]):
-        return
-    if any(format_of(paths) != "WebDataset" for paths in config.splits.values()):
-        return
-    kinds = [rules.UNLOADABLE_SAMPLES, *([rules.ALTERED_SAMPLES] if config.settings else [])]
-    if all(rule.name in ctx.options["ignore"] for rule in kinds):
-        return
-    shards = dict.fromkeys(repository.files[path] for paths in splits for path in paths)
-    first = repository.files[splits[-1][0]]
-    stated = config.settings.get("features") or repository.info(config.name).get("features")
-    try:
-        feature = stated_feature(stated) if stated else _feature_of(first)
-        found = _judge_shards(ctx, [shard for shard in shards if shard.spelled in checked], feature) if feature else []
-    except UnloadableError as error:
-        found = [_unloadable(error)._replace(file=first.spelled)]
-    for rule in (*kinds, rules.UNCHECKED):
-        if alike := [finding for finding in found if finding.name == rule.name]:
-            more = f" (and {counted(len(alike) - 1, 'more shard')} like it)" if len(alike) > 1 else ""
-            yield alike[0]._replace(message=alike[0].message + more, fatal=rule.fatal and bool(config.settings))
+class UnloadableSamples(_SampleRule):
+    """`datasets` fails on a sample in a tar shard. It only warns if the card's `configs` do not name the shard."""
+
+    name = "unloadable-samples"
+    hint = f"{_TYPES}; if users only need the webdataset loader, ignore this"
+
+    def inspect(self, content: Content) -> Findings:
+        if content.container.unloadable:
+            yield rb.Finding(f"{_WOULD_FAIL}: {content.container.unloadable}")
+
+    def found(self, release: Audit, shards: Shards) -> Findings:
+        if shards.error:
+            yield rb.Finding(f"{_WOULD_FAIL}: {shards.error}", shards.first)
+        yield from super().found(release, shards)
 
 
-def _feature_of(shard: rb.InputFile) -> Feature:
-    """None if it is damaged, which is another check's matter."""
-    with suppress(FormatError, RecursionError), shard.open() as stream:
-        return feature_of_shard(Scanner(stream))
-    return None
+class AlteredSamples(_SampleRule):
+    """`datasets` would drop or change a value in a tar shard that the card's `configs` name."""
 
+    name = "altered-samples"
+    severity = "warning"
+    hint = _TYPES
 
-def _judge_shards(ctx: rb.Context, shards: Sequence[rb.InputFile], feature: Feature) -> list[Finding]:
-    results = ctx.map(judge_shard, [Request(shard=shard, feature=feature) for shard in shards])
-    return [
-        Finding(*fields)._replace(file=shard.spelled)
-        for findings, shard in zip(results, shards, strict=True)
-        for fields in findings
-    ]
+    def inspect(self, content: Content) -> Findings:
+        if content.container.altered:
+            yield rb.Finding(f"datasets.load_dataset would lose a value: {content.container.altered}")
 
-
-def judge_shard(task: rb.Task, request: Request) -> list[Finding]:
-    """The first sample that would be altered, and the first that would stop the loader."""
-    findings: list[Finding] = []
-    try:
-        with request["shard"].open() as stream:
-            samples = decode_samples(Scanner(stream, lambda _: task.progress()))
-            for problem in altered_values(samples, request["feature"]):
-                findings = findings or [rules.ALTERED_SAMPLES(f"datasets.load_dataset would lose a value: {problem}")]
-    except UnloadableError as error:
-        findings.append(_unloadable(error))
-    except LimitError as error:
-        findings.append(rules.UNCHECKED(f"{error}, so the samples from there on are not compared"))
-    except (FormatError, RecursionError):
-        pass
-    return findings
-
-
-def _unloadable(error: UnloadableError) -> Finding:
-    return rules.UNLOADABLE_SAMPLES(f"datasets.load_dataset would fail: {error}")
+    def found(self, release: Audit, shards: Shards) -> Findings:
+        return super().found(release, shards) if shards.declared else iter(())

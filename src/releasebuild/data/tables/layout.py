@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checks.findings import report
-from releasebuild.checks.release.repository import Repository, find_repositories
 from releasebuild.conventions.data_files import SPLIT_WORDS, find_configs, is_data, own_format
+from releasebuild.conventions.repository import Repository, find_repositories
 from releasebuild.data.splits.assignment import by_pattern
 from releasebuild.data.tables import rules
 from releasebuild.data.tables.dataset_info import Info

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
-from releasebuild.checks.release.repository import card_start
+from releasebuild.conventions.cards import card_text
 from releasebuild.conventions.data_files import (
     MEDIA,
     MEDIA_TABLES,
@@ -26,7 +26,6 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.suffixes import stem_of, tar_suffix
 from releasebuild.formats.tar.summary import summarise
-from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.front_matter import read_front_matter
 from releasebuild.scaffold import sections
 from releasebuild.scaffold.model.candidates import Candidate
@@ -86,7 +85,7 @@ def _declared_configs(top: FileTree) -> list[Config]:
     if sections.CARD not in top.files:
         return []
     try:
-        fields = read_front_matter(decode_text(card_start(top.files[sections.CARD]), errors="replace"))
+        fields = read_front_matter(card_text(top.files[sections.CARD]))
         return find_configs(top.files, fields) if fields.get("configs") else []
     except FormatError:
         return []

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from itertools import chain
 
 from releasebuild.api.wording import listing
-from releasebuild.checks.release.media import names_no_files
 from releasebuild.conventions.data_files import MEDIA, find_configs, own_format
+from releasebuild.conventions.media_tables import names_no_files
 from releasebuild.data.shards.statistics.dataset_info import info_files
 from releasebuild.data.splits.assignment import split_word
 from releasebuild.scaffold import sections

@@ -11,8 +11,8 @@ from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.config import read_config
-from releasebuild.checks.release import policy
 from releasebuild.conventions import model_files as known
+from releasebuild.conventions.cards import LICENCE, README
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.weight_files import ADAPTER, SINGLE_FILES
 from releasebuild.scaffold.draft import Draft
@@ -22,7 +22,7 @@ from releasebuild.scaffold.tree import FileTree, folders_up_from
 
 SCORES = ("eval.json", "eval_results.json", "metrics.json")
 
-_DOCUMENTS = (policy.README, policy.LICENCE, ("NOTICE*",), SCORES)
+_DOCUMENTS = (README, LICENCE, ("NOTICE*",), SCORES)
 _WITH_TOKENIZER = (*known.TOKENIZER_EXTRAS, *known.CHAT_TEMPLATE_FILES)
 _TRAINER_SCORES = ("all_results.json", "train_results.json", "test_results.json")
 _BESIDE_WEIGHTS = ("*_config.json", "params.json")

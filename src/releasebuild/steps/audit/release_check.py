@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.findings import ignore_option, report
-from releasebuild.checks.release import rules
+from releasebuild.checks.gate import IGNORE, RULES, Gate
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}}
 
 
-class ReleaseCheck(rb.Step):
+class ReleaseCheck(Gate):
     """Fail on the mistakes that real releases ship with: secrets, pickles, missing shards, no licence."""
 
     name = "release-check"
     unique_names = True
     hidden_files = True
-    revision = 3
+    revision = 4
     options: Mapping[str, Any] = {
         "properties": {
             "require": {
@@ -29,14 +28,17 @@ class ReleaseCheck(rb.Step):
             },
             "allow": {**_PATTERNS, "default": [], "description": "Patterns of files that are exempt from every check."},
             "max_file_size": {"format": "size", "default": "50GB", "description": "The most that one file may hold."},
-            "ignore": ignore_option(rules.NAMES),
+            "rules": RULES,
+            "ignore": IGNORE,
         },
     }
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.checks.release.audit import audit
+        from releasebuild.checks.release.reading.audit import Audit
 
-        report(ctx, audit(ctx), ignore=ctx.options["ignore"])
+        if not (audit := Audit(ctx)).files:
+            raise rb.StepError("allow exempts every input, so nothing is checked", hint="make its patterns narrower")
+        self.judge(ctx, audit)
 
 
 @rb.hookimpl

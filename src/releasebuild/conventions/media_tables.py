@@ -1,32 +1,23 @@
-"""Whether the table beside images, audio or video names files that the release has."""
+"""The table beside images, audio or video, whose rows name the files."""
 
 import csv
 import io
 import json
 import posixpath
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Container, Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.api.wording import counted, listing
-from releasebuild.checks.release import rules
-from releasebuild.formats.findings import Finding
 
 TABLE_NAMES = ("metadata.csv", "metadata.jsonl")
 
 
-def missing_media(path: str, files: Mapping[str, rb.InputFile]) -> Iterator[Finding]:
-    """`path` is the table's, among `files`. The names in it start at its folder."""
-    folder, missing = posixpath.dirname(path), []
-    for row in _rows(files[path]):
-        for name in _file_names(row):
-            if posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))) not in files:
-                missing.append(name)
-    if missing:
-        message = f"names {counted(len(missing), 'file')} that the release lacks: {listing(missing)}"
-        yield rules.MISSING_MEDIA(message, files[path].spelled)
+def absent_files(table: rb.InputFile, folder: str, paths: Container[str]) -> Iterator[str]:
+    """The names in a table that are not among `paths`. They start at the table's `folder`."""
+    names = (name for row in _rows(table) for name in _file_names(row))
+    return (name for name in names if posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))) not in paths)
 
 
 def names_no_files(table: rb.InputFile) -> bool:

@@ -4,25 +4,23 @@ import codecs
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.release import policy
+from releasebuild.conventions.cards import CARD, LICENCE, README, card_text
 from releasebuild.conventions.data_files import Config, find_configs, is_data, own_format
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text import front_matter
-from releasebuild.formats.text.decoding import decode_text
 
-CARD = "README.md"
 SHARD_NAME = re.compile(
     r"(?:^|[-_/])(?:train|val|valid|validation|dev|test)(?:/|\.|[-_]?\d)"
     # A number with a leading zero, unless it is part of a date or a version.
     r"|(?<!20\d\d)(?<!20\d\d[-_]\d\d)(?:^|[-_/])0\d*(?:[-_][^/.]*)?\.(?!\d)"
 )
-_PAPERS = rb.Patterns([*policy.README, *policy.LICENCE, "*sums.txt", "*sum.txt"], ignore_case=True)
+_DOCS = rb.Patterns([*README, *LICENCE, "*sums.txt", "*sum.txt"], ignore_case=True)
 _HEAD_SIZE = 8192
 
 
@@ -44,9 +42,14 @@ class Repository:
         entries = (entry for entry in (stated if isinstance(stated, list) else [stated]) if isinstance(entry, dict))
         return next((entry for entry in entries if str(entry.get("config_name", "default")) == config), {})
 
-    def data(self) -> dict[str, str]:
-        """The format of each file that holds data, rather than describes it as a licence, an index or statistics do."""
-        return {path: kind for path, file in self.files.items() if (kind := _data_format(path, file))}
+    def data(self, documents: Collection[str] | None = None) -> dict[str, str]:
+        """The format of each file that holds data, rather than describes it as a licence, an index or statistics do.
+
+        `documents` are the paths for which `is_json_document` holds. Given those, no file is opened.
+        """
+        if documents is None:
+            documents = {path for path, file in self.files.items() if is_json_document(path, file)}
+        return {path: kind for path in self.files if path not in documents and (kind := _data_format(path))}
 
 
 def find_repositories(inputs: Sequence[rb.InputFile]) -> list[Repository]:
@@ -56,16 +59,17 @@ def find_repositories(inputs: Sequence[rb.InputFile]) -> list[Repository]:
     return [_around(cards[folder], inputs) for folder in tops] or [Repository(_below_top(inputs))]
 
 
-def card_start(card: rb.InputFile) -> bytes:
-    with card.open() as source:
-        return source.read(front_matter.MAX_SIZE)
+def top_folder(names: Iterable[str]) -> str:
+    """The folder, with its slash, that all names start with. It is empty if there is none."""
+    tops = {name.partition("/")[0] for name in names}
+    return f"{tops.pop()}/" if len(tops) == 1 else ""
 
 
 def _around(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Repository:
     views = _views(card, inputs)
     by_name = next(views)
     try:
-        fields = front_matter.read_front_matter(decode_text(card_start(card), errors="replace"))
+        fields = front_matter.read_front_matter(card_text(card))
     except FormatError as error:
         return Repository(by_name, card, problem=error)
     fitting = (view for view in chain([by_name], views) if _has_the_data(view, fields))
@@ -75,16 +79,15 @@ def _around(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Repository:
 def _views(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Iterator[dict[str, rb.InputFile]]:
     """A card may be named beside its files, lie beside them, or be brought to a folder that holds them."""
     others = [file for file in inputs if file is not card]
-    name, place = card.name.removesuffix(CARD), os.path.normpath(card.location).removesuffix(CARD)
+    name, place = card.name.removesuffix(CARD), os.path.normpath(card.spelled).removesuffix(CARD)
     yield {file.name.removeprefix(name): file for file in others if file.name.startswith(name)}
-    located = ((os.path.normpath(file.location), file) for file in others)
-    yield {location.removeprefix(place): file for location, file in located if location.startswith(place)}
+    located = ((os.path.normpath(file.spelled), file) for file in others)
+    yield {path.removeprefix(place): file for path, file in located if path.startswith(place)}
     yield _below_top(others)
 
 
 def _below_top(files: Sequence[rb.InputFile]) -> dict[str, rb.InputFile]:
-    tops = {file.name.partition("/")[0] for file in files}
-    top = f"{tops.pop()}/" if len(tops) == 1 else ""
+    top = top_folder(file.name for file in files)
     return {file.name.removeprefix(top): file for file in files}
 
 
@@ -95,15 +98,17 @@ def _has_the_data(files: Mapping[str, rb.InputFile], fields: Mapping[str, Any]) 
         return False
 
 
-def _data_format(path: str, file: rb.InputFile) -> str | None:
+def _data_format(path: str) -> str | None:
     kind = own_format(path)
-    if kind == "tasks" or (kind == "text" and _PAPERS.matches(path)) or not is_data(path):
+    if kind == "tasks" or (kind == "text" and _DOCS.matches(path)) or not is_data(path):
         return None
-    return None if path.endswith(".json") and _is_document(path, file) else kind
+    return kind
 
 
-def _is_document(path: str, file: rb.InputFile) -> bool:
+def is_json_document(path: str, file: rb.InputFile) -> bool:
     """One JSON object, rather than rows. On a single line, only its name can tell."""
+    if not path.endswith(".json"):
+        return False
     with file.open() as stream:
         head = stream.read(_HEAD_SIZE).removeprefix(codecs.BOM_UTF8).strip()
     first, _, rest = head.partition(b"\n")

@@ -1,0 +1,88 @@
+"""The release as its rules see it, and the base classes of those rules."""
+
+import posixpath
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import releasebuild.api as rb
+from releasebuild.checks.catalogue import built_in_rules
+from releasebuild.checks.release.reading.content import Content
+from releasebuild.checks.release.reading.datasets import Dataset, find_datasets
+from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.conventions.repository import Repository, find_repositories, top_folder
+
+Findings: TypeAlias = Iterator[rb.Finding]
+
+
+class Audit:
+    """What a rule of `release-check` gets. `files` are the inputs that `allow` does not exempt."""
+
+    def __init__(self, ctx: rb.Context) -> None:
+        self.ctx, self.inputs, self.options = ctx, ctx.inputs, ctx.options
+        self._top = top_folder(file.name for file in ctx.inputs)
+        self._allow = rb.Patterns(ctx.options["allow"])
+        self.files = [file for file in ctx.inputs if not self.allows(file.name)]
+
+    def matches(self, patterns: rb.Patterns, name: str) -> bool:
+        """A pattern that the user wrote may spell out the top folder that all files share, or leave it out."""
+        return patterns.matches(name) or patterns.matches(name.removeprefix(self._top))
+
+    def allows(self, name: str) -> bool:
+        return self.matches(self._allow, name)
+
+    def checked(self, findings: Iterable[rb.Finding]) -> Findings:
+        """A loader sees the exempt files too, so they are read with the others, and only their findings are dropped."""
+        return (each for each in findings if not (isinstance(each.file, rb.InputFile) and self.allows(each.file.name)))
+
+    @cached_property
+    def repositories(self) -> list[Repository]:
+        return find_repositories(self.inputs)
+
+    @cached_property
+    def datasets(self) -> list[Dataset]:
+        return find_datasets(self.ctx, self.repositories)
+
+    @cached_property
+    def inside(self) -> Mapping[str, Sequence[tuple[Item, rb.Finding]]]:
+        """By rule, what was found inside the files. Each is read once, and a shard once for each set of types."""
+        features: defaultdict[rb.InputFile, list[Any]] = defaultdict(list)
+        for shards in (shards for dataset in self.datasets for shards in dataset.shards):
+            for file in shards.files:
+                if shards.feature not in features[file]:
+                    features[file].append(shards.feature)
+        items = [
+            {"file": file, "name": posixpath.basename(file.name).lower(), "feature": feature}
+            for file in self.files
+            for feature in features.get(file) or [None]
+        ]
+        found = defaultdict(list)
+        for item, findings in zip(items, learn(self.ctx, inspect_file, items), strict=True):
+            for rule, message, hint in findings:
+                found[rule].append((item, rb.Finding(message, item["file"], hint=hint)))
+        return found
+
+
+class ReleaseRule(rb.Rule):
+    gate = "release-check"
+
+
+class ContentRule(ReleaseRule):
+    """Looks inside one file at a time, in a worker. The lock keeps what it finds."""
+
+    @abstractmethod
+    def inspect(self, content: Content) -> Findings: ...
+
+    def check(self, release: Audit) -> Findings:
+        return (finding for _, finding in release.inside.get(self.name, ()))
+
+
+def inspect_file(task: rb.Task, item: Item) -> list[Any]:
+    """Each finding's rule, message and hint. The file's path is left out, since it may change."""
+    content = Content(task, **item)
+    rules = (rule() for rule in built_in_rules("release-check") if issubclass(rule, ContentRule))
+    found = [(rule.name, each.message, each.hint) for rule in rules for each in rule.inspect(content)]
+    task.progress(content.file.size)
+    return found
