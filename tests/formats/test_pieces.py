@@ -13,7 +13,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.tensors import joining
 from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
 from releasebuild.formats.weights.tensors.pieces import Piece, Weight, join
-from releasebuild.formats.weights.tensors.tensor import Layout, Storage, Tensor
+from releasebuild.formats.weights.tensors.tensor import Storage, StridedView, Tensor
 from support.seed import SEED
 
 
@@ -21,7 +21,7 @@ def save(folder, name, values, corner, transposed=False):
     data = values.tobytes("F" if transposed else "C")
     (folder / name).write_bytes(b"pad" + data)
     strides = tuple(int(np.prod(values.shape[:axis])) for axis in range(values.ndim))
-    layout = Layout(4, values.shape, strides) if transposed and data else None
+    layout = StridedView(4, values.shape, strides) if transposed and data else None
     return Piece(
         name, Tensor("U32", values.shape, len(data), Storage(3, len(data), crc=zlib.crc32(data)), 0, layout), corner
     )

@@ -5,7 +5,7 @@ import pytest
 import safetensors
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.safetensors import Entry, data_order, encode_header, read_header
+from releasebuild.formats.weights.safetensors import HeaderEntry, data_order, encode_header, read_header
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
 from support.checkpoints import LFS_POINTER, Stored, f32, safetensors_file, with_header
 from support.fuzz import mutations
@@ -86,7 +86,7 @@ def test_the_library_reads_what_is_written_and_every_tensor_is_aligned():
     )
     tensors, values = read_header(io.BytesIO(source)).tensors, read(source)
 
-    written = encode_header([Entry.of(*pair) for pair in tensors.items()], {"note": "ü"})
+    written = encode_header([HeaderEntry.of(*pair) for pair in tensors.items()], {"note": "ü"})
     written += b"".join(values[name]["data"] for name in sorted(tensors, key=lambda n: data_order(tensors[n].dtype)))
 
     assert dict(safetensors.deserialize(written)) == values

@@ -10,7 +10,7 @@ import pytest
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.tensors import gather
 from releasebuild.formats.weights.tensors.reader import TensorReader
-from releasebuild.formats.weights.tensors.tensor import Layout, Storage, Tensor
+from releasebuild.formats.weights.tensors.tensor import Storage, StridedView, Tensor
 from support.checkpoints import values_of
 from support.seed import SEED
 
@@ -33,7 +33,7 @@ def test_any_strides_give_what_numpy_gives(tmp_path, monkeypatch, tile_size):
         strides = tuple(rng.choice([0, 1, 2, 9, 81, 700, 3001]) for _ in shape)
         start = rng.randrange(50) * item
         expected = np.ndarray(shape, f"{'<>'[swap]}i{item}", data, start, [s * item for s in strides]).reshape(-1)
-        tensor = strided(f"I{8 * item}", len(data), start, Layout(item, shape, strides, swap, negated=negate))
+        tensor = strided(f"I{8 * item}", len(data), start, StridedView(item, shape, strides, swap, negated=negate))
         assert values_of(path, tensor) == (-expected if negate else expected).astype(f"<i{item}").tobytes()
 
 
@@ -41,7 +41,7 @@ def test_any_strides_give_what_numpy_gives(tmp_path, monkeypatch, tile_size):
 def test_a_large_transposed_tensor_takes_little_memory(tmp_path, rows, columns):
     stored = np.arange(rows * columns, dtype="<u4").reshape(rows, columns)
     stored.tofile(tmp_path / "storage")
-    tensor = strided("U32", stored.nbytes, 0, Layout(4, (columns, rows), (1, columns)))
+    tensor = strided("U32", stored.nbytes, 0, StridedView(4, (columns, rows), (1, columns)))
     crc = 0
     tracemalloc.start()
     with closing(TensorReader(tmp_path, lambda: None)) as reader:

@@ -1,7 +1,7 @@
 import random
 
 from releasebuild.checkpoints.planning import split
-from releasebuild.formats.weights.safetensors import Entry, encode_header
+from releasebuild.formats.weights.safetensors import HeaderEntry, encode_header
 from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
 from support.seed import SEED
 
@@ -15,7 +15,7 @@ def test_every_shard_fits_and_could_take_no_more():
     for _ in range(50):
         sizes = [rng.choice([0, 8, 96, 1000, 9000]) for _ in range(rng.randrange(1, 80))]
         entries = [
-            Entry.of(f"t{number}", Tensor(rng.choice(["U8", "F64"]), (size,), size, Storage(0, size)))
+            HeaderEntry.of(f"t{number}", Tensor(rng.choice(["U8", "F64"]), (size,), size, Storage(0, size)))
             for number, size in enumerate(sizes)
         ]
         limit = rng.choice([100, 1200, 10_000, 100_000])

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
 from releasebuild.checkpoints.checkpoint import Checkpoint
-from releasebuild.checkpoints.planning import Plan
+from releasebuild.checkpoints.planning import ShardPlan
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.text import markdown
 
 CARD_NAME = "README.md"
 
 
-def render_card(plans: Sequence[Plan], digests: Mapping[str, str]) -> bytes:
+def render_card(plans: Sequence[ShardPlan], digests: Mapping[str, str]) -> bytes:
     """`digests` has the SHA-256 of every shard, by its path."""
     kind, base_model = plans[0].options["kind"], plans[0].options.get("base_model")
     lines = [
@@ -46,7 +46,7 @@ def render_card(plans: Sequence[Plan], digests: Mapping[str, str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode("utf-8", "backslashreplace")
 
 
-def _summary(plan: Plan) -> str:
+def _summary(plan: ShardPlan) -> str:
     naming, checkpoint = plan.naming, plan.checkpoint
     entry = naming.path(naming.index_name if plan.indexed else plan.shards[0].name)
     dtypes = ", ".join(sorted({weight.dtype for weight in checkpoint.weights.values()}))

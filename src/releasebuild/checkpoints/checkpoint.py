@@ -14,6 +14,7 @@ from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import Header, read_header
 from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.torch.tree import Node
 
 Select: TypeAlias = str | Sequence[str] | None
 
@@ -53,19 +54,26 @@ class Warner(Protocol):
     def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None: ...
 
 
+class NullWarner:
+    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None:
+        """For a reader that leaves the warnings to the step."""
+
+
 class SourceFormat(NamedTuple):
     name: str
     find: Callable[[Files], list[Source]]
     load: Callable[[Warner, Source, Select], Checkpoint]
     hint: str
     """For inputs that hold no such checkpoint."""
+    read_tree: Callable[[Source], Node | None] = lambda source: None
+    """All that a checkpoint holds, if the format can nest it."""
     resumable: bool = False
     """Whether it is what a trainer saves in order to resume, so that it is looked for in training state too."""
     lists_stripped: bool = True
     """Whether `strip_prefix` alone counts as renaming. Where it never has, manifests must keep their bytes."""
-    narrow: Callable[[rb.Context, Files], Files] = lambda ctx, files: files
+    rearrange: Callable[[rb.Context, Files], Files] = lambda ctx, files: files
     """Leaves out or moves files before checkpoints are looked for."""
-    screen: Callable[[Files, Sequence[Source]], None] = lambda files, picked: None
+    validate: Callable[[Files, Sequence[Source]], None] = lambda files, picked: None
     """Sees all files and the picked checkpoints, if any, and raises for what must not be read as this format."""
 
     def sources_in(self, files: Files) -> list[Source]:
@@ -75,7 +83,18 @@ class SourceFormat(NamedTuple):
 
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     headers = {shard: header_of(file) for shard, file in source.shards.items()}
-    return Checkpoint(source, join_shards(task, source, headers), _merge_metadata(source, headers))
+    weights = {
+        name: Weight.whole(shard, tensor)
+        for shard, header in headers.items()
+        for name, tensor in header.tensors.items()
+    }
+    check_index(source, {shard: header.tensors for shard, header in headers.items()})
+    if not weights:
+        raise rb.StepError("is an empty checkpoint: it holds no tensors", file=source.file)
+    size = sum(weight.size for weight in weights.values())
+    if source.index and (stated := source.index.metadata.get("total_size", size)) != size:
+        task.warn(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes", file=source.file)
+    return Checkpoint(source, weights, _merge_metadata(source, headers))
 
 
 def warn_of_nesting(task: Warner, checkpoint: Checkpoint, dropped: Collection[str] = ()) -> None:
@@ -90,21 +109,6 @@ def warn_of_nesting(task: Warner, checkpoint: Checkpoint, dropped: Collection[st
 def header_of(file: rb.InputFile) -> Header:
     with rb.blame(file, FormatError), file.open() as stream:
         return read_header(stream)
-
-
-def join_shards(task: Warner, source: Source, headers: Mapping[str, Header]) -> dict[str, Weight]:
-    weights = {
-        name: Weight.whole(shard, tensor)
-        for shard, header in headers.items()
-        for name, tensor in header.tensors.items()
-    }
-    check_index(source, {shard: header.tensors for shard, header in headers.items()})
-    if not weights:
-        raise rb.StepError("is an empty checkpoint: it holds no tensors", file=source.file)
-    size = sum(weight.size for weight in weights.values())
-    if source.index and (stated := source.index.metadata.get("total_size", size)) != size:
-        task.warn(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes", file=source.file)
-    return weights
 
 
 def check_index(source: Source, held: Mapping[str, Collection[str]]) -> None:

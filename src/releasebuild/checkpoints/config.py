@@ -10,11 +10,9 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.checkpoints.discovery import Files
-from releasebuild.checkpoints.planning import Plan
+from releasebuild.checkpoints.planning import ShardPlan
 from releasebuild.conventions.model_files import CONFIG
 from releasebuild.conventions.tensor_names import PRECISIONS
-
-CONFIG_NAME = CONFIG
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _MEMBER = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
@@ -40,7 +38,7 @@ def read_config(file: rb.InputFile) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
-def recast_configs(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> dict[str, bytes]:
+def recast_configs(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files) -> dict[str, bytes]:
     """The new contents of the configs that lie beside weights of the precision that `dtype` asks for."""
     if "dtype" not in ctx.options:
         return {}

@@ -10,13 +10,13 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner
 from releasebuild.checkpoints.discovery import Files, Source
-from releasebuild.checkpoints.selection import select_values, why_unwritable
+from releasebuild.checkpoints.selection import select_values
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.conventions.weight_files import CheckpointName
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.distributed.load import read_save
-from releasebuild.formats.weights.distributed.save import Paths, Save
+from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
 from releasebuild.formats.weights.tensors.joining import PieceError
 from releasebuild.formats.weights.torch.places import holds_moments, resolve
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
@@ -76,7 +76,7 @@ def _upwards(folder: str) -> list[str]:
     return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
 
 
-def _narrow(ctx: rb.Context, files: Files) -> Files:
+def _rearrange(ctx: rb.Context, files: Files) -> Files:
     """Leave out what was saved for resuming, and move what lies on the way to a checkpoint up to its weights."""
     saves = find_saves(paths_of(files))
     ours = {name for save in saves for name in (*save.files, *([save.problem.file] if save.problem else ()))}
@@ -96,27 +96,19 @@ def _narrow(ctx: rb.Context, files: Files) -> Files:
     return kept
 
 
+def _read(source: Source) -> Sharded:
+    with blame_pieces(source.files):
+        [save] = find_saves(paths := paths_of(source.files))
+        return read_save(save, paths)
+
+
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
-    files = source.files
-    with blame_pieces(files):
-        [save] = find_saves(paths_of(files))
-        root, weights_at = read_save(save, paths_of(files))
-        state = _optimizer_state(root, select, source)
-        keys, values, nested, outside = select_values(source.file, _without(root, state), select)
-        [(_, selected)] = resolve(root, keys)
-        assert isinstance(selected, Branch)
-        keys_of = {".".join(below): (*keys, *below) for below, _ in selected.leaves()}
-        dropped, refused, wanted = list(outside), {}, []
-        for name, value in values.items():
-            if isinstance(value, Plain):
-                dropped.append(name)
-            elif problem := why_unwritable(name, value):
-                refused[name] = rb.StepError(str(problem), file=source.file, hint=problem.hint)
-            else:
-                wanted.append(name)
-        weights = weights_at([keys_of[name] for name in wanted])
-    named = {name: weights[keys_of[name]] for name in wanted}
-    return Checkpoint(source, named, dropped=dropped, refused=refused, nested=nested)
+    root, weights_at = _read(source)
+    found = select_values(source.file, _without(root, _optimizer_state(root, select, source)), select)
+    with blame_pieces(source.files):
+        weights = weights_at([found.keys[name] for name in found.tensors])
+    named = {name: weights[found.keys[name]] for name in found.tensors}
+    return Checkpoint(source, named, dropped=found.dropped, refused=found.refused, nested=found.nested)
 
 
 def _optimizer_state(root: Branch, select: Select, source: Source) -> list[Keys]:
@@ -145,4 +137,6 @@ _HINT = (
     "give it the folder that torch.distributed.checkpoint or DeepSpeed saved, or that of the ranks' DTensor files; "
     "a single PyTorch file needs torch-zip-convert"
 )
-DISTRIBUTED = SourceFormat("distributed", _find, _load, _HINT, resumable=True, narrow=_narrow)
+DISTRIBUTED = SourceFormat(
+    "distributed", _find, _load, _HINT, lambda source: _read(source).root, resumable=True, rearrange=_rearrange
+)

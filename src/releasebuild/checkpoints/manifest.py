@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checkpoints.planning import Plan
+from releasebuild.checkpoints.planning import ShardPlan
 from releasebuild.checkpoints.shards import WrittenShard
 from releasebuild.formats.weights.index import WeightIndex
 
 
-def index_of(plan: Plan) -> dict[str, Any]:
+def index_of(plan: ShardPlan) -> dict[str, Any]:
     checkpoint = plan.checkpoint
     _, metadata, extra = checkpoint.source.index or WeightIndex({}, {}, {})
     weight_map = {name: shard.name for shard in plan.shards for name in shard.tensors}
@@ -20,7 +20,7 @@ def index_of(plan: Plan) -> dict[str, Any]:
 
 def manifest_of(
     ctx: rb.Context,
-    plan: Plan,
+    plan: ShardPlan,
     written: Sequence[WrittenShard],
     index: rb.Writer | None,
     small_files: Mapping[str, rb.Writer],

@@ -1,10 +1,10 @@
-"""The options of every step that writes shards."""
+"""What the steps that write shards share: their options, and their base class."""
 
 import re
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.conventions.tensor_names import PRECISIONS as PRECISIONS
+from releasebuild.conventions.tensor_names import PRECISIONS
 
 _FILE_NAME = re.compile(r"[^./\\\0-\x1f][^/\\\0-\x1f]*")
 
@@ -106,7 +106,17 @@ TORCH_OPTIONS: dict[str, Any] = {
 }
 
 
-def check_shard_options(setup: rb.Setup) -> None:
+class WeightsStep(rb.Step):
+    """`run` imports the readers itself, so that a build with nothing to do does not load them."""
+
+    produces = "folder"
+    unique_names = True
+
+    def configure(self, setup: rb.Setup) -> None:
+        _check_options(setup)
+
+
+def _check_options(setup: rb.Setup) -> None:
     check_file_names(setup.options.get("prefix", "model"), setup.options.get("variant", ""))
     if not _FILE_NAME.fullmatch(manifest := setup.options.get("manifest", "a.json")) or not manifest.endswith(".json"):
         raise rb.OptionError("manifest", "must be the name of a .json file, without a folder or a leading dot")

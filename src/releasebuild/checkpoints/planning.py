@@ -15,26 +15,26 @@ from releasebuild.checkpoints.discovery import Files
 from releasebuild.checkpoints.shards import ShardItem
 from releasebuild.conventions.weight_files import CheckpointName, OutputNames
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, Entry, data_order, encode_header
+from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, HeaderEntry, data_order, encode_header
 from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.torch.load import check_expansion
 
 MAX_SHARDS = 99_999
 
 
-class Shard(NamedTuple):
+class PlannedShard(NamedTuple):
     name: str
     tensors: Sequence[str]
     size: int
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShardPlan:
     checkpoint: Checkpoint
     naming: CheckpointName
     manifest: str
     metadata: Mapping[str, str]
-    shards: Sequence[Shard]
+    shards: Sequence[PlannedShard]
     indexed: bool
     options: Mapping[str, Any]
     origins: Files
@@ -47,14 +47,14 @@ class Plan:
         return [self.naming.path(name) for name in (*names, self.manifest)]
 
 
-def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: OutputNames, options: Mapping[str, Any]) -> Plan:
+def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: OutputNames, options: Mapping[str, Any]) -> ShardPlan:
     with rb.blame(checkpoint.source.file, FormatError):
         tensors = [piece.tensor for weight in checkpoint.weights.values() for piece in weight.pieces]
         check_expansion(tensors, sum(file.size for file in checkpoint.source.shards.values()))
     naming, limit = target.naming, options["max_shard_size"]
     metadata = {"format": "pt", **checkpoint.metadata}
     names = list(checkpoint.weights)
-    entries = [Entry.of(name, weight) for name, weight in checkpoint.weights.items()]
+    entries = [HeaderEntry.of(name, weight) for name, weight in checkpoint.weights.items()]
     groups = [(names[span], size) for span, size in split(entries, metadata, limit)]
     indexed = len(groups) > 1 or options["always_index"] or target.indexed
     if indexed and target.one_file_for:
@@ -68,11 +68,11 @@ def plan_shards(ctx: rb.Context, checkpoint: Checkpoint, target: OutputNames, op
     if len(groups) > MAX_SHARDS:
         raise rb.StepError(f"would exceed the limit of {MAX_SHARDS:,} shards", file=checkpoint.source.file)
     file_names = naming.shard_names(len(groups), numbered=indexed)
-    shards = [Shard(name, *group) for name, group in zip(file_names, groups, strict=True)]
-    return Plan(checkpoint, naming, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
+    shards = [PlannedShard(name, *group) for name, group in zip(file_names, groups, strict=True)]
+    return ShardPlan(checkpoint, naming, target.manifest, metadata, shards, indexed, options, checkpoint.source.files)
 
 
-def shard_items(plan: Plan) -> Iterator[ShardItem]:
+def shard_items(plan: ShardPlan) -> Iterator[ShardItem]:
     files = plan.checkpoint.source.files
     checked: set[tuple[str, int]] = set()
     for shard in plan.shards:
@@ -99,11 +99,11 @@ def _checked_once(weight: Weight, checked: set[tuple[str, int]]) -> Weight:
     return weight._replace(pieces=tuple(pieces))
 
 
-def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:
+def split(entries: Sequence[HeaderEntry], metadata: Mapping[str, str], limit: int) -> Iterator[tuple[slice, int]]:
     """Cut the entries into the longest runs whose files fit the limit, and yield each with its file's exact size.
 
     A tensor that fits no file is a run of its own. The size of a header depends on the digits of every offset in it,
-    so running totals only narrow the search, and the few candidates that remain are laid out to be measured.
+    so running totals only rearrange the search, and the few candidates that remain are laid out to be measured.
     """
     least = [0, *accumulate(len(entry.text) + entry.size for entry in entries)]
     start = 0
@@ -114,7 +114,7 @@ def split(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> 
         start += count
 
 
-def _longest_run(entries: Sequence[Entry], metadata: Mapping[str, str], limit: int) -> tuple[int, int]:
+def _longest_run(entries: Sequence[HeaderEntry], metadata: Mapping[str, str], limit: int) -> tuple[int, int]:
     def too_large(count: int) -> bool:
         header_size = len(encode_header(entries[:count], metadata))
         return header_size > MAX_HEADER_SIZE or header_size + sum(entry.size for entry in entries[:count]) > limit
@@ -125,7 +125,7 @@ def _longest_run(entries: Sequence[Entry], metadata: Mapping[str, str], limit: i
     return count, _file_size(entries[:count], metadata)
 
 
-def _file_size(entries: Sequence[Entry], metadata: Mapping[str, str]) -> int:
+def _file_size(entries: Sequence[HeaderEntry], metadata: Mapping[str, str]) -> int:
     return len(encode_header(entries, metadata)) + sum(entry.size for entry in entries)
 
 

@@ -15,9 +15,9 @@ from releasebuild.checkpoints.config import recast_configs
 from releasebuild.checkpoints.discovery import Files
 from releasebuild.checkpoints.layout import lay_out
 from releasebuild.checkpoints.manifest import index_of, manifest_of
-from releasebuild.checkpoints.planning import Plan, plan_shards, shard_items
+from releasebuild.checkpoints.planning import ShardPlan, plan_shards, shard_items
 from releasebuild.checkpoints.shards import ShardItem, WrittenShard, write_shard
-from releasebuild.checkpoints.sidecars import choose_sidecars, without_hidden, without_training_state
+from releasebuild.checkpoints.sidecars import choose_sidecars, without_training_state
 from releasebuild.checkpoints.sources import choose_targets, pick_sources
 from releasebuild.checkpoints.transforms import transform
 from releasebuild.formats.errors import FormatError
@@ -29,11 +29,13 @@ Mapper: TypeAlias = Callable[
 
 
 def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
-    files = source_format.narrow(ctx, lay_out(ctx, source_format))
+    files = source_format.rearrange(ctx, lay_out(ctx, source_format))
     sources = source_format.sources_in(files)
     picked = pick_sources(ctx, sources) if sources else []
-    source_format.screen(files, picked)
-    files = without_training_state(ctx, without_hidden(files) if source_format.resumable else files, sources)
+    source_format.validate(files, picked)
+    if source_format.resumable:  # its step is given dot files only for the sake of `.metadata`
+        files = {name: file for name, file in files.items() if "/." not in f"/{name}"}
+    files = without_training_state(ctx, files, sources)
     if not sources:
         aside = ", training state aside" if len(files) < len(ctx.inputs) and not source_format.resumable else ""
         raise rb.StepError(
@@ -49,7 +51,7 @@ def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
 
 
 def write_plans(
-    ctx: rb.Context, plans: Sequence[Plan], sidecars: Files, edited: Mapping[str, bytes], mapper: Mapper
+    ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files, edited: Mapping[str, bytes], mapper: Mapper
 ) -> None:
     """`edited` has the contents of the sidecars that are not copied as they are."""
     _prepare_output(ctx, plans, sidecars)
@@ -62,41 +64,41 @@ def write_plans(
     if plans[0].options["card"] and CARD_NAME.lower() not in map(str.lower, sidecars):
         small_files[CARD_NAME] = _write_card(ctx, plans, written)
     for plan, shards in zip(plans, written, strict=True):
-        _describe(ctx, plan, shards, small_files)
+        _write_index_and_manifest(ctx, plan, shards, small_files)
 
 
-def _prepare_output(ctx: rb.Context, plans: Sequence[Plan], sidecars: Files) -> None:
+def _prepare_output(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files) -> None:
     try:
         refuse_clashes([*sidecars, *(path for plan in plans for path in plan.paths)])
     except FormatError as error:
         raise rb.StepError(str(error), hint="leave that input out with exclude, or set another prefix") from None
     for plan in plans:
-        _refuse_rival(ctx, plan)
+        _refuse_stale_weights(ctx, plan)
     sidecar_size = sum(file.size for file in sidecars.values())
     ctx.output.reserve(sidecar_size + sum(shard.size for plan in plans for shard in plan.shards))
     ctx.progress(total=sidecar_size + sum(plan.checkpoint.size for plan in plans))
 
 
-def _refuse_rival(ctx: rb.Context, plan: Plan) -> None:
+def _refuse_stale_weights(ctx: rb.Context, plan: ShardPlan) -> None:
     """Given a single file and an index of one name, each loader reads one of them and ignores the other."""
     naming = plan.naming
-    rival = naming.path(naming.shard_names(1, numbered=False)[0] if plan.indexed else naming.index_name)
-    if ctx.is_foreign(rival):
+    stale = naming.path(naming.shard_names(1, numbered=False)[0] if plan.indexed else naming.index_name)
+    if ctx.is_foreign(stale):
         raise rb.StepError(
             "is not from this step, and a loader would take it for the new weights",
-            file=ctx.output.destination / rival,
+            file=ctx.output.destination / stale,
             hint="delete it or move it away",
         )
 
 
-def _write_shards(plans: Sequence[Plan], mapper: Mapper) -> list[list[WrittenShard]]:
+def _write_shards(plans: Sequence[ShardPlan], mapper: Mapper) -> list[list[WrittenShard]]:
     """One map over the shards of all checkpoints, so that a pipeline of small ones still uses every core."""
     items = (item for plan in plans for item in shard_items(plan))
     written = iter(list(mapper(write_shard, items)))
     return [list(islice(written, len(plan.shards))) for plan in plans]
 
 
-def _write_card(ctx: rb.Context, plans: Sequence[Plan], written: Sequence[Sequence[WrittenShard]]) -> rb.Writer:
+def _write_card(ctx: rb.Context, plans: Sequence[ShardPlan], written: Sequence[Sequence[WrittenShard]]) -> rb.Writer:
     digests = {
         plan.naming.path(shard.name): result["sha256"]
         for plan, results in zip(plans, written, strict=True)
@@ -107,8 +109,8 @@ def _write_card(ctx: rb.Context, plans: Sequence[Plan], written: Sequence[Sequen
     return writer
 
 
-def _describe(
-    ctx: rb.Context, plan: Plan, shards: Sequence[WrittenShard], small_files: Mapping[str, rb.Writer]
+def _write_index_and_manifest(
+    ctx: rb.Context, plan: ShardPlan, shards: Sequence[WrittenShard], small_files: Mapping[str, rb.Writer]
 ) -> None:
     naming, checkpoint = plan.naming, plan.checkpoint
     index = ctx.output.write_json(index_of(plan), naming.path(naming.index_name)) if plan.indexed else None

@@ -16,60 +16,79 @@ from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
-from releasebuild.formats.weights.torch.tree import Branch, Keys, Leaf, Node, Plain
+from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
 
 _MOST_PLACES_SHOWN = 20
 
 
 def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     listed = source.index.weight_map if source.index else {}
-    weights, refused, dropped, held = {}, {}, [], {}
+    weights: dict[str, Weight] = {}
+    dropped, held = [], {}
+    refused: dict[str, rb.StepError] = {}
     nested: dict[str, str] = {}
     for shard, file in source.shards.items():
-        with rb.blame(file, FormatError), file.open() as stream:
-            root = read_checkpoint(stream).root
-        _, values, joined, outside = select_values(file, root, select)
-        nested |= joined
+        selection = select_values(file, _tree_of(file), select)
+        weights |= {name: Weight.whole(shard, tensor) for name, tensor in selection.tensors.items()}
+        dropped += selection.dropped
+        refused |= selection.refused
+        nested |= selection.nested
         # An index may or may not list the values that are not tensors.
-        held[shard] = [name for name, value in values.items() if not isinstance(value, Plain) or name in listed]
-        dropped += outside
-        for name, value in values.items():
-            if isinstance(value, Plain):
-                dropped.append(name)
-            elif problem := why_unwritable(name, value):
-                refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
-            elif isinstance(value, Tensor):
-                weights[name] = Weight.whole(shard, value)
+        held[shard] = [*selection.tensors, *selection.refused, *(name for name in selection.plain if name in listed)]
     check_index(source, held)
     return Checkpoint(source, weights, dropped=dropped, refused=refused, nested=nested)
 
 
+def _tree_of(file: rb.InputFile) -> Node:
+    with rb.blame(file, FormatError), file.open() as stream:
+        return read_checkpoint(stream).root
+
+
+def _first_tree(source: Source) -> Node:
+    return _tree_of(next(iter(source.shards.values())))
+
+
 _HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetensors need safetensors-reshard"
-TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT, lists_stripped=False)
-
-
-def why_unwritable(name: str, value: Tensor | Unsupported) -> FormatError | None:
-    if isinstance(value, Unsupported):
-        return FormatError(str(_cannot_hold(f"{name!r} is", value)), f"{value.way_out}, or leave it out with drop")
-    return name_problem(name)
+TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT, _first_tree, lists_stripped=False)
 
 
 class Selection(NamedTuple):
-    keys: Keys
-    values: dict[str, Leaf]
+    """The values of the selected mapping, by their dotted names."""
+
+    tensors: dict[str, Tensor]
+    keys: dict[str, Keys]
+    """Where each value lies in the file."""
+    plain: list[str]
+    dropped: list[str]
+    """What the file holds outside the selection, and the plain values."""
+    refused: dict[str, rb.StepError]
     nested: dict[str, str]
-    """As in `Checkpoint`."""
-    outside: list[str]
-    """The dotted keys of what else the file holds."""
 
 
 def select_values(file: rb.InputFile, root: Node, select: Select) -> Selection:
     with rb.blame(file, FormatError):
         root = _require_container(root, "holds")
-        keys, branch = _only_mapping(root) if select is None else _selected(root, select)
-        values = _flatten(branch)
-    nested = {".".join(path): path[0] for path, leaf in branch.leaves() if path[1:] and not isinstance(leaf, Plain)}
-    return Selection(keys, values, nested, list(_outside(root, keys)))
+        above, branch = _only_mapping(root) if select is None else _selected(root, select)
+    found = Selection({}, {}, [], list(_outside(root, above)), {}, {})
+    for keys, leaf in branch.leaves():
+        if (name := ".".join(keys)) in found.keys:
+            message = f"has two values that would both be named {name!r}"
+            raise rb.StepError(message, file=file, hint="select an inner mapping")
+        found.keys[name] = (*above, *keys)
+        if isinstance(leaf, Plain):
+            found.plain.append(name)
+            found.dropped.append(name)
+            continue
+        if keys[1:]:
+            found.nested[name] = keys[0]
+        if isinstance(leaf, Unsupported):
+            hint = f"{leaf.way_out}, or leave it out with drop"
+            found.refused[name] = rb.StepError(str(_cannot_hold(f"{name!r} is", leaf)), file=file, hint=hint)
+        elif problem := name_problem(name):
+            found.refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
+        else:
+            found.tensors[name] = leaf
+    return found
 
 
 def _cannot_hold(subject: str, weight: Unsupported) -> FormatError:
@@ -114,15 +133,6 @@ def _selected(root: Branch, select: str | Sequence[str]) -> tuple[Keys, Branch]:
         raise FormatError(f"has no key {label!r} to select; its tensors are in{_table(places)}", hint)
     keys, node = found[0]
     return keys, _require_container(node, f"the selected key {label!r} holds")
-
-
-def _flatten(branch: Branch) -> dict[str, Leaf]:
-    values: dict[str, Leaf] = {}
-    for keys, leaf in branch.leaves():
-        if (name := ".".join(keys)) in values:
-            raise FormatError(f"has two values that would both be named {name!r}", "select an inner mapping")
-        values[name] = leaf
-    return values
 
 
 def _outside(root: Branch, keys: Keys) -> Iterator[str]:

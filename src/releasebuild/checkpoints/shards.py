@@ -13,7 +13,7 @@ import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.hashing import sha256_alongside
-from releasebuild.formats.weights.safetensors import Entry, encode_header, read_header
+from releasebuild.formats.weights.safetensors import HeaderEntry, encode_header, read_header
 from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
 from releasebuild.formats.weights.tensors.pieces import Weight
 
@@ -39,7 +39,7 @@ def write_shard(task: rb.Task, item: ShardItem) -> WrittenShard:
     try:
         with closing(WeightReader(paths, writer.path.parent, task.progress)) as reader:
             with writer, ThreadPoolExecutor(1) as helper:
-                writer.write(encode_header(starmap(Entry.of, weights.items()), item["metadata"]))
+                writer.write(encode_header(starmap(HeaderEntry.of, weights.items()), item["metadata"]))
                 digests = {
                     name: sha256_alongside(_copy(task, reader.chunks(name, weight), writer), helper.submit)
                     for name, weight in weights.items()

@@ -16,10 +16,6 @@ from releasebuild.conventions.weight_files import MANIFEST_STEM, CheckpointName,
 _MANIFEST = re.compile(rf"{MANIFEST_STEM}(\.[\w-]+)*\.json")
 
 
-def without_hidden(files: Files) -> Files:
-    return {name: file for name, file in files.items() if "/." not in f"/{name}"}
-
-
 def without_training_state(ctx: rb.Context, files: Files, sources: Sequence[Source]) -> Files:
     patterns = rb.Patterns(TRAINING_STATE)
     state = {name for name in files if patterns.matches(name)} - _names_of(sources)

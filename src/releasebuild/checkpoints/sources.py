@@ -81,7 +81,9 @@ def _target(ctx: rb.Context, source: Source, picked: Sequence[Source], name_in_c
             )
         return OutputNames(naming, naming.manifest_name, None if match[2] else "transformers", indexed=bool(match[2]))
     stem = ctx.options.get("prefix") or source.naming.loader_prefix or "model"
-    naming = CheckpointName(source.naming.folder, stem, ctx.options.get("variant", _true_variant(ctx, source)) or None)
+    naming = CheckpointName(
+        source.naming.folder, stem, ctx.options.get("variant", _variant_after_cast(ctx, source)) or None
+    )
     loader = SINGLE_FILES.get(stem)
     if loader and naming.variant and sum(other.naming[:2] == source.naming[:2] for other in picked) == 1:
         ctx.info(f"{source.label} gets no variant in its name, since {loader} looks for none")
@@ -89,7 +91,7 @@ def _target(ctx: rb.Context, source: Source, picked: Sequence[Source], name_in_c
     return OutputNames(naming, naming.manifest_name, loader)
 
 
-def _true_variant(ctx: rb.Context, source: Source) -> str | None:
+def _variant_after_cast(ctx: rb.Context, source: Source) -> str | None:
     """A variant that names a precision follows the cast."""
     if "dtype" in ctx.options and (source.naming.variant or "").lower() in PRECISIONS:
         return PRECISIONS[ctx.options["dtype"].lower()].variant

@@ -128,7 +128,7 @@ def name_problem(name: str) -> FormatError | None:
     return FormatError(f"a tensor would be named {name!r}, which safetensors cannot hold", "leave it out with drop")
 
 
-class Entry(NamedTuple):
+class HeaderEntry(NamedTuple):
     """A tensor's part of a header that is to be written, lacking only the offsets."""
 
     text: bytes
@@ -136,7 +136,7 @@ class Entry(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, name: str, tensor: Tensor | Weight) -> Entry:
+    def of(cls, name: str, tensor: Tensor | Weight) -> HeaderEntry:
         shape = ",".join(map(str, tensor.shape))
         text = f',{_to_json(name)}:{{"dtype":"{tensor.dtype}","shape":[{shape}],"data_offsets":'
         return cls(text.encode(), tensor.dtype, tensor.size)
@@ -147,7 +147,7 @@ def data_order(dtype: str) -> int:
     return -DTYPE_BITS[dtype]
 
 
-def encode_header(entries: Iterable[Entry], metadata: Mapping[str, str]) -> bytes:
+def encode_header(entries: Iterable[HeaderEntry], metadata: Mapping[str, str]) -> bytes:
     """All that precedes the data, which must follow in the order of the entries, stably sorted by `data_order`."""
     ordered = sorted(entries, key=lambda entry: data_order(entry.dtype))
     ends = accumulate(entry.size for entry in ordered)

@@ -24,7 +24,7 @@ from releasebuild.formats.weights.distributed.save import (
     joined,
     missing,
     opened,
-    outline,
+    shape_only,
 )
 from releasebuild.formats.weights.tensors.joining import PieceError
 from releasebuild.formats.weights.tensors.pieces import Piece, Weight
@@ -53,19 +53,19 @@ class _Chunk(NamedTuple):
     shape: tuple[int, ...]
 
 
-class _Entry(NamedTuple):
+class _SavedValue(NamedTuple):
     leaf: Leaf
     chunks: list[_Chunk]
 
 
 def read(save: Save, paths: Paths) -> Sharded:
     """A save without collectives has a metadata file for each rank."""
-    entries: dict[Keys, _Entry] = {}
+    entries: dict[Keys, _SavedValue] = {}
     for name in save.files:
         if name.endswith(METADATA):
             with opened(name, paths) as file:
                 for keys, entry in _entries(_unpickle(file), save.folder):
-                    if (known := entries.setdefault(keys, _Entry(entry.leaf, []))).leaf != entry.leaf:
+                    if (known := entries.setdefault(keys, _SavedValue(entry.leaf, []))).leaf != entry.leaf:
                         raise FormatError(f"disagrees with {save.files[0]} on {'.'.join(keys)!r}", OTHER_SAVE)
                     known.chunks.extend(entry.chunks)
     _require_files(entries, save, paths)
@@ -84,7 +84,7 @@ def _unpickle(file: BinaryIO) -> object:
     return unpickle(file, {Global("torch", "Size"): lambda args: args[0]}, refuse, METADATA_SCALE)
 
 
-def _entries(metadata: object, folder: str) -> Iterator[tuple[Keys, _Entry]]:
+def _entries(metadata: object, folder: str) -> Iterator[tuple[Keys, _SavedValue]]:
     places = {}
     for key, place in field(metadata, "storage_data", dict).items():
         index = expect(key, Placeholder, "storage_data").args
@@ -100,7 +100,7 @@ def _entries(metadata: object, folder: str) -> Iterator[tuple[Keys, _Entry]]:
             corner, shape = (counts(fields(chunk).get(key), key) for key in ("offsets", "sizes"))
             if place := places.pop((name, corner), None) if 0 not in shape else None:
                 chunks.append(_chunk(place, folder, corner, shape))
-        yield keys, _Entry(leaf, chunks)
+        yield keys, _SavedValue(leaf, chunks)
 
 
 def _keys(path: Any) -> Keys:
@@ -116,7 +116,7 @@ def _leaf(record: object) -> Leaf:
     name = expect(state[0] if type(state) is tuple and state else fields(state).get("dtype"), Global, "dtype").name
     if name not in DTYPES or DTYPES[name] == "F4":
         return unsupported_dtype(name)
-    return outline(DTYPES[name], counts(fields(record).get("size"), "size"))
+    return shape_only(DTYPES[name], counts(fields(record).get("size"), "size"))
 
 
 def _chunk(place: object, folder: str, corner: tuple[int, ...], shape: tuple[int, ...]) -> _Chunk:
@@ -126,7 +126,7 @@ def _chunk(place: object, folder: str, corner: tuple[int, ...], shape: tuple[int
     return _Chunk(posixpath.join(folder, field(place, "relative_path", str)), start, length, corner, shape)
 
 
-def _require_files(entries: dict[Keys, _Entry], save: Save, paths: Paths) -> None:
+def _require_files(entries: dict[Keys, _SavedValue], save: Save, paths: Paths) -> None:
     ends: defaultdict[str, int] = defaultdict(int)
     for entry in entries.values():
         for chunk in entry.chunks:
@@ -157,7 +157,7 @@ def _is_parameter_state(node: Node) -> bool:
     return any(holds_moments(key, leaf) for key, leaf in inner if isinstance(leaf, Tensor))
 
 
-def _weights(entries: dict[Keys, _Entry], paths: Paths, wanted: Collection[Keys]) -> dict[Keys, Weight]:
+def _weights(entries: dict[Keys, _SavedValue], paths: Paths, wanted: Collection[Keys]) -> dict[Keys, Weight]:
     wholes = {keys: leaf for keys in wanted if isinstance(leaf := entries[keys].leaf, Tensor)}
     by_file, pieces = defaultdict(list), defaultdict(list)
     for keys in wholes:

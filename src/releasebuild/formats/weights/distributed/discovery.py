@@ -1,4 +1,4 @@
-"""Which files are the ranks of one checkpoint. Names tell most of it, and one file of each series is glanced into."""
+"""Which files are the ranks of one checkpoint. Names tell most of it, and one file of each series is opened."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.tree import Branch
 
-_GLANCE = 1 << 20
+_FIRST_BYTES = 1 << 20
 _DCP = re.compile(r".*\.distcp|(__\d+)?\.metadata")
 _ZERO = re.compile(r"(.*mp_rank_\d+_?(optim|model)|layer_\d+.*model)_states\.pt")
 _WEIGHTS = re.compile(r".*\.(pt|pth|bin|ckpt|pkl|safetensors)", re.IGNORECASE | re.DOTALL)
@@ -30,7 +30,7 @@ _RANK = re.compile(
 _DISTRIBUTED_CLASS = re.compile(rb"\n(?:D|Sharded)Tensor\n|\x8c.(?:D|Sharded)Tensor\x94")
 _WORLD_SIZE = re.compile(r"world_size_(\d{1,9})")
 _STATE = re.compile(r"(distrib_)?optim|extra_state|rng|random_state|(lr_)?sched|data_?loader", re.IGNORECASE)
-_WAY_OUT = (
+_HINT = (
     "join them with the converter of the code that trained them, such as Megatron's tools/checkpoint/convert.py or "
     "the convert_llama_weights_to_hf of transformers. If each rank saved the whole model, make one file the only input"
 )
@@ -67,7 +67,7 @@ def _dcp(folder: str, names: Sequence[str], paths: Paths) -> Save | None:
     metadata = [name for name in names if name.endswith(METADATA)]
     if (common := posixpath.join(folder, METADATA)) in metadata:
         metadata = [common]
-    if not data and b"torch.distributed.checkpoint" not in _glance(metadata[0], paths):
+    if not data and b"torch.distributed.checkpoint" not in _first_bytes(metadata[0], paths):
         return None
     save = Save("dcp", folder, (*metadata, *data))
     if not metadata:
@@ -102,7 +102,7 @@ def _current(saves: Sequence[Save], paths: Paths) -> Iterator[Save]:
         latest, *scripts = (posixpath.join(parent, base) for base in ("latest", "zero_to_fp32.py", "zero_to_torch.py"))
         beside = [name for name in (latest, *scripts) if name in paths]
         if latest in paths and group[0].folder:
-            tag = _glance(latest, paths).decode("utf-8-sig", "replace").strip()
+            tag = _first_bytes(latest, paths).decode("utf-8-sig", "replace").strip()
             if named := [save for save in group if save.folder == posixpath.join(parent, tag)]:
                 beside += [name for save in group if save not in named for name in save.files]
                 group = named
@@ -122,7 +122,7 @@ def _series(names: Iterable[str], paths: Paths) -> Iterator[Save]:
             series[ranked if ranked != name else posixpath.join(folder, re.sub(r"\d+", "#", base))].append(name)
     for files in series.values():
         save = Save("ranks", posixpath.commonpath([posixpath.dirname(name) for name in files]), tuple(files))
-        if not files[0].endswith(".safetensors") and _DISTRIBUTED_CLASS.search(_glance(files[0], paths)):
+        if not files[0].endswith(".safetensors") and _DISTRIBUTED_CLASS.search(_first_bytes(files[0], paths)):
             yield _refused(save, error) if (error := _gaps(files)) else save
         elif not _are_named_as_ranks(files):
             continue
@@ -130,7 +130,7 @@ def _series(names: Iterable[str], paths: Paths) -> Iterator[Save]:
             yield save._replace(whole=save.files)
         else:
             message = "is one of several ranks' files that do not say how the model was cut"
-            yield _refused(save, FormatError(f"{message}: joining them takes knowing its architecture", _WAY_OUT))
+            yield _refused(save, FormatError(f"{message}: joining them takes knowing its architecture", _HINT))
 
 
 def _are_named_as_ranks(files: Sequence[str]) -> bool:
@@ -190,7 +190,7 @@ def _with_companions(saves: Sequence[Save], weights_files: Iterable[str]) -> Ite
         yield save._replace(companions=(*save.companions, *(name for folder in near for name in state[folder])))
 
 
-def _glance(name: str, paths: Paths) -> bytes:
+def _first_bytes(name: str, paths: Paths) -> bytes:
     """A file's pickle comes first in it, and names a class where it first needs it."""
     with opened(name, paths) as file:
-        return file.read(_GLANCE)
+        return file.read(_FIRST_BYTES)

@@ -1,7 +1,8 @@
 """Read what a distributed checkpoint holds. No tensor data is read."""
 
 from releasebuild.formats.weights.distributed import dcp, rank_files, zero
-from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded, blaming
+from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
+from releasebuild.formats.weights.tensors.joining import blaming
 
 _READERS = {"dcp": dcp.read, "zero": zero.read, "ranks": rank_files.read}
 

@@ -22,7 +22,7 @@ from releasebuild.formats.weights.distributed.save import (
     invalid,
     joined,
     opened,
-    outline,
+    shape_only,
 )
 from releasebuild.formats.weights.tensors.pieces import Piece, Weight
 from releasebuild.formats.weights.tensors.tensor import Tensor
@@ -56,17 +56,17 @@ class _Local(NamedTuple):
 def read(save: Save, paths: Paths) -> Sharded:
     with opened(save.files[0], paths) as file:
         contents = read_contents(file)
-        root = _outlined(build_tree(contents.value, contents.locate))
+        root = _shapes_only(build_tree(contents.value, contents.locate))
     if not isinstance(root, Branch):
         raise FormatError("holds no mapping of tensors", "safetensors needs names: save a state dict")
     return Sharded(root, partial(_weights, save, paths, root))
 
 
-def _outlined(node: Node) -> Node:
+def _shapes_only(node: Node) -> Node:
     if isinstance(node, Branch):
-        return Branch(node.kind, {key: _outlined(child) for key, child in node.children.items()})
+        return Branch(node.kind, {key: _shapes_only(child) for key, child in node.children.items()})
     if isinstance(node, Tensor):
-        return outline(node.dtype, node.shape)
+        return shape_only(node.dtype, node.shape)
     if not isinstance(node, Unsupported) or node.part is None:
         return node
     match node.part.args:
@@ -75,7 +75,7 @@ def _outlined(node: Node) -> Node:
                 return unsupported_dtype(name)
             if node.part.kind == "DTensor" and (problem := _why_unjoinable(fields(node.part).get("_spec"))):
                 return Unsupported(f"a DTensor {problem}", _USE_DCP)
-            return outline(DTYPES[name], counts(shape, "shape"))
+            return shape_only(DTYPES[name], counts(shape, "shape"))
     raise invalid(node.part.kind)
 
 
@@ -111,7 +111,7 @@ def _weights(save: Save, paths: Paths, root: Branch, wanted: Collection[Keys]) -
                 k for k, leaf in leaves.items() if k[:-1] in parents and not isinstance(leaf, Plain) and k not in wholes
             ]
             for keys in (*extra, *wanted):
-                if keys not in leaves or _outlined(leaves[keys]) != wholes.get(keys):
+                if keys not in leaves or _shapes_only(leaves[keys]) != wholes.get(keys):
                     raise FormatError(
                         f"disagrees with {posixpath.basename(save.files[0])} on the tensor {'.'.join(keys)!r}",
                         f"{OTHER_SAVE}. The ranks of pipeline or expert parallelism cannot be joined without knowing "

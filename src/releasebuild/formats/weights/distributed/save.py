@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.joining import PieceError
+from releasebuild.formats.weights.tensors.joining import PieceError, blaming
 from releasebuild.formats.weights.tensors.pieces import Piece, Weight, join
 from releasebuild.formats.weights.tensors.tensor import MAX_DIMENSIONS, Storage, Tensor, are_counts
 from releasebuild.formats.weights.torch.tree import Branch, Keys
@@ -30,7 +30,7 @@ class Save(NamedTuple):
     companions: tuple[str, ...] = ()
     """Training state that was saved with it."""
     problem: PieceError | None = None
-    """Why it cannot be joined, as far as its names and a glance inside tell."""
+    """Why it cannot be joined, as far as its names and its first bytes tell."""
     whole: tuple[str, ...] = ()
     """Those of its files that can be read alone: equal replicas, or DeepSpeed's `module` before stage 3."""
 
@@ -39,23 +39,12 @@ class Sharded(NamedTuple):
     """A checkpoint whose tensors are known. Where their pieces lie is worked out only for those that are wanted."""
 
     root: Branch
-    """Its tensors are outlines: they have a dtype, a shape and a size, and no storage."""
+    """Its tensors have a dtype, a shape and a size, and no storage."""
     weights: Callable[[Collection[Keys]], dict[Keys, Weight]]
 
 
-def outline(dtype: str, shape: tuple[int, ...]) -> Tensor:
+def shape_only(dtype: str, shape: tuple[int, ...]) -> Tensor:
     return Tensor(dtype, shape, Weight(dtype, shape, ()).size, Storage(0, 0))
-
-
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """Name the file, unless the error names one already."""
-    try:
-        yield
-    except PieceError:
-        raise
-    except FormatError as error:
-        raise PieceError(str(error), error.hint, name) from None
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from releasebuild.formats.weights.distributed.save import (
     joined,
     missing,
     opened,
-    outline,
+    shape_only,
 )
 from releasebuild.formats.weights.tensors.joining import PieceError
 from releasebuild.formats.weights.tensors.pieces import Piece, Weight
@@ -35,7 +35,7 @@ from releasebuild.formats.weights.torch.rebuild import PickledTensor, Unsupporte
 from releasebuild.formats.weights.torch.tree import Branch, Leaf, Node, build_tree
 
 RANK_FILE = re.compile(r"(?:bf16_)?zero_pp_rank_(\d{1,9})_mp_rank_0+_?(optim|model)_states\.pt")
-WAY_OUT = (
+_HINT = (
     "load it with the code that trained it and save the whole model, or join it with DeepSpeed's ds_to_universal "
     "and your framework's converter"
 )
@@ -46,7 +46,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 def unjoinable(parallelism: str) -> FormatError:
     message = f"was saved with {parallelism} parallelism, whose ranks cannot be joined without knowing the architecture"
-    return FormatError(message, WAY_OUT)
+    return FormatError(message, _HINT)
 
 
 class _Flat:
@@ -95,7 +95,7 @@ def read(save: Save, paths: Paths) -> Sharded:
         children[name] = leaf
     if not weights:
         raise FormatError("is an empty checkpoint: it holds no tensors")
-    children.update({name: outline(weight.dtype, weight.shape) for name, weight in weights.items()})
+    children.update({name: shape_only(weight.dtype, weight.shape) for name, weight in weights.items()})
     return Sharded(Branch("mapping", children), lambda wanted: {keys: weights[keys[0]] for keys in wanted})
 
 
@@ -216,7 +216,7 @@ def _split_evenly(shapes: Shapes, ranks: Sequence[Sequence[tuple[str, Tensor]]])
 
 
 def _weight(name: str, shape: tuple[int, ...], pieces: Sequence[Piece]) -> Weight:
-    return joined(name, outline(pieces[0].tensor.dtype if pieces else "F32", shape), pieces)
+    return joined(name, shape_only(pieces[0].tensor.dtype if pieces else "F32", shape), pieces)
 
 
 def _frozen(save: Save, paths: Paths, shapes: Shapes, model: Contents, stage_3: bool) -> Iterator[tuple[str, Weight]]:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from releasebuild.formats.weights.tensors.storage import read_exactly
-from releasebuild.formats.weights.tensors.tensor import Layout
+from releasebuild.formats.weights.tensors.tensor import StridedView
 
 TILE_SIZE = 4 << 20
 _READ_COST = 4096
@@ -37,7 +37,7 @@ class _Reads(NamedTuple):
         return self.number * (self.span + _READ_COST)
 
 
-def gather(fd: int, offset: int, dtype: str, layout: Layout) -> Iterator[Runs]:
+def gather(fd: int, offset: int, dtype: str, layout: StridedView) -> Iterator[Runs]:
     """For each tile of the tensor whose first element is at `offset`, yield its runs: (place in the result, bytes)."""
     item = layout.item_size
     axes = [(size, stride * item) for size, stride in zip(layout.shape, layout.strides, strict=True) if size != 1]
@@ -94,7 +94,7 @@ def _read_tile(fd: int, offset: int, extents: Sequence[int], strides: Sequence[i
     return values.copy()
 
 
-def _resolve(values: NDArray[Any], dtype: str, layout: Layout) -> None:
+def _resolve(values: NDArray[Any], dtype: str, layout: StridedView) -> None:
     """Apply the layout's flags in place. Floats are handled as bits, so a NaN keeps its payload."""
     parts = values.view("<u4") if dtype == "C64" else values
     if layout.big_endian:

@@ -26,6 +26,17 @@ class PieceError(FormatError):
         self.file = file
 
 
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Name the file, unless the error names one already."""
+    try:
+        yield
+    except PieceError:
+        raise
+    except FormatError as error:
+        raise PieceError(str(error), error.hint, name) from None
+
+
 class WeightReader:
     """`paths` says where the files of the pieces are. The other arguments are those of `TensorReader`."""
 
@@ -55,7 +66,7 @@ class WeightReader:
         pieces = self._without_replicas(name, weight.pieces)
         if all(_is_run(piece.tensor.shape, weight.frame) for piece in pieces):
             for piece in pieces:
-                with _in_file_of(piece):
+                with blaming(piece.file):
                     yield from self._reader.chunks(self._paths[piece.file], piece.tensor)
         else:
             yield from self._assemble(pieces, weight.frame)
@@ -104,7 +115,7 @@ class WeightReader:
                 yield data[start : start + CHUNK_SIZE].tobytes()
 
     def _read(self, piece: Piece, start: int, size: int) -> bytes:
-        with _in_file_of(piece):
+        with blaming(piece.file):
             return self._reader.read(self._paths[piece.file], piece.tensor, start, size)
 
 
@@ -120,14 +131,6 @@ def _cast(name: str, weight: Weight, source: str, chunks: Iterator[bytes]) -> It
             "list it in keep_dtype, or choose a dtype with a wider range",
             weight.pieces[0].file,
         ) from None
-
-
-@contextmanager
-def _in_file_of(piece: Piece) -> Iterator[None]:
-    try:
-        yield
-    except FormatError as error:
-        raise PieceError(str(error), error.hint, piece.file) from None
 
 
 def _is_run(shape: Sequence[int], frame: Sequence[int]) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 from releasebuild.formats.weights.tensors.storage import read_exactly, read_range, read_storage, write_exactly
-from releasebuild.formats.weights.tensors.tensor import Layout, Storage, Tensor
+from releasebuild.formats.weights.tensors.tensor import Storage, StridedView, Tensor
 
 Checked: TypeAlias = set[tuple[str, Storage]]
 """The storages whose CRCs have been found right, with their paths."""
@@ -83,10 +83,8 @@ class TensorReader:
             self._tick()
         return start
 
-    def _gather(self, fd: int, offset: int, tensor: Tensor, layout: Layout) -> int:
-        from releasebuild.formats.weights.tensors.gather import (
-            gather,  # numpy is slow to import, and few tensors need it
-        )
+    def _gather(self, fd: int, offset: int, tensor: Tensor, layout: StridedView) -> int:
+        from releasebuild.formats.weights.tensors.gather import gather  # numpy is slow to import
 
         start, scratch = self._allocate(tensor.size), self._scratch_fd()
         for runs in gather(fd, offset, tensor.dtype, layout):

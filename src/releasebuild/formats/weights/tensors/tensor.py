@@ -31,7 +31,7 @@ class Storage(NamedTuple):
     crc: int | None = None
 
 
-class Layout(NamedTuple):
+class StridedView(NamedTuple):
     """How to get the values of a tensor that is not stored as little-endian, row-major bytes."""
 
     item_size: int
@@ -51,14 +51,14 @@ class Tensor(NamedTuple):
     storage: Storage
     start: int = 0
     """Where its first element lies in the storage, in bytes."""
-    layout: Layout | None = None
+    layout: StridedView | None = None
 
     @classmethod
     def from_json(cls, row: list[Any]) -> Tensor:
         dtype, shape, size, storage, start, layout = row
         if layout is not None:
             item_size, items, strides, *flags = layout
-            layout = Layout(item_size, tuple(items), tuple(strides), *flags)
+            layout = StridedView(item_size, tuple(items), tuple(strides), *flags)
         return cls(dtype, tuple(shape), size, Storage(*storage), start, layout)
 
 

@@ -7,7 +7,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, MAX_DIMENSIONS, Layout, Storage, Tensor, are_counts
+from releasebuild.formats.weights.tensors.tensor import (
+    DTYPE_BITS,
+    MAX_DIMENSIONS,
+    Storage,
+    StridedView,
+    Tensor,
+    are_counts,
+)
 from releasebuild.formats.weights.torch.unpickle import Constructor, Global, Placeholder
 
 DTYPES = {
@@ -81,7 +88,7 @@ class PickledTensor(NamedTuple):
     dtype: str
     storage: StorageId
     start: int
-    layout: Layout
+    layout: StridedView
 
     def locate(self, storages: Mapping[str, Storage], big_endian: bool) -> Tensor:
         layout = self.layout._replace(big_endian=big_endian and self.layout.item_size > 1)
@@ -91,7 +98,7 @@ class PickledTensor(NamedTuple):
         return Tensor(self.dtype, shape, size, storages[self.storage.key], self.start, None if plain else layout)
 
 
-def _is_row_major(layout: Layout) -> bool:
+def _is_row_major(layout: StridedView) -> bool:
     expected = 1
     for size, stride in zip(reversed(layout.shape), reversed(layout.strides), strict=True):
         if size != 1 and stride != expected:
@@ -153,15 +160,15 @@ def unsupported_dtype(name: str) -> Unsupported:
     return Unsupported(f"a {name} tensor", "cast it to a type that safetensors has, and save again")
 
 
-def _layout(item_size: int, shape: Any, strides: Any) -> Layout:
+def _layout(item_size: int, shape: Any, strides: Any) -> StridedView:
     if type(shape) in (tuple, list) and len(shape) > MAX_DIMENSIONS:
         raise FormatError(f"has a tensor that exceeds the limit of {MAX_DIMENSIONS} dimensions")
     if not are_counts(shape) or not are_counts(strides) or len(shape) != len(strides):
         raise FormatError("its pickle has a tensor without a valid shape and strides")
-    return Layout(item_size, tuple(shape), tuple(strides))
+    return StridedView(item_size, tuple(shape), tuple(strides))
 
 
-def _first_byte(storage: StorageId, offset: Any, layout: Layout) -> int:
+def _first_byte(storage: StorageId, offset: Any, layout: StridedView) -> int:
     if not are_counts([offset]):
         raise FormatError("its pickle has a tensor without a valid offset")
     if 0 in layout.shape:

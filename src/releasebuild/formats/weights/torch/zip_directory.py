@@ -27,7 +27,7 @@ _STORED, _DEFLATED = 0, 8
 _ENCRYPTED = 1
 
 
-class _Entry(NamedTuple):
+class _Member(NamedTuple):
     flags: int
     method: int
     crc: int
@@ -91,8 +91,8 @@ def _find_directory(read: Callable[[int, int], bytes], file_size: int) -> tuple[
     return size, offset
 
 
-def _parse_directory(data: bytes) -> dict[str, _Entry]:
-    entries: dict[str, _Entry] = {}
+def _parse_directory(data: bytes) -> dict[str, _Member]:
+    entries: dict[str, _Member] = {}
     position = 0
     while position < len(data):
         magic, flags, method, crc, packed_size, size, name_size, extra_size, comment_size, offset = _ENTRY.unpack_from(
@@ -105,7 +105,7 @@ def _parse_directory(data: bytes) -> dict[str, _Entry]:
         if name in entries:
             raise _corrupt(f"it has two members named {name}")
         numbers = _widen([size, packed_size, offset], data[name_end : name_end + extra_size])
-        entries[name] = _Entry(flags, method, crc, *numbers)
+        entries[name] = _Member(flags, method, crc, *numbers)
         position = name_end + extra_size + comment_size
     return entries
 
