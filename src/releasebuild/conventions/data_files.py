@@ -1,23 +1,21 @@
 """Which files the Hub and `datasets.load_dataset` take for a dataset's data, and in which splits.
 
-Paths are relative to the dataset's folder, where its card lies. Nothing here opens a file.
+Paths are relative to the dataset's folder, where its card lies.
 """
 
+import codecs
 import fnmatch
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from glob import has_magic
 from typing import Any, NamedTuple
 
+import releasebuild.api as rb
+from releasebuild.conventions.splits import SPLIT_WORDS as SPLIT_WORDS
+from releasebuild.conventions.splits import splits_by_name
 from releasebuild.formats.errors import FormatError
-
-SPLIT_WORDS = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "dev", "val"),
-    "test": ("test", "testing", "eval", "evaluation"),
-}
 
 _MEDIA = {
     "images": "apng bmp dib eps fits gif grib ico jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm psd tga tif tiff webp",
@@ -49,7 +47,9 @@ _OTHERS = {
 FORMATS = {suffix: name for name, suffixes in (_MEDIA | _OTHERS).items() for suffix in suffixes.split()}
 """The format that each suffix stands for, but for the rarest."""
 MEDIA = frozenset(_MEDIA)
-TABLES = frozenset(("Arrow", "CSV", "JSON", "Parquet", "TSV"))
+ROW_FORMATS = ("Parquet", "JSON", "CSV", "TSV")
+"""The tables that releasebuild reads."""
+TABLES = frozenset(("Arrow", *ROW_FORMATS))
 MEDIA_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 """They describe the media files beside them."""
 
@@ -60,10 +60,8 @@ _PREFERRED = ("csv", "json", "jsonl", "arrow", "vortex", "lance", "parquet")
 """Of suffixes that are equally common, the last wins."""
 _NEVER_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _SPLIT_NAME = re.compile(r"\w+(\.\w+)*")
-_SHARD = re.compile(r"data/([^/]*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
-_BREAK = "[-._ 0-9]"
-_WORD_IN_FOLDER = ("{}/", f"{{}}{_BREAK}[^/]*/", f"[^/]*{_BREAK}{{}}/", f"[^/]*{_BREAK}{{}}{_BREAK}[^/]*/")
-_WORD_IN_FILE = (f"{{}}{_BREAK}[^/]*$", f"[^/]*{_BREAK}{{}}{_BREAK}[^/]*$")
+_SHARD_STEM = re.compile(r"(train|val|valid|validation|dev|test)[-_]?\d*|(.*[-_])?0\d*")
+_CHUNK_SIZE = 1 << 16
 
 
 class Config(NamedTuple):
@@ -93,17 +91,7 @@ def find_configs(paths: Iterable[str], front_matter: Mapping[str, Any] | None = 
 
 def find_splits(paths: Iterable[str]) -> dict[str, list[str]]:
     """The splits that names suggest. Any file can found one, data or not, and files in none are left out."""
-    visible = sorted(path for path in paths if _is_visible(path))
-    sharded = defaultdict(list)
-    for path in visible:
-        if match := _SHARD.fullmatch(path):
-            sharded[match[1]].append(path)
-    if sharded:
-        return {split: sharded[split] for split in (*SPLIT_WORDS, *sorted(sharded)) if split in sharded}
-    for forms in (_WORD_IN_FOLDER, _WORD_IN_FILE):
-        if splits := {split: found for split, words in SPLIT_WORDS.items() if (found := _named(visible, words, forms))}:
-            return splits
-    return {"train": visible} if visible else {}
+    return splits_by_name(filter(_is_visible, paths))
 
 
 def is_data(path: str) -> bool:
@@ -139,13 +127,21 @@ def suffixes_of(path: str) -> list[str]:
     return posixpath.basename(path).split(".")[1:]
 
 
-def _named(paths: Sequence[str], words: Sequence[str], forms: Sequence[str]) -> list[str]:
-    found: list[str] = []
-    for word in words:
-        candidates = [path for path in paths if word in path]
-        for form in forms:
-            found += filter(re.compile(f"(?:^|/){form.format(word)}").search, candidates)
-    return found
+def holds_rows(file: rb.InputFile) -> bool:
+    """False for a `.json` file that is one document, as settings and statistics are. No other file is opened."""
+    if not (name := posixpath.basename(file.name).lower()).endswith(".json"):
+        return True
+    with file.open() as stream:
+        head = stream.read(_CHUNK_SIZE).removeprefix(codecs.BOM_UTF8).lstrip()
+        if re.match(rb"\[\s*\{", head) or not head.startswith((b"{", b"[")):
+            return True
+        while b"\n" not in head and (chunk := stream.read(_CHUNK_SIZE)):
+            head = head[-64:] + chunk
+        first, _, rest = (head + stream.read(64)).strip().partition(b"\n")
+    if rest and not first.startswith(b"["):
+        return first.rstrip().endswith(b"}")
+    # One row looks like a document, and a list of texts like a list of classes. Only the name can tell.
+    return _SHARD_STEM.fullmatch(name.removesuffix(".json")) is not None
 
 
 def _of_one_format(paths: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from releasebuild.conventions.data_files import SPLIT_WORDS
+from releasebuild.conventions.splits import SPLIT_WORDS
 
 _COUNTED = re.compile(r"(.*?)(?<!\d)(\d{2,9})(-of-(\d{2,9})(?!\d)[^/]*)", re.DOTALL | re.ASCII)
 _CONTENT_HASH = re.compile(r"(-of-\d+)-[0-9a-f]{6,}\b")

@@ -9,6 +9,7 @@ from functools import reduce
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
+from releasebuild.conventions import features
 from releasebuild.formats.errors import LimitError
 from releasebuild.formats.tar.metadata import MAX_METADATA_SIZE, TOO_LARGE
 from releasebuild.formats.tar.samples import group
@@ -73,20 +74,18 @@ def _decoder_for(extension: str) -> Callable[[bytes], Any] | None:
 
 def stated_feature(entries: Any) -> Feature:
     """From the `features` of a card. What is no plain type, or is not decoded here, takes anything."""
-    if not isinstance(feature := _stated(entries), dict):
+    if not (stated := features.card_features(entries)):
         return _ANYTHING
-    return {extension: kind if _decoder_for(extension) else _ANYTHING for extension, kind in feature.items()}
+    return {extension: _stated(kind) if _decoder_for(extension) else _ANYTHING for extension, kind in stated.items()}
 
 
-def _stated(entry: Any) -> Feature:
-    match entry:
-        case str(name) | {"dtype": str(name)}:
-            return _STATED.get(name.rstrip("0123456789"), _ANYTHING)
-        case list(fields) | {"struct": list(fields)}:
-            return {str(field.get("name")): _stated(field) for field in fields if isinstance(field, dict)}
-        case {"list": item} | {"large_list": item} | {"sequence": str() | dict() as item}:
+def _stated(feature: features.Feature) -> Feature:
+    match feature:
+        case {"struct": dict(fields)}:
+            return {name: _stated(field) for name, field in fields.items()}
+        case {"list": item}:
             return [_stated(item)]
-    return _ANYTHING
+    return _STATED.get(str(feature).rstrip("0123456789"), _ANYTHING)
 
 
 def feature_of_shard(scanner: Scanner) -> Feature:

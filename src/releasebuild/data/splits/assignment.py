@@ -1,24 +1,16 @@
 """Sorts the files of a dataset into splits."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import chain
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.conventions.data_files import SPLIT_WORDS
+from releasebuild.conventions.splits import split_word as split_word
 
 Placed = tuple[rb.InputFile, str]
 """A file, and its path inside the dataset."""
 
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "test")
-_WORD = re.compile(f"(?<![a-z])({'|'.join(chain(*SPLIT_WORDS.values()))})(?![a-z])")
-
-
-def split_word(name: str) -> str | None:
-    """The word that makes a folder or file look like a split's: `train` in `Train2017` and in `seg_train`."""
-    return found[0] if (found := _WORD.search(name.lower())) else None
 
 
 def assign_splits(

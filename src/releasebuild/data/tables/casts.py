@@ -1,62 +1,83 @@
-"""Why `datasets` could not cast values to an Arrow type, or to a feature as a card states it."""
+"""Why `datasets` could not cast values to an Arrow type, or to a feature that a card states."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pyarrow as pa
 
-from releasebuild.data.tables.dataset_info import MEDIA, arrow_type, by_name
-
-Refusal = Callable[[pa.Array, Any], str | None]
+from releasebuild.conventions.features import MEDIA_FEATURES, Feature
 
 _NO_CAST = "one cannot be cast to the other"
+_OTHER_TYPES = (*MEDIA_FEATURES, "bio_sequence", "bio_structure", "double", "float", "json")
 
 
-def cast_refusal(values: pa.Array, wanted: pa.DataType) -> str | None:
-    """The loader fills in missing fields, and loses no value."""
-    wanted = _plain(wanted)
+def is_known(name: str) -> bool:
+    """False for a word such as `int` or `str`."""
+    return not name.isidentifier() or name.lower() in _OTHER_TYPES or hasattr(pa, name) or hasattr(pa, f"{name}_")
+
+
+def arrow_type(feature: Feature) -> pa.DataType | None:
+    """None for a feature that can be stored in several ways, such as an image or a class."""
+    match feature:
+        case str(name):
+            try:
+                return pa.type_for_alias(name)
+            except ValueError:
+                return None
+        case {"struct": fields}:
+            types = {name: arrow_type(field) for name, field in fields.items()}
+            return pa.struct(types) if types and all(kind is not None for kind in types.values()) else None
+        case {"list": item} if (kind := arrow_type(item)) is not None:
+            return pa.list_(kind)
+    return None
+
+
+def cast_refusal(values: pa.Array, wanted: pa.DataType | Feature) -> str | None:
+    """The loader fills in missing fields, and loses no value. A feature that is not known here passes."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
-    if values.type == wanted or pa.types.is_null(values.type):
+    if pa.types.is_null(values.type) or (isinstance(wanted, pa.DataType) and values.type == wanted):
         return None
-    if pa.types.is_struct(wanted):
-        return _in_fields(values, {field.name: field.type for field in wanted}, cast_refusal)
-    if _is_list(wanted):
-        return _in_items(values, wanted.value_type, getattr(wanted, "list_size", None), cast_refusal)
+    match wanted := _as_feature(wanted):
+        case {"struct": fields} if pa.types.is_struct(values.type):
+            causes = (
+                cast_refusal(child, fields[field.name]) if field.name in fields else f"the field {field.name} is new"
+                for field, child in zip(values.type, values.flatten(), strict=True)
+            )
+            return next(filter(None, causes), None)
+        case {"list": item, "length": length} if _is_list(values.type):
+            if length is not None and {*values.value_lengths().to_pylist()} - {length, None}:
+                return "a list has another length"
+            return cast_refusal(values.flatten(), item)
+        case {"classes": names} if not pa.types.is_nested(values.type):
+            return _unknown_class(values, names)
+        case dict():
+            return _NO_CAST
+        case str(name) if name in MEDIA_FEATURES:
+            return None if _may_be_media(values.type, name) else f"{name} needs a path or bytes"
+    kind = arrow_type(wanted) if isinstance(wanted, str) else wanted
+    return None if kind is None else _scalar_refusal(values, kind)
+
+
+def _scalar_refusal(values: pa.Array, wanted: pa.DataType) -> str | None:
     if pa.types.is_null(wanted):
         return "it holds no value there"
     if pa.types.is_nested(values.type) or pa.types.is_nested(wanted):
         return _NO_CAST
     try:
         values.cast(wanted)
-    except pa.ArrowException as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         return str(error)[:200]
     return None
 
 
-def feature_refusal(values: pa.Array, feature: Any) -> str | None:
-    """A feature that is not known here passes."""
-    if isinstance(values, pa.ExtensionArray):
-        values = values.storage
-    if pa.types.is_null(values.type):
-        return None
-    match feature:
-        case {"dtype": inner} | {"struct": list(inner)}:
-            return feature_refusal(values, inner)
-        case list(fields):
-            return _in_fields(values, by_name(fields), feature_refusal)
-        case {"sequence": list(fields)}:
-            lists = {name: {"list": field} for name, field in by_name(fields).items()}
-            return _in_fields(values, lists, feature_refusal)
-        case {"list": item} | {"large_list": item} | {"sequence": item}:
-            return _in_items(values, item, feature.get("length"), feature_refusal)
-        case {"translation": {"languages": list(languages)}}:
-            return _in_fields(values, dict.fromkeys(languages, "string"), feature_refusal)
-        case {"class_label": {"names": dict(names) | list(names)}}:
-            return _unknown_class(values, list(map(str, names.values() if isinstance(names, dict) else names)))
-        case str() | dict() if (kind := feature if isinstance(feature, str) else next(iter(feature), None)) in MEDIA:
-            return None if _may_be_media(values.type, kind) else f"{kind} needs a path or bytes"
-    return None if (wanted := arrow_type(feature)) is None else cast_refusal(values, wanted)
+def _as_feature(kind: pa.DataType | Feature) -> pa.DataType | Feature:
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if isinstance(kind, pa.StructType):
+        return {"struct": {field.name: field.type for field in kind}}
+    if isinstance(kind, pa.DataType) and _is_list(kind):
+        return {"list": kind.value_type, "length": getattr(kind, "list_size", None)}
+    return kind.value_type if isinstance(kind, pa.DictionaryType) else kind
 
 
 def _may_be_media(stored: pa.DataType, kind: str) -> bool:
@@ -70,41 +91,15 @@ def _may_be_media(stored: pa.DataType, kind: str) -> bool:
 
 def _unknown_class(values: pa.Array, names: Sequence[str]) -> str | None:
     """A class is a name or its number. A negative number, such as -1 or -100, stands for none."""
-    if pa.types.is_nested(values.type):
-        return _NO_CAST
     known = {*names, *map(str, range(-1, len(names)))}
     for value in values.drop_null().unique().to_pylist():
         if isinstance(value, int | float):
-            is_known = value < len(names) and value % 1 == 0
+            fits = value < len(names) and value % 1 == 0
         else:
-            is_known = value in known or str(value).strip() in known
-        if not is_known:
+            fits = value in known or str(value).strip() in known
+        if not fits:
             return f"{str(value)[:64]} is none of its {len(names):,} classes"
     return None
-
-
-def _in_fields(values: pa.Array, fields: Mapping[str, Any], refusal: Refusal) -> str | None:
-    if not pa.types.is_struct(values.type):
-        return _NO_CAST
-    causes = (
-        refusal(child, fields[field.name]) if field.name in fields else f"the field {field.name} is new"
-        for field, child in zip(values.type, values.flatten(), strict=True)
-    )
-    return next(filter(None, causes), None)
-
-
-def _in_items(values: pa.Array, item: Any, length: Any, refusal: Refusal) -> str | None:
-    if not _is_list(values.type):
-        return _NO_CAST
-    if isinstance(length, int) and length >= 0 and {*values.value_lengths().to_pylist()} - {length, None}:
-        return "a list has another length"
-    return refusal(values.flatten(), item)
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    if isinstance(kind, pa.BaseExtensionType):
-        return kind.storage_type
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _is_list(kind: pa.DataType) -> bool:

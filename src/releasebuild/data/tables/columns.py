@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from releasebuild.data.tables import rules
-from releasebuild.data.tables.casts import cast_refusal, feature_refusal
+from releasebuild.data.tables.casts import cast_refusal
 from releasebuild.data.tables.json_batches import Place
 from releasebuild.formats.findings import Finding
 
@@ -51,11 +51,8 @@ def misfits(batch: pa.Table, columns: Columns, *, objects_as_text: bool) -> Iter
         elif objects_as_text and pa.types.is_struct(column.type) and columns["types"][name] == "string":
             continue
         else:
-            wanted, feature = wanted_types.get(name), columns["features"].get(name)
-            causes = (
-                feature_refusal(chunk, feature) if columns["stated"] else cast_refusal(chunk, wanted)
-                for chunk in column.chunks
-            )
+            wanted = wanted_types.get(name)
+            causes = (cast_refusal(chunk, columns["features"].get(name, wanted)) for chunk in column.chunks)
             if cause := next(filter(None, causes), None):
                 instead = "states a feature that it does not fit" if wanted is None else f"makes it {wanted}"
                 yield name, rules.COLUMN_TYPE(f"its column {name} is {column.type}, but {first} {instead}: {cause}")

@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checks.findings import report
-from releasebuild.conventions.data_files import SPLIT_WORDS, find_configs, is_data, own_format
+from releasebuild.conventions.data_files import ROW_FORMATS, find_configs, is_data, own_format
 from releasebuild.conventions.repository import Repository, find_repositories
+from releasebuild.conventions.splits import SPLIT_WORDS
 from releasebuild.data.splits.assignment import by_pattern
 from releasebuild.data.tables import rules
-from releasebuild.data.tables.dataset_info import Info
 from releasebuild.formats.errors import FormatError
-
-_FORMATS = ("Parquet", "JSON", "CSV", "TSV")
 
 
 class Subset(NamedTuple):
@@ -24,7 +22,7 @@ class Subset(NamedTuple):
     """In the loader's order."""
     settings: Mapping[str, Any]
     """Its entry in the card's `configs`."""
-    info: Info
+    info: Mapping[str, Any]
     """Its entry in the card's `dataset_info`."""
     card: rb.InputFile | None
 
@@ -56,7 +54,7 @@ def find_subsets(ctx: rb.Context) -> list[Subset]:
 
 def _tables(ctx: rb.Context, repository: Repository) -> dict[str, rb.InputFile]:
     """A JSON document, such as statistics, is a table only where nothing else is."""
-    named = {path: file for path, file in repository.files.items() if own_format(path) in _FORMATS}
+    named = {path: file for path, file in repository.files.items() if own_format(path) in ROW_FORMATS}
     if not named:
         raise rb.StepError(
             f"no table among the inputs: {listing(file.spelled for file in ctx.inputs)}",
@@ -98,7 +96,7 @@ def _declared(repository: Repository) -> list[Subset]:
         splits = {
             prefix + split: [repository.files[p] for p in paths] for split, paths in config.splits.items() if paths
         }
-        if any(own_format(file.name) in _FORMATS for files in splits.values() for file in files):
+        if any(own_format(file.name) in ROW_FORMATS for files in splits.values() for file in files):
             subsets.append(Subset(splits, config.settings, repository.info(config.name), repository.card))
     if not subsets:
         raise FormatError("its data_files name no table", "set splits, or leave the card out of this step's inputs")

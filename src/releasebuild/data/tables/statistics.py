@@ -1,19 +1,20 @@
 """The work of `table-stats`: measure every table, check the whole, and report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 import releasebuild.api as rb
-from releasebuild.api.wording import listing, suggest
+from releasebuild.api.wording import counted, listing, suggest
 from releasebuild.checks.findings import report
 from releasebuild.conventions.data_files import own_format
+from releasebuild.conventions.features import by_name, card_features, type_names
 from releasebuild.data.splits.categories import name_categories
 from releasebuild.data.splits.checks import check_counts, load_allowed
 from releasebuild.data.tables import repeats, rules
+from releasebuild.data.tables.casts import arrow_type, is_known
 from releasebuild.data.tables.columns import Columns, encode_schema
-from releasebuild.data.tables.dataset_info import stale_counts, stated_features, stated_types, unknown_types
 from releasebuild.data.tables.json_batches import Place
 from releasebuild.data.tables.layout import Subset, find_subsets
 from releasebuild.data.tables.measure import Request, first_columns, measure_table
@@ -85,7 +86,8 @@ def _measure(ctx: rb.Context, subset: Subset) -> list[Split]:
 
 def _columns(ctx: rb.Context, subset: Subset) -> Columns | None:
     """As the card states them, or else as the first rows have them."""
-    stated = stated_types(subset.info)
+    features = card_features(subset.info.get("features"))
+    stated = {name: arrow_type(feature) for name, feature in features.items()}
     first = None
     for file in subset.files:
         [first] = ctx.map(first_columns, [_table(file, subset.settings, None, starts_split=True)])
@@ -99,10 +101,10 @@ def _columns(ctx: rb.Context, subset: Subset) -> Columns | None:
     found = first["types"] if first else {}
     types = {name: found.get(name, "null") if kind is None else str(kind) for name, kind in stated.items()}
     schema = pa.schema({name: kind for name, kind in stated.items() if kind is not None})
-    features = stated_features(subset.info)
     unknown = (
         rules.UNSUPPORTED_TYPE(f"its features have the type {word}, which datasets does not know", hint=_KNOWN_TYPES)
-        for word in unknown_types(list(features.values()))
+        for word in type_names({"struct": features})
+        if not is_known(word)
     )
     report(ctx, unknown, subset.card, ignore=ctx.options["ignore"])
     return Columns(
@@ -112,7 +114,7 @@ def _columns(ctx: rb.Context, subset: Subset) -> Columns | None:
         schema=encode_schema(schema),
         features=features,
         classes=first["classes"] if first else {},
-        free=[[name] for name, feature in features.items() if feature.get("dtype") == "json"],
+        free=[[name] for name, feature in features.items() if feature == "json"],
         read_whole=False,
     )
 
@@ -134,3 +136,13 @@ def _labels(ctx: rb.Context, splits: Sequence[Split], column: str) -> dict[str, 
     hint = None if column in splits[0].types else suggest(column, splits[0].types, "the columns are")
     found = ctx.check(categories, f"no row has a value of {column}, which category names", hint=hint)
     return name_categories(ctx, categories) if found else {}
+
+
+def stale_counts(info: Mapping[str, Any], rows: Mapping[str, int]) -> Iterator[str]:
+    """How the stated splits differ from those that have these numbers of rows."""
+    stated = {name: split.get("num_examples", 0) for name, split in by_name(info.get("splits")).items()}
+    if stated and stated.keys() != rows.keys():
+        yield f"states the splits {listing(stated)}, but the files make {listing(rows)}"
+    for name, count in stated.items():
+        if rows.get(name, count) != count:
+            yield f"states num_examples: {count} for the split {name}, which has {counted(rows[name], 'row')}"
