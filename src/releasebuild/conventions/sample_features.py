@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from releasebuild.conventions import features
 from releasebuild.formats.errors import LimitError
-from releasebuild.formats.tar.metadata import MAX_METADATA_SIZE, TOO_LARGE
+from releasebuild.formats.tar.contents import DECODERS, MAX_METADATA_SIZE, TOO_LARGE
 from releasebuild.formats.tar.samples import group
 from releasebuild.formats.tar.scanner import Member, Scanner
 
@@ -28,11 +27,6 @@ _ANYTHING = "anything"
 _STATED = {"string": _TEXT, "large_string": _TEXT, "bool": _BOOLEAN, "int": _INTEGER, "float": _FLOAT}
 _NEW = "has no column"
 _INT64 = range(-(2**63), 2**63)
-_DECODERS: dict[str, Callable[[bytes], Any]] = {
-    **dict.fromkeys(("txt", "text", "transcript"), bytes.decode),
-    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), int),
-    **dict.fromkeys(("json", "jsn"), json.loads),
-}
 
 
 class UnloadableError(Exception):
@@ -57,7 +51,7 @@ def decode_samples(scanner: Scanner) -> Iterator[tuple[str, dict[str, Any]]]:
         if not (decoder := _decoder_for(extension)):
             return extension, ""
         if member.size > MAX_METADATA_SIZE:
-            raise LimitError(f"{member} {TOO_LARGE.message}")
+            raise LimitError(f"{member} {TOO_LARGE}")
         data = scanner.read(member)
         try:
             return extension, decoder(data)
@@ -69,7 +63,7 @@ def decode_samples(scanner: Scanner) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _decoder_for(extension: str) -> Callable[[bytes], Any] | None:
-    return _DECODERS.get(extension.rpartition(".")[2].lower())
+    return DECODERS.get(extension.rpartition(".")[2].lower())
 
 
 def stated_feature(entries: Any) -> Feature:

@@ -8,7 +8,6 @@ import tracemalloc
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.findings import judge_ending
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.summary import summarise
 from support.seed import SEED
@@ -134,12 +133,11 @@ def test_a_zeroed_header_is_not_the_end():
 
 def test_a_download_into_a_preallocated_file_is_noticed():
     data = make_tar([(f"{number}.bin", b"x" * 3000) for number in range(20)])
-    (finding,) = judge_ending(ending(data[:20_000].ljust(len(data), b"\0")))
-    assert "only zeros" in finding.message
+    assert "only zeros" in ending(data[:20_000].ljust(len(data), b"\0")).sign_of_truncation()
 
 
 def test_a_large_blocking_factor_is_not_suspicious():
-    assert list(judge_ending(ending(TWO_FILES.ljust(1 << 20, b"\0")))) == []
+    assert ending(TWO_FILES.ljust(1 << 20, b"\0")).sign_of_truncation() is None
 
 
 @pytest.mark.parametrize("size", [b"-0000000001\0", b"0000000_001\0", b"00000000009\0", b"\xff" * 12])

@@ -5,7 +5,6 @@ from releasebuild.checks.release.reading.audit import ContentRule, Findings
 from releasebuild.checks.release.reading.content import Content
 from releasebuild.formats import impostors
 from releasebuild.formats.errors import COPY_AGAIN, LimitError
-from releasebuild.formats.tar.findings import judge_ending
 from releasebuild.formats.text.credentials import find_credentials
 
 
@@ -66,8 +65,8 @@ class NoEndMarker(ContentRule):
     severity = "warning"
 
     def inspect(self, content: Content) -> Findings:
-        if (ending := content.container.ending) and not ending.trailing_data and ending.hidden_header is None:
-            yield from (rb.Finding(found.message, hint=found.hint) for found in judge_ending(ending))
+        if (ending := content.container.ending) and not ending.trailing_data and (sign := ending.sign_of_truncation()):
+            yield rb.Finding(sign, hint="close the tar writer, or copy the file again")
 
 
 class Misnamed(ContentRule):

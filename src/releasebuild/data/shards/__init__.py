@@ -1,1 +1,1 @@
-"""The parts of the steps for tar shards: a folder for each step, and beside them what they share."""
+"""Reading and writing shards: a folder for each step, and `packing` for what the two packing steps share."""

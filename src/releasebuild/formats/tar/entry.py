@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.tar import header
@@ -54,6 +55,19 @@ def read_content(read: Read, member: Member) -> bytes:
     if len(data) < member.size:
         raise FormatError(f"is truncated: it ends inside {member}", COPY_AGAIN)
     return data
+
+
+def named(file: str, error: FormatError) -> FormatError:
+    """For a reader that users call: no step stands between them to add the file's name and show the hint."""
+    return FormatError(f"{file}: {error}; {error.hint}" if error.hint else f"{file}: {error}")
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise named(file, error) from None
 
 
 def damaged_header(offset: int, previous: Member | None, cause: str) -> FormatError:

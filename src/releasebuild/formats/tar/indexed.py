@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, SupportsIndex
 
 from releasebuild.formats.compression.decompress import GZIP, Decompressor
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.entry import read_content, refuse_sparse
-from releasebuild.formats.tar.findings import judge_ending, named, naming, raise_fatal
+from releasebuild.formats.tar.ending import CONCATENATE
+from releasebuild.formats.tar.entry import named, naming, read_content, refuse_sparse
 from releasebuild.formats.tar.header import BLOCK, Member
 from releasebuild.formats.tar.native import NativeIndex, Stamp, stale
 from releasebuild.formats.tar.random_access import Content, map_file, open_view, reader_for
@@ -169,7 +169,8 @@ def _files_of(scanner: Scanner) -> Iterator[Member]:
         refuse_sparse(member)
         if member.kind == "file":
             yield member
-    raise_fatal(judge_ending(scanner.ending))
+    if message := scanner.ending.unread_members():
+        raise FormatError(message, CONCATENATE)
 
 
 def _load_index(path: str) -> NativeIndex:

@@ -15,8 +15,7 @@ from typing import BinaryIO, NamedTuple, SupportsIndex
 from releasebuild.formats.compression.decompress import Codec
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar import native
-from releasebuild.formats.tar.entry import Read, read_content
-from releasebuild.formats.tar.findings import naming
+from releasebuild.formats.tar.entry import Read, naming, read_content
 from releasebuild.formats.tar.header import BLOCK, ZERO_BLOCK, Member, padded
 from releasebuild.formats.tar.native import NativeIndex, Stamp
 from releasebuild.formats.tar.random_access import FileContent, reader_for

@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
-from releasebuild.formats.tar.entry import read_content
-from releasebuild.formats.tar.findings import naming
+from releasebuild.formats.tar.entry import naming, read_content
 from releasebuild.formats.tar.random_access import FileContent, reader_for
 from releasebuild.formats.tar.samples import scan_samples
 from releasebuild.formats.tar.scanner import Member, Scanner

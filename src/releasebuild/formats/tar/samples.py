@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.tar.findings import judge_ending, raise_fatal
+from releasebuild.formats.tar.ending import CONCATENATE
 from releasebuild.formats.tar.header import FILES
-from releasebuild.formats.tar.scanner import Ending, Member, Scanner
+from releasebuild.formats.tar.scanner import Member, Scanner
 
 Value = TypeVar("Value")
 
-REPEATED_EXTENSION = Finding("is a duplicate: its sample has that extension already, so the loader raises", fatal=True)
+DUPLICATE = "is a duplicate: its sample has that extension already, so the loader fails"
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -46,7 +45,7 @@ def group(members: Iterable[Member], load: Callable[[Member], Value]) -> Iterato
                     yield key, sample
                 key, sample = parts[0], {}
             if (extension := parts[1].lower()) in sample:
-                raise FormatError(f"{member} {REPEATED_EXTENSION.message}")
+                raise FormatError(f"{member} {DUPLICATE}")
             sample[extension] = load(member)
     if sample:
         yield key, sample
@@ -61,18 +60,9 @@ def scan_samples(scanner: Scanner, load: Callable[[Member], Value]) -> Iterator[
             yield last
         last = following
     key, sample = last or ("", {})
-    raise_fatal(judge_last_sample(scanner.ending, key, (common or set()).difference(sample)))
+    if message := scanner.ending.cut_sample(key, (common or set()).difference(sample)):
+        raise FormatError(message)
+    if message := scanner.ending.unread_members():
+        raise FormatError(message, CONCATENATE)
     if last:
         yield last
-
-
-def judge_last_sample(ending: Ending, key: str, lacking: Collection[str]) -> Iterator[Finding]:
-    """`lacking` are the extensions that every sample has but the last."""
-    if lacking and not ending.marked:
-        yield Finding(
-            f"is truncated at offset {ending.offset}: it has no end-of-archive marker, "
-            f"and its last sample, {key}, lacks {', '.join(sorted(lacking))}",
-            fatal=True,
-        )
-    else:
-        yield from judge_ending(ending)

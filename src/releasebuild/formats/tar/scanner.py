@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from zlib_ng.zlib_ng import adler32
 
 from releasebuild.formats.compression.decompress import Codec, Decompressor, detect_codec
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import reject_placeholder_file
+from releasebuild.formats.tar.ending import Ending
 from releasebuild.formats.tar.entry import damaged_header, read_entry, refuse_sparse, truncated_header
 from releasebuild.formats.tar.header import BLOCK, MAGIC, ZERO_BLOCK, Member, adler_sum_for, decode_name, is_header
 from releasebuild.formats.tar.window import (
@@ -43,25 +44,6 @@ _SPACE = ord(" ")
 def codec_of(first_block: bytes) -> Codec | None:
     """How an archive is compressed. A member's name may look like a codec's magic, so a header is looked for first."""
     return None if is_header(first_block) else detect_codec(first_block)
-
-
-class Ending(NamedTuple):
-    """What follows the last member. None of it stops a scan: the caller judges."""
-
-    offset: int
-    length: int
-    """Of the whole archive, uncompressed."""
-    trailing_data: bool = False
-    """Whether anything but zeros follows."""
-    hidden_header: int | None = None
-    """The offset of a header in that data: a second archive, which readers never reach."""
-    first_stream_end: int | None = None
-    """Where the first of several compressed streams ends, if members lie beyond it."""
-
-    @property
-    def marked(self) -> bool:
-        """Whether the two zero blocks are there. Without them the archive may have been cut between members."""
-        return self.length >= self.offset + 2 * BLOCK
 
 
 class Scanner:

@@ -1,29 +1,15 @@
 """One pass over a shard: how many samples and members the `webdataset` loader gets, and what it would trip over."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from releasebuild.formats.compression.decompress import ZSTD
-from releasebuild.formats.findings import Finding, Rule
-from releasebuild.formats.tar.findings import MemberFindings, not_a_file
+from releasebuild.formats.compression.decompress import Codec
 from releasebuild.formats.tar.header import FILES
-from releasebuild.formats.tar.samples import REPEATED_EXTENSION, is_reserved, judge_last_sample, split_name
-from releasebuild.formats.tar.scanner import Member, Scanner
+from releasebuild.formats.tar.samples import is_reserved, split_name
+from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 
 Reader = Callable[[Member, int], None]
 """Takes a member, and the number of its sample."""
-
-_SORT = "write each sample's members together, for example with tar --sort=name"
-_ONE_PIECE = "decompress it, and compress it again in one piece"
-_NO_LITTER = "on macOS, pack with COPYFILE_DISABLE=1 and --exclude .DS_Store"
-
-_REPEATED_KEY = Finding("has the key of an earlier sample, so the loader yields that key twice", _SORT)
-_APART = Rule("members-apart", hint=_SORT)("lies apart from the rest of its sample, which the loader yields in parts")
-_ZSTD_FRAMES = Rule("zstd-frames", fatal=False, hint=_ONE_PIECE)
-_NO_EXTENSION = Finding("has no extension, so the loader skips it")
-_HIDDEN_SKIPPED = Finding("is a hidden file, which the loader skips", _NO_LITTER)
-_HIDDEN_LOADED = Finding("is a hidden file, which the loader takes for a sample", _NO_LITTER)
-_APPLEDOUBLE = Finding("is a macOS AppleDouble file, which the loader takes for a sample", _NO_LITTER, fatal=True)
 
 
 @dataclass(slots=True)
@@ -37,22 +23,40 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Archive:
+    """A tar file that was scanned to its end."""
+
+    path: str
+    codec: Codec | None
+    ending: Ending
+    files: int
+    """Regular files, those that the loader skips included."""
+    skipped: list[Member]
+    duplicates: list[Member]
+    cut_sample: str | None
+    """What shows that it ends inside its last sample."""
+
+
+@dataclass(frozen=True)
+class Summary(Archive):
     """What the loader gets from a shard."""
 
     samples: int
-    files: int
-    """Regular files, those that the loader skips included."""
     first_key: str | None
     extensions: dict[str, Total]
     shapes: dict[str, set[str]]
     """The extensions of each sample, by its key."""
-    findings: list[Finding]
+    hidden: list[tuple[Member, bool]]
+    """Each with whether the loader takes it for a sample."""
+    repeats: list[tuple[Member, set[str], set[str]]]
+    """The first member of a sample whose key came before, with the extensions of the earlier sample and its own."""
 
 
-def summarise(scanner: Scanner, reader_for: Callable[[str], Reader | None] = lambda _: None) -> Summary:
+def summarise(scanner: Scanner, reader_for: Callable[[str], Reader | None] = lambda _: None, path: str = "") -> Summary:
     """Scan a shard to its end. Each member is given to its extension's reader while it can be read."""
-    found = MemberFindings()
+    skipped: list[Member] = []
+    duplicates: list[Member] = []
+    hidden: list[tuple[Member, bool]] = []
     totals: dict[str, Total] = {}
     by_spelling: dict[str, Total] = {}
     shapes: dict[str, set[str]] = {}
@@ -67,7 +71,7 @@ def summarise(scanner: Scanner, reader_for: Callable[[str], Reader | None] = lam
         if not (total and spelling and own_key and kind == "file") or name[0] == "_":
             if not (parts := split_name(name)) or kind not in FILES:
                 skipped_files += kind in FILES
-                _note_skipped(member, found)
+                _note_skipped(member, skipped, hidden)
                 continue
             own_key, spelling = parts
             if not (total := totals.get(extension := spelling.lower())):
@@ -79,11 +83,11 @@ def summarise(scanner: Scanner, reader_for: Callable[[str], Reader | None] = lam
             shapes[key] = shape
             last, key, extensions = last + 1, own_key, {total.extension}
             if key[-1] == "/":
-                found.add(_APPLEDOUBLE if name.startswith("._", len(key)) else _HIDDEN_LOADED, member)
+                hidden.append((member, True))
             elif key in shapes:
                 repeats.append((member, shapes[key], extensions))
         elif total.extension in extensions:
-            found.add(REPEATED_EXTENSION, member)
+            duplicates.append(member)
         else:
             extensions.add(total.extension)
         total.count += 1
@@ -92,33 +96,16 @@ def summarise(scanner: Scanner, reader_for: Callable[[str], Reader | None] = lam
             total.reader(member, last)
     shapes[key] = extensions
     del shapes[""]
-    for member, earlier, later in repeats:
-        found.add(_APART if earlier.isdisjoint(later) else _REPEATED_KEY, member)
     lacking = {extension for extension, total in totals.items() if total.count == last} - extensions
-    findings = [*found, *_judge_whole(scanner, last + 1, key, lacking)]
     files = skipped_files + sum(total.count for total in totals.values())
-    return Summary(last + 1, files, next(iter(shapes), None), totals, shapes, findings)
+    archive = path, scanner.codec, scanner.ending, files, skipped, duplicates, scanner.ending.cut_sample(key, lacking)
+    return Summary(*archive, last + 1, next(iter(shapes), None), totals, shapes, hidden, repeats)
 
 
-def _note_skipped(member: Member, found: MemberFindings) -> None:
+def _note_skipped(member: Member, skipped: list[Member], hidden: list[tuple[Member, bool]]) -> None:
     if member.kind == "folder" or is_reserved(member.name):
         return
-    if member.kind not in FILES:
-        found.add(not_a_file(member), member)
+    if member.kind in FILES and member.name.rpartition("/")[2].startswith("."):
+        hidden.append((member, False))
     else:
-        found.add(_HIDDEN_SKIPPED if member.name.rpartition("/")[2].startswith(".") else _NO_EXTENSION, member)
-
-
-def _judge_whole(scanner: Scanner, samples: int, last_key: str, lacking: set[str]) -> Iterator[Finding]:
-    ending, codec = scanner.ending, scanner.codec
-    if not samples:
-        yield Finding("is empty: it holds no samples", fatal=True)
-    yield from judge_last_sample(ending, last_key, lacking)
-    if codec and ending.first_stream_end is not None:
-        stops = f"stops after the first, at offset {ending.first_stream_end}"
-        if codec is ZSTD:  # before 3.14 it reaches the loader through the zstd program, which reads every frame
-            yield _ZSTD_FRAMES(f"is several zstd frames, and on Python 3.14 the loader {stops}")
-        else:
-            yield Finding(
-                f"is several concatenated {codec.name} streams, and the loader {stops}", _ONE_PIECE, fatal=True
-            )
+        skipped.append(member)

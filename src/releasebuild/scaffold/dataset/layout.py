@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
+from releasebuild.checks.shards.archives import check_archive
 from releasebuild.conventions.cards import card_text
 from releasebuild.conventions.data_files import (
     MEDIA,
@@ -114,7 +115,7 @@ def _holds_samples(archive: InputFile) -> bool:
     with blame(archive, FormatError), archive.open() as stream:
         found = summarise(Scanner(stream))
     is_regular = all(total.count > 1 for total in found.extensions.values())
-    return found.samples > 0 and (not found.findings or is_regular or bool(split_word(archive.name)))
+    return found.samples > 0 and (not check_archive(found) or is_regular or bool(split_word(archive.name)))
 
 
 def _find_tables(files: Mapping[str, InputFile], named: Collection[str]) -> list[str]:

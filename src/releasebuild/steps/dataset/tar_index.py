@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.checks.gate import IGNORE, Gate
 from releasebuild.data.splits.options import SPLITS
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -44,6 +45,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "default": 0,
         "description": "For npy: keep the classes that have more members than this.",
     },
+    "ignore": IGNORE,
 }
 
 _FORMATS_OF_OPTION = {
@@ -56,15 +58,16 @@ _FORMATS_OF_OPTION = {
 }
 
 
-class TarIndex(rb.Step):
+class TarIndex(Gate):
     """Index tar shards for random access without unpacking them."""
 
     name = "tar-index"
     produces = "folder"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
-    revision = 2
+    revision = 3
 
     def configure(self, setup: rb.Setup) -> None:
+        super().configure(setup)
         self._output = setup.output or ""
         chosen = set(setup.options["formats"])
         for option, formats in _FORMATS_OF_OPTION.items():
@@ -77,9 +80,9 @@ class TarIndex(rb.Step):
             raise rb.OptionError("splits", "has no effect unless per_split is true")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.data.shards.indexing.indexes import write_indexes
+        from releasebuild.steps.dataset.shards.index import write_indexes
 
-        write_indexes(ctx, self._output)
+        write_indexes(self, ctx, self._output)
 
 
 @rb.hookimpl

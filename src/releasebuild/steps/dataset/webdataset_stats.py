@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.findings import ignore_option
+from releasebuild.checks.gate import IGNORE, Gate
 from releasebuild.data.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
-
-_FINDINGS = "cut-image cut-shard empty-member invalid-json members-apart not-an-image shared-id undecodable zstd-frames"
 
 _OPTIONS = {
     "splits": SPLITS,
@@ -62,19 +60,20 @@ _OPTIONS = {
         "description": 'Extensions whose bytes must not occur in two splits, such as ["jpg"].',
     },
     "allow_shared": ALLOW_SHARED,
-    "ignore": ignore_option(_FINDINGS.split()),
+    "ignore": IGNORE,
 }
 
 
-class WebDatasetStats(rb.Step):
+class WebDatasetStats(Gate):
     """Measure a dataset's tar shards, and fail on damaged shards or leaks between splits."""
 
     name = "webdataset-stats"
     produces = "file"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
-    revision = 2
+    revision = 3
 
     def configure(self, setup: rb.Setup) -> None:
+        super().configure(setup)
         options, unit = setup.options, setup.options["unit"]
         if unit in ("shards", "objects"):
             raise rb.OptionError("unit", f"cannot be {unit}, which are counted too")
@@ -97,9 +96,9 @@ class WebDatasetStats(rb.Step):
             raise rb.OptionError("info_fields", f"cannot copy {taken[0]}, which is measured from the shards")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.data.shards.statistics.summary import write_statistics
+        from releasebuild.steps.dataset.shards.statistics import write_statistics
 
-        write_statistics(ctx)
+        write_statistics(self, ctx)
 
 
 @rb.hookimpl

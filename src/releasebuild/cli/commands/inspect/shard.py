@@ -5,8 +5,8 @@ from __future__ import annotations
 from releasebuild.api.errors import Message
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import columns, counted
+from releasebuild.checks.shards.archives import check_archive
 from releasebuild.cli.answer import Answer
-from releasebuild.formats.tar.findings import judge_name
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.summary import summarise
 
@@ -15,10 +15,10 @@ def describe(path: str) -> Answer:
     """Its samples and extensions, and what the loader would trip over. Raises `FormatError` if it cannot be read."""
     with open(path, "rb") as file:
         scanner = Scanner(file)
-        result = summarise(scanner)
-    findings = [*judge_name(path, scanner.codec), *result.findings]
-    errors = [Message(found.message, path, hint=found.hint) for found in findings if found.fatal]
-    warnings = [Message(found.message, path, hint=found.hint) for found in findings if not found.fatal]
+        result = summarise(scanner, path=path)
+    findings = check_archive(result)
+    errors = [Message(found.message, path, hint=found.hint) for found in findings if found.severity == "error"]
+    warnings = [Message(found.message, path, hint=found.hint) for found in findings if found.severity != "error"]
     compression = scanner.codec.name if scanner.codec else None
     extensions = sorted(result.extensions.items())
 

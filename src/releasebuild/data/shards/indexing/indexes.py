@@ -1,4 +1,4 @@
-"""The work of `tar-index`: index every shard, then write the files that describe them all."""
+"""The files that describe all shards together."""
 
 import os
 import posixpath
@@ -8,7 +8,7 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
-from releasebuild.data.shards.indexing.shard import TARLOG_FOLDER, Request, Summary, class_of, index_shard
+from releasebuild.data.shards.indexing.shard import TARLOG_FOLDER, IndexCounts, IndexRequest, class_of
 from releasebuild.data.shards.inputs import Shard, find_shards, mount_of
 from releasebuild.data.splits.assignment import assign_splits
 from releasebuild.data.splits.categories import load_labels
@@ -16,38 +16,39 @@ from releasebuild.formats.tar import detic, wids
 from releasebuild.formats.tar.suffixes import stem_of
 
 
-def write_indexes(ctx: rb.Context, output: str) -> None:
-    """`output` is as the spec spells it."""
-    options = ctx.options
-    formats, members = sorted(set(options["formats"])), options.get("members")
-    shards = find_shards(ctx, output=output)
-    class_names = load_labels(options.get("class_names"), [class_of(shard.place) for shard in shards])
-    if "npy" in formats:
-        _refuse_shared_stems(shards, class_of, "npy knows a class by its stem")
-    if "dali" in formats or options["naming"] == "stem":
-        _refuse_shared_stems(shards, stem_of, "an index is named after it")
-    _refuse_mounts(options, shards, output)
-    rebased = _rebased(shards, options["base"]) if "base" in options else {}
-    lists = _shard_lists(ctx, shards, rebased) if "wids" in formats else {}
+class Indexes:
+    def __init__(self, ctx: rb.Context, output: str) -> None:
+        """Refuses what cannot be indexed, before any shard is read. `output` is as the spec spells it."""
+        self._ctx, options = ctx, ctx.options
+        self._formats = formats = sorted(set(options["formats"]))
+        self._shards = shards = find_shards(ctx, output=output)
+        self._class_names = load_labels(options.get("class_names"), [class_of(shard.place) for shard in shards])
+        if "npy" in formats:
+            _refuse_shared_stems(shards, class_of, "npy knows a class by its stem")
+        if "dali" in formats or options["naming"] == "stem":
+            _refuse_shared_stems(shards, stem_of, "an index is named after it")
+        _refuse_mounts(options, shards, output)
+        self._rebased = _rebased(shards, options["base"]) if "base" in options else {}
+        self._lists = _shard_lists(ctx, shards, self._rebased) if "wids" in formats else {}
 
-    requests = [
-        Request(shard=file, place=place, formats=formats, naming=options["naming"], members=members)
-        for file, place in shards
-    ]
-    results = zip(ctx.map(index_shard, requests), shards, strict=True)
-    summaries = {shard: summary for summary, shard in results if summary}
-    if len(summaries) < len(shards):
-        return  # each bad shard has failed the step
-    if members and not any(summary["files"] for summary in summaries.values()):
-        raise rb.StepError(f"members matches no file in any shard: {listing(members)}", hint="letter case matters")
+    def requests(self) -> list[IndexRequest]:
+        naming, members = self._ctx.options["naming"], self._ctx.options.get("members")
+        return [
+            IndexRequest(shard=file, place=place, formats=self._formats, naming=naming, members=members)
+            for file, place in self._shards
+        ]
 
-    for name, urls in lists.items():
-        entries = [(url, *facts, shard.file.size) for shard, url in urls.items() if (facts := summaries[shard]["wids"])]
-        ctx.output.write_json(wids.shard_list(entries), name)
-    if "sizes" in formats:
-        _write_sizes(ctx, summaries)
-    if "npy" in formats:
-        _write_classes(ctx, summaries, rebased, class_names)
+    def write(self, results: Sequence[IndexCounts]) -> None:
+        ctx, counts = self._ctx, dict(zip(self._shards, results, strict=True))
+        if (members := ctx.options.get("members")) and not any(each["files"] for each in results):
+            raise rb.StepError(f"members matches no file in any shard: {listing(members)}", hint="letter case matters")
+        for name, urls in self._lists.items():
+            entries = [(url, *of, shard.file.size) for shard, url in urls.items() if (of := counts[shard]["wids"])]
+            ctx.output.write_json(wids.shard_list(entries), name)
+        if "sizes" in self._formats:
+            _write_sizes(ctx, counts)
+        if "npy" in self._formats:
+            _write_classes(ctx, counts, self._rebased, self._class_names)
 
 
 def _refuse_shared_stems(shards: Sequence[Shard], stem: Callable[[str], str], why: str) -> None:
@@ -98,20 +99,20 @@ def _shard_lists(ctx: rb.Context, shards: Sequence[Shard], rebased: Mapping[Shar
     }
 
 
-def _write_sizes(ctx: rb.Context, summaries: Mapping[Shard, Summary]) -> None:
+def _write_sizes(ctx: rb.Context, counts: Mapping[Shard, IndexCounts]) -> None:
     folders: dict[str, dict[str, int]] = defaultdict(dict)
-    for shard, summary in summaries.items():
+    for shard, each in counts.items():
         folder, name = posixpath.split(shard.place)
-        folders[folder][name] = summary["samples"]
+        folders[folder][name] = each["samples"]
     for folder, sizes in folders.items():
         ctx.output.write_json(sizes, posixpath.join(folder, "sizes.json"))
 
 
 def _write_classes(
-    ctx: rb.Context, summaries: Mapping[Shard, Summary], rebased: Mapping[Shard, str], names: Mapping[str, str]
+    ctx: rb.Context, counts: Mapping[Shard, IndexCounts], rebased: Mapping[Shard, str], names: Mapping[str, str]
 ) -> None:
     minimum = ctx.options["min_count"]
-    kept = {class_of(shard.place): shard for shard, summary in summaries.items() if summary["files"] > minimum}
+    kept = {class_of(shard.place): shard for shard, each in counts.items() if each["files"] > minimum}
     if not kept:
         raise rb.StepError(f"no class has more than min_count = {minimum} members")
     stems = sorted(kept)
@@ -126,7 +127,7 @@ def _write_classes(
     for name, strings in arrays.items():
         with ctx.output.open(name) as writer:
             writer.write(detic.render_strings(strings))
-    samples = sum(summaries[shard]["files"] for shard in kept.values())
+    samples = sum(counts[shard]["files"] for shard in kept.values())
     ctx.info(f"{counted(len(kept), 'class')} and {counted(samples, 'sample')}")
-    if dropped := [stem for shard in summaries if (stem := class_of(shard.place)) not in kept]:
+    if dropped := [stem for shard in counts if (stem := class_of(shard.place)) not in kept]:
         ctx.info(f"left out, with no more than {counted(minimum, 'member')}: {listing(dropped)}")

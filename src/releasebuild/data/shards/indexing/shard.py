@@ -1,4 +1,4 @@
-"""The task of `tar-index`: scan one shard and write the files that describe it alone."""
+"""Scans one shard, and writes the files that describe it alone."""
 
 import hashlib
 import posixpath
@@ -7,25 +7,22 @@ from itertools import groupby
 from typing import BinaryIO, TypedDict
 
 import releasebuild.api as rb
-from releasebuild.data.shards.scanning import scan_shard
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
 from releasebuild.formats.tar import dali, detic, wids
 from releasebuild.formats.tar.entry import refuse_sparse
-from releasebuild.formats.tar.findings import MemberFindings, judge_ending, not_a_file
 from releasebuild.formats.tar.native import STEM_SUFFIX, SUFFIX, NativeIndex, Stamp
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Ending, Member, Scanner
 from releasebuild.formats.tar.suffixes import stem_of
+from releasebuild.formats.tar.summary import Archive
 from releasebuild.formats.tar.window import CHUNK_SIZE
 
 TARLOG_FOLDER = "tarindex"
 
 _PLAIN_ONLY = ("wids", "dali", "npy")
-_DUPLICATE = Finding("is a duplicate of an earlier member's name; a look-up by name finds the last")
 
 
-class Request(TypedDict):
+class IndexRequest(TypedDict):
     shard: rb.InputFile
     place: str
     formats: list[str]
@@ -33,7 +30,7 @@ class Request(TypedDict):
     members: list[str] | None
 
 
-class Summary(TypedDict):
+class IndexCounts(TypedDict):
     """What the files that describe all shards need."""
 
     files: int
@@ -47,11 +44,12 @@ def class_of(place: str) -> str:
     return stem_of(posixpath.basename(place))
 
 
-def index_shard(task: rb.Task, request: Request) -> Summary | None:
-    return scan_shard(task, request["shard"], lambda scanner, stream: _index(task, request, scanner, stream))
+def index_shard(task: rb.Task, request: IndexRequest) -> tuple[IndexCounts, Archive]:
+    with request["shard"].open() as stream:
+        return _index(task, request, Scanner(stream, task.progress), stream)
 
 
-def _index(task: rb.Task, request: Request, scanner: Scanner, stream: BinaryIO) -> tuple[Summary, list[Finding]]:
+def _index(task: rb.Task, request: IndexRequest, scanner: Scanner, stream: BinaryIO) -> tuple[IndexCounts, Archive]:
     formats = request["formats"]
     if scanner.codec and (refusing := [name for name in _PLAIN_ONLY if name in formats]):
         raise FormatError(
@@ -61,25 +59,27 @@ def _index(task: rb.Task, request: Request, scanner: Scanner, stream: BinaryIO) 
     members = list(scanner)
     wanted = _matching(members, request["members"])
     files, selected = _regular(members), _regular(wanted)
-    findings = [*_judge_members(wanted), *judge_ending(scanner.ending)]
-    if not selected:
-        findings.append(Finding("has no file that matches members" if files else "is empty: it holds no files"))
+    skipped = [member for member in wanted if member.kind not in ("file", "folder")]
+    for member in skipped:
+        refuse_sparse(member)
+    path, duplicates = request["shard"].spelled, _duplicates(selected)
+    archive = Archive(path, scanner.codec, scanner.ending, len(selected), skipped, duplicates, None)
 
-    summary = Summary(files=len(selected), samples=_count_samples(selected), wids=None)
+    counts = IndexCounts(files=len(selected), samples=_count_samples(selected), wids=None)
     if "wids" in formats:
         count, expected = wids.count_samples(files), _count_samples(files)
-        summary["wids"] = count, _md5(stream, task)
+        counts["wids"] = count, _md5(stream, task)
         if count != expected:
             message = f"has {count:,} samples for wids, but {expected:,} for webdataset"
-            findings.append(Finding(message, "wids also counts hidden files, and files without an extension in ./"))
+            task.warn(message, file=path, hint="wids also counts hidden files, and files without an extension in ./")
     for name, content in _render(request, stream, members, selected, scanner.ending):
         with task.output.open(name) as writer:
             writer.write(content)
-    return summary, findings
+    return counts, archive
 
 
 def _render(
-    request: Request, stream: BinaryIO, members: Sequence[Member], selected: Sequence[Member], ending: Ending
+    request: IndexRequest, stream: BinaryIO, members: Sequence[Member], selected: Sequence[Member], ending: Ending
 ) -> Iterator[tuple[str, bytes]]:
     place, formats = request["place"], request["formats"]
     if "native" in formats:
@@ -105,18 +105,9 @@ def _regular(members: Sequence[Member]) -> list[Member]:
     return [member for member in members if member.kind == "file"]
 
 
-def _judge_members(members: Sequence[Member]) -> MemberFindings:
-    found = MemberFindings()
-    names: set[str] = set()
-    for member in members:
-        if member.kind == "file":
-            if member.name in names:
-                found.add(_DUPLICATE, member)
-            names.add(member.name)
-        elif member.kind != "folder":
-            refuse_sparse(member)
-            found.add(not_a_file(member), member)
-    return found
+def _duplicates(files: Sequence[Member]) -> list[Member]:
+    first: dict[str, Member] = {}
+    return [member for member in files if first.setdefault(member.name, member) is not member]
 
 
 def _count_samples(files: Sequence[Member]) -> int:

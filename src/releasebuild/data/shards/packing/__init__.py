@@ -1,1 +1,1 @@
-"""The parts of `webdataset-pack`. Files become samples, which are labelled, placed in shards, and written."""
+"""What both packing steps share: their options, the choice of splits and shards, and takedowns."""

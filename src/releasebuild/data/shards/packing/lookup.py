@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import combinations
 
 from releasebuild.api.wording import counted, listing
-from releasebuild.data.shards.packing.samples import Sample, portable
+from releasebuild.data.shards.samples.gathering import Sample, portable
 
 WITH_FOLDER = "write the name with its folder"
+EXTENSION = re.compile(r"\.[0-9]*[a-z][a-z0-9]*$", re.IGNORECASE)
 
 _FROM_ELSEWHERE = re.compile(r"/|\.\./|[a-zA-Z]+:/")
 
@@ -23,7 +24,7 @@ class Lookup:
         self._indexes: dict[tuple[int, bool], dict[str, list[Sample]]] = {}
 
     def find(self, text: str) -> list[Sample]:
-        """Several, if the text is ambiguous. What `_folded` hides counts only where it tells samples apart."""
+        """Several, if the text is ambiguous. What `folded` hides counts only where it tells samples apart."""
         path = normalised(text)
         if _FROM_ELSEWHERE.match(path):
             # The path of another machine ends in a whole name.
@@ -53,13 +54,13 @@ class Lookup:
 
     def _ending_in(self, path: str) -> list[Sample]:
         depth = path.count("/") + 1
-        return self._index(depth, folded=False).get(path) or self._index(depth, folded=True).get(_folded(path), [])
+        return self._index(depth, fold=False).get(path) or self._index(depth, fold=True).get(folded(path), [])
 
-    def _index(self, depth: int, *, folded: bool) -> dict[str, list[Sample]]:
-        if (index := self._indexes.get((depth, folded))) is None:
-            index = self._indexes[depth, folded] = {}
+    def _index(self, depth: int, *, fold: bool) -> dict[str, list[Sample]]:
+        if (index := self._indexes.get((depth, fold))) is None:
+            index = self._indexes[depth, fold] = {}
             for sample in self._samples:
-                for end in {_tail(_folded(path) if folded else path, depth) for path in _paths(sample)}:
+                for end in {_tail(folded(path) if fold else path, depth) for path in _paths(sample)}:
                     index.setdefault(end, []).append(sample)
         return index
 
@@ -73,7 +74,7 @@ def normalised(text: str) -> str:
     return posixpath.normpath(path if path.isascii() else portable(path))
 
 
-def _folded(path: str) -> str:
+def folded(path: str) -> str:
     """Without letter case, and what a page or a mail adds unseen: other kinds of space, and marks of no width."""
     if not path.isascii():
         path = "".join(c for c in unicodedata.normalize("NFKC", path) if unicodedata.category(c) != "Cf")

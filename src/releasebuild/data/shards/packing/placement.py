@@ -2,45 +2,38 @@
 
 import posixpath
 import re
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from hashlib import blake2b
-from itertools import accumulate, groupby
-from operator import itemgetter
+from itertools import accumulate
+from typing import Any
 
-from releasebuild.data.shards.packing.samples import Sample
+import releasebuild.api as rb
+from releasebuild.api.sizes import parse_size
+from releasebuild.api.wording import counted, listing
+from releasebuild.data.shards.packing.options import MAX_SHARDS
 from releasebuild.data.splits.assignment import split_word
-from releasebuild.formats.findings import Finding
 
 DEFAULT_SPLIT = "train"
-
-Splits = dict[str, list[Sample]]
-
-_BITS = 64
-_ALL_IN_ONE = "to put all in one split, set splits = { train = 1 }"
+BITS = 64
+BESIDE_SPLITS = "move it into one, or exclude it; to put all in one split, set splits = { train = 1 }"
 
 
-def _draw(purpose: str, seed: int, text: str) -> int:
-    """A uniform number of `_BITS` bits. Released datasets depend on it, so it never changes."""
+def draw(purpose: str, seed: int, text: str) -> int:
+    """A uniform number of `BITS` bits. Released datasets depend on it, so it never changes."""
     data = f"{purpose}\0{seed}\0{text}".encode("utf-8", "surrogatepass")
-    return int.from_bytes(blake2b(data, digest_size=_BITS // 8).digest(), "big")
+    return int.from_bytes(blake2b(data, digest_size=BITS // 8).digest(), "big")
 
 
-def split_by_fractions(
-    samples: Sequence[Sample], fractions: Mapping[str, float], seed: int
-) -> tuple[Splits, list[Finding]]:
+def draw_group(seed: int, group: str) -> int:
+    """`P01` and `p01` may be one patient, and if they are two, it does no harm to keep them together."""
+    return draw("split", seed, group.casefold())
+
+
+def split_bounds(fractions: Mapping[str, float]) -> tuple[list[str], list[int]]:
+    """The names of the splits, and the draws at which the second and each later one start."""
     names = sorted(name for name, fraction in fractions.items() if fraction)
     ends = list(accumulate(fractions[name] for name in names))
-    bounds = [int(end / ends[-1] * 2**_BITS) for end in ends[:-1]]
-    splits: Splits = {name: [] for name in names}
-    for sample in samples:
-        # `P01` and `p01` may be one patient, and if they are two, it does no harm to keep them together.
-        drawn = _draw("split", seed, sample.group.casefold() if sample.group else sample.key)
-        splits[names[bisect_right(bounds, drawn)]].append(sample)
-    hint = "raise its fraction, or try another seed"
-    findings = [Finding(f"no sample falls into split {name}", hint) for name in names if not splits[name]]
-    return {name: members for name, members in splits.items() if members}, findings
+    return names, [int(end / ends[-1] * 2**BITS) for end in ends[:-1]]
 
 
 def split_level(folders: Collection[str], *, classes: bool) -> int | None:
@@ -58,38 +51,48 @@ def split_level(folders: Collection[str], *, classes: bool) -> int | None:
     return lone
 
 
-def split_by_folder(samples: Sequence[Sample], level: int | None) -> tuple[Splits, list[Finding]]:
+def split_of_folder(folder: str, level: int | None) -> str | None:
+    """None if it lies beside the folders of the splits."""
     if level is None:
-        return {DEFAULT_SPLIT: list(samples)}, []
-    splits: Splits = defaultdict(list)
-    findings = []
-    for folder, inside in groupby(samples, key=lambda sample: sample.folder):
-        if parts := folder.split("/")[level:] if folder else []:
-            splits[re.sub(r"\W", "_", parts[0].lower())] += inside
-        else:
-            hint = f"move it into one, or exclude it; {_ALL_IN_ONE}"
-            findings += [Finding("lies beside the folders of the splits", hint, True, file=s.spelled) for s in inside]
-    return dict(sorted(splits.items())), [*findings, *_judge_groups(splits)]
+        return DEFAULT_SPLIT
+    return re.sub(r"\W", "_", parts[0].lower()) if folder and (parts := folder.split("/")[level:]) else None
 
 
-def _judge_groups(splits: Splits) -> Iterator[Finding]:
-    """The folders have decided, so `group` can only be checked."""
-    first: dict[str, tuple[str, Sample]] = {}
-    for name, samples in splits.items():
-        for group, sample in {sample.group: sample for sample in samples if sample.group}.items():
-            other_name, other = first.setdefault(group, (name, sample))
-            if other_name != name:
-                message = f"is in split {name}, but {other.spelled} of the same group, {group}, is in {other_name}"
-                yield Finding(message, "move one of them, or set splits to fractions", True, file=sample.spelled)
+def check_splits(ctx: rb.Context, splits: Collection[str], noun: str) -> None:
+    """Compare the splits that have any sample with those that the options name."""
+    fractions = ctx.options.get("splits", {})
+    for name in sorted(name for name in fractions if fractions[name] and name not in splits):
+        ctx.warn(f"no {noun} falls into split {name}", hint="raise its fraction, or try another seed")
+    for option in ("shards", "shard_size"):
+        named = ctx.options[option] if isinstance(ctx.options.get(option), dict) else {}
+        for name in sorted(named.keys() - splits - fractions.keys()):
+            ctx.check(False, f"{option} names the split {name}, but the splits are {listing(splits)}")
+    if unknown := [name for name in splits if not split_word(name)]:
+        ctx.info(f"datasets finds {listing(unknown)} only if the card's configs say so")
 
 
-def deal(samples: Sequence[Sample], count: int, seed: int, *, pinned: bool) -> list[list[Sample]]:
-    """Shuffle, and cut into so many shards. Where one would be empty there are fewer: half as many, unless pinned."""
-    drawn = sorted(((_draw("shard", seed, sample.key), sample) for sample in samples), key=itemgetter(0))
+def shard_starts(
+    ctx: rb.Context, split: str, size: int, default_size: str, rank: Callable[[int], int], noun: str
+) -> list[int]:
+    """Where each shard starts among a split's samples in the order of their draws, and then their number.
+
+    `rank` counts the draws below a number. Each shard has an equal range of draws. Where one would be empty there
+    are fewer: half as many, unless `shards` pins the number.
+    """
+    pinned = _of_split(ctx.options, "shards", split)
+    needed = max(1, -(-size // parse_size(_of_split(ctx.options, "shard_size", split) or default_size)))
+    wanted = count = int(pinned or min(1 << (needed - 1).bit_length(), MAX_SHARDS))
     while True:
-        shards = defaultdict(list)
-        for number, sample in drawn:
-            shards[number * count >> _BITS].append(sample)
-        if pinned or len(shards) == count:
-            return list(shards.values())
+        starts = sorted({rank(-(-(number << BITS) // count)) for number in range(count + 1)})
+        if pinned or len(starts) > count:
+            break
         count //= 2
+    fewer = f" (not {wanted:,}, or some would be empty)" if len(starts) <= wanted else ""
+    shards = counted(len(starts) - 1, "shard")
+    ctx.info(f"{split}: {counted(starts[-1], noun)}, {rb.format_size(size)}, {shards}{fewer}")
+    return starts
+
+
+def _of_split(options: Mapping[str, Any], option: str, split: str) -> Any:
+    value = options.get(option)
+    return value.get(split) if isinstance(value, dict) else value

@@ -1,7 +1,9 @@
 """Adds up what was measured in the shards of a split."""
 
 from collections import Counter
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.data.shards.statistics.measure import Measurement
@@ -54,3 +56,16 @@ class Split:
 
     def objects_per_category(self) -> Counter[str | None]:
         return Counter(category for category, _ in self.labelled_ids)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    splits: list[Split]
+    options: Mapping[str, Any]
+    allowed: Set[str]
+    """The entries of `allow_shared`."""
+
+    def leaked(self, first: Split, second: Split) -> list[str]:
+        """The objects that both splits have, and may not."""
+        both = {f"{category}/{id_}" if category else id_: id_ for category, id_ in first.objects & second.objects}
+        return [name for name, id_ in both.items() if self.allowed.isdisjoint((name, id_))]

@@ -3,16 +3,16 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.formats.findings import Finding
+from releasebuild.data.shards.problems import Problem
 from releasebuild.formats.text.rows import Row
 
-_PAPERS = ("README", "LICENSE", "LICENCE")
-_LITTER = ("Thumbs.db", "desktop.ini", "Desktop.ini")
+_DOCUMENTS = ("README", "LICENSE", "LICENCE")
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "Desktop.ini")
 _COMPRESSED = ("gz", "bz2", "xz", "zst", "lz4")
 # `datasets` skips a base name that starts with `__`, and `webdataset` a top folder like `__x__`.
 _SKIPPED_START = re.compile(r"^(?=__[^/]*__/)|(?:^|(?<=/))(?=__[^/]*$)")
@@ -40,10 +40,20 @@ class Sample:
         return self.files[0][1].spelled
 
 
+@dataclass(frozen=True)
+class Packing:
+    samples: list[Sample]
+    shards: dict[str, list[list[Sample]]]
+    """By split."""
+    classes: list[str]
+    table: rb.InputFile | None
+    """None also if its rows do not fit the samples."""
+
+
 def gather(ctx: rb.Context) -> list[Sample]:
     """One sample for each name. What is no sample's is left out, with a note or a warning."""
     own = {os.path.normpath(ctx.options[option].location) for option in ("table", "remove") if option in ctx.options}
-    suspects = (*_PAPERS, *_LITTER, *map(os.path.basename, own))
+    suspects = (*_DOCUMENTS, *_SYSTEM_FILES, *map(os.path.basename, own))
     samples: dict[str, Sample] = {}
     others, bare = [], []
     for file in ctx.inputs:
@@ -89,7 +99,7 @@ def portable(name: str) -> str:
 
 
 def _is_about_the_data(base: str) -> bool:
-    return base in _LITTER or base.removesuffix(".md").removesuffix(".txt") in _PAPERS
+    return base in _SYSTEM_FILES or base.removesuffix(".md").removesuffix(".txt") in _DOCUMENTS
 
 
 def _safe_key(stem: str) -> str:
@@ -99,28 +109,15 @@ def _safe_key(stem: str) -> str:
     return _SKIPPED_START.sub("x", key) if "__" in key else key
 
 
-def judge_collisions(samples: Iterable[Sample]) -> Iterator[Finding]:
+def collisions(samples: Iterable[Sample]) -> Iterator[Problem]:
     hint = "rename or exclude one of them"
     by_key: dict[str, Sample] = {}
     for sample in samples:
         if (other := by_key.setdefault(sample.key, sample)) is not sample:
-            yield Finding(f"has the same key as {other.spelled}: {sample.key}", hint, True, file=sample.spelled)
+            yield Problem(f"has the same key as {other.spelled}: {sample.key}", sample.spelled, hint)
         holders = dict.fromkeys(sample.texts, "what the step writes")
         for extension, file in sample.files:
             if extension in holders:
                 message = f"has the same key and extension as {holders[extension]}: {sample.key}.{extension}"
-                yield Finding(message, hint if extension not in sample.texts else "exclude it", True, file=file.spelled)
+                yield Problem(message, file.spelled, hint if extension not in sample.texts else "exclude it")
             holders[extension] = file.spelled
-
-
-def judge_extensions(samples: Sequence[Sample]) -> Iterator[Finding]:
-    shapes: dict[frozenset[str], list[Sample]] = {}
-    for sample in samples:
-        shapes.setdefault(frozenset(dict(sample.files)), []).append(sample)
-    if len(shapes) > 1:
-        kinds = [
-            f"{len(alike):,} with {'+'.join(sorted(shape))} (such as {alike[0].spelled})"
-            for shape, alike in sorted(shapes.items(), key=lambda item: -len(item[1]))
-        ]
-        hint = "datasets needs the same extensions in every sample: rename, convert or exclude the odd ones"
-        yield Finding(f"the samples differ in their extensions: {listing(kinds, 5)}", hint, name="mixed-extensions")

@@ -1,35 +1,44 @@
-"""The task of `webdataset-pack`: write one shard, and look at each file on the way."""
+"""Writes one shard, and shows each file to the caller on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import TypedDict
 
 import releasebuild.api as rb
 from releasebuild.api.chunks import CHUNK_SIZE, chunks_of
-from releasebuild.data.shards.packing.problems import report_some
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.impostors import HEAD_SIZE, is_lfs_pointer, reject_placeholder_file
-from releasebuild.formats.tar.metadata import MAX_METADATA_SIZE, NO_IMAGE, Ends, Fault, judge_for
+from releasebuild.data.shards.samples.gathering import Sample
+from releasebuild.formats.tar.contents import MAX_METADATA_SIZE, Ends
 from releasebuild.formats.tar.writer import BLOCK, PADDING, ending, file_header
 
+FileInspector = Callable[[rb.InputFile, str, bytes], None]
+"""Takes a file, its suffix in lower case, and its bytes or the `Ends` of a large one."""
 
-class Request(TypedDict):
+
+class ShardRequest(TypedDict):
     path: str
     names: list[str]
     contents: list[rb.InputFile | str]
     """For each name, a file or a text."""
-    ignore: list[str]
 
 
-def write_shard(task: rb.Task, request: Request) -> None:
-    findings: list[Finding] = []
+def shard_request(path: str, samples: Sequence[Sample]) -> ShardRequest:
+    request = ShardRequest(path=path, names=[], contents=[])
+    add_name, add_content = request["names"].append, request["contents"].append
+    for sample in samples:
+        members: list[tuple[str, rb.InputFile | str]] = [*sample.files, *sample.texts.items()]
+        members.sort(key=itemgetter(0))
+        for extension, content in members:
+            add_name(f"{sample.key}.{extension}")
+            add_content(content)
+    return request
+
+
+def write_shard(task: rb.Task, request: ShardRequest, inspect: FileInspector) -> None:
     with task.output.open(request["path"]) as writer:
-        for data in _archive(task, request, findings):
-            writer.write(data)
-    report_some(task, findings, request["ignore"])
+        writer.writelines(_archive(task, request, inspect))
 
 
-def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterator[bytes]:
+def _archive(task: rb.Task, request: ShardRequest, inspect: FileInspector) -> Iterator[bytes]:
     """In pieces of about a megabyte: a write, with its hashing, costs more than a small file does."""
     pieces: list[bytes] = []
     offset = flushed = read = 0
@@ -51,9 +60,7 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
                     ends.add(chunk)
                     yield chunk
                 pieces, data = [PADDING[size % BLOCK]], bytes(ends)
-            judge = judge_for(name[name.rfind(".") + 1 :])
-            if (fault := judge and judge(data, size)) or (size < HEAD_SIZE and is_lfs_pointer(data)):
-                findings += _explain(content, data, fault)
+            inspect(content, name[name.rfind(".") + 1 :], data)
         offset += len(head) + size + -size % BLOCK
         if offset - flushed >= CHUNK_SIZE:
             yield b"".join(pieces)
@@ -61,14 +68,3 @@ def _archive(task: rb.Task, request: Request, findings: list[Finding]) -> Iterat
             pieces, flushed, read = [], offset, 0
     yield b"".join([*pieces, ending(offset)])
     task.progress(read)
-
-
-def _explain(file: rb.InputFile, data: bytes, fault: Fault | None) -> list[Finding]:
-    """An image in a format that is unknown here is not certainly broken. What a failed download leaves is."""
-    if fault and fault[0] is not NO_IMAGE and not is_lfs_pointer(data):
-        return [fault[0]._replace(message=fault[0].message + fault[1], file=file.spelled)]
-    try:
-        reject_placeholder_file(data[:HEAD_SIZE])
-    except FormatError as error:
-        return [Finding(str(error), error.hint, True, fault[0].name if fault else None, file.spelled)]
-    return []

@@ -1,0 +1,70 @@
+"""The rules for the file of `remove`. They get its `Removals`. No sample that it names may ship unannounced."""
+
+import re
+from collections.abc import Iterator
+
+import releasebuild.api as rb
+from releasebuild.api.wording import listing
+from releasebuild.data.shards.packing.lookup import EXTENSION
+from releasebuild.data.shards.packing.removals import Removals
+from releasebuild.formats.text.rows import Entry
+
+_CELL = re.compile(r'(?:"[^"]*"|[^\t;,|])+')
+
+
+class NotRemoved(rb.Rule):
+    """A line of `remove` seems to name a sample, but does not remove it. Inside a remark, it is a warning.
+
+    A second name on a line may be another takedown, or the file to keep in place of the first. Only you can know.
+    """
+
+    name = "not-removed"
+    gate = "webdataset-pack"
+    hint = "start a line of its own with each name, and put remarks after a #"
+
+    def check(self, removals: Removals) -> Iterator[rb.Finding]:
+        for entry, (cause, exact) in removals.near_misses.items():
+            yield rb.Finding(f"row {entry.line} {cause} {exact}", removals.file, hint="write it as in the file's name")
+        for entry, name in removals.names.items():
+            yield from _other_names(removals, entry, name)
+
+
+def _other_names(removals: Removals, entry: Entry, name: str) -> Iterator[rb.Finding]:
+    line = entry.readings[0]
+    rest = re.split(r"(?:^|\s)#", line.partition(name)[2].removeprefix('"') if name else line)[0]
+    # After `7.jpg`, a bare number is a ticket's or a year.
+    numbers_count = not any(map(EXTENSION.search, entry.readings[1:]))
+    for column, cell in enumerate(_CELL.findall(rest)):
+        for text, is_mention in _possible_names(removals, cell, is_first=not (name or column)):
+            found = removals.find(text) if numbers_count or not text.isdecimal() else []
+            if kept := next((sample for sample in found if sample not in removals.samples), None):
+                message = f"row {entry.line} has {text} among other text, so it does not remove {kept.spelled}"
+                yield rb.Finding(message, removals.file, severity="warning" if is_mention else "error")
+                return
+
+
+def _possible_names(removals: Removals, cell: str, *, is_first: bool) -> Iterator[tuple[str, bool]]:
+    """The cell and its words, each with whether a remark only mentions it. In a sentence, it has an extension."""
+    yield _unquoted(cell), False
+    words = list(map(_unquoted, cell.split()))
+    is_list = all(re.search(r"\d|^\W*$|^and$", word) or removals.find(word) for word in words)
+    for at, word in enumerate(words):
+        if is_list or EXTENSION.search(word) or (is_first and not at):
+            yield word, bool(at) and not (is_list or is_first)
+
+
+def _unquoted(text: str) -> str:
+    return text.rstrip(" .:").strip(" \"'`()[]<>")
+
+
+class NothingRemoved(rb.Rule):
+    """No line of `remove` matches a sample."""
+
+    name = "nothing-removed"
+    gate = "webdataset-pack"
+    severity = "warning"
+    hint = "if they are deleted for good, take them off the list"
+
+    def check(self, removals: Removals) -> Iterator[rb.Finding]:
+        if removals.gone and not (removals.samples or removals.problems or any(NotRemoved().check(removals))):
+            yield rb.Finding(f"matches no sample: {listing(removals.gone)}", removals.file)
