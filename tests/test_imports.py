@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "dask_executor": ["api"],
     "spec": ["api", "formats.errors", "formats.text", "plugins"],
     "engine": ["api", "formats.errors", "stores", "plugins", "spec", "posix", "threads", "__version__"],
-    "scaffold": ["api", "formats", "conventions", "checkpoints", "data", "checks", "spec", "engine"],
+    "scaffold": ["api", "formats", "conventions", "checkpoints", "data", "checks", "spec"],
 }
 
 

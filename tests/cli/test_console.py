@@ -43,3 +43,16 @@ def test_the_locale_does_not_reach_the_release(project):
     project.build()
     done = shell(project, "releasebuild -B --locked", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert done.returncode == 0, done.stderr
+
+
+def test_steps_that_are_up_to_date_are_only_counted(project):
+    project.build()
+    assert project.run().stderr == "1 up to date\n"
+    assert project.run("-v").stderr == "pack: up to date\n1 up to date\n"
+
+
+def test_a_long_table_of_statistics_needs_verbose(project):
+    project.write("train.csv", "label\n" + "".join(f"class{number}\n" for number in range(8)))
+    project.spec('[steps.stats]\nuses = "table-stats"\ninputs = "train.csv"\ncategory = "label"\noutput = "stats.json"')
+    short, long = (project.run("-B", "-j", "1", *flags).stderr for flags in ([], ["-v"]))
+    assert ("-v shows" in short, "class7" in short, "class7" in long) == (True, False, True)

@@ -8,6 +8,8 @@ import pytest
 
 from support.toys import contents, write_all
 
+LOG = ".releasebuild/release/logs/job.log"
+
 
 def spec(project, run, rest=""):
     project.spec(f'[steps.job]\nuses = "command"\nrun = {json.dumps(run)}\n{rest}\n')
@@ -202,3 +204,40 @@ def test_a_file_in_an_assignment_is_noted_unless_it_is_an_input(project):
     spec(project, ["true", "model.weights=last.pt", "config=job.yaml", "steps=3"], 'inputs = "job.yaml"')
     [note] = project.build().json["steps"]["job"]["notes"]
     assert note.startswith("a change in last.pt will not rerun")
+
+
+def test_a_failure_names_a_log_with_all_the_output(project):
+    spec(project, ["sh", "-c", "echo the cause >&2; seq 30; exit 1"])
+    said = project.run(exit=1).stderr
+    assert "the cause" not in said
+    assert f"the whole output is in {LOG}" in said
+    assert project.read(LOG).decode().split("\n") == [*("the cause", *map(str, range(1, 31)), "")]
+    spec(project, ["true"])
+    project.build()
+    assert project.read(LOG) == b""
+
+
+def test_a_success_shows_only_its_last_lines(project):
+    spec(project, ["seq", "101", "130"])
+    shown = [line for line in project.run().stderr.splitlines() if line[5:].isdigit() or ".log" in line]
+    assert shown == [
+        "job: 128",
+        "job: 129",
+        "job: 130",
+        f"job: the whole output is in {LOG}",
+    ]
+
+
+def test_verbose_shows_the_output_while_the_program_runs(project):
+    os.mkfifo(project.root / ".go")
+    spec(project, ["sh", "-c", "echo waiting; cat .go; printf 'no line break'"])
+    with project.spawn("-v") as build:
+        assert "job| waiting\n" in iter(build.stderr.readline, "")
+        project.write(".go", "")
+        assert "job| no line break\n" in build.stderr.read()
+
+
+def test_a_log_that_cannot_be_written_is_named(project):
+    project.write(".releasebuild/release/logs", "")
+    spec(project, ["true"])
+    assert project.build(exit=1).errors == [f"{LOG}: cannot be written: File exists"]

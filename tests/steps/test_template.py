@@ -139,6 +139,12 @@ def test_html_in_a_value_is_escaped_as_the_output_needs(project, output, text):
         ("{% include 'other' %}", "cannot read other"),
         ("{{ values.items }}", 'write ["items"]'),
         ("{{ files | map('upper') }}", "add | join"),
+        ("{{ 'Files: ' ~ files | map('upper') }}", "add | join"),
+        ("{{ '%s' % [files | reverse] }}", "add | join"),
+        ("{{ '{}'.format(values.items) | upper }}", 'write ["items"]'),
+        ("{{ [values] | map(attribute='items') | join }}", 'write ["items"]'),
+        ("{{ 'a' ~ joiner() }}{{ 'a' ~ range }}", "a function cannot be printed"),
+        ("{{ cycler(1, 2) }}", "add .next()"),
         ("{{ (version ~ 'e999') | float | tojson }}", "Out of range float"),
     ],
 )
@@ -208,3 +214,15 @@ def test_a_score_that_is_nan_is_undefined(project, name, text):
         assert build(project, "\n{{ " + use + " }}", data, exit=1).errors == [f"t.jinja:2: f1 is NaN in {name}"], use
     build(project, '{{ d.a.f1 | default("n/a") }}', data)
     assert project.read("out.txt") == b"n/a"
+
+
+def test_a_difference_of_keys_keeps_the_order_of_the_table(project):
+    scores = dict.fromkeys(["wer", "acc", "loss", "rouge", "f1", "bleu", "ter", "chrf"], 1)
+    template = "{{ (d.keys() - ['loss'] - ['f1']) | join(' ') }}; {{ (d | map('lower') - {'acc': 1}.keys()) | first }}"
+    assert render(project, template + "; {{ 3 - 1 }}", scores, "out.txt") == "wer acc rouge bleu ter chrf; wer; 2"
+
+
+def test_a_set_in_yaml_is_sorted(project):
+    project.write("d.yaml", "tags: !!set {e, d, c, b, a, f}")
+    build(project, "{{ d.tags | join }}", 'data = { d = "d.yaml" }')
+    assert project.read("out.txt") == b"abcdef"

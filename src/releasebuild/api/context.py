@@ -64,6 +64,8 @@ class Context(Task):
     """The spec's folder."""
     jobs: int
     """How many cores the build may use on this machine, for a library that has threads of its own."""
+    log: str
+    """The file that keeps all output of `execute`, from the spec's folder. Name it when a program fails."""
 
     @abstractmethod
     def info(self, message: str) -> None:

@@ -17,6 +17,7 @@ from releasebuild.engine.report.results import Result, StepResult
 
 # CI systems end a job that has been silent for ten minutes.
 _HEARTBEAT_SECONDS = 30
+_MOST_LINES_OF_A_NOTE = 5
 
 
 class LineReporter(Reporter):
@@ -34,8 +35,15 @@ class LineReporter(Reporter):
             self._say([f"{step}: {activity}, {format_size(done)} of {format_size(max(done, total))}"])
 
     def note(self, step: str, text: str, *, detail: bool = False) -> None:
+        lines = text.split("\n")
+        if self._verbosity <= 0 and len(lines) > _MOST_LINES_OF_A_NOTE:
+            lines = [f"{lines[0]} (-v shows {len(lines) - 1:,} more lines)"]
         if self._verbosity > 0 or not detail:
-            self._say(f"{step}: {line}" for line in text.split("\n"))
+            self._say(f"{step}: {line}" for line in lines)
+
+    def output(self, step: str, lines: Sequence[str]) -> None:
+        if self._verbosity > 0 and lines:
+            self._say(f"{step}| {line}" for line in lines)
 
     def finished(self, step: str, result: StepResult) -> None:
         lines = [line for warning in result.warnings for line in message_lines("warning", warning, step)]
@@ -68,7 +76,7 @@ class LineReporter(Reporter):
             yield from (f"  reads {path}" for path in result.inputs if self._verbosity > 0)
         elif result.status == "skipped":
             yield f"{step}: skipped ({result.reasons[0]})"
-        else:
+        elif result.status != "up-to-date" or result.stale or self._verbosity > 0:  # the summary counts the others
             yield f"{step}: {result.status.replace('-', ' ')}"
         if result.stale:
             yield f"  stale, from an earlier build: {', '.join(some(result.stale, self._most))}"

@@ -26,6 +26,9 @@ class Reporter:
     def note(self, step: str, text: str, *, detail: bool = False) -> None:
         """Something for the user to read. A detail is for those who ask for more."""
 
+    def output(self, step: str, lines: Sequence[str]) -> None:
+        """What a program that the step runs has just printed."""
+
     def finished(self, step: str, result: StepResult) -> None:
         """The step's turn is over, whether or not it ran."""
 
@@ -82,6 +85,9 @@ class StepReporter:
     def note(self, text: str, *, detail: bool = False) -> None:
         self._notes.append(text)
         self._reporter.note(self._step, text, detail=detail)
+
+    def output(self, lines: Sequence[str]) -> None:
+        self._reporter.output(self._step, lines)
 
     def stop(self) -> None:
         """Stop whatever still works for this step."""

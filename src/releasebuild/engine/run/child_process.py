@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from releasebuild.api.errors import StepError
 from releasebuild.posix import kill_group
 
 _POLL_SECONDS = 0.05
@@ -20,10 +21,36 @@ _PIPE_BYTES = 1024**2
 """As much as a pipe can hold, so that one read empties it."""
 
 
+class Log:
+    """Keeps all that a step's programs print in one file, and passes on each line as it ends."""
+
+    def __init__(self, root: Path, path: str, show: Callable[[list[str]], None]) -> None:
+        self._location, self._path, self._show = root / path, path, show
+        self._mode = "wb"
+        self._unfinished = b""
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._location.parent.mkdir(exist_ok=True)
+            with self._location.open(self._mode) as file:
+                file.write(data)
+        except OSError as error:
+            raise StepError(f"cannot be written: {error.strerror}", file=self._path) from None
+        self._mode = "ab"
+        finished, _, unfinished = (self._unfinished + data).rpartition(b"\n")
+        self._unfinished = unfinished[-_TAIL_BYTES:]
+        self._show(_lines(finished))
+
+    def flush(self) -> None:
+        self._show(_lines(self._unfinished))
+        self._unfinished = b""
+
+
 def run(
-    arguments: Sequence[str], folder: Path, env: Mapping[str, str], poll: Callable[[], None]
+    arguments: Sequence[str], folder: Path, env: Mapping[str, str], poll: Callable[[], None], log: Log
 ) -> subprocess.CompletedProcess[str]:
     """Run to the end, calling `poll` all along. If that raises, the program and its children are ended first."""
+    log.write(b"")  # no log of an earlier build may pass for this one's
     with subprocess.Popen(
         arguments,
         cwd=folder,
@@ -34,15 +61,20 @@ def run(
         start_new_session=True,
     ) as process:
         try:
-            tail = _follow(process, poll)
+            tail = _follow(process, poll, log)
         finally:
             _end_group(process)
-    # A progress bar redraws its line after each carriage return, and only the last drawing was ever seen.
-    lines = [line.rstrip().rpartition("\r")[2] for line in tail.decode(errors="replace").split("\n")]
-    return subprocess.CompletedProcess(arguments, process.returncode, "\n".join([*filter(None, lines)][-_TAIL_LINES:]))
+    log.flush()
+    return subprocess.CompletedProcess(arguments, process.returncode, "\n".join(_lines(tail)[-_TAIL_LINES:]))
 
 
-def _follow(process: subprocess.Popen[bytes], poll: Callable[[], None]) -> bytes:
+def _lines(output: bytes) -> list[str]:
+    """A progress bar redraws its line after each carriage return, and only the last drawing counts."""
+    lines = (line.rstrip().rpartition("\r")[2] for line in output.decode(errors="replace").split("\n"))
+    return list(filter(None, lines))
+
+
+def _follow(process: subprocess.Popen[bytes], poll: Callable[[], None], log: Log) -> bytes:
     """Wait for the process, not for the end of its output, which a child in the background may hold open."""
     assert process.stdout is not None
     tail = b""
@@ -55,7 +87,9 @@ def _follow(process: subprocess.Popen[bytes], poll: Callable[[], None]) -> bytes
             if selector.select(_POLL_SECONDS if running else 0):
                 data = os.read(process.stdout.fileno(), _PIPE_BYTES)
                 tail = (tail + data)[-_TAIL_BYTES:]
-                if not data:
+                if data:
+                    log.write(data)
+                else:
                     _wait(process, _POLL_SECONDS)
     return tail
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
+from urllib.parse import quote
 
 from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
@@ -46,6 +47,8 @@ class StepContext(BaseTask, Context):
         tracked = [_input_file(found, places) for files in inputs.tracked.values() for found in files]
         self.output = StagedOutput(staging, [*self.inputs, *tracked], report.running.advance, items.reusable_size)
         self.jobs = jobs
+        self.log = os.path.relpath(os.path.join(spec.state, "logs", f"{quote(step.name, safe='[]=,')}.log"), spec.root)
+        self._log = child_process.Log(self.root, self.log, report.output)
         self._running, self._hashing, self._note = report.running, report.hashing, report.note
         self._stamps = inputs.stamps
         self._digests, self._ownership, self._step = digests, ownership, step
@@ -97,7 +100,7 @@ class StepContext(BaseTask, Context):
         return self._streams[-1]
 
     def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
-        return child_process.run(arguments, self.root, env or {}, self.progress)
+        return child_process.run(arguments, self.root, env or {}, self.progress, self._log)
 
     def finish(self) -> tuple[list[StagedFile], dict[str, str]]:
         """Every file that the step and its tasks wrote, and the digests of the inputs that the step itself read."""

@@ -16,6 +16,7 @@ INPUTS = "{inputs}"
 OUTPUT = "{output}"
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
+_LINES_ON_SUCCESS = 3
 _SCRIPT_SUFFIX = r"\.(?:py|sh|bash|pl|rb|js|jl|R|awk|jq)"
 _PROGRAM = re.compile(rf"(?<![\w./{{}}-])(?:\$\{{[\w.-]+\}}/)?[\w./-]+{_SCRIPT_SUFFIX}(?![\w./-])")
 _MOUNTED = re.compile(r"(?<!\$)\$\{[\w.-]+\}[\w./-]*")
@@ -91,13 +92,14 @@ class Command(rb.Step):
         except OSError as error:
             raise rb.StepError(f"cannot run {program}: {error.strerror}", hint=_remedy(error, program)) from None
         shown = f"\n{finished.stdout}".rstrip()
+        see_log = [f"the whole output is in {ctx.log}"] if finished.stdout else []
         if finished.returncode:
-            raise rb.StepError(f"{program} {_ending(finished.returncode)}{shown}")
+            raise rb.StepError(f"{program} {_ending(finished.returncode)}{shown}", hint="".join(see_log) or None)
         if staged and not self._was_written(staged):
-            hint = 'an output that ends in "/" is a folder, and any other is a file'
+            hint = "; ".join(['an output that ends in "/" is a folder, and any other is a file', *see_log])
             raise rb.StepError(f"{program} succeeded, but wrote no output file at {OUTPUT}{shown}", hint=hint)
-        if finished.stdout:
-            ctx.info(finished.stdout)
+        if lines := finished.stdout.splitlines():
+            ctx.info("\n".join([*lines[-_LINES_ON_SUCCESS:], *(see_log if len(lines) > _LINES_ON_SUCCESS else ())]))
 
     def _local(self, text: str) -> str:
         return re.sub(r"\$\{[\w.-]+\}", lambda match: self._paths.get(match[0], match[0]), text)

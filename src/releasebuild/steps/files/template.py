@@ -14,6 +14,7 @@ class Template(rb.Step):
 
     name = "template"
     produces = "file"
+    revision = 2
     needs_inputs = False
     options: Mapping[str, Any] = {
         "required": ["template"],

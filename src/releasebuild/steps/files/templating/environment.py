@@ -3,12 +3,14 @@
 import datetime
 import json
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, wraps
+from itertools import chain
 from typing import Any, NoReturn
 
 from jinja2 import FunctionLoader, StrictUndefined, TemplateRuntimeError, Undefined
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Cycler
 from markupsafe import Markup, escape
 
 import releasebuild.api as rb
@@ -37,6 +39,52 @@ class Missing(StrictUndefined):
         return super()._undefined_message
 
 
+class _Items(chain[Any]):
+    """An iterator, which Python would print as its address."""
+
+    def __repr__(self) -> str:
+        raise TemplateRuntimeError("a sequence cannot be printed: add | join or | list")
+
+
+class _Function(partial[Any]):
+    def __repr__(self) -> str:
+        name = getattr(self.func, "__name__", "name")
+        raise TemplateRuntimeError(f'a function cannot be printed: call it, or write ["{name}"] for a key of that name')
+
+
+class _Cycler(Cycler):
+    def __repr__(self) -> str:
+        raise TemplateRuntimeError("a cycler cannot be printed: add .next() or .current")
+
+
+def _without_address(value: Any) -> Any:
+    """The same value, except that turning it into text fails where the text would differ between runs."""
+    if isinstance(value, Iterator):
+        return _Items(value)
+    return _Function(value) if callable(value) and not isinstance(value, Undefined | _Function) else value
+
+
+def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return wraps(function)(lambda *args, **named: _without_address(function(*args, **named)))
+
+
+class _Sandbox(SandboxedEnvironment):
+    """Gives the same text on every run: nothing shows its address, and nothing is in the order of its hash."""
+
+    intercepted_binops = frozenset("-")
+    getattr = _guarded(SandboxedEnvironment.getattr)
+    getitem = _guarded(SandboxedEnvironment.getitem)
+    call = _guarded(SandboxedEnvironment.call)
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        """`table.keys() - names` would be a set."""
+        left = list(left) if isinstance(left, _Items) else left
+        result = left - right
+        if isinstance(result, set) and isinstance(left, Iterable):
+            return dict.fromkeys(item for item in left if item in result).keys()
+        return result
+
+
 def _escape_tags(value: object) -> Markup:
     """Quotes and ampersands are harmless in Markdown, and their entities would show in a block of code."""
     return value if isinstance(value, Markup) else Markup(_TAG_START.sub("&lt;", str(value)))
@@ -51,7 +99,7 @@ _ESCAPES: dict[str, Callable[[object], str]] = {
 def environment_for(suffix: str) -> SandboxedEnvironment:
     """For an output whose name ends like this."""
     escaping = _ESCAPES.get(suffix.lower())
-    environment = SandboxedEnvironment(
+    environment = _Sandbox(
         autoescape=escaping is not None,
         finalize=partial(_printed, escaping or str),
         keep_trailing_newline=True,
@@ -60,19 +108,14 @@ def environment_for(suffix: str) -> SandboxedEnvironment:
     )
     environment.filters |= {"size": _size, "markdown": _markdown}
     environment.policies |= {"json.dumps_function": _json_and_yaml, "json.dumps_kwargs": {}}
-    # The same inputs must give the same bytes.
     del environment.filters["random"], environment.globals["lipsum"]
+    environment.filters = {name: _guarded(function) for name, function in environment.filters.items()}
+    environment.globals |= {"range": _without_address(environment.globals["range"]), "cycler": _Cycler}
     return environment
 
 
 def _printed(escaping: Callable[[object], str], value: object) -> str:
-    """Python would print a method or an iterator as its address."""
-    if isinstance(value, Iterator):
-        raise TemplateRuntimeError("a sequence cannot be printed: add | join or | list")
-    if callable(value) and not isinstance(value, Undefined):
-        name = getattr(value, "__name__", "name")
-        raise TemplateRuntimeError(f'a function cannot be printed: call it, or write ["{name}"] for a key of that name')
-    return escaping(value)
+    return escaping(_without_address(value))
 
 
 def _size(value: object) -> str:
@@ -100,4 +143,4 @@ def _json_and_yaml(value: object, **layout: Any) -> str:
 def _as_text(value: object) -> str:
     if isinstance(value, datetime.date | datetime.time | Undefined):
         return str(value)  # which raises the error of an undefined name
-    raise TemplateRuntimeError(f"tojson cannot write a {type(value).__name__}: if it is a sequence, add | list")
+    raise TemplateRuntimeError("tojson cannot write this value: if it is a sequence, add | list")

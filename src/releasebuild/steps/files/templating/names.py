@@ -4,12 +4,13 @@ import copy
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import tomli
 
 import releasebuild.api as rb
+from releasebuild.conventions.weight_files import SAFETENSORS, parse_name
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.yaml_document import parse_yaml
@@ -26,7 +27,7 @@ def names_for(ctx: rb.Context, used: Collection[str]) -> dict[str, Any]:
     files = [{"name": file.name, "size": file.size, "sha256": ctx.digest(file)} for file in ctx.inputs]
     names = {"values": values, "data": data, **values, **data, "files": files}
     if "checkpoints" in used and "checkpoints" not in names:
-        names["checkpoints"] = _checkpoints(ctx.inputs)
+        names["checkpoints"] = _checkpoints(ctx)
     return names
 
 
@@ -40,10 +41,10 @@ def _read_data(file: rb.InputFile) -> Any:
             raise
         except (ValueError, RecursionError) as error:
             raise FormatError(f"is not valid {language}: {error}") from None
-    return _without_nan(document, file)
+    return _printable(document, file)
 
 
-def _without_nan(document: Any, file: rb.InputFile) -> Any:
+def _printable(document: Any, file: rb.InputFile) -> Any:
     """A score that is NaN becomes undefined, since any sum or format would pass it on and the card would say `nan`."""
     top = [document]
     unvisited: list[Any] = [top]
@@ -53,18 +54,26 @@ def _without_nan(document: Any, file: rb.InputFile) -> Any:
         for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
             if isinstance(value, float) and math.isnan(value):
                 holder[key] = Missing(f"{key if isinstance(holder, dict) else 'a value'} is NaN in {file.spelled}")
+            elif isinstance(value, set):  # YAML's `!!set`, whose order would differ between runs
+                holder[key] = sorted(value, key=repr)
             elif isinstance(value, dict | list) and id(value) not in seen:
                 seen.add(id(value))
                 unvisited.append(value)
     return top[0]
 
 
-def _checkpoints(inputs: Sequence[rb.InputFile]) -> list[dict[str, Any]]:
+def _checkpoints(ctx: rb.Context) -> Any:
+    """The lock keeps them, so that a card can be fixed without the weights."""
+    weights = {file.name: file for file in ctx.inputs if (name := parse_name(file.name)) and name.suffix == SAFETENSORS}
+    return ctx.learn("checkpoints", [weights], lambda items: map(_describe_checkpoints, items))[0]
+
+
+def _describe_checkpoints(weights: Mapping[str, rb.InputFile]) -> list[dict[str, Any]]:
     from releasebuild.checkpoints.discovery import find_safetensors
     from releasebuild.checkpoints.reading import read_weights
 
     described = []
-    for source in find_safetensors({file.name: file for file in inputs}):
+    for source in find_safetensors(weights):
         source.require_whole()
         files = list(source.files.values())
         elements: Counter[str] = Counter()
