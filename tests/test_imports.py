@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "conventions": ["api", "formats"],
     "stores": ["api", "formats", "plugins", "posix", "threads", "__version__"],
     "checkpoints": ["api", "formats", "conventions"],
-    "data": ["api", "formats", "conventions", "checks", "steps"],
+    "data": ["api", "formats", "conventions"],
     "checks": ["api", "formats", "conventions", "checkpoints", "data"],
     "steps": ["api", "formats", "conventions", "stores", "checkpoints", "data", "checks"],
     "plugins": ["api", "formats.text", "checks.catalogue", "steps"],

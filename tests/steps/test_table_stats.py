@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 import zstandard
 
-from releasebuild.data.tables import rules
+from releasebuild.checks.catalogue import built_in_rules
 from support.fuzz import mutations
 from support.tables import CARD, UNLOADABLE, configs, data_file, dataset_info, json_lines, parquet
 
@@ -285,4 +285,4 @@ def test_a_build_with_nothing_to_do_imports_no_reader(project):
 
 def test_the_manual_lists_every_finding():
     page = (Path(__file__).parents[2] / "docs/steps/table-stats.md").read_text()
-    assert [name for name in rules.NAMES if f"| `{name}` |" not in page] == []
+    assert [rule.name for rule in built_in_rules("table-stats") if f"| `{rule.name}` |" not in page] == []

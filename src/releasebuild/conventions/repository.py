@@ -1,6 +1,5 @@
 """A step's inputs as the Hub would hold them: a card, and the files by their paths from its folder."""
 
-import codecs
 import os
 import posixpath
 import re
@@ -11,7 +10,7 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.conventions.cards import CARD, LICENCE, README, card_text
-from releasebuild.conventions.data_files import Config, find_configs, is_data, own_format
+from releasebuild.conventions.data_files import Config, find_configs, holds_rows, is_data, own_format
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text import front_matter
 
@@ -21,7 +20,6 @@ SHARD_NAME = re.compile(
     r"|(?<!20\d\d)(?<!20\d\d[-_]\d\d)(?:^|[-_/])0\d*(?:[-_][^/.]*)?\.(?!\d)"
 )
 _DOCS = rb.Patterns([*README, *LICENCE, "*sums.txt", "*sum.txt"], ignore_case=True)
-_HEAD_SIZE = 8192
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,10 @@ class Repository:
     def data(self, documents: Collection[str] | None = None) -> dict[str, str]:
         """The format of each file that holds data, rather than describes it as a licence, an index or statistics do.
 
-        `documents` are the paths for which `is_json_document` holds. Given those, no file is opened.
+        `documents` are the paths for which `holds_rows` is false. Given those, no file is opened.
         """
         if documents is None:
-            documents = {path for path, file in self.files.items() if is_json_document(path, file)}
+            documents = {path for path, file in self.files.items() if not holds_rows(file)}
         return {path: kind for path in self.files if path not in documents and (kind := _data_format(path))}
 
 
@@ -103,15 +101,3 @@ def _data_format(path: str) -> str | None:
     if kind == "tasks" or (kind == "text" and _DOCS.matches(path)) or not is_data(path):
         return None
     return kind
-
-
-def is_json_document(path: str, file: rb.InputFile) -> bool:
-    """One JSON object, rather than rows. On a single line, only its name can tell."""
-    if not path.endswith(".json"):
-        return False
-    with file.open() as stream:
-        head = stream.read(_HEAD_SIZE).removeprefix(codecs.BOM_UTF8).strip()
-    first, _, rest = head.partition(b"\n")
-    if not rest:
-        return head.startswith(b"{") and file.size < _HEAD_SIZE and not SHARD_NAME.search(posixpath.basename(path))
-    return head.startswith(b"{") and not first.rstrip().endswith(b"}")

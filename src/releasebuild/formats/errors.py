@@ -1,5 +1,7 @@
 """The error that readers raise for a bad file."""
 
+from typing import NamedTuple
+
 COPY_AGAIN = "copy or download it again"
 """The hint for a file that is truncated or corrupt."""
 
@@ -14,3 +16,12 @@ class FormatError(ValueError):
 
 class LimitError(FormatError):
     """The file may be sound, but reading it would take more than a stated limit allows."""
+
+
+class Flaw(NamedTuple):
+    """Something odd that a reader can get past. It is JSON data."""
+
+    rule: str
+    """The name of the rule that reports it."""
+    message: str
+    hint: str | None = None

@@ -11,9 +11,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from releasebuild.data.tables import rules
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
+from releasebuild.formats.errors import Flaw, FormatError
 
 MAX_CELL_SIZE = 64 * 1024**2
 
@@ -26,12 +24,12 @@ _FLOAT = r"(?i)^[ \t]*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)[ \t]*$"
 _BOOLEAN = "(?i)^(true|false)$"
 
 
-def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Finding], object]) -> Iterator[pa.Table]:
+def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Flaw], object]) -> Iterator[pa.Table]:
     rows = _rows(stream, delimiter, note)
     if (header := next(rows, None)) is None:
         raise FormatError("has no header")
     if len(header) == 1 and (other := next((mark for mark in ";\t|," if mark in header[0]), None)):
-        note(rules.DELIMITER(f"is read as one column, though its header has {other!r} in it"))
+        note(Flaw("delimiter", f"is read as one column, though its header has {other!r} in it"))
     names = _column_names(header)
     if not (batch := list(islice(rows, _BATCH_ROWS))):
         yield pa.table({})
@@ -43,7 +41,7 @@ def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Finding], obje
         batch += islice(rows, _BATCH_ROWS)
 
 
-def _rows(stream: BinaryIO, delimiter: str, note: Callable[[Finding], object]) -> Iterator[list[str]]:
+def _rows(stream: BinaryIO, delimiter: str, note: Callable[[Flaw], object]) -> Iterator[list[str]]:
     """The header and the rows, all of one width."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_SIZE))
     lines = _Lines(stream)
@@ -65,7 +63,7 @@ def _rows(stream: BinaryIO, delimiter: str, note: Callable[[Finding], object]) -
     except csv.Error as error:
         raise FormatError(f"is not valid CSV on line {start}: {error}") from None
     if first_short:
-        note(rules.SHORT_ROW(f"has fewer cells on line {first_short} than in its header"))
+        note(Flaw("short-row", f"has fewer cells on line {first_short} than in its header"))
 
 
 class _Lines:
@@ -98,7 +96,7 @@ def _column_names(header: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _typed(name: str, cells: Sequence[str], note: Callable[[Finding], object]) -> pa.Array:
+def _typed(name: str, cells: Sequence[str], note: Callable[[Flaw], object]) -> pa.Array:
     texts = pa.array(cells, pa.string())
     texts = pc.if_else(pc.match_substring_regex(texts, _MISSING), None, texts)
 
@@ -117,5 +115,5 @@ def _typed(name: str, cells: Sequence[str], note: Callable[[Finding], object]) -
         return texts if (unsigned := numbers.cast(pa.uint64())).null_count else unsigned
     if not all(-(2**63) <= Decimal(text) < 2**64 for text in numbers.drop_null().to_pylist()):
         message = f"its column {name} has integers beyond 64 bits, which datasets cannot load"
-        note(rules.UNSUPPORTED_TYPE(message, hint="write them as strings, in Parquet or JSON Lines"))
+        note(Flaw("unsupported-type", message, "write them as strings, in Parquet or JSON Lines"))
     return texts

@@ -11,9 +11,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.json
 
-from releasebuild.data.tables import rules
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
+from releasebuild.formats.errors import Flaw, FormatError
 from releasebuild.formats.text.json_syntax import parse_json
 
 _BATCH_SIZE = 10 * 1024**2
@@ -31,7 +29,7 @@ def json_batches(
     stream: BinaryIO,
     free: Sequence[Place] | None,
     field: str | None,
-    note: Callable[[Finding], object],
+    note: Callable[[Flaw], object],
     *,
     starts_split: bool,
 ) -> Iterator[pa.Table]:
@@ -43,7 +41,7 @@ def json_batches(
             is_list = data.lstrip().startswith(b"[")
             if marked and (field or (not starts_split and (is_list or free))):
                 message = "starts with a byte order mark, on which datasets fails here"
-                note(rules.JSON_LAYOUT(message, hint="save it as UTF-8 without one"))
+                note(Flaw("json-layout", message, "save it as UTF-8 without one"))
             if is_document := bool(field or is_list):
                 data = _as_lines(parse_json(data + stream.read(), decode=_decode), field)
         batch = _batch(data, line, free, note) if data.strip() else pa.table({})
@@ -74,7 +72,7 @@ def _as_lines(document: Any, field: str | None) -> bytes:
     return "\n".join(map(json.dumps, document)).encode()
 
 
-def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[[Finding], object]) -> pa.Table:
+def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[[Flaw], object]) -> pa.Table:
     """Python parses the rows only to settle the types, where pyarrow cannot, or to name the line that is wrong."""
     blank = _BLANK_LINE.search(b"\n" + data)
     if free is None:
@@ -94,7 +92,7 @@ def _batch(data: bytes, line: int, free: Sequence[Place] | None, note: Callable[
     if blank:
         number = line + data.count(b"\n", 0, blank.start())
         message = f"line {number} is blank, on which datasets fails where a column has no one type"
-        note(rules.JSON_LAYOUT(message, hint="remove the blank lines"))
+        note(Flaw("json-layout", message, "remove the blank lines"))
     try:
         batch = _parse("\n".join(map(json.dumps, _with_text(rows, mixed))).encode())
     except pa.ArrowException as error:

@@ -1,17 +1,15 @@
 """Which inputs are tables, and in which configs and splits they load."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.checks.findings import report
-from releasebuild.conventions.data_files import ROW_FORMATS, find_configs, is_data, own_format
+from releasebuild.conventions.data_files import ROW_FORMATS, find_configs, holds_rows, is_data, own_format
 from releasebuild.conventions.repository import Repository, find_repositories
-from releasebuild.conventions.splits import SPLIT_WORDS
+from releasebuild.conventions.splits import SPLIT_WORDS, hub_name
 from releasebuild.data.splits.assignment import by_pattern
-from releasebuild.data.tables import rules
 from releasebuild.formats.errors import FormatError
 
 
@@ -25,10 +23,24 @@ class Subset(NamedTuple):
     info: Mapping[str, Any]
     """Its entry in the card's `dataset_info`."""
     card: rb.InputFile | None
+    unused: Sequence[rb.InputFile] = ()
+    """Tables of the same format that are in no split."""
 
     @property
     def files(self) -> list[rb.InputFile]:
         return [file for files in self.splits.values() for file in files]
+
+    @property
+    def field(self) -> str | None:
+        """The key under which a JSON document holds the rows."""
+        return str(self.settings.get("field") or "") or None
+
+    def delimiter(self, file: rb.InputFile) -> str:
+        usual = "\t" if own_format(file.name) == "TSV" else ","
+        mark = str(self.settings.get("delimiter") or self.settings.get("sep") or usual).replace(r"\t", "\t")
+        if len(mark) != 1 or mark in '"\r\n':
+            raise rb.StepError(f"cannot be split at {mark!r}, the card's sep: it must be one character", file=file)
+        return mark
 
 
 def find_subsets(ctx: rb.Context) -> list[Subset]:
@@ -43,7 +55,7 @@ def find_subsets(ctx: rb.Context) -> list[Subset]:
         with rb.blame(repository.card, FormatError):
             subsets = _declared(repository)
     else:
-        subsets = [Subset(_by_names(ctx, _tables(ctx, repository)), {}, info, repository.card)]
+        subsets = [_by_names(repository, _tables(ctx, repository))]
     for subset in subsets:
         _require_one_format(subset)
     used = {repository.card, *(file for subset in subsets for file in subset.files)}
@@ -60,11 +72,10 @@ def _tables(ctx: rb.Context, repository: Repository) -> dict[str, rb.InputFile]:
             f"no table among the inputs: {listing(file.spelled for file in ctx.inputs)}",
             hint="a table's name ends in .parquet, .jsonl, .json, .csv or .tsv, and perhaps .gz, .zst, .xz or .bz2",
         )
-    rows = Repository(named).data()
-    return {path: file for path, file in named.items() if path in rows or not is_data(path)} or named
+    return {path: file for path, file in named.items() if holds_rows(file) or not is_data(path)} or named
 
 
-def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> dict[str, list[rb.InputFile]]:
+def _by_names(repository: Repository, tables: Mapping[str, rb.InputFile]) -> Subset:
     # The inputs may start inside the dataset, and the name of their folder still counts.
     folders = {os.path.dirname(os.path.normpath(file.location)) for file in tables.values()}
     folder = os.path.basename(folders.pop()) if len(folders) == 1 else ""
@@ -75,14 +86,12 @@ def _by_names(ctx: rb.Context, tables: Mapping[str, rb.InputFile]) -> dict[str, 
     if not any(splits.values()):
         hint = "it skips hidden files, and suffixes in upper case: rename them, or set splits"
         raise rb.StepError(f"datasets would take none of these for data: {listing(tables)}", hint=hint)
-    if list(splits) == ["train"] and not any("train" in path for path in tables):
-        splits = {next((split for split, words in SPLIT_WORDS.items() if folder in words), "train"): splits["train"]}
+    if list(splits) == ["train"] and hub_name(folder) in SPLIT_WORDS and not any("train" in path for path in tables):
+        splits = {hub_name(folder): splits["train"]}
     files = [file for found in splits.values() for file in found]
     used, kind = set(files), own_format(files[0].name)
-    strays = (file for path, file in tables.items() if file not in used and own_format(path) == kind)
-    message = "is in no split, so datasets leaves it out"
-    report(ctx, (rules.NO_SPLIT(message, file.spelled) for file in strays), ignore=ctx.options["ignore"])
-    return splits
+    unused = [file for path, file in tables.items() if file not in used and own_format(path) == kind]
+    return Subset(splits, {}, repository.info("default"), repository.card, unused)
 
 
 def _declared(repository: Repository) -> list[Subset]:

@@ -6,18 +6,16 @@ from typing import TypedDict
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.data.tables import rules
-from releasebuild.data.tables.columns import Columns, class_names, encode_schema, misfits, renumbered_classes
+from releasebuild.data.tables.columns import Columns, class_names, encode_schema, misfits
 from releasebuild.data.tables.json_batches import free_places, is_from_document
 from releasebuild.data.tables.reading import Table, read_batches
 from releasebuild.data.tables.values import as_text, digest_of, values_in
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.findings import Finding
+from releasebuild.formats.errors import Flaw, FormatError
 
 _EXAMPLE_LENGTH = 64
 
 
-class Request(TypedDict):
+class TableRequest(TypedDict):
     table: Table
     columns: Columns | None
     """What the rows must fit, if that is known."""
@@ -27,7 +25,7 @@ class Request(TypedDict):
     """The columns whose values are compared."""
 
 
-class Measurement(TypedDict):
+class TableCounts(TypedDict):
     rows: int
     types: dict[str, str]
     filled: dict[str, int]
@@ -35,10 +33,11 @@ class Measurement(TypedDict):
     categories: dict[str, int]
     digests: dict[str, str]
     """For each key, those of its values, joined and in base64."""
-    findings: list[Finding]
+    classes: dict[str, list[str]]
+    flaws: list[Flaw]
 
 
-class Search(TypedDict):
+class ValueSearch(TypedDict):
     table: Table
     key: str
     digests: list[str]
@@ -67,7 +66,7 @@ def first_columns(task: rb.Task, table: Table) -> Columns | None:
     )
 
 
-def measure_table(task: rb.Task, request: Request) -> Measurement | None:
+def measure_table(task: rb.Task, request: TableRequest) -> TableCounts | None:
     """None if it cannot be read, which fails the step without hiding the other bad files."""
     try:
         return _measure(task, request)
@@ -76,7 +75,7 @@ def measure_table(task: rb.Task, request: Request) -> Measurement | None:
         return None
 
 
-def find_values(task: rb.Task, search: Search) -> list[str]:
+def find_values(task: rb.Task, search: ValueSearch) -> list[str]:
     """Some of the values that have these digests, to show."""
     wanted, found = set(map(bytes.fromhex, search["digests"])), dict[bytes, object]()
     for batch in read_batches(search["table"], lambda _: task.progress(), lambda _: None):
@@ -87,12 +86,12 @@ def find_values(task: rb.Task, search: Search) -> list[str]:
     return [text if len(text) <= _EXAMPLE_LENGTH else f"{text[:_EXAMPLE_LENGTH]}…" for text in texts]
 
 
-def _measure(task: rb.Task, request: Request) -> Measurement:
+def _measure(task: rb.Task, request: TableRequest) -> TableCounts:
     table, columns, category = request["table"], request["columns"], request["category"]
-    rows, types, findings, misfit = 0, dict[str, str](), list[Finding](), dict[str, Finding]()
-    filled, categories = Counter[str](), Counter[str]()
+    rows, types, flaws, misfit = 0, dict[str, str](), list[Flaw](), dict[str, str]()
+    filled, categories, classes = Counter[str](), Counter[str](), dict[str, list[str]]()
     digests = {key: bytearray() for key in request["keys"]}
-    for batch in read_batches(table, task.progress, findings.append):
+    for batch in read_batches(table, task.progress, flaws.append):
         if len(set(batch.column_names)) < batch.num_columns:
             raise FormatError(f"has two columns of one name: {listing(batch.column_names)}")
         rows += batch.num_rows
@@ -101,24 +100,20 @@ def _measure(task: rb.Task, request: Request) -> Measurement:
             filled[name] += len(column) - column.null_count
         if columns and batch.num_rows:
             as_json = table["format"] == "JSON" and not (columns["read_whole"] and request["in_first_split"])
-            misfit = (
-                dict([*renumbered_classes(batch, columns), *misfits(batch, columns, objects_as_text=as_json)]) | misfit
-            )
+            misfit = dict(misfits(batch, columns, objects_as_text=as_json)) | misfit
+            classes = classes or class_names(batch.schema)
         for value in values_in(batch, category) if category else ():
             categories.update(
                 {as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None}
             )
         for key, joined in digests.items():
             joined += b"".join(map(digest_of, values_in(batch, key)))
-    # A row of JSON may well leave a field out.
-    if columns and rows and table["format"] != "JSON" and (lacking := [n for n in columns["types"] if n not in types]):
-        message = f"lacks columns of {columns['file']}, which load as null: {listing(lacking)}"
-        findings.append(rules.MISSING_COLUMN(message))
-    return Measurement(
+    return TableCounts(
         rows=rows,
         types=types,
         filled=dict(filled),
         categories=dict(categories),
         digests={key: b64encode(joined).decode() for key, joined in digests.items()},
-        findings=[*misfit.values(), *dict.fromkeys(findings)],
+        classes=classes,
+        flaws=[*(Flaw("column-type", message) for message in misfit.values()), *dict.fromkeys(flaws)],
     )

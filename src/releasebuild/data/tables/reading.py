@@ -8,14 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import releasebuild.api as rb
-from releasebuild.data.tables import rules
 from releasebuild.data.tables.columns import has_map
 from releasebuild.data.tables.csv_batches import csv_batches
 from releasebuild.data.tables.json_batches import Place, json_batches
 from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.compression.decompress import Decompressor, detect_codec
-from releasebuild.formats.errors import COPY_AGAIN, FormatError
-from releasebuild.formats.findings import Finding
+from releasebuild.formats.errors import COPY_AGAIN, Flaw, FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.tar.window import CHUNK_SIZE, Progress, read_chunks
 
@@ -34,7 +32,7 @@ class Table(TypedDict):
     """Where JSON values have no one type, and are held as text. None until the first batch has settled that."""
 
 
-def read_batches(table: Table, progress: Progress, note: Callable[[Finding], object]) -> Iterator[pa.Table]:
+def read_batches(table: Table, progress: Progress, note: Callable[[Flaw], object]) -> Iterator[pa.Table]:
     """Raises `FormatError` unless the file can be read to its end."""
     with table["file"].open() as stream:
         head = stream.read(HEAD_SIZE)
@@ -55,12 +53,12 @@ def read_batches(table: Table, progress: Progress, note: Callable[[Finding], obj
             yield from csv_batches(text, table["delimiter"], note)
 
 
-def _parquet_batches(stream: BinaryIO, progress: Progress, note: Callable[[Finding], object]) -> Iterator[pa.Table]:
+def _parquet_batches(stream: BinaryIO, progress: Progress, note: Callable[[Flaw], object]) -> Iterator[pa.Table]:
     try:
         # Without a buffer, or with pre-buffering, a whole row group is held at once.
         file = pq.ParquetFile(stream, buffer_size=CHUNK_SIZE, pre_buffer=False, page_checksum_verification=True)
-        for finding in _unloadable(file):
-            note(finding)
+        for flaw in _unloadable(file):
+            note(flaw)
         yield file.schema_arrow.empty_table()
         for number in range(file.num_row_groups):
             group, rows = file.metadata.row_group(number), 0
@@ -77,11 +75,11 @@ def _parquet_batches(stream: BinaryIO, progress: Progress, note: Callable[[Findi
         raise FormatError(f"cannot be read as Parquet: {cause}", COPY_AGAIN) from None
 
 
-def _unloadable(file: pq.ParquetFile) -> Iterator[Finding]:
+def _unloadable(file: pq.ParquetFile) -> Iterator[Flaw]:
     for field in file.schema_arrow:
         if has_map(field.type):
             message = f"its column {field.name} holds maps, which datasets cannot load"
-            yield rules.UNSUPPORTED_TYPE(message, hint="write it as a list of structs, or as JSON text")
+            yield Flaw("unsupported-type", message, "write it as a list of structs, or as JSON text")
     if file.num_row_groups and not file.metadata.row_group(0).num_rows:
         hint = "write it again without that group" if file.metadata.num_rows else None
-        yield rules.EMPTY_TABLE("starts with a row group without rows, which datasets cannot load", hint=hint)
+        yield Flaw("empty-table", "starts with a row group without rows, which datasets cannot load", hint)

@@ -1,7 +1,7 @@
 """The small files that describe a dataset, as people save them: names of categories, and `dataset_info.json`."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -19,6 +19,8 @@ from releasebuild.formats.text.rows import (
 
 Pairs = Iterator[tuple[str, str]]
 """Of id and name."""
+Unsure = Callable[[str], object]
+"""Is given a first line that is read as a header, but could be a name."""
 
 _SHAPES = 'write {"<id>": "<name>"}, two columns of TSV or CSV, or one name on each line'
 _ID_HEADING = re.compile(r"((class|category|label|synset)[ _-]?)?id|synset|wnid|stem", re.IGNORECASE)
@@ -43,13 +45,15 @@ def texts_of(value: Any) -> tuple[str, ...] | None:
     return None
 
 
-def read_labels(file: BinaryIO, categories: Collection[str] = (), *, named_json: bool = False) -> dict[str, str]:
-    """Names by id. The form is told by content, and where that is ambiguous by the `categories` to be named."""
+def read_labels(
+    file: BinaryIO, categories: Collection[str] = (), *, named_json: bool = False, unsure: Unsure = len
+) -> dict[str, str]:
+    """Names by id. The content tells the form. Where it does not, the `categories` to be named do."""
     text = read_text(file)
     if looks_like_json(text):
         return _gather(_json_pairs(parse_json(text)))
     if not named_json:
-        return _gather(_text_pairs(text, categories))
+        return _gather(_text_pairs(text, categories, unsure))
     with suppress(FormatError):
         if not re.search(r"[][{}]", text):
             return _gather(_table_pairs(text))
@@ -100,7 +104,7 @@ def _json_pairs(document: Any) -> Pairs:
                 raise FormatError(f"gives {id_} a name that is not a string", _SHAPES)
 
 
-def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
+def _text_pairs(text: str, categories: Collection[str], unsure: Unsure) -> Pairs:
     every = [line for raw in text.split("\n") if (line := raw.strip())]
     lines = [line for line in every if not re.match(r"#+ |sep=", line)]
     numbers = {int(category) for category in categories if category.isdecimal() and len(category) < 20}
@@ -116,6 +120,8 @@ def _text_pairs(text: str, categories: Collection[str]) -> Pairs:
         lines = every
     names = [_unquoted(line) for line in lines]
     if names and _LIST_HEADING.fullmatch(names[0]) and max(numbers, default=0) < len(names) - 1:
+        if names[0].isalpha():  # unlike `class_name`
+            unsure(names[0])
         del names[0]
     pairs = [(found[1], found[2]) for name in names if (found := _ID_AND_NAME.fullmatch(name))]
     ids = {id_ for id_, _ in pairs}

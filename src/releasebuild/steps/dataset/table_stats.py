@@ -5,9 +5,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.findings import ignore_option
+from releasebuild.checks.gate import IGNORE, Gate
 from releasebuild.data.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
-from releasebuild.data.tables import rules
 
 _COLUMNS = {"type": "array", "items": TEXT, "default": []}
 _OPTIONS = {
@@ -21,19 +20,20 @@ _OPTIONS = {
     "disjoint": {**_COLUMNS, "description": "Columns whose values must not occur in two splits."},
     "unique": {**_COLUMNS, "description": "Columns whose values must not repeat in one split."},
     "allow_shared": ALLOW_SHARED,
-    "ignore": ignore_option(rules.NAMES),
+    "ignore": IGNORE,
 }
 
 
-class TableStats(rb.Step):
+class TableStats(Gate):
     """Measure a dataset's Parquet, JSON Lines or CSV files, and fail if they would not load or splits leak."""
 
     name = "table-stats"
     produces = "file"
     options: Mapping[str, Any] = {"properties": _OPTIONS}
-    revision = 2
+    revision = 3
 
     def configure(self, setup: rb.Setup) -> None:
+        super().configure(setup)
         options = setup.options
         if "labels" in options and "category" not in options:
             raise rb.OptionError("labels", "needs category, the column whose values it names")
@@ -47,9 +47,9 @@ class TableStats(rb.Step):
             raise rb.OptionError("uses", "is table-stats, which needs pyarrow", hint=hint)
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.data.tables.statistics import write_statistics
+        from releasebuild.steps.dataset.tables.statistics import write_statistics
 
-        write_statistics(ctx)
+        write_statistics(self, ctx)
 
 
 @rb.hookimpl

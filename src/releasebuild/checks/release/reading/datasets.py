@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import releasebuild.api as rb
 from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.conventions.cards import DATASET_FIELDS
-from releasebuild.conventions.data_files import MEDIA, TABLES, Config, format_of, own_format
-from releasebuild.conventions.repository import SHARD_NAME, Repository, is_json_document
+from releasebuild.conventions.data_files import MEDIA, TABLES, Config, format_of, holds_rows, own_format
+from releasebuild.conventions.repository import SHARD_NAME, Repository
 from releasebuild.conventions.sample_features import Feature, UnloadableError, feature_of_shard, stated_feature
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.scanner import Scanner
@@ -74,7 +74,7 @@ def _dataset(ctx: rb.Context, repository: Repository) -> Dataset:
 
 
 def json_document(task: rb.Task, item: Item) -> bool:
-    return is_json_document(item["path"], item["file"])
+    return not holds_rows(item["file"])
 
 
 def _own_formats(data: Mapping[str, str], repository: Repository) -> frozenset[str]:

@@ -10,6 +10,7 @@ from releasebuild.checks.shards import metadata
 from releasebuild.checks.shards.archives import check_archive
 from releasebuild.checks.shards.contents import check_content, content_rules
 from releasebuild.checks.shards.splits import CutShard, SharedId
+from releasebuild.checks.tables.labels import checked_names
 from releasebuild.data.shards.inputs import find_shards
 from releasebuild.data.shards.problems import at_most, fail
 from releasebuild.data.shards.statistics import checks
@@ -18,7 +19,6 @@ from releasebuild.data.shards.statistics.measure import Inspector, Measurement, 
 from releasebuild.data.shards.statistics.report import Report
 from releasebuild.data.shards.statistics.totals import Dataset, Split
 from releasebuild.data.splits.assignment import assign_splits
-from releasebuild.data.splits.categories import name_categories
 from releasebuild.data.splits.checks import check_counts, load_allowed
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.scanner import Member, Scanner
@@ -56,7 +56,7 @@ def write_statistics(gate: Gate, ctx: rb.Context) -> None:
         checks.check_contents(ctx, splits, request["content"], allowed)
     info.check_counts(f"n_{unit}")
 
-    names = name_categories(ctx, {category for split in splits for category in split.categories})
+    names = checked_names(gate, ctx, {category for split in splits for category in split.categories})
     summary = Report(unit, names, categorised, "object" in options, global_ids, options["list_objects"])
     for split in splits:
         ctx.info(summary.table(split))

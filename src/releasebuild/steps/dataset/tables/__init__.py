@@ -1,0 +1,1 @@
+"""The work of the steps that read tables. It is imported only when they run."""
