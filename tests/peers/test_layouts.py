@@ -5,12 +5,9 @@ import pytest
 import torch
 import transformers
 
-from releasebuild.checks.model.architecture import contradictions
-from releasebuild.checks.model.layouts import layout_of
-from releasebuild.checks.model.model import Model
-from releasebuild.checks.model.siblings import lone_odd_layers
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
+from releasebuild.conventions.architectures.layers import lone_odd_tensors
+from releasebuild.conventions.architectures.layouts import layout_of
+from support.known_models import contradictions, known_model
 
 pytestmark = pytest.mark.xdist_group("loaders")
 
@@ -56,15 +53,14 @@ def build(name, settings):
         return model, model.config.to_dict()
 
 
-def findings(name, config, tensors):
-    model = Model(config, layout_of(config), tensors, name)
-    found = [*contradictions(model), *lone_odd_layers(model.stacks, config, is_quantised=False)]
-    return [each for each in found if isinstance(each, Finding)]
+def findings(name, config, shapes):
+    model = known_model(config, layout_of(config), shapes, name)
+    return [*contradictions(model), *lone_odd_tensors(model.stacks, config, is_quantised=False)]
 
 
 @pytest.mark.parametrize(("name", "settings", "wrong"), MODELS, ids=[name for name, *_ in MODELS])
 def test_a_model_fits_its_own_config_and_no_other(name, settings, wrong):
     model, config = build(name, settings)
-    tensors = {key: Tensor("F32", tuple(t.shape), 0, Storage(0, 0)) for key, t in model.state_dict().items()}
+    tensors = {key: tuple(t.shape) for key, t in model.state_dict().items()}
     assert findings(name, config, tensors) == []
-    assert any(each.fatal for each in findings(name, config | wrong, tensors))
+    assert any(each.severity == "error" for each in findings(name, config | wrong, tensors))

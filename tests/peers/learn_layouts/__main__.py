@@ -1,6 +1,6 @@
 """Write `layouts.json`, by which model-check compares tensors with a config. It takes about twenty minutes.
 
-    HF_HUB_OFFLINE=1 .venv-peers/bin/python tests/peers/learn_layouts
+    HF_HUB_OFFLINE=1 PYTHONPATH=tests .venv-peers/bin/python tests/peers/learn_layouts
 
 Every architecture of transformers and diffusers is built on the meta device, and again with each size and each number
 of layers changed. A key is recorded with the tensor that followed it, and only if comparing the two raises no alarm on
@@ -20,39 +20,35 @@ import propose
 import transformers
 from transformers.models.auto import modeling_auto
 
-from releasebuild.checks.model.architecture import contradictions, oddities
-from releasebuild.checks.model.layouts import TABLE, Layout
-from releasebuild.checks.model.model import Model
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
+from releasebuild.conventions.architectures.layouts import TABLE, ModelLayout
+from support.known_models import contradictions, known_model
 
 
 def models(layout, seen, known):
     for cls, config, model in propose.sound_models(seen):
         for shapes in [model["live"]] + [model["saved"]] * (model["saved"] != model["live"]):
-            tensors = {name: Tensor("F32", shape, 0, Storage(0, 0)) for name, shape in shapes.items()}
-            yield Model(config, layout.with_parts(config, known), tensors, cls)
+            yield known_model(config, layout.with_parts(config, known), shapes, cls)
 
 
 def alarms(layout, seen, known):
     """The findings on sound models, each with the model's class."""
     for model in models(layout, seen, known):
-        yield from ((model.loaded_as, each) for each in contradictions(model) if isinstance(each, Finding))
+        yield from ((model.loaded_as, each) for each in contradictions(model))
 
 
 def learn(layout, seen):
     """The layout less what raises a false alarm, or None if nothing is left or an alarm remains."""
     # Without the config, since another may not tell these layers apart.
     layout = layout._replace(
-        uneven=sorted({odd.module for model in models(layout, seen, {}) for odd in oddities(model, {})})
+        uneven=sorted({odd.module for model in models(layout, seen, {}) for odd in model.odd_tensors({})})
     )
     partial, wrong, heads, norms = set(layout.partial), set(), layout.heads, layout.norms
     for cls, alarm in alarms(layout, seen, {}):
-        if alarm.name in ("missing-part", "missing-embedding"):
+        if alarm.rule in ("missing-part", "missing-embedding"):
             partial.add(propose.ENDING.search(cls)[0])
-        elif alarm.name == "missing-tensor":
+        elif alarm.rule == "missing-tensor":
             norms = [norm for norm in norms if norm not in re.split(",? ", alarm.message)]
-        elif alarm.name == "missing-head":
+        elif alarm.rule == "missing-head":
             heads = []
         else:
             wrong.update(re.findall(r"states that (\S+) is", alarm.message))
@@ -125,7 +121,7 @@ def write_table(known):
         "written_by": "tests/peers/learn_layouts",
         "transformers": transformers.__version__,
         "diffusers": diffusers.__version__,
-        "columns": ["model_types", *Layout._fields],
+        "columns": ["model_types", *ModelLayout._fields],
     }
     lists = (
         f'"{name}": [\n' + ",\n".join(json.dumps(row, separators=(",", ":")) for row in each) + "\n]"

@@ -6,9 +6,9 @@ from collections import defaultdict
 import observe_diffusers
 from observe_transformers import FORMS, INNER_WIDTH, LAYERS, ROWS, WIDTH, parts
 
-from releasebuild.checks.model.layouts import Layout
-from releasebuild.checks.model.model import Model
-from releasebuild.checks.model.tensors import layers_of
+from releasebuild.conventions.architectures.known_model import KnownModel
+from releasebuild.conventions.architectures.layers import layers_of
+from releasebuild.conventions.architectures.layouts import ModelLayout
 
 ENDING = re.compile(r"For[A-Z]\w+$|LMHeadModel$|Model$")
 NORM = re.compile(r"norm|(^|[._])ln([._]|$)", re.IGNORECASE)
@@ -122,7 +122,7 @@ def for_transformers(seen):
     }
     partial = sorted({ending[0] for cls in seen["unbuilt"] if (ending := ENDING.search(cls))})
     is_tied = config.get("tie_word_embeddings") is not False
-    return Layout(prefixes, list(sizes), list(layers), [], list(heads), partial, is_tied, norms(seen, bare), [])
+    return ModelLayout(prefixes, list(sizes), list(layers), [], list(heads), partial, is_tied, norms(seen, bare), [])
 
 
 def for_diffusers(seen):
@@ -140,7 +140,9 @@ def for_diffusers(seen):
         if observe_diffusers.LAYERS.fullmatch(key):
             layers += ((key, stack) for stack in stacks_that_followed(before, after, old, new))
             continue
-        stated = [(Model(other, None, {}).stated(dotted), each["live"]) for _, other, each in sound_models(seen)]
+        stated = [
+            (KnownModel(other, None, {}, {}).stated(dotted), each["live"]) for _, other, each in sound_models(seen)
+        ]
         rows = [
             (dotted, name.removesuffix(".weight"), axis, 0)
             for name, shape in before.items()
@@ -152,4 +154,4 @@ def for_diffusers(seen):
         ]
         outside = [row for row in rows if not any(layers_of(f"{row[1]}."))]
         sizes += outside[:1] or ([] if dotted != key else dict.fromkeys(rows[:1] + rows[-1:]))
-    return Layout([], sizes, layers, [], [], [], True, [], [])
+    return ModelLayout([], sizes, layers, [], [], [], True, [], [])

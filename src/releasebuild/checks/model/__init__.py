@@ -1,4 +1,4 @@
 """What `model-check` looks for."""
 
 GATES = ("model-check",)
-FAMILIES: tuple[str, ...] = ()
+FAMILIES = ("files", "names", "shapes", "missing", "values", "tokenizer", "references")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from typing import TypedDict
 
 import numpy as np
@@ -18,6 +18,8 @@ from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Tensor
 BATCH_SIZE = 256 << 20
 """About how many bytes one task scans. A multiple of every element's size."""
 ZERO = "zero"
+_WORSE = (ZERO, "", "infinity", "NaN")
+"""A tensor is what the last of these is among its pieces. Ordinary values have no word."""
 
 
 class _Batch(TypedDict):
@@ -26,36 +28,26 @@ class _Batch(TypedDict):
     """Rows of tensor name, dtype, offset and size, as JSON text."""
 
 
-def scan(
-    ctx: rb.Context, tensors: Iterable[tuple[rb.InputFile, dict[str, Tensor]]]
-) -> dict[rb.InputFile, dict[str, str]]:
+def scan(ctx: rb.Context, headers: Mapping[rb.InputFile, Mapping[str, Tensor]]) -> dict[rb.InputFile, dict[str, str]]:
     """For each file, the tensors that hold `"NaN"` or `"infinity"`, or nothing but `ZERO`."""
-    batches = [(batch, size) for file, held in tensors for batch, size in _batches(file, held)]
-    ctx.progress(total=sum(size for _, size in batches))
-    found: defaultdict[rb.InputFile, dict[str, str]] = defaultdict(dict)
-    not_zero: set[tuple[rb.InputFile, str]] = set()
-    for (batch, _), kinds in zip(batches, ctx.map(_scan_batch, [batch for batch, _ in batches]), strict=True):
+    batches = [batch for file, tensors in headers.items() for batch in _batches(file, tensors)]
+    ctx.progress(total=sum(file.size for file in headers))
+    found: dict[rb.InputFile, dict[str, str]] = {file: {} for file in headers}
+    for batch, kinds in zip(batches, ctx.map(_scan_batch, batches), strict=True):
         held = found[batch["file"]]
         for name, *_ in json.loads(batch["pieces"]):
-            if (kind := kinds.get(name)) != ZERO:
-                not_zero.add((batch["file"], name))
-            if kind and held.get(name, ZERO) == ZERO:
-                held[name] = kind
-    return {
-        file: {name: kind for name, kind in held.items() if kind != ZERO or (file, name) not in not_zero}
-        for file, held in found.items()
-    }
+            held[name] = max(held.get(name, ZERO), kinds.get(name, ""), key=_WORSE.index)
+    return {file: {name: kind for name, kind in held.items() if kind} for file, held in found.items()}
 
 
-def _batches(file: rb.InputFile, tensors: dict[str, Tensor]) -> Iterator[tuple[_Batch, int]]:
+def _batches(file: rb.InputFile, tensors: Mapping[str, Tensor]) -> list[_Batch]:
     groups: defaultdict[int, list[tuple[str, str, int, int]]] = defaultdict(list)
     for name, tensor in tensors.items():
         if tensor.dtype in CAN_BE_NONFINITE:
             end = tensor.storage.offset + tensor.size
             for offset in range(tensor.storage.offset, end, BATCH_SIZE):
                 groups[offset // BATCH_SIZE].append((name, tensor.dtype, offset, min(BATCH_SIZE, end - offset)))
-    for pieces in groups.values():
-        yield _Batch(file=file, pieces=json.dumps(pieces)), sum(size for *_, size in pieces)
+    return [_Batch(file=file, pieces=json.dumps(pieces)) for pieces in groups.values()]
 
 
 def _scan_batch(task: rb.Task, batch: _Batch) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.tensor_patterns import TensorPatterns
-from releasebuild.checks.model.model import wrapper_of
+from releasebuild.conventions.architectures.known_model import wrapper_of
 from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, WRAPPERS, without_wrappers
 from releasebuild.formats.weights.torch.tree import Branch
 from releasebuild.scaffold.draft import Draft

@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.findings import ignore_option
-from releasebuild.checks.model.rules import NAMES
+from releasebuild.checks.gate import IGNORE, RULES, Gate
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}, "default": []}
 
 
-class ModelCheck(rb.Step):
+class ModelCheck(Gate):
     """Fail unless every safetensors checkpoint among the inputs is whole, finite, and fits the files beside it."""
 
     name = "model-check"
-    revision = 3
+    revision = 4
     options: Mapping[str, Any] = {
         "properties": {
             "finite": {
@@ -31,15 +30,16 @@ class ModelCheck(rb.Step):
                 "minItems": 1,
                 "description": "The only dtypes that may occur, as safetensors spells them: `BF16`, `I64`.",
             },
-            "ignore": ignore_option(NAMES),
+            "rules": RULES,
+            "ignore": IGNORE,
         }
     }
 
     def run(self, ctx: rb.Context) -> None:
         # Imported here, so that a build with nothing to do does not load the readers.
-        from releasebuild.checks.model.gate import check_models
+        from releasebuild.checks.model.reading import read_release
 
-        check_models(ctx)
+        self.judge(ctx, read_release(ctx))
 
 
 @rb.hookimpl

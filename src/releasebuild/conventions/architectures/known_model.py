@@ -9,33 +9,32 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from releasebuild.checks.model.folder import CONFIG, Folder, Weights, as_table
-from releasebuild.checks.model.layouts import Layout, after_model_type, layout_of
-from releasebuild.checks.model.siblings import Layers, stacks_in
-from releasebuild.checks.model.tensors import PLAIN_FLOATS
-from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
-
-_PAIRS = ("encoder-decoder", "speech-encoder-decoder", "vision-encoder-decoder")
-"""Each of these holds two models of any type, under `encoder` and `decoder`."""
+from releasebuild.conventions.architectures.layers import (
+    Layers,
+    OddTensor,
+    TensorType,
+    layers_of,
+    odd_tensors,
+    stacks_in,
+)
+from releasebuild.conventions.architectures.layouts import ModelLayout, after_model_type, layout_of
+from releasebuild.conventions.model_config import Config, as_table
+from releasebuild.conventions.tensor_names import PLAIN_FLOATS
 
 
 @dataclass(frozen=True)
-class Model:
+class KnownModel:
     """A config of a known architecture, and the tensors that it describes."""
 
-    config: Mapping[str, Any]
-    layout: Layout
-    tensors: Mapping[str, Tensor]
+    config: Config
+    layout: ModelLayout
+    tensors: Mapping[str, TensorType]
+    stacks: Mapping[str, Layers]
     loaded_as: str = ""
     """The name of its class, if that is known."""
     is_quantised: bool = False
     within: str = ""
     """What stands before the names and the keys, in a model that is part of another."""
-
-    @functools.cached_property
-    def stacks(self) -> Mapping[str, Layers]:
-        """Its lists of modules."""
-        return stacks_in(self.tensors)
 
     @functools.cached_property
     def wrapper(self) -> str:
@@ -77,6 +76,9 @@ class Model:
             value = value.get(part)
         return value if type(value) is int else None
 
+    def statement(self, key: str) -> str:
+        return f"config.json states that {self.within}{key} is {self.stated(key)}"
+
     def sized(self) -> Iterator[tuple[str, str, int, int]]:
         """The layout's sizes with their tensors' names, for the tensors that are here and are not packed."""
         for key, module, axis, added in self.layout.sizes:
@@ -94,6 +96,20 @@ class Model:
             if key in held:
                 held[key] += (prefix + stack for prefix in self.prefixes if prefix + stack in self.stacks)
         return held
+
+    def odd_tensors(self, config: Config) -> Iterator[OddTensor]:
+        """In the layers that the config counts. The first of a stage may adapt what the stage before it gives."""
+        for key, stacks in self.layers.items():
+            for stack in stacks:
+                counted = range(any(layers_of(f"{stack}.")), self.stated(key) or 0)
+                layers = {number: layer for number, layer in self.stacks[stack].items() if number in counted}
+                yield from odd_tensors(stack, layers, config, is_quantised=self.is_quantised)
+
+    @functools.cached_property
+    def broken_tensors(self) -> list[OddTensor]:
+        """Those that are odd in a way that this architecture never is."""
+        found = dict.fromkeys(self.odd_tensors(self.config))
+        return [odd for odd in found if not (odd.is_rare or odd.module in self.layout.uneven)]
 
     @property
     def embeddings(self) -> Iterator[tuple[str, str, int]]:
@@ -121,24 +137,8 @@ class Model:
         return bool(is_usual) and not name.endswith(tuple(self.layout.partial))
 
 
-def models_in(folder: Folder, weights: Weights) -> list[Model]:
-    """The parts of a checkpoint whose architecture is known."""
-    config = folder.table(CONFIG)
-    parts, loaded_as = {"": config}, ""
-    if config.get("model_type") in _PAIRS and "auto_map" not in config:
-        parts = {f"{key}.": as_table(config.get(key)) for key in ("encoder", "decoder")}
-    # sentence-transformers loads the bare encoder, whichever class the config names.
-    elif "modules.json" not in folder.names and isinstance(classes := config.get("architectures"), list) and classes:
-        loaded_as = str(classes[0])
-    return [
-        Model(part, layout, weights.tensors, loaded_as, folder.is_quantised, within)
-        for within, part in parts.items()
-        if (layout := layout_of(part))
-    ]
-
-
-def wrapper_of(names: Iterable[str], config: Mapping[str, Any]) -> str:
+def wrapper_of(names: Iterable[str], config: Config) -> str:
     """What stands before all these names, and must go for them to be those of a known architecture."""
     layout = layout_of(config)
-    tensors = dict.fromkeys(names, Tensor("F32", (0,), 0, Storage(0, 0)))
-    return Model(config, layout, tensors).wrapper if layout else ""
+    tensors = dict.fromkeys(names, TensorType("F32", (0,)))
+    return KnownModel(config, layout, tensors, stacks_in(tensors)).wrapper if layout else ""

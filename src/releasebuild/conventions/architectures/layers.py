@@ -1,27 +1,29 @@
-"""Compare the layers of a list with each other, to find a single tensor that is missing or has another shape."""
+"""Compare the layers of a list with each other, to find a tensor that is missing or has another shape."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
-from releasebuild.api.wording import listing
-from releasebuild.checks.model import rules
-from releasebuild.checks.model.tensors import PLAIN_FLOATS, layers_of
-from releasebuild.formats.findings import Finding
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.conventions.model_config import Config
+from releasebuild.conventions.tensor_names import PLAIN_FLOATS
 
-Layers: TypeAlias = Mapping[int, Mapping[str, Tensor]]
+
+class TensorType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+Layers: TypeAlias = Mapping[int, Mapping[str, TensorType]]
 """The layers of one list by number, each with its tensors by their names within it."""
 
-_UNREAD = re.compile(r"(inv_freq|masked_bias|attn\.bias|position_ids|num_batches_tracked|_extra_state)$")
-"""Buffers that loaders do without."""
-_FEWEST_TO_TELL = 4
+UNUSED_BUFFERS = re.compile(r"(inv_freq|masked_bias|attn\.bias|position_ids|num_batches_tracked|_extra_state)$")
+_LAYER_NUMBER = re.compile(r"(?<![^.])[0-9]{1,9}(?=\.)")
 
 
-class Oddity(NamedTuple):
+class OddTensor(NamedTuple):
     """A tensor that a layer lacks, or holds in another shape than the layers that are like it."""
 
     stack: str
@@ -42,16 +44,25 @@ class Oddity(NamedTuple):
         words = [word for word in self.name.split(".") if not word.isdigit() and word not in ("weight", "bias")]
         return words[-1] if words else ""
 
+    def __str__(self) -> str:
+        return f"{self.path} is " + ("missing" if self.shape is None else f"{list(self.shape)}, not {list(self.usual)}")
 
-def stacks_in(tensors: Mapping[str, Tensor]) -> dict[str, Layers]:
-    stacks: defaultdict[str, defaultdict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
+
+def layers_of(name: str) -> Iterator[tuple[str, int]]:
+    """The lists of modules that a tensor is in, outermost first, and its number in each."""
+    for match in _LAYER_NUMBER.finditer(name):
+        yield name[: match.start()].removesuffix("."), int(match[0])
+
+
+def stacks_in(tensors: Mapping[str, TensorType]) -> dict[str, Layers]:
+    stacks: defaultdict[str, defaultdict[int, dict[str, TensorType]]] = defaultdict(lambda: defaultdict(dict))
     for name, tensor in tensors.items():
         for stack, number in layers_of(name):
             stacks[stack][number][name.removeprefix(stack).lstrip(".").partition(".")[2]] = tensor
     return {stack: dict(layers) for stack, layers in stacks.items()}
 
 
-def oddities(stack: str, layers: Layers, config: Mapping[str, Any], *, is_quantised: bool) -> Iterator[Oddity]:
+def odd_tensors(stack: str, layers: Layers, config: Config, *, is_quantised: bool) -> Iterator[OddTensor]:
     """Among the layers that the config does not tell apart."""
     is_quantised = is_quantised or any(
         name.endswith("weight") and tensor.dtype not in PLAIN_FLOATS
@@ -59,13 +70,13 @@ def oddities(stack: str, layers: Layers, config: Mapping[str, Any], *, is_quanti
         for name, tensor in layer.items()
     )
     settings = list(_per_layer_settings(config, len(layers)))
-    groups: defaultdict[str, dict[int, Mapping[str, Tensor]]] = defaultdict(dict)
+    groups: defaultdict[str, dict[int, Mapping[str, TensorType]]] = defaultdict(dict)
     for number, layer in sorted(layers.items()):
         # Quantisation may spare some layers, which then have no scales.
         groups[str([setting.get(number) for setting in settings])][number] = {
             name: tensor
             for name, tensor in layer.items()
-            if (name.endswith((".weight", ".qweight")) if is_quantised else not _UNREAD.search(name))
+            if (name.endswith((".weight", ".qweight")) if is_quantised else not UNUSED_BUFFERS.search(name))
         }
     for group in groups.values():
         yield from _missing(stack, group)
@@ -73,7 +84,7 @@ def oddities(stack: str, layers: Layers, config: Mapping[str, Any], *, is_quanti
             yield from _reshaped(stack, group)
 
 
-def _per_layer_settings(config: Mapping[str, Any], count: int) -> Iterator[Mapping[int, object]]:
+def _per_layer_settings(config: Config, count: int) -> Iterator[Mapping[int, object]]:
     """A config gives a value for each layer, lists the layers that are special, or has a table by layer."""
     pending = [config]
     while pending:
@@ -90,7 +101,7 @@ def _per_layer_settings(config: Mapping[str, Any], count: int) -> Iterator[Mappi
                     yield {number: (number in numbers, number + 1 in numbers) for number in range(count)}
 
 
-def _missing(stack: str, layers: Layers) -> Iterator[Oddity]:
+def _missing(stack: str, layers: Layers) -> Iterator[OddTensor]:
     """A layer with other tensors in place of those that it lacks is of another kind, as one with experts is."""
     kinds = Counter(frozenset(layer) for layer in layers.values())
     shapes = {name: tensor.shape for layer in layers.values() for name, tensor in layer.items()}
@@ -98,10 +109,10 @@ def _missing(stack: str, layers: Layers) -> Iterator[Oddity]:
     for number, layer in layers.items():
         own = frozenset(layer)
         for name in sorted(own.union(*(kind for kind in kinds if own < kind)) - own):
-            yield Oddity(stack, number, name, shapes[name], is_rare=holders[name] < kinds[own])
+            yield OddTensor(stack, number, name, shapes[name], is_rare=holders[name] < kinds[own])
 
 
-def _reshaped(stack: str, layers: Layers) -> Iterator[Oddity]:
+def _reshaped(stack: str, layers: Layers) -> Iterator[OddTensor]:
     shapes: defaultdict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
     for number, layer in layers.items():
         for name, tensor in layer.items():
@@ -109,47 +120,16 @@ def _reshaped(stack: str, layers: Layers) -> Iterator[Oddity]:
                 shapes[name][number] = tensor.shape
     for name, held in shapes.items():
         [(usual, _)] = Counter(held.values()).most_common(1)
-        yield from (Oddity(stack, number, name, usual, shape) for number, shape in held.items() if shape != usual)
+        yield from (OddTensor(stack, number, name, usual, shape) for number, shape in held.items() if shape != usual)
 
 
-def certain_findings(found: Sequence[Oddity]) -> Iterator[Finding]:
-    if missing := [each.path for each in found if each.shape is None]:
-        yield rules.MISSING_TENSOR(f"lacks what its other layers have: {listing(missing, 5)}")
-    if reshaped := [each for each in found if each.shape is not None]:
-        hint = "the layers of this architecture are alike, so the loader would refuse it"
-        yield rules.SHAPE_MISMATCH(f"has layers of different shapes: {_describe(reshaped)}", hint=hint)
-
-
-def lone_odd_layers(
-    stacks: Mapping[str, Layers], config: Mapping[str, Any], *, is_quantised: bool
-) -> Iterator[Finding]:
+def lone_odd_tensors(stacks: Mapping[str, Layers], config: Config, *, is_quantised: bool) -> Iterable[OddTensor]:
     """For any architecture. Many treat the first or last layer, or every few, differently, but hardly one between."""
-    reported: set[str] = set()
+    found: dict[str, OddTensor] = {}
     for stack, layers in sorted(stacks.items()):
-        if len(layers) < _FEWEST_TO_TELL:
-            continue
         shapes = Counter((name, tensor.shape) for layer in layers.values() for name, tensor in layer.items())
-        if len(layers) - 1 not in shapes.values():
-            continue
-        lone = [
-            each
-            for each in oddities(stack, layers, config, is_quantised=is_quantised)
-            if shapes[each.name, each.usual] == len(layers) - 1
-            and min(layers) < each.number < max(layers)
-            and each.path not in reported
-        ]
-        if lone:
-            reported.update(each.path for each in lone)
-            yield rules.ODD_LAYER(f"has a layer that is unlike all the others: {_describe(lone)}")
-
-
-def _describe(found: Iterable[Oddity]) -> str:
-    return listing(
-        (
-            f"{each.path} is missing"
-            if each.shape is None
-            else f"{each.path} is {list(each.shape)}, not {list(each.usual)}"
-            for each in found
-        ),
-        5,
-    )
+        if len(layers) >= 4 and len(layers) - 1 in shapes.values():
+            for odd in odd_tensors(stack, layers, config, is_quantised=is_quantised):
+                if shapes[odd.name, odd.usual] == len(layers) - 1 and min(layers) < odd.number < max(layers):
+                    found.setdefault(odd.path, odd)
+    return found.values()

@@ -1,6 +1,7 @@
 """Which key of `config.json` decides which tensor, for each architecture of transformers and diffusers.
 
 None of it is guessed: `tests/peers/learn_layouts` observes it in the libraries, and writes `layouts.json`.
+The table is closed: `load-check` covers newer architectures with the real loader.
 """
 
 from __future__ import annotations
@@ -10,14 +11,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from releasebuild.checks.model.folder import as_table
+from releasebuild.conventions.model_config import Config, as_table
 
 TABLE = Path(__file__).with_name("layouts.json")
 
 
-class Layout(NamedTuple):
+class ModelLayout(NamedTuple):
     """Keys are paths into the config, with dots. A module has a name in the library and may have another in files."""
 
     prefixes: Sequence[str]
@@ -39,7 +40,7 @@ class Layout(NamedTuple):
     uneven: Sequence[str]
     """The last words of the modules that some of its layers lack, or have in another shape."""
 
-    def with_parts(self, config: Mapping[str, Any], known: Mapping[str, Layout]) -> Layout:
+    def with_parts(self, config: Config, known: Mapping[str, ModelLayout]) -> ModelLayout:
         """With the sizes and layers of the models that this config puts into it."""
         sizes, layers, uneven = list(self.sizes), list(self.layers), list(self.uneven)
         for outer, default, start in self.parts:
@@ -52,22 +53,24 @@ class Layout(NamedTuple):
 
 
 @functools.cache
-def _known() -> dict[str, Layout]:
+def _known() -> dict[str, ModelLayout]:
     """Many architectures share a size or a list of layers, so their rows give these by number."""
     table = json.loads(TABLE.read_bytes())
     return {
-        model_type: Layout(prefixes, [table["sizes"][n] for n in sizes], [table["layers"][n] for n in layers], *rest)
+        model_type: ModelLayout(
+            prefixes, [table["sizes"][n] for n in sizes], [table["layers"][n] for n in layers], *rest
+        )
         for model_types, prefixes, sizes, layers, *rest in table["rows"]
         for model_type in model_types.split()
     }
 
 
-def architecture_of(config: Mapping[str, Any]) -> str:
+def architecture_of(config: Config) -> str:
     """The model's type for transformers, or its class for diffusers."""
     return str(config.get("model_type") or config.get("_class_name") or "this model")
 
 
-def layout_of(config: Mapping[str, Any]) -> Layout | None:
+def layout_of(config: Config) -> ModelLayout | None:
     """None also for a model with code of its own, unless that is an earlier copy of the library's class."""
     own_classes = [
         str(target).rpartition(".")[2]
@@ -80,7 +83,7 @@ def layout_of(config: Mapping[str, Any]) -> Layout | None:
     return None
 
 
-def after_model_type(name: str, config: Mapping[str, Any]) -> str:
+def after_model_type(name: str, config: Config) -> str:
     """What a class's name adds to the model's type, in lower case: `model` for `Qwen2_5_VLModel`. Or else nothing."""
     name, model_type = (re.sub("[-_]", "", text.lower()) for text in (name, str(config.get("model_type"))))
     return name.removeprefix(model_type) if name.startswith(model_type) else ""

@@ -1,0 +1,1 @@
+"""Which tensors a model of transformers or diffusers has, given its config."""

@@ -1,0 +1,37 @@
+"""What the files of a transformers tokenizer say about it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from itertools import chain
+
+from releasebuild.conventions.model_config import Config, as_list, as_table
+
+NEEDS_NO_VOCABULARY = re.compile(r"(byt5|canine|dia|esmc|perceiver|rag)(tokenizer(fast)?)?", re.IGNORECASE)
+"""Tokenizers of bytes, characters or amino acids, and RAG's, whose two parts are in subfolders."""
+NEEDS_MERGES = re.compile(r"(Bart|CLIP|CodeGen|Deberta|GPT2|GPTNeoX|Longformer|Qwen2|Roberta|Whisper)Tokenizer(Fast)?")
+
+
+def token_ids(documents: Config, lines: Iterable[str]) -> dict[str, int]:
+    """Each token's id, from a folder's JSON files by name, and the lines of its `vocab.txt`."""
+    pairs: Iterable[tuple[object, object]]
+    if tokenizer := as_table(documents.get("tokenizer.json")):
+        vocabulary = as_table(tokenizer.get("model")).get("vocab")
+        pairs = chain(
+            as_table(vocabulary).items(),
+            ((next(iter(as_list(piece)), None), number) for number, piece in enumerate(as_list(vocabulary))),
+            (
+                (token.get("content"), token.get("id"))
+                for token in map(as_table, as_list(tokenizer.get("added_tokens")))
+            ),
+        )
+    else:
+        added = as_table(as_table(documents.get("tokenizer_config.json")).get("added_tokens_decoder"))
+        pairs = chain(
+            ((line, number) for number, line in enumerate(filter(None, lines))),
+            as_table(documents.get("vocab.json")).items(),
+            as_table(documents.get("added_tokens.json")).items(),
+            ((as_table(token).get("content"), int(n)) for n, token in added.items() if re.fullmatch("[0-9]{1,9}", n)),
+        )
+    return {str(token): number for token, number in pairs if type(number) is int}
