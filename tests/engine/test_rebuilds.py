@@ -254,3 +254,15 @@ def test_same_bytes_and_lock_elsewhere_with_other_jobs(built, tmp_path):
     other = Project(tmp_path / "other")
     other.build("-j4")
     assert (contents(other), other.read("release.lock")) == (contents(built), built.read("release.lock"))
+
+
+def test_a_dry_run_reports_what_strict_and_locked_would_find_and_exits_0(project):
+    project.write("data/a", "WARN")
+    toy_spec(project, '[release]\nversion = "1"\n[steps.gate]\nuses = "gate"\ninputs = "data"')
+    project.build()
+    assert project.build("-n", "--strict").errors == ["data/a: is doubtful (a warning, with --strict)"]
+    replace_in(project, "release.toml", '"data"', '"data/"\nexclude = "*.tmp"')
+    assert project.build("-n").statuses == {"gate": "up-to-date"}
+    run = project.build("-n", "--locked", "--set", "version=2")
+    assert run.reasons("gate") == ["input entry data changed"]
+    assert run.errors == ['release.lock: release version changed from "1" to "2"']

@@ -19,7 +19,7 @@ from typing import Any
 
 from releasebuild.api.executor import WORKER_TIMEOUT, WorkerLostError
 from releasebuild.dask_executor.local_cluster import ClusterProcess
-from releasebuild.dask_executor.task import Task
+from releasebuild.dask_executor.task import PickledCall
 
 _INTERVAL = 0.25
 _KEPT = "Finished items are kept for the next build"
@@ -127,7 +127,7 @@ class DaskExecutor(Executor):
             with self._mutex:
                 calls, self._unsent = self._unsent, []
             if calls:
-                tasks = [pickle.dumps(Task(call.function, call.key, client.id)) for call in calls]
+                tasks = [pickle.dumps(PickledCall(call.function, call.key, client.id)) for call in calls]
                 for call, task in zip(calls, client.map(pickle.loads, tasks, key=[c.key for c in calls]), strict=True):
                     delivery = asyncio.run_coroutine_threadsafe(self._deliver(task, call), loop)
                     call.add_done_callback(lambda call, delivery=delivery: call.cancelled() and delivery.cancel())  # type: ignore[misc]

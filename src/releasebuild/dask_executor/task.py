@@ -13,7 +13,7 @@ _INTERVAL = 0.5
 
 
 @dataclass(frozen=True)
-class Task:
+class PickledCall:
     """A call that is made by unpickling it.
 
     A scheduler unpickles each task's function and arguments. Sent as `pickle.loads` and some bytes, a task asks nothing

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.engine.cache.mutex import only_build
-from releasebuild.engine.executors import open_workers
-from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.plan.consistency import Consistency
-from releasebuild.engine.plan.inputs import Resolver
-from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.verdict import Judge
+from releasebuild.engine.plan.state import State, open_state
 from releasebuild.engine.report.events import Meter, Reporter
-from releasebuild.engine.report.results import Result, StepResult, messages_of, worst
+from releasebuild.engine.report.results import Result, messages_of, worst
 from releasebuild.engine.run.runner import Flags, Runner
 from releasebuild.engine.run.schedule import Schedule
-from releasebuild.engine.state import open_state
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 
 
@@ -47,62 +39,42 @@ def build(
     reporter = reporter or Reporter()
     try:
         spec = load_spec(spec_path, vars)
-        graph = Graph.of(spec)
-        names = graph.select(spec.select_steps([steps] if isinstance(steps, str) else list(steps)))
-        if dry_run:
-            from releasebuild.engine.check import preview
+        wanted = spec.select_steps([steps] if isinstance(steps, str) else list(steps))
+        flags = Flags(dry_run=dry_run, always=always, force=force, strict=strict, locked=locked)
+        with open_state(
+            spec, exclusive=not dry_run, write_lock=not (dry_run or locked), jobs=jobs, executor=executor, rehash=rehash
+        ) as state:
+            names = state.graph.select(wanted)
+            if dry_run:
+                from releasebuild.engine.check import survey
 
-            with closing(open_workers(spec, jobs, executor)) as workers:
-                return preview(spec, graph, names, workers, reporter, always=always, rehash=rehash)
-        with (
-            only_build(spec.file),
-            closing(open_workers(spec, jobs, executor)) as workers,
-            open_state(spec, workers, write_lock=not locked, rehash=rehash) as (cache, digests, ownership),
-        ):
-            resolver = Resolver(spec, graph, ownership)
-            judge = Judge(graph, ownership, digests, cache, rehash=rehash)
-            consistency, stop = Consistency(spec, graph, resolver, judge), threading.Event()
-            runner = Runner(
-                spec=spec,
-                resolver=resolver,
-                judge=judge,
-                consistency=consistency,
-                ownership=ownership,
-                digests=digests,
-                cache=cache,
-                workers=workers,
-                reporter=reporter,
-                stop=stop,
-                flags=Flags(always=always, force=force, strict=strict, locked=locked),
-            )
-            runner.recover()
-            try:
-                results = Schedule(graph, names, runner, jobs=workers.jobs, keep_going=keep_going).run(stop)
-            except KeyboardInterrupt:
-                ownership.catch_up(now=True)
-                raise
-            result = _conclude(ownership, consistency, results, locked=locked)
-            judge.save()
-            if result.status == "ok" and len(results) == len(spec.steps):
-                digests.forget_unused()
-            return result
+                result = survey(state, names, reporter, flags)
+            else:
+                result = _run_steps(state, names, Runner(state, reporter, flags), keep_going=keep_going)
+            return replace(result, leftovers=tuple(dict.fromkeys(old.path for old in state.ownership.leftovers())))
     except (ReleaseError, OSError) as error:
         return Result.of_error(error)
 
 
-def _conclude(
-    ownership: Ownership, consistency: Consistency, results: Mapping[str, StepResult], locked: bool
-) -> Result:
-    leftovers = tuple(dict.fromkeys(leftover.path for leftover in ownership.leftovers()))
+def _run_steps(state: State, names: Sequence[str], runner: Runner, *, keep_going: bool) -> Result:
+    runner.recover()
+    try:
+        results = Schedule(state.graph, names, runner, jobs=state.workers.jobs, keep_going=keep_going).run(runner.stop)
+    except KeyboardInterrupt:
+        state.recorder.catch_up(now=True)
+        raise
     errors: tuple[Message, ...] = ()
     try:
-        ownership.save(complete=worst(results) == "ok")
+        state.recorder.save(complete=worst(results) == "ok")
         # Where nothing ran, every step has just been found true of the one lock.
         if worst(results) == "ok" and any(result.status == "built" for result in results.values()):
-            errors = tuple(consistency.errors(results, Meter.silent()))
+            errors = tuple(runner.consistency.errors(results, Meter.silent()))
     except (ReleaseError, OSError) as error:
         errors = messages_of(error)
-    if errors:
-        return Result("failed", errors, results, leftovers)
-    errors = ownership.header_errors() if locked and worst(results) != "failed" else ()
-    return Result(worst(results, "out-of-date" if errors else "ok"), errors, results, leftovers)
+    state.judge.save()
+    if errors or worst(results) == "failed":
+        return Result("failed", errors, results)
+    if worst(results) == "ok" and len(results) == len(state.spec.steps):
+        state.digests.forget_unused()
+    errors = state.recorder.header_errors() if runner.flags.locked else ()
+    return Result(worst(results, "out-of-date" if errors else "ok"), errors, results)

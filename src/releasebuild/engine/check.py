@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.engine.executors import open_workers
-from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.lock.history import unversioned_changes
 from releasebuild.engine.plan.absent import AbsentFiles
-from releasebuild.engine.plan.inputs import Inputs, Resolver
-from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.verdict import Judge, Verdict
+from releasebuild.engine.plan.state import State, open_state
+from releasebuild.engine.plan.verdict import Verdict
 from releasebuild.engine.plan.visibility import orphan_warnings
 from releasebuild.engine.report.events import Reporter, StepReporter
 from releasebuild.engine.report.failures import explain
 from releasebuild.engine.report.results import Result, StepResult, worst
-from releasebuild.engine.state import open_state
+from releasebuild.engine.run.runner import Flags
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
-from releasebuild.spec.model import Spec, StepSpec
+from releasebuild.spec.model import Spec
 
 
 def check(
@@ -36,17 +33,9 @@ def check(
     reporter: Reporter | None = None,
 ) -> Result:
     """Say whether spec, lock and files agree. The keywords are the command's flags, with `vars` for `--set`."""
+    flags: dict[str, Any] = {"allow_missing": allow_missing, "against": against, "strict": strict, "rehash": rehash}
     try:
-        spec = load_spec(spec_path, vars)
-        return check_spec(
-            spec,
-            allow_missing=allow_missing,
-            against=against,
-            strict=strict,
-            rehash=rehash,
-            jobs=jobs,
-            reporter=reporter,
-        )
+        return check_spec(load_spec(spec_path, vars), jobs=jobs, reporter=reporter, **flags)
     except (ReleaseError, OSError) as error:
         return Result.of_error(error)
 
@@ -62,72 +51,42 @@ def check_spec(
     reporter: Reporter | None = None,
 ) -> Result:
     """`check` for a spec that is loaded. It raises what belongs to no step, such as a lock that cannot be read."""
-    graph = Graph.of(spec)
-    with (
-        closing(open_workers(spec, jobs)) as workers,
-        open_state(spec, workers, write_lock=False, rehash=rehash) as (cache, digests, ownership),
-    ):
-        errors = ownership.header_errors()
-        if against is not None:
-            errors += unversioned_changes(spec, ownership.file.lock, against)
-        resolver, judge = Resolver(spec, graph, ownership), Judge(graph, ownership, digests, cache, rehash=rehash)
-        absent = AbsentFiles(spec, graph, ownership) if allow_missing else None
-        results: dict[str, StepResult] = {}
-        for step in map(spec.steps.__getitem__, graph.before):
-            report = StepReporter(reporter or Reporter(), step.name, step.line)
-            inputs = resolver.inputs(step)
-            verdict, result = _judged(spec, judge, step, inputs, report, absent)
+    with open_state(spec, exclusive=False, jobs=jobs, rehash=rehash) as state:
+        errors = () if against is None else unversioned_changes(spec, state.recorder.file.lock, against)
+        absent = AbsentFiles(spec, state.graph, state.ownership) if allow_missing else None
+        found = survey(state, state.graph.before, reporter or Reporter(), Flags(strict=strict, locked=True), absent)
+        errors, unseen = found.errors + errors, tuple(sorted(absent.unseen)) if absent else ()
+        return Result(worst(found.steps, "out-of-date" if errors else "ok"), errors, found.steps, unseen=unseen)
+
+
+def survey(
+    state: State, names: Iterable[str], reporter: Reporter, flags: Flags, absent: AbsentFiles | None = None
+) -> Result:
+    """What a build with these flags would find. It fails only if an input is known to be bad."""
+    results: dict[str, StepResult] = {}
+    bad_input = False
+    for step in map(state.spec.steps.__getitem__, names):
+        report, inputs = StepReporter(reporter, step.name, step.line), state.resolver.inputs(step)
+        errors, warnings = tuple(inputs.faults), orphan_warnings(inputs.orphans)
+        try:
+            verdict = state.judge.verdict(step, inputs, report.hashing, thorough=True, absent=absent)
+        except (ReleaseError, OSError) as error:
+            verdict, errors = Verdict(), errors + explain(error, step.step.name, step.code, state.spec.file)
+        before = [name for name in state.graph.before[step.name] if results[name].status != "up-to-date"]
+        waits = [f"comes after {name}, which is not up to date" for name in before]
+        reasons = [*verdict.reasons, *(verdict.unrecorded if flags.locked else ())]
+        if flags.dry_run:
+            errors += () if waits else tuple(inputs.missing)  # a step that would run first may write it
+            reasons = reasons + waits or (["-B reruns every step"] if flags.always else [])
+        else:
             # Entries that match nothing here are in order as long as they are the ones that were locked.
             missing = inputs.missing if absent is None or verdict.unrecorded else absent.unexplained(step, inputs)
-            reasons = [*verdict.reasons, *verdict.unrecorded, *(f"input {message}" for message in missing)]
-            result = _with_reasons(result, reasons or _waits(graph, step, results), inputs)
-            results[step.name] = report.finished(result.strictly() if strict else result)
-        unseen = tuple(sorted(absent.unseen)) if absent else ()
-        return Result(worst(results, "out-of-date" if errors else "ok"), errors, results, unseen=unseen)
-
-
-def preview(
-    spec: Spec, graph: Graph, names: Sequence[str], workers: Workers, reporter: Reporter, *, always: bool, rehash: bool
-) -> Result:
-    """What a build would run, and why. That is an answer, not a failure, unless an input is already known to be bad."""
-    with open_state(spec, workers, write_lock=False, rehash=rehash) as (cache, digests, ownership):
-        resolver, judge = Resolver(spec, graph, ownership), Judge(graph, ownership, digests, cache, rehash=rehash)
-        results: dict[str, StepResult] = {}
-        for step in map(spec.steps.__getitem__, names):
-            report = StepReporter(reporter, step.name, step.line)
-            inputs, waits = resolver.inputs(step), _waits(graph, step, results)
-            verdict, result = _judged(spec, judge, step, inputs, report, None)
-            if inputs.missing and not waits:  # or else a step that would run first may write it
-                result = replace(result, status="failed", errors=(*result.errors, *inputs.missing), outputs=())
-            reasons = verdict.reasons + waits or (["-B reruns every step"] if always else [])
-            results[step.name] = report.finished(_with_reasons(result, reasons, inputs))
-        leftovers = tuple(leftover.path for leftover in ownership.leftovers())
-        return Result("failed" if worst(results) == "failed" else "ok", (), results, leftovers)
-
-
-def _judged(
-    spec: Spec, judge: Judge, step: StepSpec, inputs: Inputs, report: StepReporter, absent: AbsentFiles | None
-) -> tuple[Verdict, StepResult]:
-    """The verdict, and the step's result unless there are reasons to run it."""
-    errors = tuple(inputs.faults)
-    try:
-        verdict = judge.verdict(step, inputs, report.hashing, thorough=True, absent=absent)
-    except (ReleaseError, OSError) as error:
-        verdict, errors = Verdict(), errors + explain(error, step.step.name, step.code, spec.file)
-    if errors or verdict.record is None:
-        return verdict, StepResult("failed" if errors else "out-of-date", errors=errors)
-    result = verdict.record.result("up-to-date")
-    return verdict, replace(result, warnings=(*result.warnings, *orphan_warnings(inputs.orphans)))
-
-
-def _with_reasons(result: StepResult, reasons: Sequence[str], inputs: Inputs) -> StepResult:
-    if result.status == "failed" or not reasons:
-        return replace(result, reasons=tuple(reasons))
-    return StepResult(
-        "out-of-date", tuple(reasons), orphan_warnings(inputs.orphans), inputs=tuple(sorted(inputs.stamps))
-    )
-
-
-def _waits(graph: Graph, step: StepSpec, results: Mapping[str, StepResult]) -> list[str]:
-    before = [name for name in graph.before[step.name] if results[name].status != "up-to-date"]
-    return [f"comes after {name}, which is not up to date" for name in before]
+            reasons = reasons + [f"input {message}" for message in missing] or waits
+        if errors:
+            result, bad_input = StepResult("failed", tuple(reasons), errors=errors), True
+        elif reasons or verdict.record is None:
+            result = StepResult("out-of-date", tuple(reasons), warnings, inputs=tuple(sorted(inputs.stamps)))
+        else:
+            result = replace(verdict.record.result("up-to-date"), warnings=(*verdict.record.warnings, *warnings))
+        results[step.name] = report.finished(result.strictly() if flags.strict else result)
+    return Result("failed" if bad_input else "ok", state.recorder.header_errors() if flags.locked else (), results)

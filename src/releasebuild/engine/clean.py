@@ -5,22 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message
-from releasebuild.engine.cache.mutex import only_build
-from releasebuild.engine.executors import open_workers
 from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Leftover
 from releasebuild.engine.outputs.staging import recover
 from releasebuild.engine.plan.inputs import Resolver
-from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.state import State, open_state
 from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
-from releasebuild.engine.state import open_state
 from releasebuild.spec.model import Spec, means
 
 _MODIFIED = "it was modified after it was built"
@@ -36,44 +32,36 @@ class Cleaned(NamedTuple):
 
 def clean(spec: Spec, words: Collection[str], *, leftovers_only: bool, dry_run: bool) -> Cleaned:
     """The steps' records stay in the lock, so `build --locked` can then prove that the release is reproducible."""
-    with (
-        only_build(spec.file),
-        closing(open_workers(spec, None)) as workers,
-        open_state(spec, workers, write_lock=not dry_run) as (cache, digests, ownership),
-    ):
+    with open_state(spec, exclusive=True, write_lock=not dry_run) as state:
+        ownership = state.ownership
         names, leftovers = _selected(spec, ownership, words)
         steps = [] if leftovers_only else [spec.steps[name] for name in names]
-        graph = Graph.of(spec)
-        resolver = Resolver(spec, graph, ownership)
-        rescued = [] if dry_run else recover(spec, cache, resolver, discarding=steps)
+        rescued = [] if dry_run else recover(state, discarding=steps)
         files = leftovers + [Leftover(*f, s.name, s.output or "") for s in steps for f in ownership.current_files(s)]
-        damage = digests.damage(files, Meter.silent())
+        damage = state.digests.damage(files, Meter.silent())
         kept = {path: _MODIFIED for path, how in damage.items() if how == "changed"}
         kept |= {old.path: f"{_MODIFIED}. {_STAYS_OUT} {old.step}" for old in leftovers if old.path in kept}
-        needed = dict(_swapped(graph, ownership, Listings(cache))) | _needed(spec, resolver, ownership.places)
+        needed = dict(_swapped(state)) | _needed(spec, state.resolver, ownership.places)
         kept |= {file.path: why for file in files if (why := needed.get(ownership.places.key(file.path)))}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
             _remove(list(intact.values()), ownership.places)
             ownership.release([file.path for file in files if file.path not in kept])
-            ownership.save_leftovers()
+            state.recorder.save_leftovers()
         return Cleaned(sorted(intact), kept, rescued)
 
 
 def disown(spec: Spec, words: Collection[str], *, dry_run: bool) -> list[str]:
     """Make sources of what removed steps wrote, or of all the leftovers of the steps that are named."""
-    with (
-        only_build(spec.file),
-        closing(open_workers(spec, None)) as workers,
-        open_state(spec, workers, write_lock=not dry_run) as (_, _, ownership),
-    ):
+    with open_state(spec, exclusive=True, write_lock=not dry_run) as state:
+        ownership = state.ownership
         leftovers = [old for old in _selected(spec, ownership, words)[1] if words or old.step not in spec.steps]
         paths = sorted({old.path for old in leftovers})
         if not dry_run:
             ownership.release(paths)
             # The record of a step that was removed, or whose `output` has changed, still lists them.
             current = {name for name, step in spec.steps.items() if ownership.current_files(step)}
-            ownership.save_leftovers(disowned={old.step for old in leftovers} - current)
+            state.recorder.save_leftovers(disowned={old.step for old in leftovers} - current)
         return paths
 
 
@@ -97,12 +85,12 @@ def _needed(spec: Spec, resolver: Resolver, places: Places) -> dict[str, str]:
     return needed
 
 
-def _swapped(graph: Graph, ownership: Ownership, listings: Listings) -> Iterator[tuple[str, str]]:
+def _swapped(state: State) -> Iterator[tuple[str, str]]:
     """The same for the sources in the lock, which no entry may match now, as after a build with `--set`."""
-    for name, record in ownership.file.lock.steps.items():
-        sources = listings.unfold(record.fingerprint).sources if record.fingerprint else ()
-        for path, claim in swapped(name, sources, graph, ownership):
-            yield ownership.places.key(claim.path), f"it is one file with the source {path}"
+    for name, record in state.recorder.file.lock.steps.items():
+        sources = Listings(state.cache).unfold(record.fingerprint).sources if record.fingerprint else ()
+        for path, claim in swapped(name, sources, state.graph, state.ownership):
+            yield state.ownership.places.key(claim.path), f"it is one file with the source {path}"
 
 
 def _remove(files: Sequence[Leftover], places: Places) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Mapping
 
 from releasebuild.spec.matrix import Matrix
 from releasebuild.spec.model import StepSpec, Target, declared_name
-from releasebuild.spec.source import Source
+from releasebuild.spec.source import SpecText
 
 
-def check_outputs(source: Source, steps: Mapping[str, StepSpec], matrix: Matrix) -> None:
+def check_outputs(source: SpecText, steps: Mapping[str, StepSpec], matrix: Matrix) -> None:
     def location(path: str) -> str:
         return os.path.normpath(source.file.locate(path))
 
@@ -33,14 +33,14 @@ def check_outputs(source: Source, steps: Mapping[str, StepSpec], matrix: Matrix)
             faulty.add(keys[1])
 
 
-def check_targets(source: Source, targets: Mapping[str, Target], matrix: Matrix) -> None:
+def check_targets(source: SpecText, targets: Mapping[str, Target], matrix: Matrix) -> None:
     """One repository can hold several releases, each under its own tag."""
     places = {name: (t.to.rstrip("/"), t.tag) for name, t in targets.items()}
     _check_instances(source, matrix, "publish", "to", places)
 
 
 def _check_instances(
-    source: Source, matrix: Matrix, section: str, key: str, places: Mapping[str, Hashable]
+    source: SpecText, matrix: Matrix, section: str, key: str, places: Mapping[str, Hashable]
 ) -> set[str]:
     """Report, once each, the steps or targets of which two instances have one place, and return their names."""
     first: dict[Hashable, str] = {}

@@ -9,26 +9,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from releasebuild.formats.text.json_schema import Keys, as_list
-from releasebuild.spec.model import Entry, declared_name, tidy
-from releasebuild.spec.source import MAX_DEPTH, Source
+from releasebuild.spec.model import InputEntry, declared_name, tidy
+from releasebuild.spec.source import MAX_DEPTH, SpecText
 from releasebuild.spec.variables import UnboundError, Variables, escape
 
 MAX_BORROWED = 100_000
 
 
-def path_entry(text: str, pattern: str, **details: Any) -> Entry:
+def path_entry(text: str, pattern: str, **details: Any) -> InputEntry:
     # As for `cp -r`, a final `/.` means the folder's contents, so tidying keeps it.
     end = "/." if text.rstrip("/").endswith("/.") and tidy(text) not in (".", "/") else ""
     # As in a shell, `*/` means only the folders.
     end = "/**" if re.search(r"(?<!\*)\*[^/*\]]*/+$", pattern) else end
-    return Entry(tidy(text) + end, tidy(pattern) + end, **details)
+    return InputEntry(tidy(text) + end, tidy(pattern) + end, **details)
 
 
 @dataclass(frozen=True)
 class EntryReader:
-    _source: Source
+    _source: SpecText
     _variables: Variables
-    _sets: MutableMapping[str, list[Entry]] = field(default_factory=dict)
+    _sets: MutableMapping[str, list[InputEntry]] = field(default_factory=dict)
     _reading: list[str] = field(default_factory=list)
 
     def bound(self, binding: Mapping[str, str]) -> EntryReader:
@@ -44,7 +44,7 @@ class EntryReader:
             except UnboundError:
                 instance._named_set(name, ("inputs", name))
 
-    def read(self, typed: str | list[str], keys: Keys, **details: Any) -> list[Entry]:
+    def read(self, typed: str | list[str], keys: Keys, **details: Any) -> list[InputEntry]:
         entries, borrowed = [], 0
         for text in as_list(typed):
             expanded = self._variables.expand_path(text, keys)
@@ -62,7 +62,7 @@ class EntryReader:
                 self._source.problem(keys, f"has an entry, {text}, that is empty once its variables are replaced")
         return entries
 
-    def for_option(self, text: str, keys: Keys, *, one_file: bool) -> list[Entry]:
+    def for_option(self, text: str, keys: Keys, *, one_file: bool) -> list[InputEntry]:
         """The entry for an option that names files, by a path or as `@name`."""
         pattern = escape(text) if one_file else text
         entries = self._reference(text, keys) if text.startswith("@") else [path_entry(text, pattern)]
@@ -71,19 +71,21 @@ class EntryReader:
             self._source.problem(keys, f"must name {wanted}, and {text} has {len(entries)} entries")
         return [entry._replace(file_only=one_file, optional=False) for entry in entries[:1]]
 
-    def excluding(self, entries: list[Entry], typed: str | list[str], keys: Keys, *, hidden: bool) -> list[Entry]:
+    def excluding(
+        self, entries: list[InputEntry], typed: str | list[str], keys: Keys, *, hidden: bool
+    ) -> list[InputEntry]:
         patterns = tuple(self._variables.expand(text, keys, pattern=True) for text in as_list(typed))
         return [
             entry._replace(exclude=entry.exclude + patterns, hidden=entry.hidden or hidden)
             for entry in dict.fromkeys(entries)
         ]
 
-    def _reference(self, text: str, keys: Keys, *, root: str | None = None, optional: bool = False) -> list[Entry]:
+    def _reference(self, text: str, keys: Keys, *, root: str | None = None, optional: bool = False) -> list[InputEntry]:
         name, sets, steps = text[1:], *(self._source.document.get(key, {}) for key in ("inputs", "steps"))
         if root is not None:
             self._source.problem(keys, f"cannot hold {text}, because the set has a root")
         elif declared_name(name) in steps:
-            return [Entry(text, text, step=name, optional=optional)]
+            return [InputEntry(text, text, step=name, optional=optional)]
         elif name in sets:
             return [entry._replace(optional=entry.optional or optional) for entry in self._named_set(name, keys)]
         else:
@@ -91,7 +93,7 @@ class EntryReader:
             self._source.problem(keys, f"names {text}, which is neither an input nor a step", hint)
         return []
 
-    def _named_set(self, name: str, asked_at: Keys) -> list[Entry]:
+    def _named_set(self, name: str, asked_at: Keys) -> list[InputEntry]:
         if name in self._reading:
             self._source.problem(asked_at, f"includes itself: {' -> '.join([*self._reading, name])}")
         elif len(self._reading) >= MAX_DEPTH:
@@ -104,7 +106,7 @@ class EntryReader:
                 self._reading.pop()
         return self._sets.get(name, [])
 
-    def _read_set(self, typed: Any, keys: Keys) -> list[Entry]:
+    def _read_set(self, typed: Any, keys: Keys) -> list[InputEntry]:
         if not isinstance(typed, dict):
             return list(dict.fromkeys(self.read(typed, keys)))
         root = tidy(self._variables.expand_path(typed["root"], (*keys, "root"))) if "root" in typed else None

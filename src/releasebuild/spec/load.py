@@ -13,7 +13,7 @@ from releasebuild.spec import collisions, schema
 from releasebuild.spec.entries import EntryReader
 from releasebuild.spec.matrix import Matrix
 from releasebuild.spec.model import NAME, NAME_HINT, Spec, SpecFile, StepSpec, Target, tidy
-from releasebuild.spec.source import Source
+from releasebuild.spec.source import SpecText
 from releasebuild.spec.step import StepReader
 from releasebuild.spec.target import read_target
 from releasebuild.spec.validation import validate
@@ -27,7 +27,7 @@ _INSTANCE_HINT = "use the variable inside the table: each value of a name under 
 
 
 def load_spec(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = None) -> Spec:
-    source = Source(SpecFile.at(path))
+    source = SpecText(SpecFile.at(path))
     if not validate(source, (), schema.outline(), source.document):
         _drop_misshapen(source.document, source.faulty_keys)
     _check_names(source)
@@ -46,7 +46,7 @@ def load_spec(path: str | os.PathLike[str], overrides: Mapping[str, str] | None 
 
 def load_registry(path: str | os.PathLike[str], overrides: Mapping[str, str]) -> Registry:
     """The plugins that a spec could use, even while the rest of it is still wrong."""
-    source = Source(SpecFile.at(path))
+    source = SpecText(SpecFile.at(path))
     needed = ("plugins", "release", "vars", "paths", "matrix")
     source.document = {key: source.document[key] for key in needed if key in source.document}
     if not validate(source, (), {**schema.outline(), "required": []}, source.document):
@@ -71,7 +71,7 @@ def _drop_misshapen(document: dict[str, Any], misshapen: list[Keys]) -> None:
             del table[key]
 
 
-def _check_names(source: Source) -> None:
+def _check_names(source: SpecText) -> None:
     for section in ("paths", "matrix", "inputs", "steps", "publish"):
         for name in source.document.get(section, {}):
             if not NAME.fullmatch(name):
@@ -81,7 +81,7 @@ def _check_names(source: Source) -> None:
         source.problem(("steps", name), f"has the name of an input, so @{name} could be either", "rename one")
 
 
-def _registry(source: Source, variables: Variables) -> Registry:
+def _registry(source: SpecText, variables: Variables) -> Registry:
     registry = Registry()
     typed = as_list(source.document.get("plugins", []))
     try:
@@ -95,7 +95,7 @@ def _registry(source: Source, variables: Variables) -> Registry:
 
 
 def _steps(
-    source: Source, variables: Variables, matrix: Matrix, registry: Registry, *, plugins_loaded: bool
+    source: SpecText, variables: Variables, matrix: Matrix, registry: Registry, *, plugins_loaded: bool
 ) -> dict[str, StepSpec]:
     entries = EntryReader(source, variables)
     entries.check_sets({name: values[0] for name, values in matrix.values.items()})
@@ -110,7 +110,7 @@ def _steps(
     return matrix.linked(steps)
 
 
-def _targets(source: Source, variables: Variables, matrix: Matrix) -> dict[str, Target]:
+def _targets(source: SpecText, variables: Variables, matrix: Matrix) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     for name in source.document.get("publish", {}):
         targets |= matrix.instances(

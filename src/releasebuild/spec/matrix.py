@@ -8,8 +8,8 @@ from itertools import product
 from typing import TypeVar
 
 from releasebuild.formats.text.json_schema import Keys, as_list
-from releasebuild.spec.model import NAME, NAME_HINT, Entry, StepSpec, declared_name
-from releasebuild.spec.source import Source
+from releasebuild.spec.model import NAME, NAME_HINT, InputEntry, StepSpec, declared_name
+from releasebuild.spec.source import SpecText
 from releasebuild.spec.variables import UnboundError
 
 MAX_COMBINATIONS = 10_000
@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 
 class Matrix:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SpecText) -> None:
         self._source = source
         self._used: dict[Keys, list[str]] = {}
         self.values = {name: self._read(name, typed) for name, typed in source.document.get("matrix", {}).items()}
@@ -66,13 +66,13 @@ class Matrix:
     def _link(self, step: StepSpec) -> StepSpec:
         keys, own = ("steps", declared_name(step.name)), self.binding("steps", step.name)
 
-        def meant(entry: Entry, *where: str | int) -> list[Entry]:
+        def meant(entry: InputEntry, *where: str | int) -> list[InputEntry]:
             if entry.step is None:
                 return [entry]
             names = self._meant(entry.step, own, (*keys, *where))
             return [entry._replace(text=f"@{name}", pattern=f"@{name}", step=name) for name in names]
 
-        files: dict[Entry, Entry] = {}
+        files: dict[InputEntry, InputEntry] = {}
         for where, entry in step.file_options.items():
             files[entry], *others = meant(entry, *where)
             if others:

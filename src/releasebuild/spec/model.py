@@ -36,7 +36,7 @@ def below(folder: str, name: str) -> str:
     return name if folder in ("", ".") else f"{folder.rstrip('/')}/{name}"
 
 
-class Entry(NamedTuple):
+class InputEntry(NamedTuple):
     """One path, glob or `@step` among a step's inputs."""
 
     text: str
@@ -71,10 +71,10 @@ class StepSpec(NamedTuple):
     """The same, as the running step needs them: with this machine's paths, except in the options that are files."""
     defaults: Mapping[str, Any]
     """The effective value of each option that has a default, where it is not given."""
-    entries: tuple[Entry, ...]
-    tracked: tuple[Entry, ...]
+    entries: tuple[InputEntry, ...]
+    tracked: tuple[InputEntry, ...]
     """Files that count in the fingerprint without being among `ctx.inputs`."""
-    file_options: Mapping[Keys, Entry]
+    file_options: Mapping[Keys, InputEntry]
     """The options that arrive as files. Their entries are among `tracked`."""
     output: str | None
     needs: tuple[str, ...]
@@ -95,7 +95,7 @@ class Target(NamedTuple):
     message: str | None = None
 
 
-class Release(NamedTuple):
+class ReleaseHeader(NamedTuple):
     name: str | None
     version: str | None
     vars: Mapping[str, str]
@@ -146,7 +146,7 @@ class Spec(NamedTuple):
     file: SpecFile
     schema_file: str
     """The editor's schema for this spec, which walks skip."""
-    release: Release
+    release: ReleaseHeader
     steps: Mapping[str, StepSpec]
     local_plugins: tuple[Code, ...]
     targets: Mapping[str, Target]

@@ -9,7 +9,7 @@ from typing import Any
 
 from releasebuild.api.sizes import parse_size
 from releasebuild.formats.text.json_schema import Keys, Schema, as_list, as_table
-from releasebuild.spec.source import Source
+from releasebuild.spec.source import SpecText
 from releasebuild.spec.variables import Variables, filled_in, is_reference
 
 FILE_FORMATS = ("file", "files")
@@ -18,7 +18,7 @@ FILE_FORMATS = ("file", "files")
 class OptionReader:
     """`files` collects the values whose format is `file` or `files`, each with its format."""
 
-    def __init__(self, source: Source, variables: Variables) -> None:
+    def __init__(self, source: SpecText, variables: Variables) -> None:
         self._source = source
         self._variables = variables
         self.files: dict[Keys, tuple[str, str]] = {}

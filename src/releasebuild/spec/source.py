@@ -26,7 +26,7 @@ _TOKEN = r'''(?s)"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\])*"|'[^
 _BARE_KEYS = re.compile(r"\[?([\w.-]+)[\] ]?")
 
 
-class Source:
+class SpecText:
     """A parsed spec that collects its mistakes, so that they are all reported together."""
 
     def __init__(self, file: SpecFile) -> None:

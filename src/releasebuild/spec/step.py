@@ -13,20 +13,20 @@ from releasebuild.formats.text.json_schema import Keys, as_list, rewrite
 from releasebuild.plugins.code import RuleCode
 from releasebuild.plugins.registry import RESERVED_KEYS, STEP_KEYS, Provided, Registry, importing
 from releasebuild.spec.entries import EntryReader, path_entry
-from releasebuild.spec.model import Entry, StepSpec, declared_name, tidy
+from releasebuild.spec.model import InputEntry, StepSpec, declared_name, tidy
 from releasebuild.spec.options import OptionReader
 from releasebuild.spec.schema import options_schema
-from releasebuild.spec.source import Source
+from releasebuild.spec.source import SpecText
 from releasebuild.spec.validation import validate
 from releasebuild.spec.variables import Variables, escape
 
 
 class _Setup(Setup):
-    def __init__(self, options: Mapping[str, Any], output: str | None, source: Source, registry: Registry) -> None:
+    def __init__(self, options: Mapping[str, Any], output: str | None, source: SpecText, registry: Registry) -> None:
         self.options = options
         self.output = output
         self.paths = source.file.paths
-        self.tracked: list[Entry] = []
+        self.tracked: list[InputEntry] = []
         self.rules: dict[str, RuleCode] = {}
         self.implied: dict[str, Any] = {}
         """What else decides the step's result. It is recorded with the options."""
@@ -60,11 +60,11 @@ class _Setup(Setup):
 class _Options(NamedTuple):
     recorded: dict[str, Any]
     local: dict[str, Any]
-    files: dict[Keys, Entry]
+    files: dict[Keys, InputEntry]
 
 
 class StepReader(NamedTuple):
-    source: Source
+    source: SpecText
     variables: Variables
     entries: EntryReader
     registry: Registry

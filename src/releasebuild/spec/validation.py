@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.wording import suggest
 from releasebuild.formats.text.json_schema import Keys, accepts, as_list, validator
-from releasebuild.spec.source import Source
+from releasebuild.spec.source import SpecText
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -35,7 +35,7 @@ _BELONGS = {
 
 
 def validate(
-    source: Source,
+    source: SpecText,
     keys: Keys,
     schema: Mapping[str, Any],
     value: Any,
@@ -62,7 +62,7 @@ def validate(
     return not errors
 
 
-def _report_unknown(source: Source, keys: Keys, error: ValidationError, noun: str, neighbours: Iterable[str]) -> None:
+def _report_unknown(source: SpecText, keys: Keys, error: ValidationError, noun: str, neighbours: Iterable[str]) -> None:
     schema: Any = error.schema
     table: Any = error.instance
     known = [*schema.get("properties", ()), *neighbours]
@@ -72,7 +72,7 @@ def _report_unknown(source: Source, keys: Keys, error: ValidationError, noun: st
             source.problem((*keys, key), f"is not {noun}", _BELONGS[key] if is_misplaced else suggest(key, known))
 
 
-def _report(source: Source, keys: Keys, error: ValidationError) -> None:
+def _report(source: SpecText, keys: Keys, error: ValidationError) -> None:
     expected: Any = error.validator_value
     value: Any = error.instance
     shown = json.dumps(value, default=str, ensure_ascii=False)[:80]

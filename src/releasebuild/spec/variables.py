@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.wording import listing, suggest
 from releasebuild.formats.text.json_schema import Keys
-from releasebuild.spec.model import Release
-from releasebuild.spec.source import Source
+from releasebuild.spec.model import ReleaseHeader
+from releasebuild.spec.source import SpecText
 
 MAX_LENGTH = 100_000
 MAX_CHAIN = 50
@@ -47,7 +47,7 @@ class UnboundError(InvalidError):
 class Variables:
     """The release's name and version, and its vars. They may refer to each other."""
 
-    source: Source
+    source: SpecText
     typed: Mapping[str, tuple[Keys, str]]
     values: MutableMapping[str, str]
     """Those worked out so far, and an instance's own."""
@@ -55,7 +55,7 @@ class Variables:
     _expanding: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, source: Source, overrides: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> Variables:
+    def read(cls, source: SpecText, overrides: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> Variables:
         """Also tells the spec's file where its [paths] are."""
         typed = _declared(source)
         paths = [name for name, (keys, _) in typed.items() if keys[0] == "paths"]
@@ -77,11 +77,13 @@ class Variables:
         """The variables of an instance."""
         return replace(self, values=ChainMap(dict(binding), self.values))
 
-    def release(self) -> Release:
+    def release(self) -> ReleaseHeader:
         """As the lock has it, which no value under [paths] or [matrix] changes."""
         vars = {name: text for name, (keys, text) in sorted(self.typed.items()) if keys[0] == "vars"}
         name, version = (self._constant(key) if key in self.typed else None for key in _RELEASE_KEYS)
-        return Release(name, version, {name: _spelled(self.values.get(name, text)) for name, text in vars.items()})
+        return ReleaseHeader(
+            name, version, {name: _spelled(self.values.get(name, text)) for name, text in vars.items()}
+        )
 
     def expand(self, text: str, keys: Keys, *, pattern: bool = False, paths: str | None = None) -> str:
         """Replace the variables in the string at these keys. In a pattern, their values match only themselves.
@@ -202,7 +204,7 @@ def _environment_name(name: str) -> str:
     return "RELEASEBUILD_PATH_" + re.sub("[.-]", "_", name.upper())
 
 
-def _declared(source: Source) -> dict[str, tuple[Keys, str]]:
+def _declared(source: SpecText) -> dict[str, tuple[Keys, str]]:
     """The keys and the text of each name but those of the matrix. All four tables share one namespace."""
     typed: dict[str, tuple[Keys, str]] = {}
     for section in ("release", "vars", "paths", "matrix"):

@@ -1,1 +1,1 @@
-"""The state folder: the disposable SQLite store, the digests in it, and the build's mutex."""
+"""The state folder: the SQLite store, the digests in it, and the build's mutex."""

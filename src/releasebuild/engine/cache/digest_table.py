@@ -18,9 +18,9 @@ _FEWEST_PAGE_FILES = 250
 _STAMP = struct.Struct("<QqqQ")
 _UNKNOWN = (), ""
 
-Entry = tuple[tuple[int, ...], str]
+StampedDigest = tuple[tuple[int, ...], str]
 """A stamp, and the digest that the file had then."""
-Row = tuple[str, Entry]
+Row = tuple[str, StampedDigest]
 
 
 class DigestTable:
@@ -33,7 +33,7 @@ class DigestTable:
         self._cache = cache
         self._distrust = distrust
         self._loading = threading.Lock()
-        self._rows: dict[str, Entry] | None = None
+        self._rows: dict[str, StampedDigest] | None = None
         self._pages: list[str] = []
         self._stored = 0
         """How many rows the pages hold, with those that later ones override."""
@@ -76,13 +76,13 @@ class DigestTable:
             self._store([(path, row) for path, row in self._rows.copy().items() if path not in self._unused])
             self._cache.delete(_KIND, old)
 
-    def _using(self, paths: Iterable[str]) -> dict[str, Entry]:
+    def _using(self, paths: Iterable[str]) -> dict[str, StampedDigest]:
         rows = self._load()
         if self._unused:
             self._unused.difference_update(paths)
         return rows
 
-    def _load(self) -> dict[str, Entry]:
+    def _load(self) -> dict[str, StampedDigest]:
         with self._loading:
             if self._rows is None:
                 pages = self._cache.all(_KIND)

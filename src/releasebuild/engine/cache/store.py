@@ -1,4 +1,7 @@
-"""The disposable SQLite store in `.releasebuild/`. Whatever goes wrong with it costs time and nothing else."""
+"""The SQLite store in `.releasebuild/`.
+
+Losing it costs time, and the memory of files that this checkout wrote but the lock lacks. Those then count as sources.
+"""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ class RemoteWorkers(Workers):
         self._file_timeout = FILE_TIMEOUT.seconds()
         # The spec stands for the project's folder. It has been read, so editing it meanwhile does no harm.
         stamp = Stamp.of(os.stat(spec.location))
-        self._spec = SharedFile.of(spec.location, stamp, self._file_timeout)._replace(looks=None)
+        self._spec = SharedFile.of(spec.location, stamp, self._file_timeout)._replace(size_and_time=None)
 
     @property
     def slots(self) -> int:

@@ -18,14 +18,14 @@ class SharedFile(NamedTuple):
     location: str
     patience: float
     """For how many seconds it may still be on its way."""
-    looks: tuple[int, int] | None = None
+    size_and_time: tuple[int, int] | None = None
     """None if any file will do."""
 
     @classmethod
     def of(cls, location: str, stamp: Stamp, timeout: float) -> SharedFile:
         """Only a file that changed lately is worth waiting for."""
         age = max(time.time() - stamp.ctime / _SECOND, 0)
-        return cls(location, timeout - age, _looks(stamp))
+        return cls(location, timeout - age, _size_and_time(stamp))
 
     def fault(self, progress: Progress) -> str | None:
         """Wait for the file. If it does not show, say what is there instead."""
@@ -40,9 +40,11 @@ class SharedFile(NamedTuple):
             found = Stamp.of(os.stat(self.location))
         except OSError as error:
             return error.strerror
-        return None if self.looks in (None, _looks(found)) else "the file there has another size or date"
+        return (
+            None if self.size_and_time in (None, _size_and_time(found)) else "the file there has another size or date"
+        )
 
 
-def _looks(stamp: Stamp) -> tuple[int, int]:
+def _size_and_time(stamp: Stamp) -> tuple[int, int]:
     """What every mount of a file agrees on. Inodes, ctimes and fractions of a second can differ."""
     return stamp.size, stamp.mtime // _SECOND

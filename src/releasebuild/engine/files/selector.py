@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from releasebuild.api.patterns import Glob, Patterns
 from releasebuild.engine.files.places import PRIVATE_PREFIX
-from releasebuild.spec.model import Entry, below, tidy
+from releasebuild.spec.model import InputEntry, below, tidy
 
 State = frozenset[int] | None
 """How far a path has got through the glob. None once it has matched, when all below it is selected."""
@@ -29,7 +29,7 @@ class Selector(NamedTuple):
     hidden: bool
 
     @classmethod
-    def of(cls, entry: Entry, exists: Callable[[str], bool]) -> Selector:
+    def of(cls, entry: InputEntry, exists: Callable[[str], bool]) -> Selector:
         """`exists` decides whether a part that looks like a wildcard is a plain name."""
         texts, patterns = entry.text.split("/"), entry.pattern.split("/")
         top = "/" if entry.text.startswith("/") else entry.root or ""

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from releasebuild.api.wording import counted
 from releasebuild.engine.lock.folding import FolderRecord, InputRecord, fold_like
-from releasebuild.spec.model import Release, StepSpec
+from releasebuild.spec.model import ReleaseHeader, StepSpec
 
 
 class Fingerprint(NamedTuple):
@@ -51,7 +51,7 @@ class Fingerprint(NamedTuple):
             return self._replace(tracked=tracked, tracked_folders=folders)
         return self
 
-    def doubtful(self, old: Fingerprint) -> list[str]:
+    def needs_hashing(self, old: Fingerprint) -> list[str]:
         """The files that only a digest can tell from the old ones."""
         unhashed = [new for new in self.files if new.sha256 is None]
         sizes = {was.path: was.size for was in old.files} if unhashed else {}
@@ -90,7 +90,7 @@ def _table_changes(noun: str, old: Mapping[str, Any], new: Mapping[str, Any]) ->
             yield f"{noun} {key} changed" + (f" from {was} to {now}" if len(was + now) < 120 else "")
 
 
-def release_changes(old: Release, new: Release) -> list[str]:
+def release_changes(old: ReleaseHeader, new: ReleaseHeader) -> list[str]:
     was, now = ({"name": release.name, "version": release.version} for release in (old, new))
     return [*_table_changes("release", was, now), *_table_changes("var", old.vars, new.vars)]
 

@@ -14,9 +14,11 @@ from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.folding import FolderRecord, InputRecord
 from releasebuild.engine.lock.record import LOCK_VERSION, Leftover, Lock, Record
 from releasebuild.engine.report.results import OutputFile
-from releasebuild.spec.model import Release
+from releasebuild.spec.model import ReleaseHeader, tidy
 
 Kind = TypeVar("Kind")
+
+_INTERPRETER = r"python(?!.*\.(py|sh|bash|pl|rb|js|jl|R|awk|jq)$).*|bash|sh|node"
 
 
 def read_lock(location: str) -> Lock:
@@ -40,7 +42,7 @@ def parse_lock(data: bytes, shown: str) -> Lock:
             raise InvalidError(Message(message, shown, hint="upgrade releasebuild"))
         release = document["release"]
         return Lock(
-            Release(release["name"], release["version"], _expect(dict, release["vars"])),
+            ReleaseHeader(release["name"], release["version"], _expect(dict, release["vars"])),
             {name: _record(record) for name, record in document["steps"].items()},
             [
                 Leftover(*_output(item), _expect(str, item["step"]), _expect(str, item["output"]))
@@ -64,6 +66,8 @@ def _record(record: Mapping[str, Any]) -> Record:
         return Record("pending" if record["state"] == "pending" else "failed", output, outputs)
     inputs, tracked = (_inputs(record[key]) for key in ("inputs", "tracked"))
     folders = (list(map(_folder, record.get(key, ()))) or () for key in ("input_folders", "tracked_folders"))
+    if "executable" not in record:
+        tracked = _without_interpreter(record, tracked)
     options, produces = _expect(dict, record["options"]), _produced(output, outputs)
     fingerprint = Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked, *folders)
     entries = [_expect(dict, entry) for entry in record["entries"]]
@@ -72,6 +76,15 @@ def _record(record: Mapping[str, Any]) -> Record:
     ]
     executable = frozenset(_expect(list, record["executable"])) if "executable" in record else None
     return Record("built", output, outputs, fingerprint, entries, warnings, executable)
+
+
+def _without_interpreter(record: Mapping[str, Any], tracked: list[InputRecord]) -> list[InputRecord]:
+    """A record from version 1, which may live on in a later lock, tracks the interpreter of a `command`."""
+    program, *arguments = map(tidy, record["options"]["run"] if record["uses"] == "command" else [""])
+    named = {*arguments, *(entry["entry"] for entry in record["entries"])}
+    if program in named or not re.fullmatch(_INTERPRETER, os.path.basename(program)):
+        return tracked
+    return [file for file in tracked if file.path != program]
 
 
 def _produced(output: str | None, outputs: Sequence[OutputFile]) -> Literal["file", "folder"] | None:

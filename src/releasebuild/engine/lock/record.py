@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from releasebuild.api.errors import Message
 from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.report.results import OutputFile, StepResult, StepStatus
-from releasebuild.spec.model import Release
+from releasebuild.spec.model import ReleaseHeader
 
 LOCK_VERSION = 2
 
@@ -56,7 +56,7 @@ class Record:
 
 
 class Lock(NamedTuple):
-    release: Release | None = None
+    release: ReleaseHeader | None = None
     """None where there is no lock yet."""
     steps: Mapping[str, Record] = {}
     leftovers: Sequence[Leftover] = ()

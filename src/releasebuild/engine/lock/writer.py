@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from releasebuild.engine.lock.folding import InputRecord, fold
 from releasebuild.engine.lock.record import LOCK_VERSION, Lock, Record
-from releasebuild.spec.model import Release
+from releasebuild.spec.model import ReleaseHeader
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -22,7 +22,7 @@ class LockWriter:
         for name, record in lock.steps.items():
             if name not in self._texts or self._texts[name][0] is not record:
                 self._texts[name] = record, _record(record)
-        release = lock.release or Release(None, None, {})
+        release = lock.release or ReleaseHeader(None, None, {})
         fields = {
             "lock_version": _encode(LOCK_VERSION),
             "release": _table({key: _encode(value) for key, value in release._asdict().items()}, 1),

@@ -7,33 +7,26 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from releasebuild import posix
 from releasebuild.api.errors import Message, ReleaseError, StepError
-from releasebuild.engine.cache.digests import Digests, Files
+from releasebuild.engine.cache.digests import Files
 from releasebuild.engine.files.places import PRIVATE_PREFIX, folders_above
 from releasebuild.engine.files.stamps import Stamp, stamp_at
-from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
-from releasebuild.engine.plan.inputs import Resolver
+from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.failures import ContestedError
 from releasebuild.engine.report.results import OutputFile
-from releasebuild.spec.model import SpecFile, StepSpec
+from releasebuild.spec.model import StepSpec
 
 
-@dataclass(frozen=True)
 class Commit:
-    spec: SpecFile
-    step: StepSpec
-    staging: Staging
-    ownership: Ownership
-    digests: Digests
-    resolver: Resolver
-    meter: Meter
-    force: bool
+    def __init__(self, state: State, step: StepSpec, staging: Staging, meter: Meter, *, force: bool) -> None:
+        self.spec, self.ownership, self.recorder = state.spec.file, state.ownership, state.recorder
+        self.digests, self.resolver = state.digests, state.resolver
+        self.step, self.staging, self.meter, self.force = step, staging, meter, force
 
     def apply(self, files: Sequence[StagedFile], record: Record, inputs: Files) -> None:
         ownership, new = self.ownership, {self.staging.path_of(file.name): file for file in files}
@@ -42,24 +35,24 @@ class Commit:
             gone = [file for file in old if file.path not in new and self._is_file(file.path)]
             respelled = dict(self._respelled(gone, new))
             obsolete = [file for file in gone if file.path not in respelled]
-            doomed = {file.path for file in obsolete}
+            unwanted = {file.path for file in obsolete}
             moving = {path: file for path, file in new.items() if not self.staging.is_in_place(file, self._digest)}
             self._require_uncontested(new)
             mine = {*(file.path for file in ownership.current_files(self.step)), *respelled.values()}
             if objections := (
-                [*self._sources([*new, *doomed], inputs)]
-                or [*self._linked(moving, doomed)]
-                or [*self._modified(obsolete), *self._in_the_way(moving, mine, doomed)]
+                [*self._sources([*new, *unwanted], inputs)]
+                or [*self._linked(moving, unwanted)]
+                or [*self._modified(obsolete), *self._in_the_way(moving, mine, unwanted)]
             ):
                 raise ReleaseError(*objections)
             self.meter.advance()  # the last moment at which an interruption leaves the old release as it was
-            ownership.note_written(self.step, record.outputs)
+            ownership.written.note(record.as_leftovers(self.step.name))
             if moving or gone:
-                ownership.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
+                self.recorder.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
                 self._respell(respelled)
-                self._move(moving, doomed)
+                self._move(moving, unwanted)
             ownership.release([file.path for file in gone])
-            ownership.put(self.step.name, record)
+            self.recorder.put(self.step.name, record)
 
     def _require_uncontested(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -84,14 +77,14 @@ class Commit:
                     "is one of the step's sources, which are never replaced", path, hint="choose another output"
                 )
 
-    def _linked(self, moving: Iterable[str], doomed: set[str]) -> Iterator[Message]:
+    def _linked(self, moving: Iterable[str], unwanted: set[str]) -> Iterator[Message]:
         places = self.ownership.places
-        for path in (*sorted(doomed), *filter(places.exists, moving)):
+        for path in (*sorted(unwanted), *filter(places.exists, moving)):
             link = self.resolver.links.get(places.key(path))
-            if link is not None and not (link.follows and (self.force or path not in doomed)):
+            if link is not None and not (link.follows and (self.force or path not in unwanted)):
                 hint = f"replace {link.path} with a copy of it, or remove that link"
                 hint += ", or pass --force" if link.follows else ""
-                fate = "deleted" if path in doomed else "replaced"
+                fate = "deleted" if path in unwanted else "replaced"
                 yield Message(f"would be {fate}, but {link.path} leads to it", path, hint=hint)
 
     def _modified(self, obsolete: Sequence[OutputFile]) -> Iterator[Message]:
@@ -100,7 +93,7 @@ class Commit:
             if self._digest_at(path) not in self.ownership.known_digests(path):
                 yield Message("is no longer an output, but was modified after it was built", path, hint=hint)
 
-    def _in_the_way(self, moving: Mapping[str, StagedFile], mine: set[str], doomed: set[str]) -> Iterator[Message]:
+    def _in_the_way(self, moving: Mapping[str, StagedFile], mine: set[str], unwanted: set[str]) -> Iterator[Message]:
         for path, file in moving.items():
             if self._is_file(path):
                 if path in mine or self.force:
@@ -109,7 +102,7 @@ class Commit:
                     yield Message(
                         "exists, and no step wrote it", path, hint="move it away, or pass --force to replace it"
                     )
-            elif self.ownership.places.exists(path) and not any(gone.startswith(f"{path}/") for gone in doomed):
+            elif self.ownership.places.exists(path) and not any(gone.startswith(f"{path}/") for gone in unwanted):
                 yield Message("is a folder, where the step writes a file", path, hint="move it away")
 
     def _respell(self, paths: Mapping[str, str]) -> None:
@@ -119,12 +112,12 @@ class Commit:
                 if was != now and os.path.samestat(os.lstat(location(was)), os.lstat(location(now))):
                     os.rename(location(was), location(now))
 
-    def _move(self, files: Mapping[str, StagedFile], doomed: set[str]) -> None:
+    def _move(self, files: Mapping[str, StagedFile], unwanted: set[str]) -> None:
         location = self.ownership.places.location
         # A file that gives way to a folder, or a folder to a file, has to go first.
         needed = {folder for path in files for folder in self._folders_inside(path)}
         blocking = {
-            path for path in doomed if path in needed or not files.keys().isdisjoint(self._folders_inside(path))
+            path for path in unwanted if path in needed or not files.keys().isdisjoint(self._folders_inside(path))
         }
         self._delete(blocking)
         for path, file in files.items():
@@ -135,8 +128,8 @@ class Commit:
                 raise StepError(f"cannot be written: {error.strerror}", file=path) from None
         stamps = {path: Stamp.of(os.stat(location(path))) for path in files}
         self.digests.remember(stamps, {path: file.sha256 for path, file in files.items()})
-        self._delete(doomed - blocking)
-        for folder in {os.path.dirname(location(path)) for path in (*files, *needed, *doomed, self.staging.output)}:
+        self._delete(unwanted - blocking)
+        for folder in {os.path.dirname(location(path)) for path in (*files, *needed, *unwanted, self.staging.output)}:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 posix.sync_folder(folder)
 

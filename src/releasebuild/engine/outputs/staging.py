@@ -17,10 +17,10 @@ from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.stamps import Stamp, is_executable
 from releasebuild.engine.lock.file import temporary_lock
 from releasebuild.engine.outputs.rescue import rescue
-from releasebuild.engine.plan.inputs import Resolver
+from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Stopped
 from releasebuild.engine.report.failures import ContestedError
-from releasebuild.spec.model import Spec, SpecFile, StepSpec, below
+from releasebuild.spec.model import SpecFile, StepSpec, below
 
 _KIND = "staging"
 
@@ -113,8 +113,9 @@ def staged(step: StepSpec, spec: SpecFile, cache: Cache) -> Iterator[Staging | N
             cache.delete(_KIND, [staging.location])
 
 
-def recover(spec: Spec, cache: Cache, resolver: Resolver, discarding: Iterable[StepSpec] = ()) -> list[Message]:
+def recover(state: State, discarding: Iterable[StepSpec] = ()) -> list[Message]:
     """Tidy up after a killed build. Only the staging that a step can carry on from stays. Says what was rescued."""
+    spec, cache = state.spec, state.cache
     current = {staging.location for step in spec.steps.values() if (staging := Staging.of(step, spec.file))}
     unwanted = {staging.location for step in discarding if (staging := Staging.of(step, spec.file))}
     unwanted |= cache.all(_KIND).keys() - current
@@ -122,7 +123,7 @@ def recover(spec: Spec, cache: Cache, resolver: Resolver, discarding: Iterable[S
     for location in filter(os.path.isdir, current | unwanted):
         rescued += rescue(location, spec.file)
         inside = f"{os.path.realpath(location)}/"
-        for link in resolver.links.values():
+        for link in state.resolver.links.values():
             if link.target.startswith(inside):
                 hint = "replace the link with a copy of what it leads to"
                 raise StepError("leads into a staging folder, which is about to be removed", file=link.path, hint=hint)

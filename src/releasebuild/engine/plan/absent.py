@@ -14,7 +14,7 @@ from releasebuild.engine.lock.folding import FolderRecord, InputRecord
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.plan.inputs import Inputs, named_outputs
 from releasebuild.engine.plan.order import Graph
-from releasebuild.spec.model import Entry, Spec, StepSpec, below
+from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
 
 _NOTHING = Fingerprint("", "", {}, None, None)
 
@@ -80,7 +80,7 @@ class AbsentFiles:
         return [*found, *absent]
 
     def _matches(
-        self, step: StepSpec, entries: Iterable[Entry], locked: Sequence[InputRecord]
+        self, step: StepSpec, entries: Iterable[InputEntry], locked: Sequence[InputRecord]
     ) -> Iterator[InputRecord]:
         executable = {record.path for record in locked if record.executable}
         candidates: list[tuple[str, InputRecord]] | None = None
@@ -106,7 +106,7 @@ class AbsentFiles:
         ]
         return sorted(((self._places.spelled_key(record.path), record) for record in records), key=_key)
 
-    def _selected(self, entry: Entry, candidates: Sequence[tuple[str, InputRecord]]) -> Iterator[InputRecord]:
+    def _selected(self, entry: InputEntry, candidates: Sequence[tuple[str, InputRecord]]) -> Iterator[InputRecord]:
         def inside(path: str) -> Sequence[tuple[str, InputRecord]]:
             base = self._places.spelled_key(path)
             return candidates[

@@ -8,16 +8,15 @@ from collections.abc import Iterable, Iterator
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.api.wording import listing
 from releasebuild.engine.files.stamps import Stamp
-from releasebuild.engine.plan.inputs import Inputs, Resolver
-from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.verdict import Judge
+from releasebuild.engine.plan.inputs import Inputs
+from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Meter
-from releasebuild.spec.model import Spec, StepSpec
+from releasebuild.spec.model import StepSpec
 
 
 class Consistency:
-    def __init__(self, spec: Spec, graph: Graph, resolver: Resolver, judge: Judge) -> None:
-        self._spec, self._graph, self._resolver, self._judge = spec, graph, resolver, judge
+    def __init__(self, state: State) -> None:
+        self._spec, self._graph, self._resolver, self._judge = state.spec, state.graph, state.resolver, state.judge
         self._seen: dict[str, Stamp] = {}
         self._mutex = threading.Lock()
 

@@ -22,10 +22,10 @@ from releasebuild.engine.lock.ownership import Claim, Ownership
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.visibility import Link, Visibility
 from releasebuild.engine.report.results import OutputFile
-from releasebuild.spec.model import Entry, Spec, StepSpec, below
+from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     """An input, as it was when the step's turn came."""
 
     name: str
@@ -39,9 +39,9 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    files: Sequence[Found]
+    files: Sequence[FoundFile]
     """Sorted by name."""
-    tracked: Mapping[Entry, Sequence[Found]]
+    tracked: Mapping[InputEntry, Sequence[FoundFile]]
     hidden: Sequence[str]
     """The dot files and dot folders that were skipped."""
     missing: Sequence[Message]
@@ -53,7 +53,7 @@ class Inputs:
     """The matches that are left out because a step which is no longer in the spec wrote them."""
     notes: Sequence[str]
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[FoundFile]:
         return chain(self.files, *self.tracked.values())
 
     @cached_property
@@ -73,7 +73,7 @@ class Resolver:
         finder = _Finder(step, self._spec, self._ownership, seen, self._own_files)
         files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
         tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
-        faults = [*finder.faults, *seen.faults, *_unspeakable(chain(files, *tracked.values()))]
+        faults = [*finder.faults, *seen.faults, *_non_ascii_name_errors(chain(files, *tracked.values()))]
         for entry in step.file_options.values():
             if entry.file_only and len(tracked[entry]) > 1:
                 faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
@@ -93,7 +93,7 @@ class Resolver:
         return {link.target: link for link in sorted(links, key=attrgetter("follows"), reverse=True)}
 
 
-def named_outputs(entry: Entry, ownership: Ownership) -> Iterator[tuple[str, OutputFile]]:
+def named_outputs(entry: InputEntry, ownership: Ownership) -> Iterator[tuple[str, OutputFile]]:
     """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
     record = ownership.record(entry.step or "")
     if record is not None and record.output is not None:
@@ -116,7 +116,7 @@ class _Finder:
         self._spec, self._ownership, self._places = spec, ownership, ownership.places
         self._visibility, self._own_files = visibility, own_files
 
-    def find(self, entry: Entry) -> list[Found]:
+    def find(self, entry: InputEntry) -> list[FoundFile]:
         if entry.step is not None:
             return self._outputs_of(entry, entry.step)
         selector = Selector.of(entry, self._places.exists)
@@ -140,13 +140,13 @@ class _Finder:
             return self._one(selector.name, base) if self._visibility.admits(base, target, named=True) else []
         return []
 
-    def _outputs_of(self, entry: Entry, producer: str) -> list[Found]:
+    def _outputs_of(self, entry: InputEntry, producer: str) -> list[FoundFile]:
         if self._spec.steps[producer].output is None:
             self._unmatched(entry, "is a step that writes nothing; to run after it, use `needs`")
         outputs = named_outputs(entry, self._ownership)
         return [file for name, output in outputs for file in self._one(name, output.path)]
 
-    def _below(self, entry: Entry, selector: Selector, location: str) -> list[Found]:
+    def _below(self, entry: InputEntry, selector: Selector, location: str) -> list[FoundFile]:
         listing = walk(location, selector, self._own_files)
         name, path = (below(folder, "-")[:-1] for folder in (selector.name, selector.base))
         claims, admits, owner = self._ownership.claims, self._visibility.admits, self._ownership.owner
@@ -160,9 +160,9 @@ class _Finder:
         files = []
         for relative, key, stamp, executable in listing.files:
             if key not in claims and relative not in listing.targets:
-                files.append(make(Found, (name + relative, path + relative, stamp, executable, None)))
+                files.append(make(FoundFile, (name + relative, path + relative, stamp, executable, None)))
             elif self._admits(path + relative, key, listing.targets.get(relative, key)):
-                files.append(Found(name + relative, path + relative, stamp, executable, owner(path + relative)))
+                files.append(FoundFile(name + relative, path + relative, stamp, executable, owner(path + relative)))
         if not (
             files or listing.excluded or faults < len(self.missing) + len(self.faults) + len(self._visibility.faults)
         ):
@@ -175,11 +175,11 @@ class _Finder:
         keys = [target] if claim is None else [key] if claim.path == path or target == key else [key, target]
         return False not in [self._visibility.admits(path, each) for each in keys]
 
-    def _one(self, name: str, path: str) -> list[Found]:
+    def _one(self, name: str, path: str) -> list[FoundFile]:
         if isinstance(found := self._stat(path), str):
             self._fault(path, found)
             return []
-        return [Found(name, path, Stamp.of(found), is_executable(found), self._ownership.owner(path))]
+        return [FoundFile(name, path, Stamp.of(found), is_executable(found), self._ownership.owner(path))]
 
     def _stat(self, path: str) -> os.stat_result | str:
         """Or why it is no file."""
@@ -190,7 +190,7 @@ class _Finder:
             return fault_of(location, error)
         return found if stat.S_ISREG(found.st_mode) else fault_of(location, found)
 
-    def _unmounted(self, entry: Entry) -> str | None:
+    def _unmounted(self, entry: InputEntry) -> str | None:
         """The absent folder from `[paths]` in which an optional entry lies. A command's argument may be one to make."""
         top, below_top, _ = entry.path.partition("/")
         if not (below_top and top.startswith("${")) or self._places.exists(top):
@@ -206,7 +206,7 @@ class _Finder:
         there = os.path.exists(self._places.location(path))
         (self.faults if there else self.missing).append(Message(str(cause), path))
 
-    def _unmatched(self, entry: Entry, cause: str) -> None:
+    def _unmatched(self, entry: InputEntry, cause: str) -> None:
         if not entry.optional:
             self.missing.append(Message(cause, entry.path, hint=self._hint_for(entry.text)))
 
@@ -221,7 +221,7 @@ class _Finder:
         return "paths use / between folders" if "\\" in text else None
 
 
-def _sorted(files: Iterable[Found]) -> list[Found]:
+def _sorted(files: Iterable[FoundFile]) -> list[FoundFile]:
     """Each file once, though several entries may match it under one name."""
     by_name = sorted(files, key=attrgetter("name"))
     if len({file.name for file in by_name}) == len(by_name):
@@ -229,8 +229,8 @@ def _sorted(files: Iterable[Found]) -> list[Found]:
     return sorted({(file.name, file.path): file for file in by_name}.values())
 
 
-def _one_per_name(files: Iterable[Found], faults: list[Message]) -> list[Found]:
-    first: dict[str, Found] = {}
+def _one_per_name(files: Iterable[FoundFile], faults: list[Message]) -> list[FoundFile]:
+    first: dict[str, FoundFile] = {}
     for file in files:
         other = first.setdefault(file.name, file)
         if other is not file and other.stamp != file.stamp:
@@ -243,7 +243,7 @@ def _one_per_name(files: Iterable[Found], faults: list[Message]) -> list[Found]:
     return list(first.values())
 
 
-def _not_excluded(step: StepSpec, files: Iterable[Found]) -> Iterator[str]:
+def _not_excluded(step: StepSpec, files: Iterable[FoundFile]) -> Iterator[str]:
     """The first input that `exclude` seems to mean, but spells by its path where it takes names."""
     with_folder = {pattern for entry in step.entries for pattern in entry.exclude if "/" in pattern.strip("/")}
     patterns = Patterns(pattern for pattern in with_folder if not pattern.startswith(("!", "**")))
@@ -253,7 +253,7 @@ def _not_excluded(step: StepSpec, files: Iterable[Found]) -> Iterator[str]:
             return
 
 
-def _unspeakable(files: Iterable[Found]) -> list[Message]:
+def _non_ascii_name_errors(files: Iterable[FoundFile]) -> list[Message]:
     """Where Python reads names in another encoding, they would sort and be recorded differently."""
     if (encoding := sys.getfilesystemencoding()) == "utf-8":
         return []

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.engine.files.places import Places, folders_above
 from releasebuild.engine.files.selector import Selector
-from releasebuild.spec.model import Entry, Spec, StepSpec
+from releasebuild.spec.model import InputEntry, Spec, StepSpec
 
 
 class Edge(NamedTuple):
@@ -96,7 +96,7 @@ def _overlap_edges(step: StepSpec, outputs: _Outputs) -> dict[str, Edge]:
     return dict(found[position] for position in sorted(found))
 
 
-def _overlaps(entry: Entry, selector: Selector, other: StepSpec, outputs: _Outputs) -> bool:
+def _overlaps(entry: InputEntry, selector: Selector, other: StepSpec, outputs: _Outputs) -> bool:
     folder = other.step.produces == "folder"
     for base, output in zip(outputs.views(selector.base), outputs.views(other.output or ""), strict=True):
         if folder and base.startswith(output):

@@ -12,19 +12,20 @@ from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import is_executable
+from releasebuild.engine.lock.file import LockFile
 from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.folding import InputRecord
 from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.plan.absent import AbsentFiles
-from releasebuild.engine.plan.inputs import Found, Inputs
+from releasebuild.engine.plan.inputs import FoundFile, Inputs
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.shortcut import Shortcut
 from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.results import OutputFile
-from releasebuild.spec.model import StepSpec, tidy
+from releasebuild.spec.model import StepSpec
 
 _UNFINISHED = {"pending": "its last build was interrupted while committing", "failed": "its last build failed"}
 
@@ -48,10 +49,12 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    def __init__(self, graph: Graph, ownership: Ownership, digests: Digests, cache: Cache, *, rehash: bool) -> None:
-        self._graph, self._ownership, self._digests = graph, ownership, digests
+    def __init__(
+        self, graph: Graph, file: LockFile, ownership: Ownership, digests: Digests, cache: Cache, *, rehash: bool
+    ) -> None:
+        self._graph, self._file, self._ownership, self._digests = graph, file, ownership, digests
         self._listings = Listings(cache)
-        self._shortcut = Shortcut(cache, ownership, digests, forget=rehash)
+        self._shortcut = Shortcut(cache, file, ownership.places, digests, forget=rehash)
 
     def verdict(
         self, step: StepSpec, inputs: Inputs, meter: Meter, *, thorough: bool, absent: AbsentFiles | None = None
@@ -76,8 +79,8 @@ class Judge:
         lacking = self._lacks_sources(unmatched, fingerprint, locked)
         if not thorough and (changes := fingerprint.changes_since(locked)):
             return Verdict(changes, (), unrecorded, lacks_sources=lacking)
-        if doubtful := fingerprint.doubtful(locked):
-            self._digests.get_all({path: inputs.stamps[path] for path in doubtful}, meter)
+        if unhashed := fingerprint.needs_hashing(locked):
+            self._digests.get_all({path: inputs.stamps[path] for path in unhashed}, meter)
             fingerprint = self._fingerprint(step, inputs)
         changes = (fingerprint if absent is None else absent.complete(step, fingerprint, locked)).changes_since(locked)
         damage = self._damage(old, meter) if thorough or not changes else {}
@@ -108,7 +111,7 @@ class Judge:
     def save(self) -> None:
         """Spare the next build the work, once the lock is final."""
         self._shortcut.save()
-        self._listings.keep_only(self._ownership.file.lock)
+        self._listings.keep_only(self._file.lock)
 
     def _require_no_swap(self, step: StepSpec, unmatched: Sequence[str]) -> None:
         """The step would run without these sources, and so delete or replace their only copy.
@@ -133,7 +136,7 @@ class Judge:
         """With the digests that are known so far."""
         known, make = self._digests.known, tuple.__new__
 
-        def records(files: Iterable[Found]) -> list[InputRecord]:
+        def records(files: Iterable[FoundFile]) -> list[InputRecord]:
             return [
                 make(InputRecord, (name, path, stamp.size, known(path, stamp), executable, producer))
                 for name, path, stamp, executable, producer in files
@@ -143,13 +146,9 @@ class Judge:
         return Fingerprint.declared(step)._replace(inputs=records(inputs.files), tracked=tracked)
 
     def _comparable(self, step: StepSpec, locked: Fingerprint) -> Fingerprint:
-        """A locked fingerprint as this release would have made it, and file by file where the cache knows them."""
+        """With the defaults of options that the step has gained since, and file by file where the cache knows them."""
         if locked.uses == step.step.name:
             locked = locked._replace(options={**step.defaults, **locked.options})
-        if locked.uses == "command" and locked.options.get("run"):  # version 1 tracked the interpreter
-            program = tidy(str(locked.options["run"][0]))
-            if all(entry.path != program for entry in step.tracked):
-                locked = locked._replace(tracked=[file for file in locked.tracked if file.path != program])
         return self._listings.unfold(locked)
 
     def _to_lock(self, fingerprint: Fingerprint, comparable: Fingerprint, locked: Fingerprint) -> Fingerprint:

@@ -20,13 +20,13 @@ from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.outputs.staging import StagedFile
 from releasebuild.engine.outputs.writers import StagedOutput, sync
-from releasebuild.engine.plan.inputs import Found, Inputs
+from releasebuild.engine.plan.inputs import FoundFile, Inputs
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run import child_process
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.mapping import Mapper
-from releasebuild.engine.run.task import BaseTask, Outcome
+from releasebuild.engine.run.task import BaseTask, ItemOutcome
 from releasebuild.spec.model import StepSpec, below
 from releasebuild.threads import Pool
 
@@ -124,7 +124,7 @@ class StepContext(BaseTask, Context):
     def _has_digest(self, file: InputFile) -> bool:
         return file.spelled in self._stamps and bool(self._digests.known(file.spelled, self._stamps[file.spelled]))
 
-    def _absorb(self, outcomes: Iterator[Outcome]) -> Iterator[Any]:
+    def _absorb(self, outcomes: Iterator[ItemOutcome]) -> Iterator[Any]:
         for outcome in outcomes:
             self.warnings += outcome.warnings
             self.failures += outcome.failures
@@ -139,7 +139,7 @@ def _is_unread(stream: Generator[Any, None, None]) -> bool:
     return inspect.getgeneratorstate(stream) == inspect.GEN_CREATED
 
 
-def _input_file(found: Found, places: Places) -> InputFile:
+def _input_file(found: FoundFile, places: Places) -> InputFile:
     return InputFile(found.name, found.path, places.location(found.path), found.stamp.size, found.executable)
 
 

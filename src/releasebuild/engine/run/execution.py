@@ -11,14 +11,12 @@ from typing import NamedTuple
 from releasebuild.api.errors import Message, StepError
 from releasebuild.api.executor import WorkerLostError
 from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.cache.store import Cache
-from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.stamps import settle
-from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.outputs.rescue import rescue
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.outputs.writers import written_twice
+from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Stopped
 from releasebuild.engine.report.failures import MisuseError, explain
 from releasebuild.engine.run.context import StepContext
@@ -27,7 +25,7 @@ from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.mapping import Mapper
 
 
-class Run(NamedTuple):
+class StepRun(NamedTuple):
     """What came of running a step. Its files count only if it has no errors."""
 
     files: Sequence[StagedFile]
@@ -35,12 +33,11 @@ class Run(NamedTuple):
     errors: tuple[Message, ...]
 
 
-def execute(
-    call: Invocation, ownership: Ownership, digests: Digests, cache: Cache, workers: Workers, *, afresh: bool
-) -> Run:
+def execute(call: Invocation, state: State, *, afresh: bool) -> StepRun:
     """Run the step, and make sure that its files come from the inputs as they were found."""
     step, spec, inputs, staging, report = call
-    items = ItemCache(call, cache, digests, afresh=afresh)
+    digests, workers = state.digests, state.workers
+    items = ItemCache(call, state.cache, digests, afresh=afresh)
     if staging is not None and staging.is_folder and os.path.isfile(staging.destination):
         hint = f"move it away, or if the step wrote it: releasebuild clean {step.name}"
         raise StepError("is a file, where the step writes a folder", file=staging.output, hint=hint)
@@ -48,7 +45,7 @@ def execute(
         staging.sweep(keep=items.staged_locations())
     settle(digests.unknown(inputs.stamps).values(), report.hashing.advance)
     mapper = Mapper(call, digests, items, workers)
-    ctx = StepContext(call, ownership, digests, items, mapper, jobs=workers.jobs)
+    ctx = StepContext(call, state.ownership, digests, items, mapper, jobs=workers.jobs)
     files: list[StagedFile] = []
     errors: tuple[Message, ...] = ()
     try:
@@ -68,7 +65,7 @@ def execute(
     if not (errors or ctx.failures):
         items.forget_unused()
     warnings = sorted(set(ctx.warnings), key=lambda warning: (warning.file or "", warning.message, warning.hint or ""))
-    return Run(files, tuple(warnings), (*dict.fromkeys(ctx.failures), *errors))
+    return StepRun(files, tuple(warnings), (*dict.fromkeys(ctx.failures), *errors))
 
 
 def _run(call: Invocation, ctx: StepContext, digests: Digests) -> list[StagedFile]:

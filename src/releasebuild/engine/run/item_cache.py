@@ -14,7 +14,7 @@ from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import Stamp, stamp_at
 from releasebuild.engine.outputs.staging import StagedFile
 from releasebuild.engine.run.invocation import Invocation
-from releasebuild.engine.run.task import Item, Outcome
+from releasebuild.engine.run.task import ItemOutcome, MapItem
 
 
 class ItemCache:
@@ -26,14 +26,14 @@ class ItemCache:
         self._cache, self._digests, self._afresh = cache, digests, afresh
         self._used: set[str] = set()
 
-    def recall(self, items: Sequence[Item]) -> list[Outcome | None]:
+    def recall(self, items: Sequence[MapItem]) -> list[ItemOutcome | None]:
         """Each one's earlier success, if its inputs are the same and the files that it wrote are intact."""
         self._used.update(item.key for item in items)
         rows = {} if self._afresh else self._cache.some(self._kind, [item.key for item in items])
         digests = self._digests_of(item for item in items if item.key in rows)
         return [self._outcome(item, rows[item.key], digests) if item.key in rows else None for item in items]
 
-    def store(self, successes: Sequence[tuple[Item, Outcome]]) -> None:
+    def store(self, successes: Sequence[tuple[MapItem, ItemOutcome]]) -> None:
         """Waits for the inputs' digests."""
         digests, rows = self._digests_of(item for item, _ in successes), {}
         for item, outcome in successes:
@@ -64,11 +64,11 @@ class ItemCache:
             row = json.loads(text.partition("\n")[0])
             yield from ((row, StagedFile(*file)) for file, _ in row["files"])
 
-    def _digests_of(self, items: Iterable[Item]) -> dict[str, str]:
+    def _digests_of(self, items: Iterable[MapItem]) -> dict[str, str]:
         stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
         return self._digests.get_all(stamps, self._meter)
 
-    def _outcome(self, item: Item, text: str, digests: Mapping[str, str]) -> Outcome | None:
+    def _outcome(self, item: MapItem, text: str, digests: Mapping[str, str]) -> ItemOutcome | None:
         head, _, value = text.partition("\n")
         row = json.loads(head)
         if [digests[file.spelled] for file in item.files] != row["digests"]:
@@ -77,7 +77,7 @@ class ItemCache:
         if None in files:
             return None
         warnings = [Message(*fields) for fields in row["warnings"]]
-        return Outcome(value, list(filter(None, files)), warnings, progress=row["progress"], seconds=row["seconds"])
+        return ItemOutcome(value, list(filter(None, files)), warnings, progress=row["progress"], seconds=row["seconds"])
 
     def _intact(self, file: StagedFile, stamp: Stamp) -> StagedFile | None:
         """The file where it was staged, or else where it was committed."""

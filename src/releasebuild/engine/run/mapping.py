@@ -15,7 +15,7 @@ from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
-from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, Item, Job, Outcome, find_function, run_job
+from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, ItemOutcome, Job, MapItem, find_function, run_job
 from releasebuild.threads import Pool
 
 # Results wait in memory behind a slow batch, up to this many batches for each worker.
@@ -40,7 +40,7 @@ class Mapper:
         self.recalled: list[bool] = []
         """For each item so far, whether an earlier result served."""
 
-    def map(self, function: Callable[..., Any], values: Iterable[Any]) -> Iterator[Outcome]:
+    def map(self, function: Callable[..., Any], values: Iterable[Any]) -> Iterator[ItemOutcome]:
         name = _name_of(function)
         items = [self._item(name, value) for value in values]
         holders = Counter(path for item in items for path in {file.spelled for file in item.files})
@@ -49,7 +49,7 @@ class Mapper:
         shared = {path for path, count in holders.items() if count > 1 or not (busy or self._is_small(path))}
         seconds = [_BATCH_SECONDS]
 
-        def settle(batch: Sequence[Item]) -> list[Outcome]:
+        def settle(batch: Sequence[MapItem]) -> list[ItemOutcome]:
             outcomes = self._settle(name, batch, shared, isolate=len(items) > 1)
             seconds[0] = sum(outcome.seconds for outcome in outcomes) / len(outcomes)
             return outcomes
@@ -67,7 +67,7 @@ class Mapper:
     def _is_small(self, path: str) -> bool:
         return self._stamps[path].size < _BATCH_BYTES // 4
 
-    def _item(self, function: tuple[str, str], value: object) -> Item:
+    def _item(self, function: tuple[str, str], value: object) -> MapItem:
         files: list[InputFile] = []
 
         def mark(value: object) -> object:
@@ -83,12 +83,14 @@ class Mapper:
             raise MisuseError(f"gives ctx.map an item that is not JSON: {error}", hint=hint) from None
         # A local plugin's module name depends on where the project is, which must not matter.
         code = self._step.step.name, self._step.code.identity, function[0].removeprefix(self._step.code.module)
-        looks = [(file.name, file.spelled, file.size, file.executable) for file in files]
-        return Item(hashlib.sha256((json.dumps([code, function[1], looks]) + text).encode()).hexdigest(), text, files)
+        described = [(file.name, file.spelled, file.size, file.executable) for file in files]
+        return MapItem(
+            hashlib.sha256((json.dumps([code, function[1], described]) + text).encode()).hexdigest(), text, files
+        )
 
-    def _batches(self, items: Sequence[Item], seconds_each: Callable[[], float]) -> Iterator[list[Item]]:
+    def _batches(self, items: Sequence[MapItem], seconds_each: Callable[[], float]) -> Iterator[list[MapItem]]:
         """Each as large as the latest items were quick, and smaller near the end, so that all workers end together."""
-        batch: list[Item] = []
+        batch: list[MapItem] = []
         size = most = 0
         for position, item in enumerate(items):
             own = sum(file.size for file in item.files)
@@ -104,8 +106,8 @@ class Mapper:
             yield batch
 
     def _settle(
-        self, function: tuple[str, str], batch: Sequence[Item], shared: set[str], isolate: bool
-    ) -> list[Outcome]:
+        self, function: tuple[str, str], batch: Sequence[MapItem], shared: set[str], isolate: bool
+    ) -> list[ItemOutcome]:
         """The batch's outcomes, up to the first that is an error."""
         self._running.advance()
         recalled = self._items.recall(batch)
@@ -115,7 +117,9 @@ class Mapper:
         ran = iter(self._run(function, new, shared, isolate) if new else ())
         return [outcome for each in recalled if (outcome := each or next(ran, None))]
 
-    def _run(self, function: tuple[str, str], items: Sequence[Item], shared: set[str], isolate: bool) -> list[Outcome]:
+    def _run(
+        self, function: tuple[str, str], items: Sequence[MapItem], shared: set[str], isolate: bool
+    ) -> list[ItemOutcome]:
         stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
         self._digests.start({path: stamps[path] for path in shared.intersection(stamps)}, self._hashing)
         with self._digests.claim(stamps) as claimed:

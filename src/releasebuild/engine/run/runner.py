@@ -6,55 +6,43 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from releasebuild.api.errors import ReleaseError
 from releasebuild.api.wording import listing
-from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.cache.store import Cache
-from releasebuild.engine.executors.workers import Workers
-from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import Staging, discard, recover, staged
 from releasebuild.engine.plan.consistency import Consistency
-from releasebuild.engine.plan.inputs import Inputs, Resolver
-from releasebuild.engine.plan.verdict import Judge, Verdict
+from releasebuild.engine.plan.inputs import Inputs
+from releasebuild.engine.plan.state import State
+from releasebuild.engine.plan.verdict import Verdict
 from releasebuild.engine.plan.visibility import orphan_warnings
 from releasebuild.engine.report.events import Reporter, StepReporter, Stopped
 from releasebuild.engine.report.failures import ContestedError, explain
 from releasebuild.engine.report.results import OutputFile, StepResult
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.schedule import Postponed
-from releasebuild.spec.model import Spec, StepSpec
+from releasebuild.spec.model import StepSpec
 
 
 class Flags(NamedTuple):
-    always: bool
-    force: bool
-    strict: bool
-    locked: bool
+    dry_run: bool = False
+    always: bool = False
+    force: bool = False
+    strict: bool = False
+    locked: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class Runner:
-    """Hands each stage only what that needs."""
-
-    spec: Spec
-    resolver: Resolver
-    judge: Judge
-    consistency: Consistency
-    ownership: Ownership
-    digests: Digests
-    cache: Cache
-    workers: Workers
-    reporter: Reporter
-    stop: threading.Event
-    flags: Flags
+    def __init__(self, state: State, reporter: Reporter, flags: Flags) -> None:
+        self.state, self.reporter, self.flags = state, reporter, flags
+        self.spec, self.judge, self.ownership, self.recorder = state.spec, state.judge, state.ownership, state.recorder
+        self.consistency, self.stop = Consistency(state), threading.Event()
 
     def recover(self) -> None:
         """Tidy up after a killed build. What is rescued belongs to no step of this one, so the spec announces it."""
-        for message in recover(self.spec, self.cache, self.resolver):
+        for message in recover(self.state):
             self.reporter.note(self.spec.file.shown, "\n".join(message.lines()))
 
     def run(self, name: str, may_wait_for: Callable[[str], bool]) -> StepResult | Postponed:
@@ -77,7 +65,7 @@ class Runner:
         if result.status == "failed" and record is not None and report.reasons and not verdict.lacks_sources:
             # If the lock cannot be written, its record is of the last good build, which is still true of the files.
             with contextlib.suppress(OSError):
-                self.ownership.put(name, Record("failed", record.output, record.outputs))
+                self.recorder.put(name, Record("failed", record.output, record.outputs))
         return report.finished(self._with_stale(name, result))
 
     def skip(self, name: str, reason: str) -> StepResult:
@@ -85,10 +73,10 @@ class Runner:
         return report.finished(self._with_stale(name, StepResult("skipped", (reason,))))
 
     def idle(self) -> None:
-        self.ownership.catch_up()
+        self.recorder.catch_up()
 
     def _inputs(self, step: StepSpec, report: StepReporter) -> Inputs:
-        inputs = self.resolver.inputs(step)
+        inputs = self.state.resolver.inputs(step)
         if inputs.missing or inputs.faults:
             raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
         for note in inputs.notes:
@@ -100,7 +88,7 @@ class Runner:
             return StepResult("out-of-date", differences)
         self.consistency.admit(step, inputs, report.hashing)
         if verdict.record is not None and not self.flags.always:
-            self.ownership.put(step.name, verdict.record)
+            self.recorder.put(step.name, verdict.record)
             self.judge.confirm(step, inputs, verdict.record)
             if (staging := Staging.of(step, self.spec.file)) and os.path.lexists(staging.location):
                 discard(staging.location)
@@ -108,7 +96,7 @@ class Runner:
         report.started(verdict.reasons or ["-B reruns every step"])
         if inputs.hidden:
             report.note(f"skipped hidden {listing(sorted(set(inputs.hidden)))}")
-        with staged(step, self.spec.file, self.cache) as staging:
+        with staged(step, self.spec.file, self.state.cache) as staging:
             return self._rebuild(Invocation(step, self.spec.file, inputs, staging, report))
 
     def _rebuild(self, call: Invocation) -> StepResult:
@@ -118,8 +106,7 @@ class Runner:
         from releasebuild.engine.run.execution import execute
 
         step, _, inputs, staging, report = call
-        ownership = self.ownership
-        run = execute(call, ownership, self.digests, self.cache, self.workers, afresh=self.flags.always)
+        run = execute(call, self.state, afresh=self.flags.always)
         if run.errors:
             return StepResult("failed", report.reasons, run.warnings, run.errors)
         files = {staging.path_of(file.name): file for file in run.files if staging}
@@ -130,15 +117,14 @@ class Runner:
         result = self._judged(replace(record.result("built"), reasons=tuple(changes) or report.reasons), inputs)
         if result.errors:
             return result
-        if self.flags.locked and (old := ownership.record(step.name)) and (differences := made.differences(old)):
+        if self.flags.locked and (old := self.ownership.record(step.name)) and (differences := made.differences(old)):
             return StepResult("out-of-date", tuple(differences), run.warnings)
         if staging is None:
-            ownership.put(step.name, record)
+            self.recorder.put(step.name, record)
         else:
-            commit = Commit(
-                self.spec.file, step, staging, ownership, self.digests, self.resolver, report.hashing, self.flags.force
+            Commit(self.state, step, staging, report.hashing, force=self.flags.force).apply(
+                run.files, record, inputs.stamps
             )
-            commit.apply(run.files, record, inputs.stamps)
         self.judge.confirm(step, inputs, record)
         return result
 

@@ -34,7 +34,7 @@ _SAME = "every worker needs the same plugin files as this machine, and they must
 _verified: set[Code] = set()
 
 
-class Item(NamedTuple):
+class MapItem(NamedTuple):
     key: str
     """What it is remembered under."""
     text: str
@@ -48,7 +48,7 @@ class Job:
     spec: SpecFile
     function: tuple[str, str]
     """Its module, and its name there."""
-    items: Sequence[Item]
+    items: Sequence[MapItem]
     digests: Mapping[str, str]
     """Those that are known already, by path."""
     to_hash: Collection[str]
@@ -58,7 +58,7 @@ class Job:
     """Identifies the process that sent it."""
 
 
-class Outcome(NamedTuple):
+class ItemOutcome(NamedTuple):
     value: str = "null"
     files: Sequence[StagedFile] = ()
     warnings: Sequence[Message] = ()
@@ -119,7 +119,7 @@ class BaseTask(Task):
 class _Task(BaseTask):
     output: StagedOutput
 
-    def __init__(self, job: Job, item: Item, progress: Progress) -> None:
+    def __init__(self, job: Job, item: MapItem, progress: Progress) -> None:
         super().__init__(job.spec, job.code)
         self.output = StagedOutput(job.staging, item.files, self.progress)
         self.done = 0
@@ -145,7 +145,7 @@ class _Task(BaseTask):
         return file.spelled in self._known
 
 
-def run_job(job: Job, progress: Progress) -> tuple[list[Outcome], dict[str, str]]:
+def run_job(job: Job, progress: Progress) -> tuple[list[ItemOutcome], dict[str, str]]:
     """The items' outcomes, up to the first error, and the digests that were taken."""
     outcomes, digests = [], dict[str, str]()
     for item in job.items:
@@ -157,11 +157,11 @@ def run_job(job: Job, progress: Progress) -> tuple[list[Outcome], dict[str, str]
     try:
         sync((file for outcome in outcomes for file in outcome.files), job.staging)
     except StepError as error:
-        return [Outcome(errors=error.messages)], digests
+        return [ItemOutcome(errors=error.messages)], digests
     return outcomes, digests
 
 
-def _run_item(job: Job, item: Item, task: _Task) -> Outcome:
+def _run_item(job: Job, item: MapItem, task: _Task) -> ItemOutcome:
     """Errors come back as messages, since an exception may be of a class that only the worker has."""
     try:
         function, start = _function(job), time.monotonic()
@@ -174,10 +174,10 @@ def _run_item(job: Job, item: Item, task: _Task) -> Outcome:
     except BaseException as error:
         if task.stopped or isinstance(error, Stopped | KeyboardInterrupt):
             raise
-        return Outcome("null", (), task.warnings, task.failures, explain(error, job.uses, job.code, job.spec))
+        return ItemOutcome("null", (), task.warnings, task.failures, explain(error, job.uses, job.code, job.spec))
     finally:
         task.output.abandon()
-    return Outcome(text, files, task.warnings, task.failures, (), task.done, time.monotonic() - start)
+    return ItemOutcome(text, files, task.warnings, task.failures, (), task.done, time.monotonic() - start)
 
 
 def find_function(module: str, name: str) -> Any:
