@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import tarfile
+import wave
 from pathlib import Path
 
 import zstandard
@@ -56,6 +57,13 @@ def labelled_shard(*objects, prefix=""):
         members.append((f"{prefix}{number}.jpg", f"picture {prefix}{number} of {label}".encode()))
         members.append((f"{prefix}{number}.meta.json", {"synset_id": category, "obj_id": id_}))
     return make_tar(members)
+
+
+def wav(frames=100):
+    with wave.open(buffer := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+        sound.writeframes(bytes(2 * frames))
+    return buffer.getvalue()
 
 
 def edit_header(archive, offset, start, field):

@@ -4,7 +4,7 @@ import tarfile
 
 from support.images import JPEG
 from support.rule_examples import example
-from support.shards import COMPRESS, labelled_shard, make_tar
+from support.shards import COMPRESS, labelled_shard, make_tar, wav
 
 
 def tar(*names):
@@ -27,6 +27,8 @@ SHARD = tar("a.jpg", "a.cls", "b.jpg", "b.cls")
 CONTENTS = [
     ("cut-image", "a.jpg", JPEG, JPEG[:-9]),
     ("not-an-image", "a.jpg", JPEG, b"<html>Not Found</html>"),
+    ("cut-sound", "a.wav", wav(), wav()[:-2]),
+    ("not-a-sound", "a.mp3", b"ID3", b"<!DOCTYPE html>"),
     ("invalid-json", "a.json", b"{}", b"{"),
     ("undecodable", "a.cls", b"7", b"cat"),
 ]

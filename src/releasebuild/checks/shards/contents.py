@@ -7,7 +7,7 @@ from typing import ClassVar
 import releasebuild.api as rb
 from releasebuild.checks.catalogue import built_in_rules
 from releasebuild.checks.gate import Found
-from releasebuild.formats import images
+from releasebuild.formats import images, sounds
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.tar.contents import DECODERS, decode_json
@@ -65,14 +65,40 @@ class FailedImageDownload(ContentRule):
     """
 
     name = "not-an-image"
-    gate = "webdataset-pack"
-    suffixes = images.FORMATS
+    gate: ClassVar[str | tuple[str, ...]] = "webdataset-pack"
+    suffixes: ClassVar[Collection[str]] = images.FORMATS
 
     def check(self, content: Content) -> Iterator[rb.Finding]:
         try:
             reject_placeholder_file(content[1][:HEAD_SIZE])
         except FormatError as error:
             yield rb.Finding(str(error), hint=error.hint)
+
+
+class CutSound(ContentRule):
+    """A WAV file is cut short.
+
+    Decoders read it without an error, and give a shorter sound.
+    """
+
+    name = "cut-sound"
+    since = "0.3"
+    hint = COPY_AGAIN
+    suffixes = ("wav",)
+
+    def check(self, content: Content) -> Iterator[rb.Finding]:
+        _, data, size = content
+        if sounds.is_cut_wav(data, size):
+            yield rb.Finding("is a WAV file that is cut short: it holds fewer samples than its header says")
+
+
+class FailedSoundDownload(FailedImageDownload):
+    """A file that is named like a sound is empty, or is a web page."""
+
+    name = "not-a-sound"
+    gate = ContentRule.gate
+    since = "0.3"
+    suffixes = sounds.SUFFIXES
 
 
 class InvalidJson(ContentRule):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.data.shards.packing.lookup import EXTENSION
-from releasebuild.data.shards.packing.removals import Removals
+from releasebuild.data.shards.packing.names import EXTENSION
+from releasebuild.data.shards.packing.removals import Removals, group_in
 from releasebuild.formats.text.rows import Entry
 
 _CELL = re.compile(r'(?:"[^"]*"|[^\t;,|])+')
@@ -23,8 +23,9 @@ class NotRemoved(rb.Rule):
     hint = "start a line of its own with each name, and put remarks after a #"
 
     def check(self, removals: Removals) -> Iterator[rb.Finding]:
-        for entry, (cause, exact) in removals.near_misses.items():
-            yield rb.Finding(f"row {entry.line} {cause} {exact}", removals.file, hint="write it as in the file's name")
+        for line, cause, exact in removals.near_misses:
+            message = f"row {line} {cause}, so it does not remove {exact}"
+            yield rb.Finding(message, removals.file, hint=f"write {exact}, or delete the line if it means another")
         for entry, name in removals.names.items():
             yield from _other_names(removals, entry, name)
 
@@ -36,8 +37,7 @@ def _other_names(removals: Removals, entry: Entry, name: str) -> Iterator[rb.Fin
     numbers_count = not any(map(EXTENSION.search, entry.readings[1:]))
     for column, cell in enumerate(_CELL.findall(rest)):
         for text, is_mention in _possible_names(removals, cell, is_first=not (name or column)):
-            found = removals.find(text) if numbers_count or not text.isdecimal() else []
-            if kept := next((sample for sample in found if sample not in removals.samples), None):
+            if (numbers_count or not text.isdecimal()) and (kept := removals.shipping(text)):
                 message = f"row {entry.line} has {text} among other text, so it does not remove {kept.spelled}"
                 yield rb.Finding(message, removals.file, severity="warning" if is_mention else "error")
                 return
@@ -47,9 +47,9 @@ def _possible_names(removals: Removals, cell: str, *, is_first: bool) -> Iterato
     """The cell and its words, each with whether a remark only mentions it. In a sentence, it has an extension."""
     yield _unquoted(cell), False
     words = list(map(_unquoted, cell.split()))
-    is_list = all(re.search(r"\d|^\W*$|^and$", word) or removals.find(word) for word in words)
+    is_list = all(re.search(r"\d|^\W*$|^and$", word) or removals.matches(word) for word in words)
     for at, word in enumerate(words):
-        if is_list or EXTENSION.search(word) or (is_first and not at):
+        if is_list or EXTENSION.search(word) or group_in(word) or (is_first and not at):
             yield word, bool(at) and not (is_list or is_first)
 
 
@@ -67,4 +67,6 @@ class NothingRemoved(rb.Rule):
 
     def check(self, removals: Removals) -> Iterator[rb.Finding]:
         if removals.gone and not (removals.samples or removals.problems or any(NotRemoved().check(removals))):
-            yield rb.Finding(f"matches no sample: {listing(removals.gone)}", removals.file)
+            yield rb.Finding(
+                f"matches no sample: {listing(entry.readings[0] for entry in removals.gone)}", removals.file
+            )

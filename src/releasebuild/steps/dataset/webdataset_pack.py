@@ -22,7 +22,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "key": {**TEXT, "description": "The table's column that names the file."},
     "group": {**TEXT, "description": "A column whose equal values stay in one split, such as a patient or a speaker."},
-    "remove": {**TEXT, "format": "file", "description": "File of samples to leave out, by file name or key."},
+    "remove": {**TEXT, "format": "file", "description": "A file that lists the samples to leave out."},
     "seed": SEED,
     "ignore": IGNORE,
 }

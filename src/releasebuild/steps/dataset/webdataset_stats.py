@@ -18,7 +18,7 @@ _OPTIONS = {
     "check_members": {
         "type": "boolean",
         "default": False,
-        "description": "Fail on an empty member, JSON that does not parse, and a JPEG, PNG or WebP file that is cut.",
+        "description": "Read the members, and fail on empty ones, bad JSON, and damaged images or sounds.",
     },
     "metadata": {
         **TEXT,

@@ -2,12 +2,12 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
+from releasebuild.data.shards.packing.names import portable
 from releasebuild.data.shards.problems import Problem
 from releasebuild.formats.text.rows import Row
 
@@ -72,7 +72,7 @@ def gather(ctx: rb.Context) -> list[Sample]:
         if sample := samples.get(stem):
             sample.files.append((extension.lower(), file))
         else:
-            samples[stem] = Sample(stem, _safe_key(stem), [(extension.lower(), file)])
+            samples[stem] = Sample(stem, safe_key(stem), [(extension.lower(), file)])
     if others:
         ctx.info(f"not samples, so left out: {listing(others)}")
     if bare:
@@ -84,25 +84,25 @@ def gather(ctx: rb.Context) -> list[Sample]:
 def _join_sidecars(samples: dict[str, Sample]) -> None:
     """`1.meta.json` and `1.jpg.json` belong to `1.jpg`. `1.copy.jpg` and `1.2.json` do not."""
     for stem in [stem for stem in samples if "." in stem]:
-        owner, _, word = stem.rpartition(".")
-        if re.fullmatch(r"[^\W\d]\w*", word) and (sample := samples.get(owner)):
+        owner, word = sidecar_of(stem)
+        if sample := samples.get(owner):
             sidecars = samples[stem].files
             if dict(sample.files).keys().isdisjoint(dict(sidecars)):
                 sample.files += [(f"{word.lower()}.{extension}", file) for extension, file in sidecars]
                 del samples[stem]
 
 
-def portable(name: str) -> str:
-    """The same text on every system: macOS may store accents apart, and a name need not be UTF-8."""
-    text = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-    return unicodedata.normalize("NFC", text.replace("\\x", "_x"))
+def sidecar_of(stem: str) -> tuple[str, str]:
+    """The stem of the sample that a file with this stem may belong to, and the word that it adds. Else both empty."""
+    owner, _, word = stem.rpartition(".")
+    return (owner, word) if owner and re.fullmatch(r"[^\W\d]\w*", word) else ("", "")
 
 
 def _is_about_the_data(base: str) -> bool:
     return base in _SYSTEM_FILES or base.removesuffix(".md").removesuffix(".txt") in _DOCUMENTS
 
 
-def _safe_key(stem: str) -> str:
+def safe_key(stem: str) -> str:
     """A loader ends the key at the first dot of the base name."""
     start = stem.rfind("/") + 1
     key = (stem[:start] + stem[start:].replace(".", "_")).replace("\n", "_")

@@ -3,18 +3,27 @@
 import json
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import releasebuild.api as rb
-from releasebuild.data.shards.packing.lookup import WITH_FOLDER, Lookup, ambiguous
-from releasebuild.data.shards.packing.removals import Removals
+from releasebuild.data.shards.packing.names import EXTENSION, WITH_FOLDER, ambiguous, folded, normalised, tails
+from releasebuild.data.shards.packing.removals import Removals, group_in
 from releasebuild.data.shards.problems import Problem
-from releasebuild.data.shards.samples.gathering import Sample
+from releasebuild.data.shards.samples.gathering import Sample, safe_key
+from releasebuild.data.shards.samples.lookup import Lookup
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.labels import in_order
-from releasebuild.formats.text.rows import as_id, column_of, read_rows, text_of
+from releasebuild.formats.text.rows import Row, as_id, column_of, read_rows, text_of
 
 _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+
+
+class NamedRow(NamedTuple):
+    row: Row
+    name: str
+    group: str
+    found: list[Sample]
+    """The samples that the name fits."""
 
 
 def assign_classes(ctx: rb.Context, samples: Sequence[Sample]) -> list[str]:
@@ -29,17 +38,31 @@ def assign_classes(ctx: rb.Context, samples: Sequence[Sample]) -> list[str]:
     return names
 
 
-def attach_rows(ctx: rb.Context, samples: Sequence[Sample], lookup: Lookup, removals: Removals) -> Iterator[Problem]:
-    """Give each sample its row, its `json` and its group."""
-    table, key, group = ctx.options["table"], ctx.options["key"], ctx.options.get("group")
+def read_table(ctx: rb.Context, lookup: Lookup) -> list[NamedRow]:
+    """Also gives each sample its group, by which `remove` may name it."""
+    if (table := ctx.options.get("table")) is None:
+        return []
+    key, column = ctx.options["key"], ctx.options.get("group")
     with rb.blame(table, FormatError), table.open() as stream:
         rows = read_rows(stream, key)
-        key, group = column_of(rows, key), group and column_of(rows, group)
-    path = table.spelled
+        key, column = column_of(rows, key), column and column_of(rows, column)
+    named = []
     for row in rows:
-        name = _text(row.values.get(key))
-        found = lookup.find(name) if name else []
-        if (len(found) == 1 and found[0] in removals.samples) or (not found and name and removals.covers(name)):
+        name, group = _text(row.values.get(key)), as_id(_text(row.values.get(column))) if column else ""
+        named.append(NamedRow(row, name, group, found := lookup.find(name) if name else []))
+        if len(found) == 1:
+            found[0].group = found[0].group or group
+    return named
+
+
+def attach_rows(
+    ctx: rb.Context, rows: Sequence[NamedRow], samples: Sequence[Sample], removals: Removals
+) -> Iterator[Problem]:
+    """Give each sample its row and its `json`. The row of a sample that is taken down needs no file."""
+    path, key, column = ctx.options["table"].spelled, ctx.options["key"], ctx.options.get("group")
+    deleted = _Deleted(removals)
+    for row, name, group, found in rows:
+        if (len(found) == 1 and found[0] in removals.samples) or (not found and name and deleted.has(name, group)):
             continue
         if problem := row.problem or _unmatched(name, key, found):
             yield Problem(f"row {row.line} {problem}", path, WITH_FOLDER if len(found) > 1 else None)
@@ -50,13 +73,32 @@ def attach_rows(ctx: rb.Context, samples: Sequence[Sample], lookup: Lookup, remo
         if sample.row.values != row.values:
             yield Problem(f"row {row.line} is a second row for {sample.spelled}, after row {sample.row.line}", path)
         sample.texts["json"] = _to_json(row.values)
-        if group:
-            sample.group = as_id(_text(row.values.get(group)))
-            if not sample.group and not row.problem:
-                yield Problem(f"row {row.line} has no {group}, so its split cannot be chosen", path)
+        if column and not (group or row.problem):
+            yield Problem(f"row {row.line} has no {column}, so its split cannot be chosen", path)
     for sample in samples:
         if not sample.row:
             yield Problem(f"has no row in {path}", sample.spelled, "add one, or list it in remove")
+
+
+class _Deleted:
+    """What the entries of `remove` would name if its files were still there."""
+
+    def __init__(self, removals: Removals) -> None:
+        self._groups = {group_in(text) for entry in removals.names for text in entry.readings}
+        self._paths = {key for entry in removals.gone for text in entry.readings for key in _keys_of(text)}
+        self._tails = {tail for path in self._paths for tail in tails(path)}
+
+    def has(self, name: str, group: str) -> bool:
+        paths = _keys_of(name)
+        return folded(group) in self._groups or any(
+            path in self._tails or not self._paths.isdisjoint([path, *tails(path)]) for path in paths
+        )
+
+
+def _keys_of(text: str) -> set[str]:
+    """With and without an extension."""
+    path = folded(normalised(text))
+    return {safe_key(path), safe_key(EXTENSION.sub("", path))}
 
 
 def _text(value: Any) -> str:
@@ -68,4 +110,4 @@ def _unmatched(name: str, key: str, found: Sequence[Sample]) -> str | None:
         return f"has no {key}"
     if not found:
         return f"names {name}, but no such file is among the inputs"
-    return ambiguous(name, found) if len(found) > 1 else None
+    return ambiguous(name, [sample.spelled for sample in found]) if len(found) > 1 else None

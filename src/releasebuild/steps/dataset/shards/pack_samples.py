@@ -3,19 +3,18 @@
 from itertools import chain
 
 import releasebuild.api as rb
-from releasebuild.api.wording import counted, listing
 from releasebuild.checks.catalogue import rules_in
 from releasebuild.checks.gate import Found, Gate, find
 from releasebuild.checks.shards import samples as sample_rules
 from releasebuild.checks.shards import takedowns
 from releasebuild.checks.shards.contents import check_content, content_rules
-from releasebuild.data.shards.packing.lookup import Lookup
 from releasebuild.data.shards.packing.placement import check_splits, split_level
-from releasebuild.data.shards.packing.removals import Removals
+from releasebuild.data.shards.packing.removals import Removals, read_entries
 from releasebuild.data.shards.problems import at_most, fail
 from releasebuild.data.shards.samples import placing
 from releasebuild.data.shards.samples.gathering import Packing, collisions, gather
-from releasebuild.data.shards.samples.labelling import assign_classes, attach_rows
+from releasebuild.data.shards.samples.labelling import assign_classes, attach_rows, read_table
+from releasebuild.data.shards.samples.lookup import Lookup
 from releasebuild.data.shards.samples.writing import ShardRequest, shard_request, write_shard
 from releasebuild.formats.impostors import FETCH_FROM_LFS, HEAD_SIZE, LFS_POINTER, is_lfs_pointer
 
@@ -25,16 +24,16 @@ def pack_samples(gate: Gate, ctx: rb.Context) -> None:
     options = ctx.options
     everything = gather(ctx)
     lookup = Lookup(everything)
-    removals = Removals(options.get("remove"), lookup)
+    rows = read_table(ctx, lookup)
+    removals = Removals(ctx, read_entries(ctx), lookup)
     samples = [sample for sample in everything if sample not in removals.samples]
     if not samples:
         raise rb.StepError("no sample is left to pack" if everything else "no sample among the inputs")
     if removals.samples:
-        gone = f"; gone already: {listing(removals.gone)}" if removals.gone else ""
-        ctx.info(f"removed {counted(len(removals.samples), 'sample')}{gone}")
+        ctx.info(removals.summary("sample"))
 
     classes = assign_classes(ctx, samples) if options["classes"] else []
-    problems = [*removals.problems, *(attach_rows(ctx, samples, lookup, removals) if "table" in options else ())]
+    problems = [*removals.problems, *(attach_rows(ctx, rows, samples, removals) if "table" in options else ())]
     level = split_level({sample.folder for sample in everything}, classes=options["classes"])
     if "splits" in options:
         splits = placing.split_by_fractions(samples, options["splits"], options["seed"])
