@@ -10,12 +10,11 @@ from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.checks.release import policy
-from releasebuild.conventions.cards import LICENCE, README
+from releasebuild.conventions.cards import CARD, LICENCE, README
 from releasebuild.conventions.training_state import TRAINING_STATE, outermost_folder
 from releasebuild.scaffold.draft import Draft, Value, WithVariables, pattern
 from releasebuild.scaffold.tree import FileTree, folders_up_from
 
-CARD = "README.md"
 PICK = "For another choice, delete the spec and give `init` its path."
 
 _TEMPLATES = ("card.jinja", "card-[0-9]*.jinja")

@@ -34,6 +34,12 @@ def released(project):
     return [name for name in project.files("dist/model") if name not in own]
 
 
+def test_accelerates_state_stays_behind_and_the_audit_passes(project):
+    write(project, {**PAPERS, "config.json": CONFIG, "model.safetensors": safetensors_file(layers(1))})
+    write(project, dict.fromkeys(["sampler.bin", "sampler_1.bin", "random_states_0.pkl"], PICKLE))
+    assert release(project, "model").left_out == ["random_states_0.pkl", "sampler.bin", "sampler_1.bin"]
+
+
 def test_a_hub_model(project):
     write(project, PAPERS)
     project.write("config.json", "{}")

@@ -6,23 +6,25 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Literal, NamedTuple
 
 from releasebuild.api.errors import blame
 from releasebuild.api.files import InputFile
 from releasebuild.checks.shards.archives import check_archive
-from releasebuild.conventions.cards import card_text
+from releasebuild.conventions.cards import CARD, card_text
 from releasebuild.conventions.data_files import (
     MEDIA,
     MEDIA_TABLES,
-    SPLIT_WORDS,
+    ROW_FORMATS,
     Config,
     find_configs,
     find_splits,
+    holds_rows,
     own_format,
 )
-from releasebuild.data.splits.assignment import split_word
+from releasebuild.conventions.splits import split_word
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.suffixes import stem_of, tar_suffix
@@ -34,11 +36,9 @@ from releasebuild.scaffold.tree import FileTree, common_folder, is_within
 
 Kind = Literal["shards", "tables", "media"]
 
-_TABLES = ("Parquet", "JSON", "CSV", "TSV")
 _ILLUSTRATIONS = ("assets", "docs", "figures")
 _IMAGE_FOLDERS = ("image", "images", "img", "imgs", "jpegimages", "rgb")
 _PORTION = re.compile(r"(?i)(?<![a-z])(batch|chunk|fold|images|part|shard)[-_ ]?[0-9]+$")
-_LONGEST_FIRST_ROW = 1 << 20
 
 
 class Dataset(NamedTuple):
@@ -83,17 +83,14 @@ def _only_illustrate(media: Sequence[str], tables: Sequence[str]) -> bool:
 
 def _declared_configs(top: FileTree) -> list[Config]:
     """A card that cannot be read is for `release-check` to report."""
-    if sections.CARD not in top.files:
-        return []
-    try:
-        fields = read_front_matter(card_text(top.files[sections.CARD]))
-        return find_configs(top.files, fields) if fields.get("configs") else []
-    except FormatError:
-        return []
+    with suppress(FormatError):
+        if CARD in top.files and (fields := read_front_matter(card_text(top.files[CARD]))).get("configs"):
+            return find_configs(top.files, fields)
+    return []
 
 
 def is_shard_or_table(path: str) -> bool:
-    return own_format(path) in ("WebDataset", *_TABLES)
+    return own_format(path) in ("WebDataset", *ROW_FORMATS)
 
 
 def _find_shards(files: Mapping[str, InputFile], named: Collection[str]) -> list[str]:
@@ -122,7 +119,7 @@ def _find_tables(files: Mapping[str, InputFile], named: Collection[str]) -> list
     """Those of one format, if they are named like splits or are most of what there is."""
     by_format = defaultdict(list)
     for name, file in files.items():
-        if (kind := own_format(name)) in _TABLES and _holds_rows(file):
+        if (kind := own_format(name)) in ROW_FORMATS and holds_rows(file):
             by_format[kind].append(name)
     if declared := [name for names in by_format.values() for name in names if name in named]:
         return declared
@@ -137,19 +134,6 @@ def _find_tables(files: Mapping[str, InputFile], named: Collection[str]) -> list
     return tables if has_splits or is_parquet or 2 * size > sum(file.size for file in files.values()) else []
 
 
-def _holds_rows(file: InputFile) -> bool:
-    """Most `.json` files are settings or results: one object, and not a list of them or one on each line."""
-    if not file.name.lower().endswith(".json"):
-        return True
-    with file.open() as stream:
-        head = stream.read(_LONGEST_FIRST_ROW).decode("utf-8-sig", "replace").lstrip()
-    if re.match(r"\[\s*\{|\{.*\}\s*\n\s*\{", head):
-        return True
-    # A split may have a single row.
-    stem = posixpath.basename(file.name).lower().removesuffix(".json")
-    return stem == split_word(stem) != "eval" and "\n" not in head.rstrip()
-
-
 def _find_media(files: Mapping[str, InputFile]) -> list[str]:
     """Images, sounds or videos, if they are the bulk of the files and something labels them."""
     media = [name for name in files if own_format(name) in MEDIA and name.partition("/")[0] not in _ILLUSTRATIONS]
@@ -161,7 +145,7 @@ def _find_media(files: Mapping[str, InputFile]) -> list[str]:
     samples = [name for name in files if posixpath.splitext(name)[0] in keys]
     if 2 * len(samples) <= len(files) or len(keys) < 2:
         return []
-    has_table = any(own_format(name) in _TABLES and posixpath.splitext(name)[0] not in keys for name in files)
+    has_table = any(own_format(name) in ROW_FORMATS and posixpath.splitext(name)[0] not in keys for name in files)
     return samples if has_table or len(samples) > len(media) or has_classes(media) else []
 
 
@@ -174,11 +158,6 @@ def has_classes(paths: Collection[str]) -> bool:
     if any(name.lower() in _IMAGE_FOLDERS for name in names) or all(map(_PORTION.search, names)):
         return False
     return len(names) > 1 and 2 * sum(map(bool, map(split_word, names))) <= len(names)
-
-
-def hub_name(word: str) -> str:
-    """What the Hub calls a split: `validation` for `val`."""
-    return next((split for split, words in SPLIT_WORDS.items() if word in words), word)
 
 
 def is_media_table(path: str) -> bool:

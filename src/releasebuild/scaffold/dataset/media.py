@@ -11,15 +11,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from releasebuild.api.files import InputFile
+from releasebuild.conventions.cards import CARD
 from releasebuild.conventions.data_files import MEDIA, own_format
+from releasebuild.conventions.splits import hub_name, split_word
 from releasebuild.data.shards.packing.placement import split_level
-from releasebuild.data.splits.assignment import split_word
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.rows import column_of, read_rows, text_of
 from releasebuild.scaffold import sections
 from releasebuild.scaffold.dataset import shards
-from releasebuild.scaffold.dataset.layout import Dataset, has_classes, hub_name, is_media_table
+from releasebuild.scaffold.dataset.layout import Dataset, has_classes, is_media_table
 from releasebuild.scaffold.draft import Draft, Value, entry, pattern
 from releasebuild.scaffold.globs import globs, suffix_of
 from releasebuild.scaffold.tree import FileTree, common_folder
@@ -45,7 +46,7 @@ def plan_packing(top: FileTree, data: Dataset) -> Packing | str:
     extensions = {suffix_of(name).lower() for name in samples.files}
     tables = _find_tables(top, samples)
     if data.declared:
-        return f"the configs in {sections.CARD} name them"
+        return f"the configs in {CARD} name them"
     if len(tables) > 1 or (not tables and any(map(is_media_table, top.files))):
         return "no one CSV or JSON Lines table describes them all"
     if tables and ".json" in extensions:
@@ -99,7 +100,7 @@ def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, temp
     if template:
         renamed = {split: hub_name(split) for split in splits if hub_name(split) not in splits}
         values: dict[str, Value] = {"hub_names": renamed} if 0 < len(renamed) == len({*renamed.values()}) else {}
-        sections.add_card(draft, template, values, data={"stats": stats}, output=f"{output}/{sections.CARD}")
+        sections.add_card(draft, template, values, data={"stats": stats}, output=f"{output}/{CARD}")
 
 
 def _splits(names: Collection[str], *, classes: bool) -> list[str]:

@@ -8,13 +8,14 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from itertools import chain
 
 from releasebuild.api.wording import listing
+from releasebuild.conventions.cards import CARD
 from releasebuild.conventions.data_files import MEDIA, find_configs, own_format
 from releasebuild.conventions.media_tables import names_no_files
+from releasebuild.conventions.splits import hub_name, split_word
 from releasebuild.data.shards.statistics.dataset_info import info_files
-from releasebuild.data.splits.assignment import split_word
 from releasebuild.scaffold import sections
 from releasebuild.scaffold.dataset import media, shards
-from releasebuild.scaffold.dataset.layout import Dataset, hub_name, is_media_table, meant_splits
+from releasebuild.scaffold.dataset.layout import Dataset, is_media_table, meant_splits
 from releasebuild.scaffold.dataset.subsets import find_subsets
 from releasebuild.scaffold.draft import Draft, Value, entry
 from releasebuild.scaffold.globs import globs, suffix_of
@@ -30,7 +31,7 @@ Splits = Mapping[str, Sequence[str]]
 
 def add_dataset(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Candidate]) -> None:
     top.require_readable(lambda path: suffix_of(path) == suffix_of(data.files[0]))
-    writes_card = not top.having([sections.CARD])
+    writes_card = not top.having([CARD])
     template = sections.card_template(draft, top, "dataset") if writes_card else None
     packing = media.plan_packing(top, data) if data.kind == "media" else None
     if isinstance(packing, media.Packing):
@@ -89,7 +90,7 @@ def _add_in_place(
         if hub_names := {own: split for split, own in names.items() if own != split}:
             values["hub_names"] = hub_names
         counted = {} if data.kind == "media" else {"stats": stats}
-        sections.add_card(draft, template, values, data=counted, output=sections.CARD)
+        sections.add_card(draft, template, values, data=counted, output=CARD)
     elif not (data.declared or unloadable) and (last or _loaded([*present, top.spec]) != splits):
         _ask_for_configs(draft, {"default": paths})
 
@@ -111,14 +112,14 @@ def _add_subsets(draft: Draft, top: FileTree, subsets: Mapping[str, Sequence[str
         stats[f"stats-{name}"] = output = top.free_path(f"stats-{name}.json")
         _add_tables(draft, globs(files, top.files, wide=True), configs[name], output, f"-{name}")
     if template:
-        sections.add_card(draft, template, {"subsets": configs}, data=stats, output=sections.CARD)
+        sections.add_card(draft, template, {"subsets": configs}, data=stats, output=CARD)
     else:
         _ask_for_configs(draft, configs)
 
 
 def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, output: str, suffix: str = "") -> None:
     """Without `splits`, they are those of the card."""
-    include = [*map(entry, include), *([] if splits else [sections.CARD])]
+    include = [*map(entry, include), *([] if splits else [CARD])]
     draft.table(f"inputs.tables{suffix}", root=".", include=include)
     comment = "Reads every row, and fails unless the files load together. It can check for leaks between splits too."
     draft.table(f"steps.stats{suffix}", comment, uses="table-stats", inputs=[f"@tables{suffix}"])
@@ -160,5 +161,5 @@ def _ask_for_configs(draft: Draft, configs: Mapping[str, Splits]) -> None:
         lines += [f"- config_name: {name if name == 'default' else json.dumps(name)}", "  data_files:"]
         for split, patterns in paths.items():
             lines += [f"  - split: {json.dumps(split)}", f"    path: {json.dumps(patterns, ensure_ascii=False)}"]
-    message = f"`datasets.load_dataset` will miss splits or columns. Add this to the front matter of {sections.CARD}:"
+    message = f"`datasets.load_dataset` will miss splits or columns. Add this to the front matter of {CARD}:"
     draft.warn(message, lines)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from releasebuild.api.files import InputFile
 from releasebuild.conventions.data_files import own_format
-from releasebuild.data.splits.assignment import split_word
+from releasebuild.conventions.splits import split_word
 from releasebuild.formats.errors import FormatError
 from releasebuild.scaffold.tree import FileTree, common_folder
 

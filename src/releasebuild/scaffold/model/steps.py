@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from releasebuild.api.files import InputFile
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.config import read_config
+from releasebuild.conventions.cards import CARD
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, PIPELINE_INDEX
 from releasebuild.conventions.weight_files import MANIFEST_STEM
 from releasebuild.scaffold import sections
@@ -40,7 +41,7 @@ def add_model(
     if apart:
         draft.warn(f"taken for modules of the same model, with a step each: {listing(each.path for each in apart)}")
     companions = find_companions(draft, top, chosen, candidates, model.stem)
-    writes_card = sections.CARD.lower() not in map(str.lower, companions)
+    writes_card = CARD.lower() not in map(str.lower, companions)
     template = sections.card_template(draft, top, "model") if writes_card else None
     if chosen.folder is None:
         contents = inputs.add_lone_inputs(draft, top, chosen, companions)
@@ -68,7 +69,7 @@ def add_model(
     steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
     if template:
         scores = _scores(draft, contents.files)
-        sections.add_card(draft, template, {}, data=scores, inputs=steps, output=f"{output}/{sections.CARD}")
+        sections.add_card(draft, template, {}, data=scores, inputs=steps, output=f"{output}/{CARD}")
 
     # The folder and not `@weights`, because a stray file in it would be uploaded too.
     comment = "Fails on a damaged shard, NaN or infinity, and on weights, config and tokenizer that do not fit."

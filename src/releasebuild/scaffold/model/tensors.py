@@ -9,18 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from releasebuild.api.errors import StepError, blame
+from releasebuild.api.errors import StepError
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
-from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, Checkpoint
-from releasebuild.checkpoints.distributed import DISTRIBUTED, blame_pieces, paths_of
+from releasebuild.checkpoints.checkpoint import Checkpoint, NullWarner
+from releasebuild.checkpoints.distributed import DISTRIBUTED
 from releasebuild.conventions.tensor_names import PEFT_PREFIX, PRECISIONS
 from releasebuild.conventions.weight_files import ADAPTER
-from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.distributed.discovery import find_saves
-from releasebuild.formats.weights.distributed.load import read_save
 from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_value
 from releasebuild.formats.weights.torch.tree import Branch, Node
 from releasebuild.scaffold.draft import Draft
@@ -63,11 +59,6 @@ class OpenCheckpoint:
         return max(counts, key=counts.__getitem__)
 
 
-class _NullWarner:
-    def warn(self, message: str, **_: object) -> None:
-        """The step gives these warnings when it runs."""
-
-
 class _NoModelError(StepError):
     """A sound file that holds something else, such as a lone tensor."""
 
@@ -96,7 +87,7 @@ def _reject_stale_twin(first: Candidate, *others: Candidate) -> None:
 def read(candidate: Candidate) -> OpenCheckpoint:
     source = candidate.source
     source.require_whole()
-    root = _read_tree(candidate)
+    root = candidate.format.read_tree(source)
     places = list(find_places(root)) if isinstance(root, Branch) else []
     models = [place for place in places if place.named and not NOT_WEIGHTS.search(place.label)]
     largest = max((place.size for place in models), default=0)
@@ -109,22 +100,10 @@ def read(candidate: Candidate) -> OpenCheckpoint:
     if isinstance(root, Tensor):
         hint = 'safetensors needs names: save a dict such as {"weight": tensor}'
         raise _NoModelError("holds a single tensor with no name, not a mapping of them", file=source.file, hint=hint)
-    checkpoint = candidate.format.load(_NullWarner(), source, rivals[0].keys if rivals else None)
+    checkpoint = candidate.format.load(NullWarner(), source, rivals[0].keys if rivals else None)
     if not checkpoint.weights:
         raise next(iter(checkpoint.refused.values()), StepError("holds no tensors", file=source.file))
     return OpenCheckpoint(candidate, checkpoint, root, places, rivals)
-
-
-def _read_tree(candidate: Candidate) -> Node | None:
-    if candidate.format is SAFETENSORS_FORMAT:
-        return None
-    if candidate.format is DISTRIBUTED:
-        paths = paths_of(files := candidate.source.files)
-        with blame_pieces(files):
-            return read_save(find_saves(paths)[0], paths).root
-    file = next(iter(candidate.source.shards.values()))
-    with blame(file, FormatError), file.open() as stream:
-        return read_checkpoint(stream).root
 
 
 def add_selection(draft: Draft, model: OpenCheckpoint) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from releasebuild.api.files import InputFile
 from releasebuild.checkpoints.config import read_config
+from releasebuild.conventions.model_config import as_table
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.torch.load import read_contents
 from releasebuild.scaffold.draft import Draft
@@ -68,7 +69,7 @@ def lightning_best_first(draft: Draft, candidates: Sequence[Candidate]) -> Seque
     states = (_lightning_state(each) for each in candidates if each.home == first.home)
     latest = max(states, key=lambda state: step if isinstance(step := state.get("global_step"), int) else -1)
     # A callback that monitors nothing calls its latest save the best.
-    callbacks = filter(lambda each: each.get("monitor"), map(_as_dict, _as_dict(latest.get("callbacks")).values()))
+    callbacks = filter(lambda each: each.get("monitor"), map(as_table, as_table(latest.get("callbacks")).values()))
     if not (path := next(filter(None, (each.get("best_model_path") for each in callbacks)), None)):
         return candidates
     # The path is from where training ran. Another callback may keep the best in a folder of its own.
@@ -87,9 +88,5 @@ def _lightning_state(candidate: Candidate) -> Mapping[str, Any]:
     """A damaged file says nothing here, and is an error if it is chosen."""
     if candidate.path.endswith(".ckpt"):
         with suppress(FormatError), candidate.source.file.open() as stream:
-            return _as_dict(read_contents(stream).value)
+            return as_table(read_contents(stream).value)
     return {}
-
-
-def _as_dict(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, dict) else {}
