@@ -21,7 +21,7 @@ def test_random_shapes_on_random_meshes(project, tmp_path):
     saves = [path.parent for path in tmp_path.glob("*/expected.safetensors")]
     assert len(saves) > 1
     for save in saves:
-        for kind in ("dcp", "ranks"):
+        for kind in ("dcp", "ranks", "slices"):
             use_step(project, "torch-distributed-convert", str(save / kind))
             project.build("-j", "1")
             assert load_tensors(project.root / "out") == load_tensors(save / "expected.safetensors"), save / kind
@@ -40,3 +40,9 @@ def test_a_model_trained_under_fsdp2_becomes_the_bf16_model_that_torch_would_cas
     torch.testing.assert_close(released.state_dict(), trained.state_dict(), rtol=0, atol=0)
     prompt, options = torch.tensor([[5, 9, 14]]), {"min_new_tokens": 16, "max_new_tokens": 16, "do_sample": False}
     assert released.generate(prompt, **options).tolist() == trained.eval().generate(prompt, **options).tolist()
+
+    for uses, folder in {"torch-distributed-convert": "slices", "safetensors-reshard": "consolidated"}.items():
+        use_step(project, uses, str(tmp_path / folder), output=folder)
+        project.build("-j", "1")
+        assert project.files(folder) == ["README.md", "model.safetensors", "reshard_manifest.json"]
+        assert load_tensors(project.root / folder) == load_tensors(tmp_path / "expected.safetensors")

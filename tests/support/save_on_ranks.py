@@ -27,6 +27,7 @@ DTYPES = [torch.float32, torch.float32, torch.bfloat16, torch.float16, torch.flo
 
 def save_both_ways(folder, state, whole):
     dcp.save({"model": state, "step": 3}, checkpoint_id=folder / "dcp")
+    dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(str(folder / "slices"), save_distributed=True))
     (folder / "ranks").mkdir(exist_ok=True)
     torch.save(state, folder / f"ranks/model_rank{dist.get_rank()}.pt")
     if dist.get_rank() == 0:
@@ -75,6 +76,10 @@ def train_llama(folder):
         optimizer.zero_grad()
     weights, moments = get_state_dict(model, optimizer)
     dcp.save({"model": weights, "optimizer": moments, "step": 3}, checkpoint_id=folder / "project/run/step-3")
+    for name, options in {"slices": {}, "consolidated": {"enable_consolidation": True}}.items():
+        parts = {key: 1 + ("layers.1" in key) for key in weights}
+        writer = dcp.HuggingFaceStorageWriter(str(folder / name), parts, save_distributed=True, **options)
+        dcp.save(weights, storage_writer=writer)
     whole = {name: tensor.full_tensor() for name, tensor in weights.items()}
     if dist.get_rank() == 0:
         config.save_pretrained(folder / "project/run")

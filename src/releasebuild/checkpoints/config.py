@@ -38,6 +38,11 @@ def read_config(file: rb.InputFile) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
+def text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The part that describes the language model, which is all of it unless the model also takes images or sound."""
+    return inner if isinstance(inner := config.get("text_config"), dict) else config
+
+
 def recast_configs(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files) -> dict[str, bytes]:
     """The new contents of the configs that lie beside weights of the precision that `dtype` asks for."""
     if "dtype" not in ctx.options:

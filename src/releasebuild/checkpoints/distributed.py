@@ -9,15 +9,19 @@ from contextlib import contextmanager
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner
-from releasebuild.checkpoints.discovery import Files, Source
+from releasebuild.checkpoints.config import read_config, text_config
+from releasebuild.checkpoints.discovery import Files, Source, find_safetensors
 from releasebuild.checkpoints.selection import select_values
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
+from releasebuild.conventions.tensor_names import input_embedding
 from releasebuild.conventions.training_state import TRAINING_STATE
-from releasebuild.conventions.weight_files import CheckpointName
-from releasebuild.formats.weights.distributed.discovery import find_saves
+from releasebuild.conventions.weight_files import SAFETENSORS, CheckpointName
+from releasebuild.formats.weights.distributed.discovery import find_saves, find_slices
+from releasebuild.formats.weights.distributed.hf_slices import CONSOLIDATED_FROM
 from releasebuild.formats.weights.distributed.load import read_save
 from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
 from releasebuild.formats.weights.tensors.joining import PieceError
+from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.places import holds_moments, resolve
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
 
@@ -49,11 +53,28 @@ def refuse_ranks(files: Files, picked: Sequence[Source]) -> None:
         with blame_pieces(files):
             if save.problem and not taken.intersection(save.whole):
                 raise save.problem
-        raise rb.StepError(
-            "is one of the files that several ranks saved together",
-            file=files[min(taken, default=save.files[0])],
-            hint='join them with: uses = "torch-distributed-convert"',
-        )
+        raise _rank_file_error(files[min(taken, default=save.files[0])])
+
+
+def _rank_file_error(file: rb.InputFile) -> rb.StepError:
+    hint = 'join them with: uses = "torch-distributed-convert"'
+    return rb.StepError("is one of the files that several ranks saved together", file=file, hint=hint)
+
+
+def refuse_slices(files: Files, picked: Sequence[Source]) -> None:
+    """For `safetensors-reshard`: the slices of a rank are a sound safetensors file, and yet no model."""
+    taken = {source.naming.path(name): file for source in picked for name, file in source.files.items()}
+    for save in find_slices(paths_of(taken)):
+        raise _rank_file_error(taken[save.files[0]])
+
+
+def without_joined_slices(ctx: rb.Context, files: Files) -> Files:
+    """Leave out the slices that stay behind, below the model that torch has joined from them."""
+    folders = {posixpath.join(source.naming.folder, CONSOLIDATED_FROM) for source in find_safetensors(files)}
+    below = {name: file for name, file in files.items() if posixpath.dirname(name) in folders}
+    if slices := [name for save in find_slices(paths_of(below)) for name in save.files]:
+        ctx.info(f"left out (slices that are joined already): {listing(slices, 20)}")
+    return {name: file for name, file in files.items() if name not in slices}
 
 
 def _find(files: Files) -> list[Source]:
@@ -111,6 +132,18 @@ def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
     return Checkpoint(source, named, dropped=found.dropped, refused=found.refused, nested=found.nested)
 
 
+def _require_last_ranks(files: Files, picked: Sequence[Source]) -> None:
+    """Slices do not say how many ranks there were. Without the last, the embedding is shorter than the config says."""
+    for source in picked:
+        if source.name.endswith(SAFETENSORS) and (config := files.get(source.naming.path(CONFIG))):
+            stated = text_config(read_config(config)).get("vocab_size")
+            tensors = _read(source).root.children
+            embedding = tensors.get(input_embedding(tensors) or "")
+            if isinstance(embedding, Tensor) and type(stated) is int and (rows := sum(embedding.shape[:1])) < stated:
+                message = f"joins to an embedding of {rows:,} rows, but {CONFIG} states a vocab_size of {stated:,}"
+                raise rb.StepError(message, file=source.file, hint="the files of the last ranks may be missing")
+
+
 def _optimizer_state(root: Branch, select: Select, source: Source) -> list[Keys]:
     """The parts of the selection that hold an optimizer's moments. Some trainers save those among the model's names."""
     state = []
@@ -138,5 +171,12 @@ _HINT = (
     "a single PyTorch file needs torch-zip-convert"
 )
 DISTRIBUTED = SourceFormat(
-    "distributed", _find, _load, _HINT, lambda source: _read(source).root, resumable=True, rearrange=_rearrange
+    "distributed",
+    _find,
+    _load,
+    _HINT,
+    lambda source: _read(source).root,
+    resumable=True,
+    rearrange=_rearrange,
+    validate=_require_last_ranks,
 )

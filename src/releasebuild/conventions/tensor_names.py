@@ -1,5 +1,6 @@
 """What training adds to the names of tensors, and what dtypes are called."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
@@ -7,6 +8,9 @@ WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 OUTER_WRAPPERS = ("module", "_forward_module", *WRAPPERS)
 """What a name may start with. DistributedDataParallel and Lightning add the first two, and only there."""
+
+TOKEN_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings", "embeddings", "shared")
+"""What transformers' architectures call the module that embeds tokens."""
 
 PEFT_PREFIX = "base_model.model."
 
@@ -30,6 +34,16 @@ PRECISIONS = {
     for spelling in (*map(str.lower, precision), alias, f"torch.{precision.torch}", f"torch.{alias}")
 }
 """What the option `dtype` may say, in lower case."""
+
+
+def is_token_embedding(name: str) -> bool:
+    return f".{name}".endswith(tuple(f".{module}.weight" for module in TOKEN_EMBEDDINGS))
+
+
+def input_embedding(names: Iterable[str]) -> str | None:
+    """The name of the token embedding, if there is exactly one."""
+    found = list(filter(is_token_embedding, names))
+    return found[0] if len(found) == 1 else None
 
 
 def without_wrappers(name: str) -> str:

@@ -11,14 +11,15 @@ class SafetensorsReshard(WeightsStep):
     """Rewrite safetensors checkpoints as shards of a given size, with index, manifest and the files beside them."""
 
     name = "safetensors-reshard"
-    revision = 2
+    revision = 3
     options: Mapping[str, Any] = {"properties": SHARD_OPTIONS}
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT
+        from releasebuild.checkpoints.distributed import refuse_slices, without_joined_slices
         from releasebuild.checkpoints.release import write_release
 
-        write_release(ctx, SAFETENSORS_FORMAT)
+        write_release(ctx, SAFETENSORS_FORMAT._replace(rearrange=without_joined_slices, validate=refuse_slices))
 
 
 @rb.hookimpl

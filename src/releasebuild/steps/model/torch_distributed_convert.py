@@ -12,6 +12,7 @@ class TorchDistributedConvert(WeightsStep):
 
     name = "torch-distributed-convert"
     hidden_files = True
+    revision = 2
     options: Mapping[str, Any] = {"properties": TORCH_OPTIONS}
 
     def run(self, ctx: rb.Context) -> None:

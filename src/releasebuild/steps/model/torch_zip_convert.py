@@ -11,7 +11,7 @@ class TorchZipConvert(WeightsStep):
     """Convert PyTorch checkpoints to safetensors shards, without torch and without running their code."""
 
     name = "torch-zip-convert"
-    revision = 2
+    revision = 3
     options: Mapping[str, Any] = {"properties": TORCH_OPTIONS}
 
     def run(self, ctx: rb.Context) -> None:

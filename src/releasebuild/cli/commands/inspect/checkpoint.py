@@ -20,7 +20,7 @@ from releasebuild.formats.weights.torch.places import find_places, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Node, Plain
 
-_FORMATS = {"dcp": "torch-distributed", "zero": "deepspeed-zero", "ranks": "torch-rank-files"}
+_FORMATS = {"dcp": "torch-distributed", "zero": "deepspeed-zero", "ranks": "torch-rank-files", "slices": "torch-slices"}
 _MOST_SHOWN = 12
 """Of a mapping's values, and of its numbered groups. `--json` has them all."""
 

@@ -10,15 +10,15 @@ from contextlib import suppress
 from itertools import islice
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.distributed import zero
+from releasebuild.formats.weights.distributed import hf_slices, zero
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.save import Paths, Save, missing, opened
+from releasebuild.formats.weights.safetensors import read_header
 from releasebuild.formats.weights.tensors.joining import PieceError
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.tree import Branch
 
-_FIRST_BYTES = 1 << 20
 _DCP = re.compile(r".*\.distcp|(__\d+)?\.metadata")
 _ZERO = re.compile(r"(.*mp_rank_\d+_?(optim|model)|layer_\d+.*model)_states\.pt")
 _WEIGHTS = re.compile(r".*\.(pt|pth|bin|ckpt|pkl|safetensors)", re.IGNORECASE | re.DOTALL)
@@ -46,12 +46,35 @@ def find_saves(paths: Paths) -> list[Save]:
             zero_files[folder].append(name)
         elif _WEIGHTS.fullmatch(base):
             others.append(name)
+    slices = find_slices({name: paths[name] for name in others})
+    sliced = {name for save in slices for name in save.files}
     saves = [
+        *slices,
         *(save for folder, names in dcp_files.items() if (save := _dcp(folder, names, paths))),
         *_current([_zero(folder, names) for folder, names in zero_files.items()], paths),
-        *_series(others, paths),
+        *_series([name for name in others if name not in sliced], paths),
     ]
     return sorted(_with_companions(saves, others), key=lambda save: _as_numbers(save.files[0]))
+
+
+def find_slices(paths: Paths) -> list[Save]:
+    """Only the saves of `HuggingFaceStorageWriter`, for those who read safetensors."""
+    folders = defaultdict(list)
+    for name in sorted(paths):
+        if name.endswith(".safetensors") and hf_slices.KEY.encode() in _first_bytes(name, paths, 4096):
+            folders[posixpath.dirname(name)].append(name)
+    saves = []
+    for folder, names in folders.items():
+        ranks = [name for name in names if hf_slices.RANK_FILE.fullmatch(posixpath.basename(name))]
+        if ranks or any(_holds_slices(name, paths) for name in names):
+            saves.append(Save("slices", folder, tuple(ranks or names)))
+    return saves
+
+
+def _holds_slices(name: str, paths: Paths) -> bool:
+    with suppress(FormatError), opened(name, paths) as file:  # whoever reads it reports the damage
+        return hf_slices.is_rank_slice(read_header(file))
+    return False
 
 
 def _as_numbers(name: str) -> list[str]:
@@ -190,7 +213,7 @@ def _with_companions(saves: Sequence[Save], weights_files: Iterable[str]) -> Ite
         yield save._replace(companions=(*save.companions, *(name for folder in near for name in state[folder])))
 
 
-def _first_bytes(name: str, paths: Paths) -> bytes:
+def _first_bytes(name: str, paths: Paths, size: int = 1 << 20) -> bytes:
     """A file's pickle comes first in it, and names a class where it first needs it."""
     with opened(name, paths) as file:
-        return file.read(_FIRST_BYTES)
+        return file.read(size)

@@ -1,10 +1,10 @@
 """Read what a distributed checkpoint holds. No tensor data is read."""
 
-from releasebuild.formats.weights.distributed import dcp, rank_files, zero
+from releasebuild.formats.weights.distributed import dcp, hf_slices, rank_files, zero
 from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
 from releasebuild.formats.weights.tensors.joining import blaming
 
-_READERS = {"dcp": dcp.read, "zero": zero.read, "ranks": rank_files.read}
+_READERS = {"dcp": dcp.read, "zero": zero.read, "ranks": rank_files.read, "slices": hf_slices.read}
 
 
 def read_save(save: Save, paths: Paths) -> Sharded:

@@ -23,7 +23,7 @@ OTHER_SAVE = "the files may come from different saves"
 class Save(NamedTuple):
     """The files of one checkpoint, by name."""
 
-    kind: Literal["dcp", "zero", "ranks"]
+    kind: Literal["dcp", "zero", "ranks", "slices"]
     folder: str
     files: tuple[str, ...]
     """The first stands for all."""

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, BinaryIO
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed.save import (
@@ -39,6 +39,7 @@ _HINT = (
     "load it with the code that trained it and save the whole model, or join it with DeepSpeed's ds_to_universal "
     "and your framework's converter"
 )
+_MIXED_UP_HINT = "the rank files were swapped or copied over each other: restore them from the save"
 _PLACEHOLDER = Unsupported("an empty placeholder of ZeRO stage 3", "save again without exclude_frozen_parameters")
 
 Shapes = dict[str, tuple[int, ...]]
@@ -72,7 +73,7 @@ class _Flat:
 def read(save: Save, paths: Paths) -> Sharded:
     main = save.files[0]
     with opened(main, paths) as file:
-        model = read_contents(file)
+        model = _read_rank(main, file)
     state = fields(model.value)
     _refuse_model_parallelism(state)
     module = build_tree(state.get("module"), model.locate)
@@ -82,8 +83,9 @@ def read(save: Save, paths: Paths) -> Sharded:
     weights = dict(_trained(save, paths, state, stage_3)) if state.get("param_shapes") is not None else {}
     if frozen := _shapes(state.get("frozen_param_shapes") or {}):
         weights.update(_frozen(save, paths, frozen, model, stage_3))
+    weights = {_as_in_module(name, saved): weight for name, weight in weights.items()}
     _add_tied(weights, saved, state.get("shared_params") or {})
-    buffers = {name for name in expect(state.get("buffer_names") or [], list, "buffer_names") if type(name) is str}
+    buffers = {_as_in_module(name, saved) for name in expect(state.get("buffer_names") or [], list, "buffer_names")}
     children: dict[str, Node] = {}
     for name, leaf in saved.items():
         if name not in weights and isinstance(leaf, Tensor):
@@ -97,6 +99,12 @@ def read(save: Save, paths: Paths) -> Sharded:
         raise FormatError("is an empty checkpoint: it holds no tensors")
     children.update({name: shape_only(weight.dtype, weight.shape) for name, weight in weights.items()})
     return Sharded(Branch("mapping", children), lambda wanted: {keys: weights[keys[0]] for keys in wanted})
+
+
+def _as_in_module(name: object, saved: Mapping[str, Leaf]) -> str:
+    """torch's `checkpoint_wrapper` is in the names of the parameters, and not in those of the state dict."""
+    text = expect(name, str, "parameter name")
+    return text if text in saved else text.replace("_checkpoint_wrapped_module.", "")
 
 
 def _refuse_model_parallelism(state: Mapping[Any, Any]) -> None:
@@ -134,13 +142,32 @@ def _rank_files(save: Save, kind: str, ranks: int) -> list[str]:
     return [by_rank[rank] for rank in range(ranks)]
 
 
-def _optimizer(name: str, paths: Paths) -> tuple[Mapping[Any, Any], list[tuple[str, Tensor]]]:
-    """Its state, and its flat groups."""
+def _read_rank(name: str, file: BinaryIO) -> Contents:
+    """Only a file's name says where its values belong, so it must still have the rank that it was saved with."""
+    contents = read_contents(file)
+    named, saved = RANK_FILE.fullmatch(posixpath.basename(name)), RANK_FILE.search(f"{contents.saved_as}.pt")
+    if named and saved and int(named[1]) != int(saved[1]):
+        raise FormatError(f"is named for rank {named[1]}, but rank {saved[1]} wrote it", _MIXED_UP_HINT)
+    return contents
+
+
+def _refuse_copies(ranks: Sequence[Sequence[tuple[str, Tensor]]]) -> None:
+    """For files that do not name their rank. No two ranks hold the same trained values, and the CRCs show that."""
+    firsts: dict[tuple[int | None, ...], str] = {}
+    for tensors in ranks:
+        crcs = tuple(tensor.storage.crc for _, tensor in tensors if tensor.size)
+        if any(crcs) and (first := firsts.setdefault(crcs, tensors[0][0])) != tensors[0][0]:
+            raise PieceError(f"holds the same values as {posixpath.basename(first)}", _MIXED_UP_HINT, tensors[0][0])
+
+
+def _optimizer(name: str, paths: Paths) -> tuple[Mapping[Any, Any], list[tuple[str, Tensor]], bool]:
+    """Its state, its flat groups, and whether the file names its rank."""
     with opened(name, paths) as file:
-        contents = read_contents(file)
+        contents = _read_rank(name, file)
         state = field(contents.value, "optimizer_state_dict", dict)
         groups = state.get("single_partition_of_fp32_groups", state.get("fp32_flat_groups"))
-        return state, [(name, _flat(group, contents)) for group in expect(groups, list, "fp32 groups")]
+        flats = [(name, _flat(group, contents)) for group in expect(groups, list, "fp32 groups")]
+        return state, flats, "_rank_" in contents.saved_as
 
 
 def _flat(saved: object, contents: Contents) -> Tensor:
@@ -166,14 +193,17 @@ def _trained(save: Save, paths: Paths, state: Mapping[Any, Any], stage_3: bool) 
     present = [name for name in save.files if name.endswith("optim_states.pt")]
     first = _optimizer(present[0], paths)[0] if present else {"partition_count": state.get("dp_world_size", 1)}
     ranks = _ranks_of(first)
-    flats = []
+    flats, unnamed = [], []
     for name in _rank_files(save, "optim", ranks):
-        optimizer, tensors = _optimizer(name, paths)
+        optimizer, tensors, is_named = _optimizer(name, paths)
         if _ranks_of(optimizer) != ranks or ("fp32_flat_groups" in optimizer) != stage_3:
             raise PieceError("is of another stage or number of ranks than the files beside it", OTHER_SAVE, name)
         if not stage_3 and len(tensors) != len(groups):
             raise PieceError(f"has {len(tensors)} parameter groups, and the model has {len(groups)}", OTHER_SAVE, name)
         flats.append(tensors)
+        if not is_named:
+            unnamed.append(tensors)
+    _refuse_copies(unnamed)
     if stage_3:
         return _split_evenly({name: shape for group in groups for name, shape in group.items()}, flats)
     return _cut_from_groups(groups, flats, first.get("param_alignment_paddings"))
@@ -229,7 +259,7 @@ def _frozen(save: Save, paths: Paths, shapes: Shapes, model: Contents, stage_3: 
     ranks = []
     for file_name in _rank_files(save, "model", sum(name.endswith("optim_states.pt") for name in save.files)):
         with opened(file_name, paths) as file:
-            contents = read_contents(file)
+            contents = _read_rank(file_name, file)
             if field(contents.value, "global_steps", int) != fields(model.value).get("global_steps"):
                 raise FormatError("is of another step than the files beside it", OTHER_SAVE)
             fragments = field(contents.value, "frozen_param_fragments", dict)
@@ -240,8 +270,8 @@ def _frozen(save: Save, paths: Paths, shapes: Shapes, model: Contents, stage_3: 
 def _add_tied(weights: dict[str, Weight], saved: Mapping[str, Leaf], shared: object) -> None:
     """Older versions do not list them. There they show as one tensor under two names in `module`."""
     for name, first in expect(shared, dict, "shared_params").items():
-        if expect(first, str, "shared_params") in weights:
-            weights.setdefault(expect(name, str, "shared_params"), weights[first])
+        if weight := weights.get(_as_in_module(first, saved)):
+            weights.setdefault(_as_in_module(name, saved), weight)
     masters = {leaf: weights[name] for name, leaf in saved.items() if name in weights}
     for name, leaf in saved.items():
         if isinstance(leaf, Tensor) and leaf.size and leaf in masters:

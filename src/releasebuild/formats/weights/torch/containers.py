@@ -23,6 +23,8 @@ class Contents(NamedTuple):
     value: object
     storages: dict[str, Storage]
     big_endian: bool
+    saved_as: str = ""
+    """The folder inside a ZIP. torch names it after the file that it writes, less the suffix."""
 
     def locate(self, saved: PickledTensor) -> Tensor:
         return saved.locate(self.storages, self.big_endian)
@@ -49,7 +51,7 @@ def read_zip(file: BinaryIO, size: int, start: int = 0) -> Contents:
             raise FormatError(f"is corrupt: data/{key} has {storage.size:,} bytes, not {ids[key].size:,}", COPY_AGAIN)
     if {storage.crc for storage in storages.values() if storage.size} == {0} and _is_blank(file, storages):
         raise FormatError("holds no weights: it was saved with skip_data", "save it again outside skip_data")
-    return Contents("zip", value, storages, byte_order == b"big")
+    return Contents("zip", value, storages, byte_order == b"big", archive.top.rstrip("/"))
 
 
 def _is_blank(file: BinaryIO, storages: dict[str, Storage]) -> bool:
@@ -70,16 +72,16 @@ class _Archive:
                 "is a ZIP archive, but not a PyTorch checkpoint: it needs exactly one data.pkl",
                 "if the checkpoint is inside it, unpack it first",
             )
-        self._top = tops[0]
+        self.top = tops[0]
         self._has_crcs = any(entry.crc for entry in self._directory.entries.values())
 
     def has(self, name: str) -> bool:
-        return self._top + name in self._directory.entries
+        return self.top + name in self._directory.entries
 
     def locate(self, name: str) -> Storage:
         if not self.has(name):
             raise FormatError(f"is incomplete: its member {name} is missing", COPY_AGAIN)
-        storage = self._directory.locate(self._top + name)
+        storage = self._directory.locate(self.top + name)
         return storage if self._has_crcs else storage._replace(crc=None)
 
     def open(self, name: str, limit: int) -> IO[bytes]:
