@@ -35,3 +35,12 @@ def token_ids(documents: Config, lines: Iterable[str]) -> dict[str, int]:
             ((as_table(token).get("content"), int(n)) for n, token in added.items() if re.fullmatch("[0-9]{1,9}", n)),
         )
     return {str(token): number for token, number in pairs if type(number) is int}
+
+
+def special_tokens(tokenizer_config: Config, special_tokens_map: Config) -> dict[str, str]:
+    """The text of `eos_token` and the like. The older `special_tokens_map.json` wins only in an older tokenizer."""
+    is_older = "added_tokens_decoder" not in tokenizer_config
+    named = {**tokenizer_config, **as_table(tokenizer_config.get("extra_special_tokens"))}
+    named |= special_tokens_map if is_older else {}
+    texts = {key: as_table(value).get("content", value) for key, value in named.items() if key.endswith("_token")}
+    return {key: text for key, text in texts.items() if text and isinstance(text, str)}
