@@ -235,6 +235,66 @@ def test_a_leak_is_found_whatever_the_type_and_can_be_allowed(project):
     assert build(project, files, options + 'allow_shared = "known.txt"').ran == ["stats"]
 
 
+def test_a_column_may_be_a_path_into_a_list(project):
+    def chat(*texts):
+        return json_lines([{"messages": [{"role": "user", "content": text} for text in texts]}, {"messages": []}])
+
+    files = {"train.jsonl": chat("Q1", "A"), "test.jsonl": chat("Q1", "B")}
+    assert build(project, files, 'disjoint = ["messages.1.content", "messages.-1.content"]').ran == ["stats"]
+    assert build(project, files, 'disjoint = "messages.0.content"', exit=1).errors == [
+        "splits train and test are not disjoint: they share 1 value of messages.0.content, as in set/test.jsonl: Q1"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        (pa.timestamp("ns"), [1700000000123456789, 1700000000123456788]),
+        (pa.timestamp("us", "Mars/Olympus"), [1, 2]),
+        (pa.timestamp("ms"), [2**50, 2**51]),
+        (pa.date32(), [2**30, 5]),
+        (pa.time64("ns"), [1, 2]),
+        (pa.duration("ns"), [1, 2]),
+    ],
+    ids=str,
+)
+def test_times_that_python_cannot_hold_are_compared(project, kind, values):
+    times = pa.array([*values, values[0]], kind)
+    inside = pa.StructArray.from_arrays([pa.array([1, 2, 3]), times], ["id", "at"])
+    files = {"a.parquet": parquet({"at": times, "meta": inside, "all": pa.ListArray.from_arrays([0, 1, 2, 3], times)})}
+    errors = build(project, files, 'unique = ["at", "meta.id", "meta.at", "all"]', exit=1).errors
+    assert [error.partition("repeats ")[2].partition(",")[0] for error in errors] == [
+        f"1 value of {key}" for key in ("at", "meta.at", "all")
+    ]
+
+
+@pytest.mark.parametrize("start", [0, 200])
+def test_rows_that_each_have_their_own_key_are_refused(project, start):
+    rows = [{"text": "a"}] * start + [{f"{number}.jpg": "caption"} for number in range(3000)]
+    [error] = build(project, {"0.jsonl": json_lines(rows[:9]), "1.jsonl": json_lines(rows)}, exit=1).errors
+    assert error == "set/1.jsonl: has more than 1,000 different keys, and each would be a column"
+
+
+def test_a_csv_column_is_typed_by_10_000_rows_however_long_they_are(project, monkeypatch):
+    monkeypatch.setattr("releasebuild.data.rows.csv_rows._BATCH_SIZE", 10)
+    build(project, {"a.csv": "n,m,text\n1,1,one\n2,2,two\n3,3,NA\n0.5,x,4\n"})
+    assert splits(project)["train"]["columns"] == {
+        "n": {"type": "double", "nulls": 0},
+        "m": {"type": "string", "nulls": 0},
+        "text": {"type": "string", "nulls": 1},
+    }
+
+
+def test_a_file_is_not_blamed_when_memory_runs_out(project, monkeypatch):
+    def fail(*arguments, **options):
+        raise pa.ArrowMemoryError("realloc of size 1073741824 failed")
+
+    monkeypatch.setattr("pyarrow.parquet.ParquetFile.iter_batches", fail)
+    stderr = build(project, {"a.parquet": PARQUET}, exit=1).stderr
+    assert "memory" in stderr
+    assert "download it again" not in stderr
+
+
 def test_categories_are_counted_and_named(project):
     project.write("classes.txt", "cat\ndog\nbird\n")
     rows = [{"meta": {"tags": [10, 1]}}, {"meta": {"tags": [1, 1], "note": "x"}}, {"meta": {"tags": [2]}}, {}]

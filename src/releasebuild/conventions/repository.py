@@ -96,8 +96,13 @@ def _has_the_data(files: Mapping[str, rb.InputFile], fields: Mapping[str, Any]) 
         return False
 
 
+def is_documentation(path: str) -> bool:
+    """Whether it is a README, a licence or a list of checksums."""
+    return own_format(path) in (None, "text", "tasks") and _DOCS.matches(path)
+
+
 def _data_format(path: str) -> str | None:
     kind = own_format(path)
-    if kind == "tasks" or (kind == "text" and _DOCS.matches(path)) or not is_data(path):
+    if kind == "tasks" or is_documentation(path) or not is_data(path):
         return None
     return kind

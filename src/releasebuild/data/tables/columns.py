@@ -1,14 +1,13 @@
 """Whether a batch of rows fits the columns that `datasets` took from the card or from the first batch."""
 
-import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
 import pyarrow as pa
 
+from releasebuild.data.rows.json_rows import KeyPath
 from releasebuild.data.tables.casts import cast_refusal
-from releasebuild.data.tables.json_batches import Place
 
 
 class Columns(TypedDict):
@@ -25,17 +24,13 @@ class Columns(TypedDict):
     """The card's entries, which are judged in place of the schema."""
     classes: dict[str, tuple[str, list[str]]]
     """For a column of classes, the first file and the names that it has for them."""
-    free: list[Place]
+    as_text: list[KeyPath]
     read_whole: bool
     """Whether the first file is one JSON document. The loader then has no types yet for the first split."""
 
 
 def encode_schema(schema: pa.Schema) -> str:
     return b64encode(schema.remove_metadata().serialize()).decode()
-
-
-def has_map(kind: pa.DataType) -> bool:
-    return pa.types.is_map(kind) or any(has_map(kind.field(number).type) for number in range(kind.num_fields))
 
 
 def misfits(batch: pa.Table, columns: Columns, *, objects_as_text: bool) -> Iterator[tuple[str, str]]:
@@ -50,16 +45,3 @@ def misfits(batch: pa.Table, columns: Columns, *, objects_as_text: bool) -> Iter
         if cause := next(filter(None, causes), None):
             instead = "states a feature that it does not fit" if wanted is None else f"makes it {wanted}"
             yield name, f"its column {name} is {column.type}, but {columns['file']} {instead}: {cause}"
-
-
-def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """By column, as `datasets` records them in the Parquet files that it writes."""
-    try:
-        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
-        return {
-            name: list(each["names"])
-            for name, each in features.items()
-            if "names" in each and each.get("_type") == "ClassLabel"
-        }
-    except (KeyError, TypeError, ValueError, AttributeError):
-        return {}

@@ -5,10 +5,10 @@ from collections import Counter
 from typing import TypedDict
 
 import releasebuild.api as rb
-from releasebuild.api.wording import listing
-from releasebuild.data.tables.columns import Columns, class_names, encode_schema, misfits
-from releasebuild.data.tables.json_batches import free_places, is_from_document
-from releasebuild.data.tables.reading import Table, read_batches
+from releasebuild.conventions.data_files import own_format
+from releasebuild.data.rows.arrays import class_names
+from releasebuild.data.tables.columns import Columns, encode_schema, misfits
+from releasebuild.data.tables.reading import TableFile, TableReader
 from releasebuild.data.tables.values import as_text, digest_of, values_in
 from releasebuild.formats.errors import Flaw, FormatError
 
@@ -16,7 +16,7 @@ _EXAMPLE_LENGTH = 64
 
 
 class TableRequest(TypedDict):
-    table: Table
+    table: TableFile
     columns: Columns | None
     """What the rows must fit, if that is known."""
     in_first_split: bool
@@ -38,21 +38,21 @@ class TableCounts(TypedDict):
 
 
 class ValueSearch(TypedDict):
-    table: Table
+    table: TableFile
     key: str
     digests: list[str]
 
 
-def first_columns(task: rb.Task, table: Table) -> Columns | None:
+def first_columns(task: rb.Task, table: TableFile) -> Columns | None:
     """None if it is empty, or cannot be read, which measuring it reports. A text file without rows has no types."""
+    reader = TableReader(table, lambda _: task.progress())
     try:
-        batch = next(read_batches(table, lambda _: task.progress(), lambda _: None), None)
+        batch = next(iter(reader), None)
     except FormatError:
         return None
     if batch is None:
         return None
-    free = free_places(batch)
-    types = {field.name: "json" if [field.name] in free else str(field.type) for field in batch.schema}
+    types = {field.name: "json" if [field.name] in reader.as_text else str(field.type) for field in batch.schema}
     name = table["file"].name
     return Columns(
         file=name,
@@ -61,8 +61,8 @@ def first_columns(task: rb.Task, table: Table) -> Columns | None:
         schema=encode_schema(batch.schema),
         features={},
         classes={column: (name, names) for column, names in class_names(batch.schema).items()},
-        free=free,
-        read_whole=is_from_document(batch),
+        as_text=reader.as_text,
+        read_whole=reader.is_document,
     )
 
 
@@ -78,7 +78,7 @@ def measure_table(task: rb.Task, request: TableRequest) -> TableCounts | None:
 def find_values(task: rb.Task, search: ValueSearch) -> list[str]:
     """Some of the values that have these digests, to show."""
     wanted, found = set(map(bytes.fromhex, search["digests"])), dict[bytes, object]()
-    for batch in read_batches(search["table"], lambda _: task.progress(), lambda _: None):
+    for batch in TableReader(search["table"], lambda _: task.progress()):
         found |= {digest: value for value in values_in(batch, search["key"]) if (digest := digest_of(value)) in wanted}
         if len(found) == len(wanted):
             break
@@ -88,20 +88,20 @@ def find_values(task: rb.Task, search: ValueSearch) -> list[str]:
 
 def _measure(task: rb.Task, request: TableRequest) -> TableCounts:
     table, columns, category = request["table"], request["columns"], request["category"]
-    rows, types, flaws, misfit = 0, dict[str, str](), list[Flaw](), dict[str, str]()
+    rows, types, misfit = 0, dict[str, str](), dict[str, str]()
     filled, categories, classes = Counter[str](), Counter[str](), dict[str, list[str]]()
     digests = {key: bytearray() for key in request["keys"]}
-    for batch in read_batches(table, task.progress, flaws.append):
-        if len(set(batch.column_names)) < batch.num_columns:
-            raise FormatError(f"has two columns of one name: {listing(batch.column_names)}")
+    for batch in (reader := TableReader(table, task.progress)):
         rows += batch.num_rows
         for name, column in zip(batch.column_names, batch.columns, strict=True):
             types.setdefault(name, str(column.type))
             filled[name] += len(column) - column.null_count
+        classes = classes or class_names(batch.schema)
         if columns and batch.num_rows:
-            as_json = table["format"] == "JSON" and not (columns["read_whole"] and request["in_first_split"])
+            as_json = own_format(table["file"].name) == "JSON" and not (
+                columns["read_whole"] and request["in_first_split"]
+            )
             misfit = dict(misfits(batch, columns, objects_as_text=as_json)) | misfit
-            classes = classes or class_names(batch.schema)
         for value in values_in(batch, category) if category else ():
             categories.update(
                 {as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None}
@@ -115,5 +115,5 @@ def _measure(task: rb.Task, request: TableRequest) -> TableCounts:
         categories=dict(categories),
         digests={key: b64encode(joined).decode() for key, joined in digests.items()},
         classes=classes,
-        flaws=[*(Flaw("column-type", message) for message in misfit.values()), *dict.fromkeys(flaws)],
+        flaws=[*(Flaw("column-type", message) for message in misfit.values()), *dict.fromkeys(reader.flaws)],
     )

@@ -6,28 +6,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from releasebuild.data.rows.digests import DIGEST, Digests
 from releasebuild.data.tables.measure import TableCounts
-from releasebuild.data.tables.reading import Table
-from releasebuild.data.tables.values import DIGEST_SIZE
-
-DIGEST = np.dtype(f"S{DIGEST_SIZE}")
-Digests = NDArray[np.bytes_]
+from releasebuild.data.tables.reading import TableFile
 
 
 @dataclass
 class TableSplit:
     name: str
     types: dict[str, str]
-    tables: list[Table] = field(default_factory=list)
+    tables: list[TableFile] = field(default_factory=list)
     rows: int = 0
     filled: Counter[str] = field(default_factory=Counter)
     categories: Counter[str] = field(default_factory=Counter)
     digests: defaultdict[str, list[Digests]] = field(default_factory=lambda: defaultdict(list))
     """By key, for each table."""
 
-    def add(self, table: Table, counts: TableCounts) -> None:
+    def add(self, table: TableFile, counts: TableCounts) -> None:
         self.tables.append(table)
         self.rows += counts["rows"]
         self.types |= {name: kind for name, kind in counts["types"].items() if name not in self.types}

@@ -1,19 +1,18 @@
 """Reads all tables of a subset, and adds them up by split."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.conventions.data_files import own_format
 from releasebuild.conventions.features import card_features
+from releasebuild.data.rows.json_rows import KeyPath
 from releasebuild.data.tables.casts import arrow_type
 from releasebuild.data.tables.columns import Columns, encode_schema
 from releasebuild.data.tables.layout import Subset
 from releasebuild.data.tables.measure import TableCounts, TableRequest, first_columns, measure_table
-from releasebuild.data.tables.reading import Table
+from releasebuild.data.tables.reading import TableFile
 from releasebuild.data.tables.split import TableSplit
 
 _FOLLOWED = ("config_name", "data_dir", "data_files", "default", "delimiter", "description", "field", "sep", "version")
@@ -40,7 +39,7 @@ def measure_subset(ctx: rb.Context, layout: Subset) -> MeasuredSubset:
         subset.columns = columns
     splits = {name: TableSplit(name, dict(columns["types"] if columns else {})) for name in layout.splits}
     tables = [
-        (name, _table(layout, file, columns["free"] if columns else [], starts_split=not number))
+        (name, _table(layout, file, columns["as_text"] if columns else [], starts_split=not number))
         for name, files in layout.splits.items()
         for number, file in enumerate(files)
     ]
@@ -80,18 +79,11 @@ def _columns(ctx: rb.Context, subset: MeasuredSubset) -> Columns | None:
         schema=encode_schema(pa.schema(stated)),
         features=features,
         classes=first["classes"] if first else {},
-        free=[[name] for name, feature in features.items() if feature == "json"],
+        as_text=[[name] for name, feature in features.items() if feature == "json"],
         read_whole=False,
     )
 
 
-def _table(layout: Subset, file: rb.InputFile, free: list[Any] | None, *, starts_split: bool) -> Table:
-    kind = own_format(file.name) or ""
-    return Table(
-        file=file,
-        format=kind,
-        delimiter=layout.delimiter(file),
-        field=layout.field,
-        starts_split=starts_split,
-        free=free,
-    )
+def _table(layout: Subset, file: rb.InputFile, as_text: list[KeyPath] | None, *, starts_split: bool) -> TableFile:
+    delimiter = layout.delimiter(file)
+    return TableFile(file=file, delimiter=delimiter, field=layout.field, starts_split=starts_split, as_text=as_text)

@@ -2,26 +2,23 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
+from releasebuild.data.rows.arrays import plain
+from releasebuild.data.rows.digests import DIGEST_SIZE
 from releasebuild.formats.text.rows import text_of
-
-DIGEST_SIZE = 16
-"""How much of a SHA-256 is kept for each row."""
 
 
 def values_in(batch: pa.Table, name: str) -> Iterator[Any]:
-    """Those that are not null. A name that is no column's may go on, after a dot, to a field in one."""
+    """Those that are not null. A name may go on to a field or an item, as `messages.0.content` does."""
     column, *fields = [name] if name in batch.column_names else name.split(".")
     if column in batch.column_names:
-        values = batch[column]
-        if pa.types.is_temporal(values.type) and not pa.types.is_duration(values.type):
-            values = values.cast(pa.string())  # Python has no nanoseconds
-        for value in values.to_pylist():
+        for value in plain(batch[column]).to_pylist():
             if (found := _field(value, fields) if fields else value) is not None and found == found:  # not NaN
                 yield found
 
@@ -44,5 +41,8 @@ def _field(value: Any, fields: Sequence[str]) -> Any:
         if isinstance(value, str):  # objects that differ in their keys are held as JSON text
             with suppress(ValueError):
                 value = json.loads(value)
-        value = value.get(field) if isinstance(value, dict) else None
+        if isinstance(value, list) and re.fullmatch("-?[0-9]{1,9}", field):
+            value = value[int(field)] if -len(value) <= int(field) < len(value) else None
+        else:
+            value = value.get(field) if isinstance(value, dict) else None
     return value

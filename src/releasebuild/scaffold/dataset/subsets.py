@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from releasebuild.api.files import InputFile
-from releasebuild.conventions.data_files import own_format
 from releasebuild.conventions.splits import split_word
 from releasebuild.formats.errors import FormatError
 from releasebuild.scaffold.tree import FileTree, common_folder
@@ -36,11 +35,9 @@ def find_subsets(top: FileTree, tables: Sequence[str]) -> dict[str, list[str]]:
 def _columns(file: InputFile) -> frozenset[str]:
     """Empty without pyarrow, or for a broken file: `table-stats` will say so."""
     with suppress(ImportError, FormatError):
-        from releasebuild.data.tables.reading import Table, read_batches
+        from releasebuild.data.rows.reader import read_batches
 
-        kind = own_format(file.name) or ""
-        delimiter = "\t" if kind == "TSV" else ","
-        table = Table(file=file, format=kind, delimiter=delimiter, field=None, starts_split=True, free=None)
-        for batch in read_batches(table, lambda _: None, lambda _: None):
-            return frozenset(batch.column_names)
+        with file.open() as stream:
+            for batch in read_batches(stream, file.name, note=len):
+                return frozenset(batch.column_names)
     return frozenset()

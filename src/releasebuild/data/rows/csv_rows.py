@@ -1,50 +1,50 @@
-"""CSV as `datasets` reads it with pandas, which guesses the types anew for every 10,000 rows."""
+"""CSV and TSV, split into cells as pandas splits them."""
 
 import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from decimal import Decimal
-from itertools import count, islice
+from itertools import count
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from releasebuild.formats.errors import Flaw, FormatError
 
 MAX_CELL_SIZE = 64 * 1024**2
+CHUNK_ROWS = 10_000
+"""No batch crosses a multiple of this, because pandas guesses the types anew there."""
 
-_BATCH_ROWS = 10_000
-_ONE_CELL = "the first line must be the header, and another delimiter needs sep in the card's configs"
+_BATCH_SIZE = 4 * 1024**2
+_ONE_CELL = "the first line must be the header; for another delimiter, set sep in the card's configs"
 _TOO_MANY = "quote cells that hold the delimiter"
-_MISSING = r"^(|#N/A|#N/A N/A|#NA|-?1\.#IND|-?1\.#QNAN|-?NaN|-?nan|<NA>|N/A|NA|NULL|None|n/a|null)$"
-_INTEGER = r"^[ \t]*[-+]?\d+[ \t]*$"
-_FLOAT = r"(?i)^[ \t]*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)[ \t]*$"
-_BOOLEAN = "(?i)^(true|false)$"
 
 
 def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Flaw], object]) -> Iterator[pa.Table]:
-    rows = _rows(stream, delimiter, note)
+    """Every cell is text. A file without rows gives one empty batch."""
+    lines = _Lines(stream)
+    rows = _rows(lines, delimiter, note)
     if (header := next(rows, None)) is None:
-        raise FormatError("has no header")
+        raise FormatError("has no header" if lines.number else "is empty")
     if len(header) == 1 and (other := next((mark for mark in ";\t|," if mark in header[0]), None)):
         note(Flaw("delimiter", f"is read as one column, though its header has {other!r} in it"))
-    names = _column_names(header)
-    if not (batch := list(islice(rows, _BATCH_ROWS))):
-        yield pa.table({})
-    while batch:
-        columns = zip(names, zip(*batch, strict=True), strict=True)
-        table = pa.table({name: _typed(name, cells, note) for name, cells in columns})
-        batch.clear()
-        yield table
-        batch += islice(rows, _BATCH_ROWS)
+    names, batch, number, full_at = _column_names(header), [], 0, _BATCH_SIZE
+    for number, row in enumerate(rows, 1):
+        batch.append(row)
+        if lines.size >= full_at or number % CHUNK_ROWS == 0:
+            yield _table(names, batch)
+            batch, full_at = [], lines.size + _BATCH_SIZE
+    if batch or not number:
+        yield _table(names, batch)
 
 
-def _rows(stream: BinaryIO, delimiter: str, note: Callable[[Flaw], object]) -> Iterator[list[str]]:
+def _table(names: list[str], rows: list[list[str]]) -> pa.Table:
+    columns = zip(*rows, strict=True) if rows else [()] * len(names)
+    return pa.table([pa.array(cells, pa.string()) for cells in columns], names)
+
+
+def _rows(lines: "_Lines", delimiter: str, note: Callable[[Flaw], object]) -> Iterator[list[str]]:
     """The header and the rows, all of one width."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_SIZE))
-    lines = _Lines(stream)
     width, first_short, start = 0, 0, 1
     try:
         for row in csv.reader(lines, delimiter=delimiter):
@@ -72,12 +72,13 @@ class _Lines:
     def __init__(self, stream: BinaryIO) -> None:
         self._text = io.TextIOWrapper(stream, "utf-8-sig", newline="")
         self.last = ""
-        self.number = 0
+        self.number = self.size = 0
         self.ended = False
 
     def __iter__(self) -> Iterator[str]:
         try:
             for self.number, self.last in enumerate(self._text, 1):  # noqa: B020
+                self.size += len(self.last)
                 yield self.last
         except UnicodeDecodeError as error:
             line = self.number + 1 + error.object.count(b"\n", 0, error.start)
@@ -94,26 +95,3 @@ def _column_names(header: Sequence[str]) -> list[str]:
             name = next(new for n in count(1) if (new := f"{name}.{n}") not in names and new not in header)
         names[name] = None
     return list(names)
-
-
-def _typed(name: str, cells: Sequence[str], note: Callable[[Flaw], object]) -> pa.Array:
-    texts = pa.array(cells, pa.string())
-    texts = pc.if_else(pc.match_substring_regex(texts, _MISSING), None, texts)
-
-    def all_match(pattern: str) -> bool:
-        return pc.all(pc.match_substring_regex(texts, pattern)).as_py() is not False
-
-    if not all_match(_FLOAT):
-        return texts.cast(pa.bool_()) if all_match(_BOOLEAN) else texts
-    numbers = pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+")
-    if not all_match(_INTEGER):
-        return numbers.cast(pa.float64())
-    with suppress(pa.ArrowInvalid):
-        integers = numbers.cast(pa.int64())
-        return integers.cast(pa.float64(), safe=False) if integers.null_count else integers
-    with suppress(pa.ArrowInvalid):
-        return texts if (unsigned := numbers.cast(pa.uint64())).null_count else unsigned
-    if not all(-(2**63) <= Decimal(text) < 2**64 for text in numbers.drop_null().to_pylist()):
-        message = f"its column {name} has integers beyond 64 bits, which datasets cannot load"
-        note(Flaw("unsupported-type", message, "write them as strings, in Parquet or JSON Lines"))
-    return texts
