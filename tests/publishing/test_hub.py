@@ -5,33 +5,22 @@ import random
 import re
 
 import pytest
-from huggingface_hub import constants
 
 from releasebuild.stores import transfer
 from support import hub as stand_in
+from support.hub import point_at
 from support.packing import tool
-from support.proxy import Proxy
 from support.releases import AWKWARD, FIRST, SECOND, build, contents, is_whole_or_unlisted, publish, refusal
 from support.seed import SEED
-from support.servers import serve, unused_address
+from support.servers import unused_address
 
 URL = "hf://acme/tiny"
 
 
 @pytest.fixture
 def hub(monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", stand_in.TOKEN)
-    for switch in ("HF_HUB_DISABLE_XET", "HF_HUB_DISABLE_TELEMETRY"):
-        monkeypatch.setattr(constants, switch, True)
-    with serve(hub := stand_in.Hub()) as upstream, serve(proxy := Proxy(upstream)) as url:
-        point_at(url, monkeypatch)
-        hub.proxy = proxy
+    with stand_in.running(monkeypatch) as hub:
         yield hub
-
-
-def point_at(url, monkeypatch):
-    monkeypatch.setattr(constants, "ENDPOINT", url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
 
 
 def held(hub, revision="main", name="acme/tiny"):

@@ -12,6 +12,7 @@ class Passed(NamedTuple):
     path: str
     size: int
     status: int
+    answer_size: int
 
 
 def flipped(data, at):
@@ -37,6 +38,10 @@ class Proxy:
         taken = (one for one in self.passed if one.method == "PUT" and one.status == 200)
         return [one.path for one in taken if ".releasebuild-probe" not in one.path]
 
+    def moved(self):
+        """The bytes of all bodies, in both directions. A copy inside the server moves none."""
+        return sum(one.size + one.answer_size for one in self.passed)
+
     def __call__(self, request):
         with self._mutex:
             number, passed, decide = self.count, self.passed, self.fault
@@ -56,7 +61,7 @@ class Proxy:
                 return request.drop()
             response = connection.getresponse()
             data = response.read()
-        passed.append(Passed(request.command, unquote(request.path), len(body), response.status))
+        passed.append(Passed(request.command, unquote(request.path), len(body), response.status, len(data)))
         if fault == "drop answer":
             return request.drop()
         kept = [pair for pair in response.getheaders() if pair[0].lower() not in ("transfer-encoding", "connection")]

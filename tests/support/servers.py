@@ -37,6 +37,12 @@ def s3_environment(endpoint):
     }
 
 
+def point_at_s3(endpoint, monkeypatch):
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    for name, value in s3_environment(endpoint).items():
+        monkeypatch.setenv(name, value)
+
+
 def s3_client(endpoint):
     import boto3
     from botocore.config import Config
@@ -99,14 +105,17 @@ class Request(BaseHTTPRequestHandler):
         for name, value in {"content-length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[:cut_at])
+        self.wfile.write(b"" if self.command == "HEAD" else body[:cut_at])
         self.close_connection = cut_at is not None
 
-    def answer_with_file(self, data, **options):
-        """Honours a range that is open at the end."""
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        status = 200 if not start else 206 if start < len(data) else 416
-        self.answer(status, data[start:], **options)
+    def answer_with_file(self, data, headers=(), **options):
+        """Honours a range."""
+        first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
+        part = data[int(first) : int(last) + 1 if last else None]
+        if "Range" not in self.headers or not part:
+            return self.answer(416 if "Range" in self.headers else 200, part, headers, **options)
+        sent = {"Content-Range": f"bytes {first}-{int(first) + len(part) - 1}/{len(data)}"}
+        return self.answer(206, part, {**dict(headers), **sent}, **options)
 
     def drop(self):
         self.close_connection = True

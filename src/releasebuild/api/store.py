@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, cast
 
 from releasebuild.api.errors import Message, ReleaseError
@@ -26,6 +28,13 @@ class StoreError(ReleaseError):
 
 class DeniedError(StoreError):
     """Access is denied. Many servers answer so for a file that is not there, too."""
+
+
+class ConflictError(StoreError):
+    """Someone else is writing to the same place."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, hint="someone else may be publishing there: when they have finished, publish again")
 
 
 class Checksum(NamedTuple):
@@ -65,6 +74,10 @@ class LockedFile(NamedTuple):
     sha256: str
     offset: int = 0
 
+    @property
+    def is_absent(self) -> bool:
+        return not os.path.exists(self.location)
+
     def chunks(self, progress: Progress | None = None, *, verify: bool = True) -> Iterator[bytes]:
         """Its bytes. If they are not the locked ones it raises before the last chunk, so no upload of them ends.
 
@@ -92,6 +105,23 @@ class LockedFile(NamedTuple):
     def changed(self) -> ReleaseError:
         hint = "leave the release alone while it is published; build, and publish again"
         return ReleaseError(Message("no longer has the bytes that were locked", self.location, hint=hint))
+
+
+class StoredFile(NamedTuple):
+    """A file in a store, from which another store may copy it."""
+
+    store: Store
+    name: str
+    url: str
+    """The store's, for messages."""
+
+
+class AlteredError(ReleaseError):
+    """A stored file no longer has the bytes that its list names."""
+
+    def __init__(self, file: StoredFile) -> None:
+        hint = "restore that release, or take the file from another one"
+        super().__init__(Message(f"{file.name} was changed or deleted after it was published", file.url, hint=hint))
 
 
 class Store(ABC):
@@ -134,8 +164,29 @@ class Store(ABC):
         recorded = self.checksum(file.name)
         if recorded is None:
             return None
-        is_plain = recorded == Checksum(recorded.digest)
-        return recorded.digest == file.sha256 if is_plain else recorded.matches(file.chunks())
+        if recorded == Checksum(recorded.digest):
+            return recorded.digest == file.sha256
+        return None if file.is_absent else recorded.matches(file.chunks())
+
+    def version_of(self, name: str) -> str | None:
+        """A text that changes with the file's bytes, as of the last `files` or `write`. It makes no request."""
+        return None
+
+    def can_copy(self, original: StoredFile) -> bool:
+        """Whether the file can get here without passing through this machine's network."""
+        return False
+
+    def copy_from(self, original: StoredFile, file: LockedFile, progress: Progress, *, replace: bool) -> bool:
+        """Like `write`, with the original's bytes. False if the server refuses to copy."""
+        return False
+
+    def check_files(self, files: Sequence[LockedFile]) -> list[str]:
+        """Before any upload, raise if the server would refuse these files. Returns its warnings."""
+        return []
+
+    def lock_for_writing(self) -> AbstractContextManager[bool]:
+        """Keep other publishers out, or raise ConflictError. Gives False if the store has no lock that a kill frees."""
+        return nullcontext(False)
 
     def canonical_address(self) -> str | None:
         """The same text for every spelling of this place. It ends in `/`. For a local folder it is the real path."""
@@ -150,6 +201,14 @@ class Store(ABC):
 
     def close(self) -> None:  # noqa: B027 (most have nothing to release)
         """Called once, at the end."""
+
+
+class Change(NamedTuple):
+    """One part of a commit. With no file, it deletes the name."""
+
+    name: str
+    file: LockedFile | None = None
+    original: StoredFile | None = None
 
 
 class Repository(Store):
@@ -167,10 +226,12 @@ class Repository(Store):
         """None if there is no such repository or revision."""
 
     @abstractmethod
-    def commit(
-        self, files: Sequence[LockedFile], deletions: Sequence[str], message: str, progress: Progress, *, private: bool
-    ) -> Repository:
-        """Change the branch all at once, unless it has moved, and return its new state. Creates the repository."""
+    def create(self, *, private: bool) -> Repository:
+        """Make the missing repository or branch, with no files, and return its state."""
+
+    @abstractmethod
+    def commit(self, changes: Sequence[Change], message: str, progress: Progress) -> tuple[Repository, bool]:
+        """Change the branch all at once, unless it has moved. Returns its new state, and whether it had moved."""
 
     @abstractmethod
     def tag(self, name: str, *, move: bool) -> None: ...

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from releasebuild.api.store import Checksum, LockedFile, Store, StoreError
@@ -15,7 +16,8 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.release import LockedRelease
 from releasebuild.publishing.transfer import Transfer
-from releasebuild.stores.release import OLD_LIST, read_confirmed
+from releasebuild.stores.folder import writing
+from releasebuild.stores.release import NEW_LIST, OLD_LIST, read_confirmed
 from releasebuild.stores.transfer import retrying, stream
 
 Proof = Literal["checksum", "read-back"]
@@ -37,14 +39,19 @@ class UploadPlan(NamedTuple):
     kept: Mapping[str, Proof]
     present: Collection[str]
     superseded: Mapping[str, str] | None
-    """The entries of another release's list, if one is there."""
+    """The entries of other releases' lists, if any are there."""
     obsolete: Sequence[str]
     unlisted: Sequence[str]
+    edited: Sequence[str]
+    """Files that someone changed there, and that are overwritten or deleted."""
+    is_claimed_by_other: bool
 
 
 class Outcome(NamedTuple):
     plan: UploadPlan
     proofs: Collection[Proof]
+    commit_id: str | None = None
+    """The state of the branch that holds the release, in a repository."""
 
 
 @dataclass(frozen=True)
@@ -53,27 +60,42 @@ class Destination:
     release: LockedRelease
     transfer: Transfer
     options: PublishOptions
+    proofs: dict[object, Proof | None] = field(default_factory=dict)
+    """What is known of each version of a file, so that another look at the store reads only what has changed."""
 
-    def plan(self, *, supersede: bool = False) -> UploadPlan:
+    def plan(self, *, supersede: bool = False, earlier: UploadPlan | None = None) -> UploadPlan:
         """Raises unless that is allowed. `supersede` lets another list give way without `--replace`."""
         sizes = self.sizes()
-        own = self.release.listing
-        current = read_confirmed(self.store, own.name, Checksum(own.sha256))
-        is_ours = current is not None and Checksum(own.sha256).matches([current])
-        retired = read_confirmed(self.store, OLD_LIST) if OLD_LIST in sizes else None
-        others = [] if is_ours else [data for data in (current, retired) if data is not None]
-        if others and not (self.options.replace or supersede):
-            raise StoreError(f"holds another release, with a different {own.name}", hint=REPLACE_HINT)
-        superseded = _entries(others) if others else None
-        unknown = sizes.keys() - self.release.names - {OLD_LIST}
+        own, may_replace = Checksum(self.release.listing.sha256), self.options.replace or supersede
+        names = [checksums.NAME, *({NEW_LIST, OLD_LIST} & sizes.keys())]
+        lists = {name: data for name in names if (data := read_confirmed(self.store, name, own)) is not None}
+        foreign = {name: data for name, data in lists.items() if not own.matches([data])}
+        is_ours = checksums.NAME in lists.keys() - foreign.keys()
+        others = [] if is_ours else [list_entries(foreign[name]) for name in sorted(foreign)]
+        if others and not may_replace:
+            state = (
+                "another release, with a different" if checksums.NAME in foreign else "an unfinished release, with no"
+            )
+            raise StoreError(f"holds {state} {checksums.NAME}", hint=REPLACE_HINT)
+        others += [earlier.superseded] if earlier and earlier.superseded and not is_ours else []
+        superseded = {name: digest for entries in others for name, digest in entries.items()} if others else None
+        unknown = sizes.keys() - self.release.names - {NEW_LIST, OLD_LIST}
         obsolete = sorted(unknown & (superseded or {}).keys())
         unlisted = sorted(unknown.difference(obsolete))
         self.refuse_shadows(unlisted)
         kept = self.proven(self.release.files, sizes)
         send = [file for file in self.release.files if file.name not in kept]
-        if not (is_ours or others or self.options.replace):
-            self._refuse_other_bytes([file for file in send if file.name in sizes], sizes)
-        return UploadPlan(send, kept, sizes.keys(), superseded, obsolete, unlisted)
+        if send and NEW_LIST in foreign and not may_replace:
+            raise StoreError("is being replaced with another release", hint=REPLACE_HINT)
+        changed = [file for file in send if file.name in sizes and file is not self.release.listing]
+        edited: Sequence[str] = ()
+        if is_ours:
+            edited = self._check_repairs([file.name for file in changed])
+        elif others and self.store.as_repository():
+            edited = self._check_edits([*(file.name for file in changed), *obsolete], others, sizes)
+        elif not (others or self.options.replace):
+            self._refuse_other_bytes(changed, sizes)
+        return UploadPlan(send, kept, sizes.keys(), superseded, obsolete, unlisted, edited, NEW_LIST in foreign)
 
     def sizes(self) -> Mapping[str, int]:
         sizes = retrying(self.store.files)
@@ -84,8 +106,19 @@ class Destination:
     def proven(self, files: Iterable[LockedFile], sizes: Mapping[str, int]) -> dict[str, Proof]:
         """The files that are provably there."""
         likely = [file for file in files if sizes.get(file.name) == file.size]
-        proofs = self.transfer.each("comparing", self.prove, likely, sum(file.size for file in likely))
-        return {file.name: proof for file, proof in zip(likely, proofs, strict=True) if proof}
+        keys = {file: self._key(file) for file in likely}
+        new = [file for file in likely if keys[file] not in self.proofs or file is self.release.listing]
+        proofs = self.transfer.each("comparing", self.prove, new, sum(file.size for file in new))
+        self.proofs.update(zip(map(keys.get, new), proofs, strict=True))
+        return {file.name: proof for file in likely if (proof := self.proofs[keys[file]])}
+
+    def note_written(self, file: LockedFile, proof: Proof) -> None:
+        self.proofs[self._key(file)] = proof
+
+    def differs(self, digests: Mapping[str, str], sizes: Mapping[str, int]) -> set[str]:
+        """The names that do not have these digests."""
+        files = [LockedFile(name, "", sizes[name], digest) for name, digest in digests.items() if name in sizes]
+        return digests.keys() - self.proven(files, sizes).keys()
 
     def has_release(self) -> bool:
         """Whether a download would be the release."""
@@ -109,6 +142,28 @@ class Destination:
             message = f"holds {name}, which no list names, and which a loader would take for {ours}"
             raise StoreError(message, hint="delete it there")
 
+    def _key(self, file: LockedFile) -> object:
+        return file.name, file.sha256, self.store.version_of(file.name), self.options.read_back
+
+    def _check_repairs(self, names: Sequence[str]) -> Sequence[str]:
+        """A file that differs from our own list is damaged, unless it is a card: people edit those."""
+        if not self.options.replace:
+            if unlisted := [name for name in names if name in self.release.unlisted]:
+                message = f"holds this release with other bytes as {listing(unlisted)}, which the list does not cover"
+                raise StoreError(message, hint=REPLACE_HINT)
+            _refuse_edits([name for name in names if name.rpartition("/")[2].lower() == "readme.md"])
+        return names
+
+    def _check_edits(self, names: list[str], lists: Sequence[Mapping[str, str]], sizes: Mapping[str, int]) -> list[str]:
+        """Those of the names whose bytes are not what an earlier release published."""
+        edited = set(names).difference(checksums.signature_names(checksums.NAME))
+        for entries in lists:
+            listed = {name: entries[name] for name in edited & entries.keys()}
+            edited -= listed.keys() - self.differs(listed, sizes)
+        if not self.options.replace:  # no list says what bytes a file outside the lists was published with
+            _refuse_edits(sorted(edited - set(self.release.unlisted).difference(*lists)))
+        return sorted(edited)
+
     def _refuse_other_bytes(self, files: Sequence[LockedFile], sizes: Mapping[str, int]) -> None:
         """The first bytes of our own file are not that, where a server keeps them when an upload is cut off."""
 
@@ -125,9 +180,24 @@ class Destination:
             raise StoreError(f"has no {checksums.NAME}, but holds other bytes as {listing(other)}", hint=REPLACE_HINT)
 
 
-def _entries(lists: Iterable[bytes]) -> dict[str, str]:
-    entries: dict[str, str] = {}
-    for data in lists:
-        with suppress(FormatError):  # what cannot be read names no file to delete
-            entries |= checksums.parse(data)
-    return entries
+@contextmanager
+def old_list(plan: UploadPlan) -> Iterator[LockedFile]:
+    """A copy of the lists that are replaced. With it, the run after a kill still knows which files are obsolete."""
+    data = checksums.render(plan.superseded or {})
+    with tempfile.NamedTemporaryFile() as copy:
+        with writing(copy.name):
+            copy.write(data)
+            copy.flush()
+        yield LockedFile(OLD_LIST, copy.name, len(data), Checksum.of(data).digest)
+
+
+def _refuse_edits(names: Sequence[str]) -> None:
+    if names:
+        hint = "copy the change into your sources and build again, or overwrite it with --replace"
+        raise StoreError(f"someone has edited {listing(names)} there since the last release", hint=hint)
+
+
+def list_entries(data: bytes) -> Mapping[str, str]:
+    with suppress(FormatError):  # what cannot be read names no file
+        return checksums.parse(data)
+    return {}

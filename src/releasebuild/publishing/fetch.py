@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.listings import checksums
+from releasebuild.formats.listings.names import folders_of
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.release import OLD_LIST, PublishedRelease, read_recorded
@@ -34,12 +35,15 @@ class Fetched(NamedTuple):
     """The files that remain of the release whose list was replaced."""
 
 
-def fetch(source: PublishedRelease, folder: str, include: Sequence[str], transfer: Transfer, *, force: bool) -> Fetched:
+def fetch(
+    source: PublishedRelease, folder: str, include: Sequence[str], transfer: Transfer, *, force: bool, dry_run: bool
+) -> Fetched:
     target = FolderStore(folder)
     wanted = _select(source, include)
     small = _signatures_and_list(source, transfer)
     expected = {**wanted, **{name: Checksum.of(data) for name, data in small.items()}}
     _refuse_aliases(target, expected)
+    _refuse_obstacles(target, expected)
     kept, other = _compare(target, expected, transfer)
     if other and not force:
         hint = "fetch into another folder, or replace what differs with --force"
@@ -48,6 +52,8 @@ def fetch(source: PublishedRelease, folder: str, include: Sequence[str], transfe
     for name, ours in shadowing(wanted, present.keys() - source.checksums.keys()).items():
         message = f"is not part of the release, and a loader would take it for {ours}"
         raise ReleaseError(Message(message, os.path.join(folder, name), hint="delete it, or use another folder"))
+    if dry_run:
+        return Fetched(sorted(expected.keys() - kept), sorted(kept), [], [])
     if source.listing in other:  # it is kept aside, so that a run that carries on can still tell what is stale
         os.replace(target.locate(source.listing), target.locate(OLD_LIST))
     stale = (_superseded(target, source) & present.keys()) - expected.keys()
@@ -86,6 +92,17 @@ def _refuse_aliases(target: FolderStore, names: Iterable[str]) -> None:
             "fetch into another place, or leave one of each pair out: --include '!/NAME'"
         )
         raise ReleaseError(Message(f"would make one file of {pairs}", target.root, hint=hint))
+
+
+def _refuse_obstacles(target: FolderStore, names: Collection[str]) -> None:
+    """Even `--force` deletes nothing but a file of the same name."""
+    folders = folders_of(names)
+    for name in sorted([*folders, *names]):
+        path, needs_folder = os.path.join(target.root, name), name in folders
+        if os.path.lexists(path) and os.path.isdir(path) != needs_folder and (needs_folder or not os.path.islink(path)):
+            found, needed = ("file", "folder") if needs_folder else ("folder", "file")
+            hint = "delete it, or fetch into another folder"
+            raise ReleaseError(Message(f"is a {found}, where the release has a {needed}", path, hint=hint))
 
 
 def _superseded(target: FolderStore, source: PublishedRelease) -> set[str]:

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
-from releasebuild.api.store import StoreError
 from releasebuild.api.wording import counted, listing
 from releasebuild.engine.check import check_spec
+from releasebuild.engine.lock.reader import read_lock
 from releasebuild.engine.report.events import Reporter
 from releasebuild.engine.report.results import Result, Status, StepResult, message_as_json
-from releasebuild.publishing.commit import commit
-from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions
-from releasebuild.publishing.release import LockedRelease, release_of
+from releasebuild.formats.listings import checksums
+from releasebuild.publishing.commit import commit, is_released, make_tag
+from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions, UploadPlan
+from releasebuild.publishing.release import LockedRelease, LockedReleases
+from releasebuild.publishing.targets import OpenTarget, open_targets
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
-from releasebuild.spec.model import Spec, Target
-from releasebuild.stores import open_store, shown
+from releasebuild.spec.model import Spec
+from releasebuild.stores import errors_about
 
 
 @dataclass(frozen=True)
@@ -90,55 +94,83 @@ def publish(
             refusal = Message("nothing is sent, as the release is not up to date", hint="build it first")
             stale = {name: step for name, step in checked.steps.items() if step.status != "up-to-date"}
             return PublishResult("out-of-date", (*checked.errors, refusal), steps=stale)
-        for target, release in [(target, release_of(spec, target, checked.steps)) for target in chosen]:
-            transfer = Transfer(target.name, reporter, jobs)
-            if release.left_out:
-                transfer.note(f"left out, as the list does not name them: {listing(release.left_out, 20)}")
-            outcome = _send(spec, target, release, transfer, PublishOptions(dry_run, read_back, replace))
-            done[target.name] = _summary(_title(spec, target), release, outcome, dry_run=dry_run)
-            if unlisted := [name for name in outcome.plan.unlisted if not name.startswith(".")]:
-                message = f"also holds {counted(len(unlisted), 'file')} of no release: {listing(unlisted)}"
-                warnings.append(Message(message, _title(spec, target)))
+        with ExitStack() as stack:
+            releases = LockedReleases(spec, checked.steps)
+            targets_by_name = open_targets(spec, read_lock(spec.file.lock), chosen, stack)
+            options = PublishOptions(dry_run, read_back, replace)
+            destinations = {
+                name: Destination(one.store, releases.of(one.target), Transfer(name, reporter, jobs), options)
+                for name, one in targets_by_name.items()
+            }
+            for name, result in _publish_all(chosen, targets_by_name, destinations, warnings):
+                done[name] = result
     except (ReleaseError, OSError) as error:
         failure = Result.of_error(error)
         return PublishResult(failure.status, failure.errors, tuple(warnings), done)
     return PublishResult("ok", (), tuple(warnings), done)
 
 
-def _choose(spec: Spec, words: Sequence[str]) -> list[Target]:
+def _choose(spec: Spec, words: Sequence[str]) -> list[str]:
     if not spec.targets:
         hint = (
             'add a table such as:\n  [publish.bucket]\n  folder = "dist/model"\n  to = "s3://BUCKET/${name}/${version}"'
         )
         raise InvalidError(Message("has no target to publish to", spec.file.shown, hint=hint))
-    return [spec.targets[name] for name in spec.select_targets(words)]
+    return spec.select_targets(words)
 
 
-def _send(spec: Spec, target: Target, release: LockedRelease, transfer: Transfer, options: PublishOptions) -> Outcome:
-    url = target.to if "://" in target.to else spec.file.locate(target.to)
-    with open_store(url, lambda: spec.local_plugins, _title(spec, target)) as store:
-        _require_outside(store.canonical_address(), os.path.realpath(spec.file.locate(target.folder)), spec)
-        destination = Destination(store, release, transfer, options)
-        if repository := store.as_repository():
-            tag = target.tag or (spec.release.version and f"v{spec.release.version}")
-            return commit(destination, repository, tag, private=target.private)
-        if target.tag:
-            message = f"publish.{target.name}.tag is set, but {_title(spec, target)} has no tags"
-            raise InvalidError(Message(message, spec.file.shown, target.line, "remove tag, or put it into `to`"))
-        return upload(destination)
+def _publish_all(
+    chosen: Sequence[str],
+    targets: Mapping[str, OpenTarget],
+    destinations: Mapping[str, Destination],
+    warnings: list[Message],
+) -> Iterator[tuple[str, TargetResult]]:
+    tag_groups = defaultdict(list)
+    for name, one in targets.items():
+        tag_groups[one.shared_tag].append(name)
+    heads: dict[object, str | None] = {}
+    last = {targets[name].shared_tag: name for name in chosen}
+    for name in chosen:
+        with errors_about(targets[name].title):
+            found = targets[name].store.check_files(destinations[name].release.files)
+            warnings += (Message(text, targets[name].title) for text in found)
+    for name in chosen:
+        one, destination = targets[name], destinations[name]
+        if destination.release.left_out:
+            left_out = listing(destination.release.left_out, 20)
+            destination.transfer.note(f"left out, as the list does not name them: {left_out}")
+        with errors_about(one.title):
+            repository = one.store.as_repository()
+            outcome = commit(destination, repository, one.target, one.tag) if repository else upload(destination)
+            head = heads[one.shared_tag] = outcome.commit_id or heads.get(one.shared_tag)
+            if one.tag and head and last[one.shared_tag] == name:
+                group = tag_groups[one.shared_tag]
+                skipped = sorted(set(group).difference(chosen))
+                if waiting := [other for other in skipped if not is_released(destinations[other], head)]:
+                    message = f"gets the tag {one.tag} only when these targets are published too: {listing(waiting)}"
+                    warnings.append(Message(message, one.title))
+                else:
+                    folders = [destinations[member] for member in group]
+                    make_tag(one.tag, head, folders, move=destination.options.replace)
+        warnings += _warnings(one, destination.release, outcome.plan, targets.values())
+        yield name, _summary(one.title, destination.release, outcome, dry_run=destination.options.dry_run)
 
 
-def _require_outside(destination: str | None, folder: str, spec: Spec) -> None:
-    """The next release would take in a copy that lies in its folder. The spec's own holds more than the release."""
-    if destination == f"{folder}/":
-        raise StoreError("is the folder that is to be sent", hint="publish to another place")
-    if destination and destination.startswith(f"{folder}/") and folder != spec.file.root:
-        raise StoreError("lies inside the folder that is to be sent", hint="publish to a place outside it")
-
-
-def _title(spec: Spec, target: Target) -> str:
-    """The destination as `fetch` would take it in the spec's folder."""
-    return spec.file.locate(target.to) if target.to.startswith("${") else shown(target.to)
+def _warnings(
+    one: OpenTarget, release: LockedRelease, plan: UploadPlan, others: Iterable[OpenTarget]
+) -> Iterator[Message]:
+    if plan.edited:
+        yield Message(f"had other bytes as {listing(plan.edited)}, which this release overwrites", one.title)
+    if unfetched := [name for name in release.unlisted if name not in checksums.signature_names(checksums.NAME)]:
+        hint = f"add them to the inputs of the step that writes {checksums.NAME}"
+        message = f"fetch will not get {listing(unfetched)}, which {checksums.NAME} does not list"
+        yield Message(message, one.title, hint=hint)
+    if unlisted := [name for name in plan.unlisted if not name.startswith(".")]:
+        address = one.store.canonical_address() or ""
+        addresses = (other.store.canonical_address() or "" for other in others)
+        nested = tuple(other for other in addresses if other != address and other.startswith(address))
+        if unlisted := [name for name in unlisted if not (address + name).startswith(nested)]:
+            yield Message(f"also holds {counted(len(unlisted), 'file')} of no release: {listing(unlisted)}", one.title)
 
 
 def _summary(to: str, release: LockedRelease, outcome: Outcome, *, dry_run: bool) -> TargetResult:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import json
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError, blame
@@ -13,7 +15,7 @@ from releasebuild.api.store import LockedFile
 from releasebuild.api.wording import listing
 from releasebuild.engine.files.walk import files_below
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.report.results import StepResult
+from releasebuild.engine.report.results import OutputFile, StepResult
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.spec.model import Spec, Target
@@ -23,6 +25,8 @@ class LockedRelease(NamedTuple):
     contents: Sequence[LockedFile]
     """What the list names, and what later steps wrote beside it."""
     listing: LockedFile
+    unlisted: Sequence[str]
+    """The names among the contents that the list does not have."""
     left_out: Sequence[str]
 
     @property
@@ -34,45 +38,45 @@ class LockedRelease(NamedTuple):
         return {file.name for file in self.files}
 
 
-def release_of(spec: Spec, target: Target, steps: Mapping[str, StepResult]) -> LockedRelease:
-    """`steps` are the results of a check that passed."""
-    for key, value in (("name", spec.release.name), ("version", spec.release.version)):
-        if value == "":  # as an unset variable in CI gives. The release would land one folder up, or have no tag.
-            hint = f"build and publish with a {key}, or take it out of [release]"
-            raise InvalidError(Message(f"release.{key} is empty, so nothing is sent", spec.file.shown, hint=hint))
-    folder = spec.file.locate(target.folder)
-    beside = _outputs_in(spec, folder, steps)
-    if checksums.NAME not in beside:
-        message = f"publish.{target.name}: no step writes {os.path.join(target.folder, checksums.NAME)}"
-        hint = 'add a step with uses = "sha256sums": its list says what is published'
-        raise ReleaseError(Message(message, spec.file.shown, target.line, hint))
-    writer, own = beside.pop(checksums.NAME)
-    with blame(os.path.join(target.folder, own.name), FormatError):
-        digests = checksums.parse(b"".join(own.chunks()))
-    digests.pop(own.name, None)
-    files = {name: _listed(folder, name, digest) for name, digest in digests.items()}
-    graph = Graph.of(spec)
-    later = {step for step in {step for step, _ in beside.values()} if writer in graph.ancestors(step)}
-    files = {name: file for name, (step, file) in beside.items() if step in later} | files
-    left_out = [name for name in files_below(folder) if name not in files and name != own.name]
-    release = LockedRelease([files[name] for name in sorted(files)], own, left_out)
-    if checksums.MODEL_SIGNATURE in files:
-        _require_signed(release, files[checksums.MODEL_SIGNATURE], target.folder)
-    return release
+class LockedReleases:
+    """Finds the release of each target. `steps` are the results of a check that passed."""
 
+    def __init__(self, spec: Spec, steps: Mapping[str, StepResult]) -> None:
+        for key, value in (("name", spec.release.name), ("version", spec.release.version)):
+            if value == "":  # as an unset variable in CI gives. The release would land one folder up, or have no tag.
+                hint = f"build and publish with a {key}, or take it out of [release]"
+                raise InvalidError(Message(f"release.{key} is empty, so nothing is sent", spec.file.shown, hint=hint))
+        self._spec, self._graph = spec, Graph.of(spec)
+        self._outputs: defaultdict[str, dict[str, tuple[str, OutputFile]]] = defaultdict(dict)
+        real = cache(os.path.realpath)
+        for step, result in steps.items():
+            for file in result.outputs:
+                folder, name = os.path.split(spec.file.locate(file.path))
+                self._outputs[real(folder)][name] = step, file
 
-def _outputs_in(spec: Spec, folder: str, steps: Mapping[str, StepResult]) -> dict[str, tuple[str, LockedFile]]:
-    """The outputs directly in a folder, each with its step."""
-    outputs = [(step, *os.path.split(file.path), file) for step, result in steps.items() for file in result.outputs]
-    real = os.path.realpath(folder)
-    spellings = {
-        parent for parent in {output[1] for output in outputs} if os.path.realpath(spec.file.locate(parent)) == real
-    }
-    return {
-        name: (step, LockedFile(name, os.path.join(folder, name), file.size, file.sha256))
-        for step, parent, name, file in outputs
-        if parent in spellings
-    }
+    def of(self, target: Target) -> LockedRelease:
+        folder = self._spec.file.locate(target.folder)
+        beside = {
+            name: (step, LockedFile(name, os.path.join(folder, name), file.size, file.sha256))
+            for name, (step, file) in self._outputs[os.path.realpath(folder)].items()
+        }
+        if checksums.NAME not in beside:
+            message = f"publish.{target.name}: no step writes {os.path.join(target.folder, checksums.NAME)}"
+            hint = 'add a step with uses = "sha256sums": its list says what is published'
+            raise ReleaseError(Message(message, self._spec.file.shown, target.line, hint))
+        writer, own = beside.pop(checksums.NAME)
+        with blame(os.path.join(target.folder, own.name), FormatError):
+            digests = checksums.parse(b"".join(own.chunks()))
+        digests.pop(own.name, None)
+        later = {step for step in {step for step, _ in beside.values()} if writer in self._graph.ancestors(step)}
+        files = {name: file for name, (step, file) in beside.items() if step in later and name not in digests}
+        unlisted = sorted(files)
+        files |= {name: _listed(folder, name, digest) for name, digest in digests.items()}
+        left_out = [name for name in files_below(folder) if name not in files and name != own.name]
+        release = LockedRelease([files[name] for name in sorted(files)], own, unlisted, left_out)
+        if checksums.MODEL_SIGNATURE in files:
+            _require_signed(release, files[checksums.MODEL_SIGNATURE], target.folder)
+        return release
 
 
 def _listed(folder: str, name: str, digest: str) -> LockedFile:

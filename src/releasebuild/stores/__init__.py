@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from urllib.parse import unquote
@@ -22,14 +22,17 @@ _BUILT_IN = {"s3": "s3", "hf": "hub", "http": "http", "https": "http"}
 @contextmanager
 def open_store(url: str, local_plugins: Callable[[], Iterable[Code]], title: str | None = None) -> Iterator[Store]:
     """The store at a URL or a folder's path. Its errors get the URL, or the `title` that the user knows it by."""
+    with errors_about(title or shown(url)), closing(_find(url, local_plugins)) as store:
+        yield store
+
+
+@contextmanager
+def errors_about(title: str) -> Iterator[None]:
+    """A store's errors do not say which store it is."""
     try:
-        store = _find(url, local_plugins)
-        try:
-            yield store
-        finally:
-            store.close()
+        yield
     except StoreError as error:
-        raise ReleaseError(*(replace(message, file=title or shown(url)) for message in error.messages)) from None
+        raise ReleaseError(*(replace(message, file=title) for message in error.messages)) from None
 
 
 def require_existing(store: Store) -> None:

@@ -14,7 +14,8 @@ from typing import BinaryIO
 from unicodedata import normalize
 
 from releasebuild import posix
-from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Progress, Store, StoreError
+from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.store import CHUNK_SIZE, Checksum, ConflictError, LockedFile, Progress, Store, StoreError
 
 _PARTIAL = ".releasebuild-*.part"
 _WRITEBACK = 8 << 20
@@ -40,6 +41,27 @@ class FolderStore(Store):
                     elif not fnmatch.fnmatchcase(entry.name, _PARTIAL):
                         sizes[prefix + entry.name] = entry.stat(follow_symlinks=entry.is_file()).st_size
         return sizes
+
+    def version_of(self, name: str) -> str | None:
+        with contextlib.suppress(OSError):
+            status = os.stat(os.path.join(self.root, name))
+            return f"{status.st_ino} {status.st_mtime_ns}"
+        return None
+
+    @contextlib.contextmanager
+    def lock_for_writing(self) -> Iterator[bool]:
+        path = os.path.join(self.root, _PARTIAL.replace("*", "lock"))
+        with contextlib.ExitStack() as stack:
+            is_locked = False
+            with contextlib.suppress(OSError):  # the folder can only be read, or its file system has no locks
+                os.makedirs(self.root, exist_ok=True)
+                file = stack.enter_context(_open_hidden(path))
+                # The last holder deletes the file, and a lock on a deleted file keeps nobody out.
+                if not posix.flock(file.fileno(), wait=False) or not os.fstat(file.fileno()).st_nlink:
+                    raise ConflictError("another publisher is writing there")
+                stack.callback(_remove, path)
+                is_locked = True
+            yield is_locked
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
         path = os.path.join(self.root, name)
@@ -68,7 +90,7 @@ class FolderStore(Store):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         key = hashlib.sha256(os.fsencode(name) + checksum.digest.encode()).hexdigest()[:32]
         partial = os.path.join(self.root, _PARTIAL.replace("*", key))
-        with open(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+        with writing(path), _open_hidden(partial) as file:
             if not _try_lock(file):
                 raise StoreError(f"another process is writing {name}")
             resumed = os.fstat(file.fileno()).st_size > 0
@@ -82,13 +104,11 @@ class FolderStore(Store):
                     os.fsync(file.fileno())
                     (os.replace if replace else _link)(partial, path)
             finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(partial)
+                _remove(partial)
         return whole
 
     def delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self.locate(name))
+        _remove(self.locate(name))
         with contextlib.suppress(OSError):  # at the first folder that is not empty
             while name := name.rpartition("/")[0]:
                 os.rmdir(os.path.join(self.root, name))
@@ -137,6 +157,27 @@ class FolderStore(Store):
         respelt = normalize("NFD", respelt) if accents else respelt
         with tempfile.NamedTemporaryFile(dir=self.root, prefix=prefix, suffix=ending + suffix) as probe:
             return os.path.lexists(probe.name.removesuffix(ending + suffix) + respelt + suffix)
+
+
+def _open_hidden(path: str) -> BinaryIO:
+    return open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b")
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[None]:
+    """The system's error for a full disk names no file, or a hidden one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        hint = "free some space and run again: the transfer carries on where it stopped"
+        raise ReleaseError(Message(f"cannot be written: {error.strerror}", path, hint=hint)) from None
 
 
 def _try_lock(file: BinaryIO) -> bool:

@@ -14,6 +14,8 @@ from releasebuild import __version__
 from releasebuild.api.store import CHUNK_SIZE, DeniedError, Store, StoreError
 
 TIMEOUT = 60
+HUGE = 10**10
+"""A larger file is asked for in ranges of this size. The Hub's servers refuse to send 50 GB in one answer."""
 _MOST_REDIRECTS = 10
 _CONNECTIONS = 64
 
@@ -25,23 +27,25 @@ class HttpClient:
         self._proxies = getproxies()
         self._managers: dict[str | None, urllib3.PoolManager] = {}
 
-    def get(self, url: str, headers: Mapping[str, str], name: str, offset: int) -> Iterator[bytes]:
+    def get(self, url: str, headers: Mapping[str, str], name: str, offset: int, size: int = 0) -> Iterator[bytes]:
         """The bytes from `offset` on. `headers` go to the URL's own server only, and `name` is for messages."""
         try:
-            with closing(self._follow(url, headers, offset)) as response:
-                if response.status == 416:  # there is nothing after the offset
+            while True:
+                last = min(offset + HUGE, size) - 1 if size > HUGE else ""
+                wanted = {"Range": f"bytes={offset}-{last}"} if offset or last else {}
+                with closing(self._follow(url, headers, wanted)) as response:
+                    if response.status == 416:  # there is nothing after the offset
+                        return
+                    position, has_more = _extent(response, name, offset)
+                    while chunk := response.read(CHUNK_SIZE, decode_content=False):
+                        if position + len(chunk) > offset:
+                            yield chunk[max(offset - position, 0) :]
+                        position += len(chunk)
+                if not has_more:
                     return
-                if response.status in (404, 410):
-                    raise FileNotFoundError(name)
-                if response.status not in (200, 206):
-                    raise refusal(
-                        response.status, response.headers, f"{name}: HTTP {response.status} {response.reason}"
-                    )
-                skip = offset if response.status == 200 else 0  # a server may ignore the range
-                while chunk := response.read(CHUNK_SIZE, decode_content=False):
-                    if len(chunk) > skip:
-                        yield chunk[skip:]
-                    skip = max(skip - len(chunk), 0)
+                if position <= offset:
+                    raise StoreError(f"{name}: the server sends another part than was asked for", retry_after=0)
+                offset = position
         except urllib3.exceptions.SSLError as error:
             raise StoreError(f"TLS fails: {error}", retry_after=None if "CERTIFICATE" in str(error) else 0) from None
         except ValueError:
@@ -53,9 +57,9 @@ class HttpClient:
         for manager in self._managers.values():
             manager.clear()
 
-    def _follow(self, url: str, private: Mapping[str, str], offset: int) -> urllib3.BaseHTTPResponse:
+    def _follow(self, url: str, private: Mapping[str, str], public: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
         home = urlsplit(url)[:2]
-        common = {"User-Agent": f"releasebuild/{__version__}", **({"Range": f"bytes={offset}-"} if offset else {})}
+        common = {"User-Agent": f"releasebuild/{__version__}", **public}
         for _ in range(_MOST_REDIRECTS):
             headers = {**common, **(private if urlsplit(url)[:2] == home else {})}
             response = self._manager(url).request(
@@ -64,9 +68,9 @@ class HttpClient:
             if not (location := response.get_redirect_location()):
                 return response
             response.close()
-            url = urljoin(url, location)
-            if urlsplit(url).scheme not in ("https", home[0]):
-                raise StoreError(f"redirects from {home[0]} to {urlsplit(url).scheme}")
+            scheme, url = urlsplit(url).scheme, urljoin(url, location)
+            if urlsplit(url).scheme not in ("https", scheme):
+                raise StoreError(f"redirects from {scheme} to {urlsplit(url).scheme}")
         raise StoreError(f"redirects more than {_MOST_REDIRECTS} times")
 
     def _manager(self, url: str) -> urllib3.PoolManager:
@@ -100,6 +104,21 @@ def open_url(url: str) -> Store:
         return HttpStore(url)
     except ValueError:
         raise StoreError("is not a valid URL") from None
+
+
+def _extent(response: urllib3.BaseHTTPResponse, name: str, offset: int) -> tuple[int, bool]:
+    """Where the answer starts in the file, and whether more may follow. A server may ignore or shorten a range."""
+    if response.status in (404, 410):
+        raise FileNotFoundError(name)
+    if response.status not in (200, 206):
+        raise refusal(response.status, response.headers, f"{name}: HTTP {response.status} {response.reason}")
+    if response.status == 200:
+        return 0, False
+    if not (sent := re.fullmatch(r"(?i)bytes (\d+)-(\d+)/(\d+|\*)", response.headers.get("Content-Range", ""))):
+        return offset, False
+    if int(sent[1]) > offset:
+        raise StoreError(f"{name}: the server sends another part than was asked for", retry_after=0)
+    return int(sent[1]), sent[3] == "*" or int(sent[2]) + 1 < int(sent[3])
 
 
 def refusal(status: int, headers: Mapping[str, str], message: str) -> StoreError:

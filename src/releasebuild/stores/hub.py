@@ -1,27 +1,25 @@
-"""`hf://[datasets/]owner/name[@revision][/folder]`: a repository on the Hugging Face Hub, seen at one commit."""
+"""A repository on the Hugging Face Hub, seen at one commit."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from typing import Any
+from urllib.parse import quote
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, errors, hf_hub_url, utils
 from huggingface_hub.hf_api import RepoFile
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.api.store import Checksum, LockedFile, Progress, Repository, Store, StoreError
+from releasebuild.api.store import Change, Checksum, ConflictError, LockedFile, Progress, Repository, Store, StoreError
+from releasebuild.formats.text.hub_url import HubUrl
 from releasebuild.stores.http import TIMEOUT, HttpClient, refusal, unreachable
-from releasebuild.stores.transfer import retrying
+from releasebuild.stores.transfer import no_progress, retrying
 
-_URL = re.compile(
-    r"(?i:hf)://(?:(?P<kind>dataset|model|space)s/)?(?P<repo>[^/@]+/[^/@]+)"
-    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<folder>.*))?"
-)
 _LOGIN_HINT = "log in with `hf auth login`, or set HF_TOKEN"
 # The Hub limits requests, so files are announced in batches. The bar moves after each.
 _BATCH_FILES = 256
@@ -36,21 +34,23 @@ class _MovedError(StoreError):
     """The branch is no longer at the commit that was compared with."""
 
 
-class _Address(NamedTuple):
-    kind: str
-    repo: str
-    revision: str | None
-    prefix: str
+class _Api(HfApi):
+    def _validate_yaml(self, *_: Any, **__: Any) -> None:
+        """`check_files` has done it, before the uploads and with retries."""
 
 
 class HubStore(Repository):
-    def __init__(self, address: _Address, client: HttpClient) -> None:
+    def __init__(self, address: HubUrl, client: HttpClient, trees: dict[str, dict[str, RepoFile]]) -> None:
         self._address = address
         self._client = client
-        self._api = HfApi()
+        self._trees = trees
+        self._api = _Api()
 
     def at(self, revision: str | None) -> HubStore:
-        return HubStore(self._address._replace(revision=revision), self._client)
+        return HubStore(self._address._replace(revision=revision), self._client, self._trees)
+
+    def canonical_address(self) -> str:
+        return f"hf://{self._address.repository}@{quote(self._address.branch, safe='')}/{self._address.prefix}"
 
     def commit_id(self) -> str | None:
         return self._commit
@@ -63,7 +63,7 @@ class HubStore(Repository):
             raise FileNotFoundError(name)
         kind, repo, _, prefix = self._address
         url = hf_hub_url(repo, prefix + name, repo_type=kind, revision=self._commit)
-        return self._client.get(url, self._headers, name, offset)
+        return self._client.get(url, self._headers, name, offset, self._tree[name].size)
 
     def checksum(self, name: str) -> Checksum | None:
         if (file := self._tree.get(name)) is None:
@@ -72,29 +72,64 @@ class HubStore(Repository):
             return Checksum(file.lfs.sha256)
         return Checksum(file.blob_id, "sha1" if len(file.blob_id) == 40 else "sha256", b"blob %d\0" % file.size)
 
+    def version_of(self, name: str) -> str | None:
+        return repr(self.checksum(name)) if name in self._tree else None
+
     def checks(self, file: LockedFile) -> bool:
         """git computes a small file's id, and the client a large one's digest from what it uploads."""
         return True
 
-    def commit(
-        self, files: Sequence[LockedFile], deletions: Sequence[str], message: str, progress: Progress, *, private: bool
-    ) -> HubStore:
-        _, _, branch, prefix = self._address
-        parent = self._commit
-        if parent is None:
-            if branch:
-                raise StoreError(f"there is no revision {branch} or no such repository")
+    def check_files(self, files: Sequence[LockedFile]) -> list[str]:
+        card = next((file for file in files if self._address.prefix + file.name == "README.md"), None)
+        if card is None or card.is_absent:
+            return []
+        question = {"content": b"".join(card.chunks()).decode(errors="replace"), "repoType": self._address.kind}
+
+        def validate() -> list[str]:
+            with _translated():
+                url = f"{self._api.endpoint}/api/validate-yaml"
+                response = utils.get_session().post(url, json=question, headers=self._headers)
+                if response.status_code == 400 and (faults := response.json().get("errors")):
+                    reasons = "; ".join(str(fault.get("message")) for fault in faults)
+                    raise StoreError(f"the Hub refuses README.md: {reasons}", hint="correct the card's front matter")
+                utils.hf_raise_for_status(response)
+                return [f"README.md: {warning.get('message')}" for warning in response.json().get("warnings", ())]
+
+        return retrying(validate)
+
+    def create(self, *, private: bool) -> HubStore:
+        branch = self._address.branch
+        if re.fullmatch("refs/.*|[0-9a-f]{40}", branch):
+            raise StoreError(f"there is no revision {branch}, or no such repository")
+        if branch == "main" or self.at(None)._commit is None:
             self._call("create_repo", private=private, exist_ok=True)
-            parent = self.at(None)._commit
-        additions = [addition for batch in _batches(files) for addition in self._upload(batch, progress)]
-        operations = [*additions, *(CommitOperationDelete(prefix + name, is_folder=False) for name in deletions)]
+        if branch == "main":
+            return self.at(self._address.revision)
+        # The Hub makes no empty branch. A repository's first commit has only .gitattributes, unless git pushed it.
+        first = None
+        with suppress(_MissingError):
+            first = self._call("list_repo_commits")[-1].commit_id
+        with suppress(_MovedError):  # it is there by now
+            self._call("create_branch", branch=branch, revision=first)
+        root = HubStore(self._address._replace(prefix=""), self._client, {})
+        if root._commit != (first or self.at(None)._commit):
+            raise ConflictError(f"someone else has just made the branch {branch}")
+        if inherited := [Change(name) for name in root._tree if name != ".gitattributes"]:
+            root, has_moved = root.commit(inherited, "Start without the files of main", no_progress)
+            if has_moved and root._tree.keys() - {".gitattributes"}:
+                raise ConflictError(f"someone else has just changed the branch {branch}")
+        return self._after(root._commit)
+
+    def commit(self, changes: Sequence[Change], message: str, progress: Progress) -> tuple[HubStore, bool]:
+        _, _, branch, prefix = self._address
+        deletions = [CommitOperationDelete(prefix + name, is_folder=False) for name, file, _ in changes if not file]
+        files = [file for _, file, _ in changes if file]
+        operations = [*deletions, *(one for batch in _batches(files) for one in self._upload(batch, progress))]
+        fields = {"commit_message": message, "revision": branch, "parent_commit": self._commit}
         try:
-            info = self._call(
-                "create_commit", operations=operations, commit_message=message, revision=branch, parent_commit=parent
-            )
+            return self._after(self._call("create_commit", operations=operations, **fields).oid), False
         except _MovedError:  # perhaps by this very commit, whose answer was lost. The caller compares the files.
-            return self.at(branch)
-        return self.at(info.oid)
+            return self.at(branch), True
 
     def tag(self, name: str, *, move: bool) -> None:
         if move:
@@ -115,7 +150,13 @@ class HubStore(Repository):
             return str(self._call("repo_info", revision=self._address.revision, timeout=TIMEOUT).sha)
         return None
 
-    @cached_property
+    def _after(self, commit: str | None) -> HubStore:
+        """The same branch, at a commit that is known."""
+        state = self.at(self._address.revision)
+        state._commit = commit
+        return state
+
+    @property
     def _tree(self) -> dict[str, RepoFile]:
         kind, repo, _, prefix = self._address
 
@@ -127,7 +168,9 @@ class HubStore(Repository):
                 return {entry.path.removeprefix(prefix): entry for entry in entries if isinstance(entry, RepoFile)}
             return {}
 
-        return retrying(listed) if self._commit else {}
+        if self._commit and self._commit not in self._trees:
+            self._trees[self._commit] = retrying(listed)
+        return self._trees.get(self._commit or "", {})
 
     def _upload(self, files: Sequence[LockedFile], progress: Progress) -> list[CommitOperationAdd]:
         """Upload the large files. The small ones travel in the commit."""
@@ -143,6 +186,7 @@ class HubStore(Repository):
                 addition.path_or_fileobj = b"".join(file.chunks())
             elif addition.upload_info.sha256.hex() != file.sha256 or _stamp(file) != stamp:
                 raise file.changed()
+            addition._remote_oid = None  # or the client may skip the commit, and with it the check of the parent
             progress(file.size)
         return additions
 
@@ -155,12 +199,9 @@ class HubStore(Repository):
 
 
 def open_url(url: str) -> Store:
-    parts = _URL.fullmatch(url)
-    if parts is None or parts["repo"].partition("/")[0] in ("datasets", "models", "spaces"):
+    if (address := HubUrl.parse(url)) is None:
         raise StoreError("is not of the form hf://OWNER/NAME or hf://datasets/OWNER/NAME")
-    prefix = "".join(f"{folder}/" for folder in (parts["folder"] or "").split("/") if folder)
-    revision = parts["revision"] and unquote(parts["revision"])
-    return HubStore(_Address(parts["kind"] or "model", parts["repo"], revision, prefix), HttpClient())
+    return HubStore(address, HttpClient(), {})
 
 
 def _stamp(file: LockedFile) -> tuple[int, ...]:
@@ -194,6 +235,8 @@ def _without_bars() -> Iterator[None]:
 def _translated() -> Iterator[None]:
     """The client raises the errors of whichever HTTP library its version uses, and of Xet, some of them wrapped."""
     try:
+        if (session := utils.get_session()).timeout.read is None:  # the client would wait for ever
+            session.timeout = TIMEOUT
         yield
     except ReleaseError:
         raise
@@ -203,6 +246,8 @@ def _translated() -> Iterator[None]:
             raise _refusal(error) from None
         if any(kind.__name__ == "TransportError" for kind in type(error).__mro__):
             raise unreachable(error) from None
+        if isinstance(error, json.JSONDecodeError):
+            raise StoreError("the server's answer is not that of the Hub", retry_after=0) from None
         raise StoreError(" ".join(str(error).split())) from None
 
 

@@ -17,6 +17,8 @@ from releasebuild.stores.transfer import retrying, stream
 
 OLD_LIST = f".{checksums.NAME}.old"
 """Where the list of a release that is being replaced waits, until the new list is there."""
+NEW_LIST = f".{checksums.NAME}.new"
+"""Where the list of a release that is being published waits. It tells other publishers whose turn it is."""
 MAX_SIZE = 128 << 20
 """Of a list or a signature, which are held in memory."""
 _READINGS = 6
@@ -101,7 +103,8 @@ def _parse(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
 
 
 def _own_checksums(store: Store, sizes: Mapping[str, int] | None, name: str, pin: str | None) -> dict[str, Checksum]:
-    if pin or not (sizes and store.as_repository()):
+    names = set(sizes or ()) - {".gitattributes"}  # which every new repository has
+    if pin or not names or names & {OLD_LIST, NEW_LIST} or not store.as_repository():
         hint = "give the address of the release's folder, not of a file in it; a release has no list until it is whole"
         raise StoreError(f"has no {name}", hint=hint)
-    return {inner_name(other): checksum for other in sizes if (checksum := store.checksum(other))}
+    return {inner_name(other): checksum for other in sizes or () if (checksum := store.checksum(other))}

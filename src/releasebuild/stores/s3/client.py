@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import botocore.session
-from botocore import exceptions
+import urllib3
+from botocore import exceptions, handlers
 from botocore.config import Config
 from botocore.loaders import Loader
 from botocore.parsers import ResponseParserError
@@ -20,7 +21,7 @@ from releasebuild.stores.http import TIMEOUT, refusal, unreachable
 NOTE = "releasebuild-sha256"
 """Metadata with a file's SHA-256 and, if it has parts, the digest of their digests, which is all a server records."""
 _BAD_CHECKSUM = ("BadDigest", "InvalidDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch")
-_TEMPORARY = ("ConditionalRequestConflict", "IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
+_TEMPORARY = ("IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
 CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
@@ -46,6 +47,10 @@ class GoneError(StoreError):
     """There is no such unfinished upload."""
 
 
+class CollisionError(StoreError):
+    """Another write to the same key was under way."""
+
+
 class _Body:
     """A file's chunks, as the stream that botocore sends. It may rewind, to follow a redirect."""
 
@@ -62,7 +67,8 @@ class _Body:
 
 class S3Client:
     def __init__(self, bucket: str, prefix: str) -> None:
-        self._bucket = bucket
+        self.bucket = bucket
+        self._unsupported: set[tuple[str, ...]] = set()
         self.prefix = prefix
         with self.translated(""):
             session = botocore.session.get_session()
@@ -79,13 +85,14 @@ class S3Client:
                 connect_timeout=TIMEOUT / 6,
             )
             self._client: Any = session.create_client("s3", config=config)
+            # botocore spins for ever if the connection drops inside the answer "100 Continue".
+            self._client.meta.events.unregister("before-call.s3", handlers.add_expect_header)
 
     def send(self, operation: str, file: LockedFile, checked: bool, progress: Progress, **fields: object) -> Any:
         """Upload a file or a part. Where the server compares it with the locked digest, it is not hashed here."""
         fields |= {"ChecksumSHA256": in_base64(file.sha256)} if checked else {"ContentMD5": in_base64(md5(file))}
         body = _Body(lambda: file.chunks(progress, verify=not checked))
         try:
-            # A stream waits for the server's go-ahead, which is a round trip too many for a small file.
             payload = body if file.size > CHUNK_SIZE else b"".join(iter(body.read, b""))
             return self.call(operation, file.name, Body=payload, ContentLength=file.size, **fields)
         except CorruptedError:
@@ -93,9 +100,18 @@ class S3Client:
                 progress(0)
             raise
 
+    def conditionally(self, operation: str, condition: Mapping[str, str], call: Callable[..., Any]) -> Any:
+        """`call(operation, **condition)`, or without the condition if the server does not know it."""
+        if condition and (operation, *condition) not in self._unsupported:
+            try:
+                return call(operation, **condition)
+            except UnsupportedError:
+                self._unsupported.add((operation, *condition))
+        return call(operation)
+
     def pages(self, operation: str, name: str, **fields: object) -> Any:
         """They are requested as they are read, so read them inside `translated`."""
-        return self._client.get_paginator(operation).paginate(Bucket=self._bucket, Key=self.prefix + name, **fields)
+        return self._client.get_paginator(operation).paginate(Bucket=self.bucket, Key=self.prefix + name, **fields)
 
     def close(self) -> None:
         self._client.close()
@@ -104,7 +120,7 @@ class S3Client:
         if name is not None:
             fields["Key"] = self.prefix + name
         with self.translated(name or ""):
-            return getattr(self._client, operation)(Bucket=self._bucket, **fields)
+            return getattr(self._client, operation)(Bucket=self.bucket, **fields)
 
     @contextmanager
     def translated(self, name: str) -> Iterator[None]:
@@ -115,6 +131,8 @@ class S3Client:
         except (exceptions.HTTPClientError, exceptions.ConnectionError, exceptions.IncompleteReadError) as error:
             if type(error) is exceptions.HTTPClientError:  # it wraps what reading the body raised
                 raise error.kwargs["error"] from None
+            raise unreachable(error) from None
+        except urllib3.exceptions.HTTPError as error:  # botocore wraps only some errors of an answer's body
             raise unreachable(error) from None
         except UnicodeEncodeError:
             raise StoreError(f"{name} is not UTF-8, as a key must be") from None
@@ -128,9 +146,13 @@ class S3Client:
         status, code = metadata["HTTPStatusCode"], error.get("Code")
         message = ": ".join(filter(None, (name, f"{error.get('Message') or 'the server refuses'} ({code or status})")))
         if code == "NoSuchBucket" or (code == "404" and not name):
-            return StoreError(f"there is no bucket {self._bucket}", hint="create it, or check AWS_ENDPOINT_URL")
+            return StoreError(f"there is no bucket {self.bucket}", hint="create it, or check AWS_ENDPOINT_URL")
         if code == "NoSuchUpload":
             return GoneError(message, retry_after=0)
+        if code == "NotImplemented":  # Google's comes with the status 400
+            return UnsupportedError(message)
+        if code == "ConditionalRequestConflict":
+            return CollisionError(message, retry_after=0)
         if code in (*_BAD_CHECKSUM, *_TEMPORARY):
             wait = refusal(503, metadata["HTTPHeaders"], message).retry_after
             return (CorruptedError if code in _BAD_CHECKSUM else StoreError)(message, retry_after=wait)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
-from releasebuild.api.store import DeniedError, LockedFile, Progress
+from releasebuild.api.store import DeniedError, LockedFile, Progress, StoreError
 from releasebuild.formats.hashing import sha256_alongside
-from releasebuild.stores.s3.client import NOTE, GoneError, S3Client, UnsupportedError, in_base64, md5
+from releasebuild.stores.s3.client import NOTE, CollisionError, GoneError, S3Client, UnsupportedError, in_base64, md5
 from releasebuild.stores.transfer import JOBS, retrying
 from releasebuild.threads import Pool
 
@@ -21,8 +23,9 @@ class MultipartUploads:
     def __init__(self, client: S3Client) -> None:
         self._client = client
         self._parts = Pool(JOBS)
+        self._spoiled: set[str] = set()
 
-    def write(self, file: LockedFile, checked: bool, progress: Progress, condition: dict[str, str]) -> None:
+    def write(self, file: LockedFile, checked: bool, progress: Progress, condition: dict[str, str]) -> Any:
         parts = dict(enumerate(_split(file, progress), 1))
         unfinished = self.unfinished(file.name)
         candidates = [(self._sent_parts(upload, parts, checked), upload) for upload in unfinished]
@@ -42,21 +45,33 @@ class MultipartUploads:
         missing = [number for number in parts if number not in etags]
         etags |= zip(missing, self._parts.map(lambda n: retrying(lambda: send(n), progress), missing), strict=True)
         listed = [_listed(number, part, etags[number], checked) for number, part in parts.items()]
+        return self._complete(file.name, upload, listed, condition, unfinished)
+
+    def _complete(self, name: str, upload: str, parts: object, condition: dict[str, str], others: list[str]) -> Any:
+        call = partial(self._client.call, name=name, UploadId=upload, MultipartUpload={"Parts": parts})
         try:
-            self._client.call(
-                "complete_multipart_upload", file.name, UploadId=upload, MultipartUpload={"Parts": listed}, **condition
-            )
-        except FileExistsError:
-            self.abort(file.name, [upload])
+            answer = self._client.conditionally("complete_multipart_upload", condition, call)
+        except (FileExistsError, CollisionError):  # Amazon wants a new upload after a collision
+            self._spoiled.add(upload)
+            self.abort(name, [upload])
             raise
-        self.abort(file.name, [other for other in unfinished if other != upload])  # they are billed
+        self.abort(name, [other for other in others if other != upload])  # they are billed
+        return answer
 
     def unfinished(self, name: str) -> list[str]:
-        """The ids of a file's uploads. MinIO finds them by the whole key only."""
+        """The ids of a file's uploads. MinIO finds them by the whole key only, and a directory bucket by its folder."""
         key = self._client.prefix + name
-        with suppress(DeniedError, UnsupportedError, GoneError):
-            uploads = self._client.call("list_multipart_uploads", None, Prefix=key).get("Uploads", ())
-            return [upload["UploadId"] for upload in uploads if upload.get("Key") == key]
+        for prefix in (key, key[: key.rfind("/") + 1]):
+            try:
+                uploads = self._client.call("list_multipart_uploads", None, Prefix=prefix).get("Uploads", ())
+                return [
+                    one["UploadId"] for one in uploads if one.get("Key") == key and one["UploadId"] not in self._spoiled
+                ]
+            except (DeniedError, UnsupportedError, GoneError):
+                break
+            except StoreError as error:  # the list only serves to carry on
+                if error.retry_after is not None:
+                    raise
         return []
 
     def _sent_parts(self, upload: str, parts: dict[int, LockedFile], checked: bool) -> dict[int, str]:
@@ -84,11 +99,16 @@ def is_large(file: LockedFile) -> bool:
     return file.size > 2 * PART_SIZE
 
 
-def _split(file: LockedFile, progress: Progress) -> list[LockedFile]:
-    """The parts with their digests, from one reading that also shows the whole to be the locked file."""
+def _part_size(file: LockedFile) -> int:
     size = PART_SIZE
     while size * _MOST_PARTS < file.size:
         size *= 2
+    return size
+
+
+def _split(file: LockedFile, progress: Progress) -> list[LockedFile]:
+    """The parts with their digests, from one reading that also shows the whole to be the locked file."""
+    size = _part_size(file)
     parts = []
 
     def chunks() -> Iterator[bytes]:

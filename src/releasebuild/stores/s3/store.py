@@ -6,14 +6,25 @@ import base64
 import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
+from typing import Any
 
-from releasebuild.api.store import CHUNK_SIZE, Checksum, LockedFile, Progress, Store, StoreError
+from releasebuild.api.store import (
+    CHUNK_SIZE,
+    AlteredError,
+    Checksum,
+    ConflictError,
+    LockedFile,
+    Progress,
+    Store,
+    StoredFile,
+    StoreError,
+)
 from releasebuild.stores.s3.client import (
     CREDENTIALS_HINT,
     NOTE,
     CorruptedError,
     S3Client,
-    UnsupportedError,
     in_base64,
 )
 from releasebuild.stores.s3.multipart import MultipartUploads, is_large
@@ -28,20 +39,34 @@ class S3Store(Store):
         self._multipart = MultipartUploads(client)
         self._checks: dict[bool, bool] = {}
         self._probing = threading.Lock()
-        self._conditional = True
+        self._etags: dict[str, str] = {}
+
+    def canonical_address(self) -> str:
+        return f"s3://{self._client.bucket}/{self._client.prefix}"
 
     def files(self) -> dict[str, int]:
-        sizes: dict[str, int] = {}
+        items: dict[str, Any] = {}
         page: dict[str, str] = {}
-        while True:
-            answer = retrying(lambda: self._client.call("list_objects_v2", None, Prefix=self._client.prefix, **page))
+
+        def read_page() -> bool:
+            answer = self._client.call("list_objects_v2", None, Prefix=self._client.prefix, **page)
             with self._client.translated(""):
-                sizes |= {
-                    item["Key"].removeprefix(self._client.prefix): item["Size"] for item in answer.get("Contents", ())
-                }
-                if not answer.get("IsTruncated"):  # a key that ends in a slash stands for a folder
-                    return {name: size for name, size in sizes.items() if name[-1:] not in "/" and name != _PROBE}
-                page["ContinuationToken"] = answer["NextContinuationToken"]
+                for item in answer.get("Contents", ()):
+                    items[item["Key"].removeprefix(self._client.prefix)] = item["Size"], item.get("ETag", "")
+                if answer.get("IsTruncated"):
+                    if page.get("ContinuationToken") == answer["NextContinuationToken"]:
+                        raise StoreError("the server repeats one page of its listing", retry_after=0)
+                    page["ContinuationToken"] = answer["NextContinuationToken"]
+            return bool(answer.get("IsTruncated"))
+
+        while retrying(read_page):
+            pass
+        self._etags = {name: etag for name, (_, etag) in items.items()}
+        # A key that ends in a slash stands for a folder.
+        return {name: size for name, (size, _) in items.items() if name[-1:] not in "/" and name != _PROBE}
+
+    def version_of(self, name: str) -> str | None:
+        return self._etags.get(name, "").strip('"') or None
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
         with suppress(EOFError):
@@ -51,16 +76,12 @@ class S3Store(Store):
 
     def checksum(self, name: str) -> Checksum | None:
         """Our own note proves nothing about an upload, but shows up a damaged download."""
-        head = self._client.call("head_object", name, ChecksumMode="ENABLED")
+        head = self._head(name)
         noted = head.get("Metadata", {}).get(NOTE, "").partition(" ")[0]
         return _whole_checksum(head) or (Checksum(noted) if noted else None)
 
     def holds(self, file: LockedFile) -> bool | None:
-        head = self._client.call("head_object", file.name, ChecksumMode="ENABLED")
-        if recorded := _whole_checksum(head):
-            return recorded.digest == file.sha256
-        composite = head.get("ChecksumSHA256", "").partition("-")[0]
-        return head.get("Metadata", {}).get(NOTE) == f"{file.sha256} {composite}" or None
+        return _is_record_of(self._head(file.name), file)
 
     def checks(self, file: LockedFile) -> bool:
         """Some servers accept any checksum and echo it, so one upload of each kind is wrong on purpose."""
@@ -76,28 +97,75 @@ class S3Store(Store):
     def write(self, file: LockedFile, progress: Progress, *, replace: bool) -> None:
         if self._client.anonymous:
             raise StoreError("no AWS credentials were found", hint=CREDENTIALS_HINT)
-        conditional = self._conditional and not replace
-        condition = {"IfNoneMatch": "*"} if conditional else {}
+        condition, checked = self._condition(file.name, replace), self.checks(file)
         try:
             if is_large(file):
-                self._multipart.write(file, self.checks(file), progress, condition)
+                answer = self._multipart.write(file, checked, progress, condition)
             else:
-                self._client.send(
-                    "put_object", file, self.checks(file), progress, Metadata={NOTE: file.sha256}, **condition
+                send = partial(self._client.send, file=file, checked=checked, progress=progress)
+                answer = self._client.conditionally(
+                    "put_object", condition, partial(send, Metadata={NOTE: file.sha256})
                 )
-        except UnsupportedError:
-            if not conditional:
+        except FileNotFoundError:  # Amazon's answer if the file to replace is gone
+            raise FileExistsError(file.name) from None
+        self._etags[file.name] = answer.get("ETag", "")
+
+    def can_copy(self, original: StoredFile) -> bool:
+        return isinstance(original.store, S3Store)
+
+    def copy_from(self, original: StoredFile, file: LockedFile, progress: Progress, *, replace: bool) -> bool:
+        """The copy gets the original's checksum and note, so it is proven as an upload of an earlier run is."""
+        assert isinstance(original.store, S3Store)
+        source, head = original.store._client, original.store._head_of(original, file)
+        fields: dict[str, Any] = {"CopySource": {"Bucket": source.bucket, "Key": source.prefix + original.name}}
+        fields |= {"CopySourceIfMatch": head["ETag"]} if "ETag" in head else {}
+        with suppress(FileNotFoundError):
+            if not replace and self._head(file.name):  # MinIO ignores the condition on a copy
+                raise FileExistsError(file.name)
+        condition = self._condition(file.name, replace)
+        try:
+            call = partial(self._client.call, name=file.name, **fields)
+            answer = self._client.conditionally("copy_object", condition, call).get("CopyObjectResult", {})
+        except (FileExistsError, FileNotFoundError):  # one of the two conditions has failed
+            original.store._head_of(original, file)
+            raise FileExistsError(file.name) from None
+        except StoreError as error:
+            if error.retry_after is not None:
                 raise
-            self._conditional = False
-            self.write(file, progress, replace=replace)
+            return False
+        self._etags[file.name] = answer.get("ETag", "")
+        progress(file.size)
+        return True
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._client.call("delete_object", name)
+        condition = self._condition(name, True) if name in self._etags else {}
+        try:
+            with suppress(FileNotFoundError):
+                self._client.conditionally("delete_object", condition, partial(self._client.call, name=name))
+        except FileExistsError:
+            raise ConflictError(f"someone else has just changed {name}") from None
+        self._etags.pop(name, None)
 
     def close(self) -> None:
         self._multipart.close()
         self._client.close()
+
+    def _condition(self, name: str, replace: bool) -> dict[str, str]:
+        """That the name is still as it was last seen, so that another publisher's file is never overwritten."""
+        if not replace or name not in self._etags:
+            return {"IfNoneMatch": "*"}
+        return {"IfMatch": self._etags[name]} if self._etags[name] else {}
+
+    def _head(self, name: str) -> Any:
+        return self._client.call("head_object", name, ChecksumMode="ENABLED")
+
+    def _head_of(self, original: StoredFile, file: LockedFile) -> Any:
+        """Raises if the server's record shows that the original is not the file."""
+        with suppress(FileNotFoundError):
+            head = self._head(original.name)
+            if head.get("ContentLength") == file.size and _is_record_of(head, file) is not False:
+                return head
+        raise AlteredError(original)
 
     def _probe(self, in_parts: bool) -> bool:
         wrong = {"Body": b"probe", "ChecksumSHA256": in_base64("00" * 32)}
@@ -120,9 +188,16 @@ class S3Store(Store):
         return False
 
 
-def _whole_checksum(head: dict[str, str]) -> Checksum | None:
-    """That of an upload in parts is a digest of digests, which not every server marks as such. Its ETag tells."""
+def _is_record_of(head: Any, file: LockedFile) -> bool | None:
+    if recorded := _whole_checksum(head):
+        return recorded.digest == file.sha256
+    composite = head.get("ChecksumSHA256", "").partition("-")[0]
+    return head.get("Metadata", {}).get(NOTE) == f"{file.sha256} {composite}" or None
+
+
+def _whole_checksum(head: Any) -> Checksum | None:
+    """That of an upload in parts is a digest of digests. Not every server marks it, but its ETag or our note does."""
     recorded = head.get("ChecksumSHA256")
-    if not recorded or "-" in recorded or "-" in head.get("ETag", ""):
+    if not recorded or "-" in recorded + head.get("ETag", "") or recorded in head.get("Metadata", {}).get(NOTE, ""):
         return None
     return Checksum(base64.b64decode(recorded).hex())
