@@ -112,7 +112,7 @@ class StoredFile(NamedTuple):
 
     store: Store
     name: str
-    url: str
+    url: str = ""
     """The store's, for messages."""
 
 

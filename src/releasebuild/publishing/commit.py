@@ -71,8 +71,14 @@ def _commit_all(
     quick: Destination, branch: Repository, plan: UploadPlan, message: str, progress: Progress
 ) -> Repository:
     """Where one commit cannot take it all, the first takes the old list down, and the last brings the new one."""
+
+    def addition(file: LockedFile) -> Change:
+        if (original := plan.originals.get(file.name)) and branch.can_copy(original):
+            return Change(file.name, file, original)
+        return Change(file.name, quick.supply.on_disk(file, lambda _: progress(0)))
+
     own = quick.release.listing
-    changes = [*map(Change, plan.obsolete), *(Change(file.name, file) for file in plan.send)]
+    changes = [*map(Change, plan.obsolete), *map(addition, plan.send)]
     hidden = {NEW_LIST, OLD_LIST}.intersection(plan.present)
     with ExitStack() as stack:
         if len(changes) + len(hidden) > MOST_CHANGES and own in plan.send:

@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from releasebuild.api.store import Checksum, LockedFile, Store, StoreError
+from releasebuild.api.store import Checksum, LockedFile, Store, StoredFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.conventions.precedence import shadowing
 from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.release import LockedRelease
+from releasebuild.publishing.supply import Supply
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import writing
 from releasebuild.stores.release import NEW_LIST, OLD_LIST, read_confirmed
@@ -45,6 +46,8 @@ class UploadPlan(NamedTuple):
     edited: Sequence[str]
     """Files that someone changed there, and that are overwritten or deleted."""
     is_claimed_by_other: bool
+    originals: dict[str, StoredFile]
+    """The files to send whose bytes come from an earlier release."""
 
 
 class Outcome(NamedTuple):
@@ -60,6 +63,7 @@ class Destination:
     release: LockedRelease
     transfer: Transfer
     options: PublishOptions
+    supply: Supply
     proofs: dict[object, Proof | None] = field(default_factory=dict)
     """What is known of each version of a file, so that another look at the store reads only what has changed."""
 
@@ -95,7 +99,10 @@ class Destination:
             edited = self._check_edits([*(file.name for file in changed), *obsolete], others, sizes)
         elif not (others or self.options.replace):
             self._refuse_other_bytes(changed, sizes)
-        return UploadPlan(send, kept, sizes.keys(), superseded, obsolete, unlisted, edited, NEW_LIST in foreign)
+        originals = earlier.originals if earlier and send == earlier.send else self._originals(send)
+        return UploadPlan(
+            send, kept, sizes.keys(), superseded, obsolete, unlisted, edited, NEW_LIST in foreign, originals
+        )
 
     def sizes(self) -> Mapping[str, int]:
         sizes = retrying(self.store.files)
@@ -141,6 +148,15 @@ class Destination:
         for name, ours in shadowing(self.release.names, unlisted).items():
             message = f"holds {name}, which no list names, and which a loader would take for {ours}"
             raise StoreError(message, hint="delete it there")
+
+    def _originals(self, send: Sequence[LockedFile]) -> dict[str, StoredFile]:
+        """Raises if some file can be had from nowhere. The list is always sent from here, as a copy may overwrite."""
+        files = [file for file in send if file is not self.release.listing]
+        found = self.transfer.each("comparing", lambda file, bar: self.supply.original(file, self.store, bar), files)
+        originals = {file.name: original for file, original in zip(files, found, strict=True) if original}
+        if lacking := [file.name for file in files if file.name not in originals and file.is_absent]:
+            raise self.supply.unavailable(lacking)
+        return originals
 
     def _key(self, file: LockedFile) -> object:
         return file.name, file.sha256, self.store.version_of(file.name), self.options.read_back

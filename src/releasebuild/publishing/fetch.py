@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.api.patterns import Patterns
-from releasebuild.api.store import Checksum, DeniedError, StoreError
+from releasebuild.api.store import Checksum, DeniedError, StoredFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.conventions.precedence import shadowing
 from releasebuild.engine.report.events import Progress
@@ -22,9 +22,6 @@ from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.release import OLD_LIST, PublishedRelease, read_recorded
 from releasebuild.stores.transfer import no_progress, stream
-
-_ATTEMPTS = 3
-"""For a file that arrives with other bytes. If the store has those, no number of attempts would help."""
 
 
 class Fetched(NamedTuple):
@@ -61,9 +58,8 @@ def fetch(
         stale -= target.aliases([*expected, *stale]).keys()
 
     def download(name: str, progress: Progress) -> Message | None:
-        chunks = partial(stream, source.store, name, progress)
         try:
-            if any(target.receive(name, wanted[name], chunks, progress, name in other) for _ in range(_ATTEMPTS)):
+            if target.download(StoredFile(source.store, name), name, wanted[name], progress, replace=name in other):
                 transfer.note(f"downloaded {name}", detail=True)
                 return None
         except FileNotFoundError:

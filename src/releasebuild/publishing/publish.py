@@ -19,11 +19,13 @@ from releasebuild.formats.listings import checksums
 from releasebuild.publishing.commit import commit, is_released, make_tag
 from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions, UploadPlan
 from releasebuild.publishing.release import LockedRelease, LockedReleases
+from releasebuild.publishing.supply import open_supply
 from releasebuild.publishing.targets import OpenTarget, open_targets
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 from releasebuild.spec.model import Spec
+from releasebuild.spec.published import published_places
 from releasebuild.stores import errors_about
 
 
@@ -41,6 +43,8 @@ class TargetResult:
     """Files in the folder that are not part of the release."""
     bytes: int
     """The size of what is uploaded."""
+    copied: tuple[str, ...] = ()
+    """Files that came from an earlier release, and not from this disk."""
 
     def as_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
@@ -79,6 +83,8 @@ def publish(
     dry_run: bool = False,
     read_back: bool = False,
     replace: bool = False,
+    allow_missing: bool = False,
+    from_: Sequence[str] = (),
     jobs: int | None = None,
     reporter: Reporter | None = None,
 ) -> PublishResult:
@@ -89,21 +95,25 @@ def publish(
     try:
         spec = load_spec(spec_path, vars)
         chosen = _choose(spec, [targets] if isinstance(targets, str) else list(targets))
-        checked = check_spec(spec, jobs=jobs, reporter=reporter)
+        earlier = published_places(spec, from_, vars)
+        checked = check_spec(spec, allow_missing=allow_missing or bool(earlier), jobs=jobs, reporter=reporter)
         if checked.status != "ok":
             refusal = Message("nothing is sent, as the release is not up to date", hint="build it first")
             stale = {name: step for name, step in checked.steps.items() if step.status != "up-to-date"}
             return PublishResult("out-of-date", (*checked.errors, refusal), steps=stale)
         with ExitStack() as stack:
-            releases = LockedReleases(spec, checked.steps)
-            targets_by_name = open_targets(spec, read_lock(spec.file.lock), chosen, stack)
+            lock = read_lock(spec.file.lock)
+            supply = stack.enter_context(open_supply(spec, lock, earlier))
+            releases = LockedReleases(spec, checked.steps, supply)
+            targets_by_name = open_targets(spec, lock, chosen, stack)
             options = PublishOptions(dry_run, read_back, replace)
             destinations = {
-                name: Destination(one.store, releases.of(one.target), Transfer(name, reporter, jobs), options)
+                name: Destination(one.store, releases.of(one.target), Transfer(name, reporter, jobs), options, supply)
                 for name, one in targets_by_name.items()
             }
             for name, result in _publish_all(chosen, targets_by_name, destinations, warnings):
                 done[name] = result
+            warnings += supply.problems
     except (ReleaseError, OSError) as error:
         failure = Result.of_error(error)
         return PublishResult(failure.status, failure.errors, tuple(warnings), done)
@@ -175,12 +185,14 @@ def _warnings(
 
 def _summary(to: str, release: LockedRelease, outcome: Outcome, *, dry_run: bool) -> TargetResult:
     plan = outcome.plan
+    uploaded = [file for file in plan.send if file.name not in plan.originals]
     return TargetResult(
         to=to,
         proof=None if dry_run else "read-back" if "read-back" in outcome.proofs else "checksum",
-        uploaded=tuple(sorted(file.name for file in plan.send)),
+        uploaded=tuple(sorted(file.name for file in uploaded)),
         kept=tuple(sorted(plan.kept)),
         deleted=tuple(plan.obsolete),
         left_out=tuple(release.left_out),
-        bytes=sum(file.size for file in plan.send),
+        bytes=sum(file.size for file in uploaded),
+        copied=tuple(sorted(plan.originals)),
     )

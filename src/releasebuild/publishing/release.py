@@ -18,7 +18,9 @@ from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.report.results import OutputFile, StepResult
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
+from releasebuild.publishing.supply import Supply
 from releasebuild.spec.model import Spec, Target
+from releasebuild.stores.transfer import no_progress
 
 
 class LockedRelease(NamedTuple):
@@ -41,12 +43,12 @@ class LockedRelease(NamedTuple):
 class LockedReleases:
     """Finds the release of each target. `steps` are the results of a check that passed."""
 
-    def __init__(self, spec: Spec, steps: Mapping[str, StepResult]) -> None:
+    def __init__(self, spec: Spec, steps: Mapping[str, StepResult], supply: Supply) -> None:
         for key, value in (("name", spec.release.name), ("version", spec.release.version)):
             if value == "":  # as an unset variable in CI gives. The release would land one folder up, or have no tag.
                 hint = f"build and publish with a {key}, or take it out of [release]"
                 raise InvalidError(Message(f"release.{key} is empty, so nothing is sent", spec.file.shown, hint=hint))
-        self._spec, self._graph = spec, Graph.of(spec)
+        self._spec, self._graph, self._supply = spec, Graph.of(spec), supply
         self._outputs: defaultdict[str, dict[str, tuple[str, OutputFile]]] = defaultdict(dict)
         real = cache(os.path.realpath)
         for step, result in steps.items():
@@ -65,23 +67,28 @@ class LockedReleases:
             hint = 'add a step with uses = "sha256sums": its list says what is published'
             raise ReleaseError(Message(message, self._spec.file.shown, target.line, hint))
         writer, own = beside.pop(checksums.NAME)
+        own = self._supply.on_disk(own, no_progress)
         with blame(os.path.join(target.folder, own.name), FormatError):
             digests = checksums.parse(b"".join(own.chunks()))
         digests.pop(own.name, None)
         later = {step for step in {step for step, _ in beside.values()} if writer in self._graph.ancestors(step)}
-        files = {name: file for name, (step, file) in beside.items() if step in later and name not in digests}
+        files = {
+            name: self._supply.on_disk(file, no_progress)
+            for name, (step, file) in beside.items()
+            if step in later and name not in digests
+        }
         unlisted = sorted(files)
-        files |= {name: _listed(folder, name, digest) for name, digest in digests.items()}
-        left_out = [name for name in files_below(folder) if name not in files and name != own.name]
+        files |= {name: self._listed(folder, name, digest) for name, digest in digests.items()}
+        present = files_below(folder) if os.path.isdir(folder) else ()
+        left_out = [name for name in present if name not in files and name != own.name]
         release = LockedRelease([files[name] for name in sorted(files)], own, unlisted, left_out)
         if checksums.MODEL_SIGNATURE in files:
-            _require_signed(release, files[checksums.MODEL_SIGNATURE], target.folder)
+            _require_signed(release, self._supply.on_disk(files[checksums.MODEL_SIGNATURE], no_progress), target.folder)
         return release
 
-
-def _listed(folder: str, name: str, digest: str) -> LockedFile:
-    location = os.path.join(folder, name)
-    return LockedFile(name, location, os.path.getsize(location), digest)
+    def _listed(self, folder: str, name: str, digest: str) -> LockedFile:
+        file = LockedFile(name, os.path.join(folder, name), 0, digest)
+        return file._replace(size=self._supply.size_of(file) if file.is_absent else os.path.getsize(file.location))
 
 
 def _require_signed(release: LockedRelease, signature: LockedFile, folder: str) -> None:

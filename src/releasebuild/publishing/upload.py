@@ -106,33 +106,42 @@ class _Upload:
     def _send_list(self) -> None:
         self._require_turn()
         self._changed.add(checksums.NAME)
-        if self._has_claim and self._store.checks(self._list):
-            with suppress(AlteredError):
-                return self._send(self._list, no_progress, original=StoredFile(self._store, NEW_LIST, ""))
-            raise _lost_turn()
-        return self._send(self._list, no_progress)
+        claim = StoredFile(self._store, NEW_LIST) if self._has_claim and self._store.checks(self._list) else None
+        try:
+            self._send(self._list, no_progress, original=claim)
+        except AlteredError:
+            raise _lost_turn() from None
 
     def _send_all(self, files: Sequence[LockedFile], plan: UploadPlan) -> None:
         def send(file: LockedFile, progress: Progress) -> None:
             self._require_turn()
             self._changed.add(file.name)
-            self._send(file, progress, replace=file.name in plan.present)
+            is_copy = self._send(
+                file, progress, replace=file.name in plan.present, original=plan.originals.get(file.name)
+            )
+            if not (is_copy or file.is_absent):  # the server would not copy it
+                plan.originals.pop(file.name, None)
 
         self._destination.transfer.each("uploading", send, files, sum(file.size for file in files))
 
     def _send(
         self, file: LockedFile, progress: Progress, *, replace: bool = False, original: StoredFile | None = None
-    ) -> None:
-        attempts = count()
+    ) -> bool:
+        """Returns whether the store copied it."""
+        attempts, is_copy = count(), False
         prove = partial(self._destination.prove, file, lambda _: progress(0))
 
         def attempt() -> Proof:
+            nonlocal is_copy
             if next(attempts) and (proof := prove()):  # only the answer was lost
                 return proof
             try:
-                is_copy = original is not None and self._store.copy_from(original, file, progress, replace=replace)
+                if original and self._store.can_copy(original):
+                    is_copy = True  # also if the answer is lost
+                    is_copy = self._store.copy_from(original, file, progress, replace=replace)
                 if not is_copy:
-                    self._store.write(file, progress, replace=replace)
+                    on_disk = self._destination.supply.on_disk(file, lambda _: progress(0))
+                    self._store.write(on_disk, progress, replace=replace)
             except FileExistsError:
                 if proof := prove():
                     return proof
@@ -148,7 +157,8 @@ class _Upload:
             raise StoreError(f"{file.name} reads back with other bytes than were sent", retry_after=0)
 
         self._destination.note_written(file, retrying(attempt, progress))
-        self._destination.transfer.note(f"sent {file.name}", detail=True)
+        self._destination.transfer.note(f"{'copied' if is_copy else 'sent'} {file.name}", detail=True)
+        return is_copy
 
     def _delete_all(self, names: Sequence[str]) -> None:
         def delete(name: str, progress: Progress) -> None:

@@ -9,16 +9,29 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import BinaryIO
 from unicodedata import normalize
 
 from releasebuild import posix
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.api.store import CHUNK_SIZE, Checksum, ConflictError, LockedFile, Progress, Store, StoreError
+from releasebuild.api.store import (
+    CHUNK_SIZE,
+    AlteredError,
+    Checksum,
+    ConflictError,
+    LockedFile,
+    Progress,
+    Store,
+    StoredFile,
+    StoreError,
+)
+from releasebuild.stores.transfer import stream
 
 _PARTIAL = ".releasebuild-*.part"
 _WRITEBACK = 8 << 20
+_ATTEMPTS = 3
+"""For a file that arrives with other bytes. If the store has those, no number of attempts would help."""
 
 
 class FolderStore(Store):
@@ -79,6 +92,23 @@ class FolderStore(Store):
         if not self.receive(file.name, Checksum(file.sha256), source, progress, replace=replace):
             raise file.changed()
 
+    def can_copy(self, original: StoredFile) -> bool:
+        return isinstance(original.store, FolderStore)
+
+    def copy_from(self, original: StoredFile, file: LockedFile, progress: Progress, *, replace: bool) -> bool:
+        """Never a hard link, through which damage to one release would reach the other."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.download(original, file.name, Checksum(file.sha256), progress, replace=replace):
+                return True
+        raise AlteredError(original)
+
+    def download(
+        self, original: StoredFile, name: str, checksum: Checksum, progress: Progress, *, replace: bool
+    ) -> bool:
+        """False if the file arrives with other bytes each time."""
+        chunks = partial(stream, original.store, original.name, progress)
+        return any(self.receive(name, checksum, chunks, progress, replace) for _ in range(_ATTEMPTS))
+
     def receive(
         self, name: str, checksum: Checksum, source: Callable[[int], Iterable[bytes]], progress: Progress, replace: bool
     ) -> bool:
@@ -89,8 +119,8 @@ class FolderStore(Store):
         path = self.locate(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         key = hashlib.sha256(os.fsencode(name) + checksum.digest.encode()).hexdigest()[:32]
-        partial = os.path.join(self.root, _PARTIAL.replace("*", key))
-        with writing(path), _open_hidden(partial) as file:
+        hidden = os.path.join(self.root, _PARTIAL.replace("*", key))
+        with writing(path), _open_hidden(hidden) as file:
             if not _try_lock(file):
                 raise StoreError(f"another process is writing {name}")
             resumed = os.fstat(file.fileno()).st_size > 0
@@ -102,9 +132,9 @@ class FolderStore(Store):
                 if whole:
                     file.flush()
                     os.fsync(file.fileno())
-                    (os.replace if replace else _link)(partial, path)
+                    (os.replace if replace else _link)(hidden, path)
             finally:
-                _remove(partial)
+                _remove(hidden)
         return whole
 
     def delete(self, name: str) -> None:
@@ -203,11 +233,11 @@ def _fill(file: BinaryIO, checksum: Checksum, source: Callable[[int], Iterable[b
     return digest.hexdigest() == checksum.digest
 
 
-def _link(partial: str, path: str) -> None:
+def _link(hidden: str, path: str) -> None:
     """Unlike a rename, this fails if the name is taken."""
     try:
-        os.link(partial, path)
+        os.link(hidden, path)
     except OSError:
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
-        os.rename(partial, path)  # the file system has no hard links
+        os.rename(hidden, path)  # the file system has no hard links

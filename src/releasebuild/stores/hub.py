@@ -11,11 +11,30 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, errors, hf_hub_url, utils
+from huggingface_hub import (
+    CommitOperationAdd,
+    CommitOperationCopy,
+    CommitOperationDelete,
+    HfApi,
+    constants,
+    errors,
+    hf_hub_url,
+    utils,
+)
 from huggingface_hub.hf_api import RepoFile
 
 from releasebuild.api.errors import ReleaseError
-from releasebuild.api.store import Change, Checksum, ConflictError, LockedFile, Progress, Repository, Store, StoreError
+from releasebuild.api.store import (
+    Change,
+    Checksum,
+    ConflictError,
+    LockedFile,
+    Progress,
+    Repository,
+    Store,
+    StoredFile,
+    StoreError,
+)
 from releasebuild.formats.text.hub_url import HubUrl
 from releasebuild.stores.http import TIMEOUT, HttpClient, refusal, unreachable
 from releasebuild.stores.transfer import no_progress, retrying
@@ -79,6 +98,14 @@ class HubStore(Repository):
         """git computes a small file's id, and the client a large one's digest from what it uploads."""
         return True
 
+    def can_copy(self, original: StoredFile) -> bool:
+        """Only a large file is stored by its digest. Between repositories it takes Xet, and a recent client."""
+        source = original.store
+        if not isinstance(source, HubStore) or not (file := source._tree.get(original.name)) or not file.lfs:
+            return False
+        is_ours = source._address.repository == self._address.repository
+        return is_ours or bool(hasattr(CommitOperationCopy, "src_repo_id") and file.xet_hash)
+
     def check_files(self, files: Sequence[LockedFile]) -> list[str]:
         card = next((file for file in files if self._address.prefix + file.name == "README.md"), None)
         if card is None or card.is_absent:
@@ -123,8 +150,10 @@ class HubStore(Repository):
     def commit(self, changes: Sequence[Change], message: str, progress: Progress) -> tuple[HubStore, bool]:
         _, _, branch, prefix = self._address
         deletions = [CommitOperationDelete(prefix + name, is_folder=False) for name, file, _ in changes if not file]
-        files = [file for _, file, _ in changes if file]
-        operations = [*deletions, *(one for batch in _batches(files) for one in self._upload(batch, progress))]
+        files = [file for _, file, original in changes if file and not original]
+        copies = [self._copy(original, name) for name, _, original in changes if original]
+        progress(sum(file.size for _, file, original in changes if file and original))
+        operations = [*deletions, *copies, *(one for batch in _batches(files) for one in self._upload(batch, progress))]
         fields = {"commit_message": message, "revision": branch, "parent_commit": self._commit}
         try:
             return self._after(self._call("create_commit", operations=operations, **fields).oid), False
@@ -171,6 +200,15 @@ class HubStore(Repository):
         if self._commit and self._commit not in self._trees:
             self._trees[self._commit] = retrying(listed)
         return self._trees.get(self._commit or "", {})
+
+    def _copy(self, original: StoredFile, name: str) -> CommitOperationCopy:
+        assert isinstance(original.store, HubStore)
+        source = original.store._address
+        is_ours = source.repository == self._address.repository
+        other: dict[str, Any] = {} if is_ours else {"src_repo_id": source.repo, "src_repo_type": source.kind}
+        paths = source.prefix + original.name, self._address.prefix + name
+        with _translated():
+            return CommitOperationCopy(*paths, src_revision=original.store._commit, **other)
 
     def _upload(self, files: Sequence[LockedFile], progress: Progress) -> list[CommitOperationAdd]:
         """Upload the large files. The small ones travel in the commit."""

@@ -40,22 +40,30 @@ def open_release(
     url: str, sha256: str | None, local_plugins: Callable[[], Iterable[Code]]
 ) -> Iterator[PublishedRelease]:
     """`url` is that of a folder, or of its list. `sha256` is the digest that the list must have."""
-    folder, base = split_url(url)
-    name = base if base.lower() in checksums.USUAL_NAMES else None
-    url = folder if name else url
+    url, name = split_list_name(url)
     with open_store(url, local_plugins) as store:
-        require_existing(store)
-        sizes = None
-        with suppress(DeniedError):  # many a public bucket cannot be listed
-            sizes = retrying(store.files)
-        name = name or checksums.find_list(sizes or ()) or checksums.NAME
-        data = read_confirmed(store, name, Checksum(sha256)) if sha256 else read_recorded(store, name)
-        if data is not None and sha256 and (actual := Checksum.of(data).digest) != sha256:
-            raise StoreError(f"its {name} has the SHA-256 {actual}, not {sha256}")
-        with blame(f"{shown(url).rstrip('/')}/{name}", FormatError):
-            expected = _own_checksums(store, sizes, name, sha256) if data is None else _parse(store, name, data)
-            refuse_clashes([name, *expected])
-        yield PublishedRelease(store, name, data, expected, sizes)
+        yield read_release(store, shown(url), name, sha256)
+
+
+def split_list_name(url: str) -> tuple[str, str | None]:
+    folder, base = split_url(url)
+    return (folder, base) if base.lower() in checksums.USUAL_NAMES else (url, None)
+
+
+def read_release(store: Store, title: str, name: str | None = None, sha256: str | None = None) -> PublishedRelease:
+    """`name` is the list's, if it is known."""
+    require_existing(store)
+    sizes = None
+    with suppress(DeniedError):  # many a public bucket cannot be listed
+        sizes = retrying(store.files)
+    name = name or checksums.find_list(sizes or ()) or checksums.NAME
+    data = read_confirmed(store, name, Checksum(sha256)) if sha256 else read_recorded(store, name)
+    if data is not None and sha256 and (actual := Checksum.of(data).digest) != sha256:
+        raise StoreError(f"its {name} has the SHA-256 {actual}, not {sha256}")
+    with blame(f"{title.rstrip('/')}/{name}", FormatError):
+        expected = _own_checksums(store, sizes, name, sha256) if data is None else parse_list(store, name, data)
+        refuse_clashes([name, *expected])
+    return PublishedRelease(store, name, data, expected, sizes)
 
 
 def read_recorded(store: Store, name: str) -> bytes | None:
@@ -88,7 +96,7 @@ def read_confirmed(store: Store, name: str, expected: Checksum | None = None, *,
     raise StoreError(f"its {name} arrives damaged every time")
 
 
-def _parse(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
+def parse_list(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
     def is_there(listed: str) -> bool:
         with suppress(FileNotFoundError, DeniedError):
             next(stream(store, listed), None)

@@ -16,6 +16,7 @@ from releasebuild.publishing.publish import TargetResult, publish
 EXAMPLE = """
 releasebuild publish -n
 releasebuild publish bucket --read-back
+releasebuild publish --from 1.0.0
 """
 
 
@@ -25,11 +26,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--dry-run", action="store_true", help="say what would be sent and deleted")
     add("--read-back", action="store_true", help="download and hash every byte, even where the server checked them")
     add("--replace", action="store_true", help="overwrite another release, and delete the files that only it lists")
+    add("--allow-missing", action="store_true", help="take absent files at their locked digests")
+    copying = "the same, and copy unchanged files from that published release (can be repeated)"
+    add("--from", dest="from_", action="append", default=[], metavar="VERSION|URL", help=copying)
     add("-j", "--jobs", type=positive, metavar="N", help="how many files travel at once (default: 8)")
 
 
 def run(args: argparse.Namespace) -> Answer:
-    options = {name: getattr(args, name) for name in ("vars", "dry_run", "read_back", "replace", "jobs")}
+    names = ("vars", "dry_run", "read_back", "replace", "allow_missing", "from_", "jobs")
+    options = {name: getattr(args, name) for name in names}
     with closing(console_reporter(args)) as reporter:
         result = publish(args.spec, args.targets, reporter=reporter, **options)
     lines = [line for name, target in result.targets.items() for line in _lines(name, target)]
@@ -38,10 +43,13 @@ def run(args: argparse.Namespace) -> Answer:
 
 def _lines(name: str, target: TargetResult) -> Iterator[str]:
     uploaded = f"{len(target.uploaded)} {'uploaded' if target.proof else 'to upload'} ({format_size(target.bytes)})"
-    counts = f"{uploaded}, {len(target.kept)} kept, {len(target.deleted)} {'deleted' if target.proof else 'to delete'}"
+    copied = f", {len(target.copied)} {'copied' if target.proof else 'to copy'}" if target.copied else ""
+    deleted = f"{len(target.deleted)} {'deleted' if target.proof else 'to delete'}"
+    counts = f"{uploaded}{copied}, {len(target.kept)} kept, {deleted}"
     if target.proof:
         yield f"{name}: published to {target.to}: {counts}; proof: {target.proof}"
     else:
         yield f"{name}: would publish to {target.to}: {counts}"
         yield from (f"  upload {file}" for file in target.uploaded)
+        yield from (f"  copy {file}" for file in target.copied)
         yield from (f"  delete {file}" for file in target.deleted)

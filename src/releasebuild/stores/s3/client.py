@@ -18,8 +18,6 @@ from botocore.parsers import ResponseParserError
 from releasebuild.api.store import CHUNK_SIZE, Checksum, DeniedError, LockedFile, Progress, StoreError
 from releasebuild.stores.http import TIMEOUT, refusal, unreachable
 
-NOTE = "releasebuild-sha256"
-"""Metadata with a file's SHA-256 and, if it has parts, the digest of their digests, which is all a server records."""
 _BAD_CHECKSUM = ("BadDigest", "InvalidDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch")
 _TEMPORARY = ("IncompleteBody", "InternalError", "RequestTimeout", "SlowDown")
 CREDENTIALS_HINT = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -160,6 +158,16 @@ class S3Client:
             return DeniedError("access is denied, and no AWS credentials were found", hint=CREDENTIALS_HINT)
         kinds = {404: FileNotFoundError, 412: FileExistsError, 416: EOFError, 501: UnsupportedError}
         return kinds[status](message) if status in kinds else refusal(status, metadata["HTTPHeaders"], message)
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """Go on after the block if the server refuses for good. A temporary fault is raised, to be tried again."""
+    try:
+        yield
+    except StoreError as error:
+        if error.retry_after is not None:
+            raise
 
 
 def md5(file: LockedFile) -> str:

@@ -10,12 +10,23 @@ from typing import Any
 
 from releasebuild.api.store import DeniedError, LockedFile, Progress, StoreError
 from releasebuild.formats.hashing import sha256_alongside
-from releasebuild.stores.s3.client import NOTE, CollisionError, GoneError, S3Client, UnsupportedError, in_base64, md5
+from releasebuild.stores.s3.client import (
+    CollisionError,
+    GoneError,
+    S3Client,
+    UnsupportedError,
+    in_base64,
+    md5,
+    unless_refused,
+)
+from releasebuild.stores.s3.records import NOTE, etag_of, is_record_of
 from releasebuild.stores.transfer import JOBS, retrying
 from releasebuild.threads import Pool
 
 PART_SIZE = 16 << 20
 """A file of more than two parts is sent in parts, so that a killed upload loses little."""
+LARGEST_COPY = 5 * 10**9
+"""A larger file is copied in parts."""
 _MOST_PARTS = 10_000
 
 
@@ -47,6 +58,39 @@ class MultipartUploads:
         listed = [_listed(number, part, etags[number], checked) for number, part in parts.items()]
         return self._complete(file.name, upload, listed, condition, unfinished)
 
+    def copy(
+        self, file: LockedFile, head: Any, source: dict[str, Any], progress: Progress, condition: dict[str, str]
+    ) -> Any:
+        """In the parts that the original was uploaded in, so that the server computes its digest of digests again.
+
+        MinIO computes no SHA-256 for a copied part. There the note names the ETag, which is a digest of digests too.
+        """
+        unfinished = self.unfinished(file.name)
+        starts = range(0, file.size, _part_size(file))
+
+        def copy_part(upload: str, start: int) -> dict[str, object]:
+            number, end = starts.index(start) + 1, min(start + starts.step, file.size)
+            fields = {"UploadId": upload, "PartNumber": number, "CopySourceRange": f"bytes={start}-{end - 1}", **source}
+            answer = retrying(lambda: self._client.call("upload_part_copy", file.name, **fields), progress)
+            progress(end - start)
+            part = answer.get("CopyPartResult", {})
+            return {"PartNumber": number, **{key: part[key] for key in ("ETag", "ChecksumSHA256") if key in part}}
+
+        def copy_parts(**fields: object) -> Any:
+            upload = self._client.call("create_multipart_upload", file.name, **fields)["UploadId"]
+            try:
+                parts = list(self._parts.map(partial(copy_part, upload), starts))
+                return self._complete(file.name, upload, parts, condition, unfinished)
+            except (StoreError, OSError):
+                self.abort(file.name, [upload])
+                raise
+
+        if "ChecksumSHA256" in head:
+            with unless_refused():
+                return copy_parts(ChecksumAlgorithm="SHA256", Metadata=head.get("Metadata", {}))
+        is_vouched = is_record_of(head, file)
+        return copy_parts(Metadata={NOTE: f"{file.sha256} {etag_of(head)}"} if is_vouched else {})
+
     def _complete(self, name: str, upload: str, parts: object, condition: dict[str, str], others: list[str]) -> Any:
         call = partial(self._client.call, name=name, UploadId=upload, MultipartUpload={"Parts": parts})
         try:
@@ -62,16 +106,10 @@ class MultipartUploads:
         """The ids of a file's uploads. MinIO finds them by the whole key only, and a directory bucket by its folder."""
         key = self._client.prefix + name
         for prefix in (key, key[: key.rfind("/") + 1]):
-            try:
+            with unless_refused(), suppress(GoneError):  # the list only serves to carry on
                 uploads = self._client.call("list_multipart_uploads", None, Prefix=prefix).get("Uploads", ())
-                return [
-                    one["UploadId"] for one in uploads if one.get("Key") == key and one["UploadId"] not in self._spoiled
-                ]
-            except (DeniedError, UnsupportedError, GoneError):
-                break
-            except StoreError as error:  # the list only serves to carry on
-                if error.retry_after is not None:
-                    raise
+                ids = [upload["UploadId"] for upload in uploads if upload.get("Key") == key]
+                return [upload for upload in ids if upload not in self._spoiled]
         return []
 
     def _sent_parts(self, upload: str, parts: dict[int, LockedFile], checked: bool) -> dict[int, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -20,14 +19,15 @@ from releasebuild.api.store import (
     StoredFile,
     StoreError,
 )
+from releasebuild.stores.s3 import multipart
 from releasebuild.stores.s3.client import (
     CREDENTIALS_HINT,
-    NOTE,
     CorruptedError,
     S3Client,
     in_base64,
+    unless_refused,
 )
-from releasebuild.stores.s3.multipart import MultipartUploads, is_large
+from releasebuild.stores.s3.records import NOTE, is_record_of, note_of, whole_checksum
 from releasebuild.stores.transfer import retrying
 
 _PROBE = ".releasebuild-probe"
@@ -36,7 +36,7 @@ _PROBE = ".releasebuild-probe"
 class S3Store(Store):
     def __init__(self, client: S3Client) -> None:
         self._client = client
-        self._multipart = MultipartUploads(client)
+        self._multipart = multipart.MultipartUploads(client)
         self._checks: dict[bool, bool] = {}
         self._probing = threading.Lock()
         self._etags: dict[str, str] = {}
@@ -77,15 +77,15 @@ class S3Store(Store):
     def checksum(self, name: str) -> Checksum | None:
         """Our own note proves nothing about an upload, but shows up a damaged download."""
         head = self._head(name)
-        noted = head.get("Metadata", {}).get(NOTE, "").partition(" ")[0]
-        return _whole_checksum(head) or (Checksum(noted) if noted else None)
+        noted = note_of(head).partition(" ")[0]
+        return whole_checksum(head) or (Checksum(noted) if noted else None)
 
     def holds(self, file: LockedFile) -> bool | None:
-        return _is_record_of(self._head(file.name), file)
+        return is_record_of(self._head(file.name), file)
 
     def checks(self, file: LockedFile) -> bool:
         """Some servers accept any checksum and echo it, so one upload of each kind is wrong on purpose."""
-        in_parts = is_large(file)
+        in_parts = multipart.is_large(file)
         with self._probing:
             if in_parts not in self._checks:
                 self._checks[in_parts] = retrying(lambda: self._probe(in_parts))
@@ -99,7 +99,7 @@ class S3Store(Store):
             raise StoreError("no AWS credentials were found", hint=CREDENTIALS_HINT)
         condition, checked = self._condition(file.name, replace), self.checks(file)
         try:
-            if is_large(file):
+            if multipart.is_large(file):
                 answer = self._multipart.write(file, checked, progress, condition)
             else:
                 send = partial(self._client.send, file=file, checked=checked, progress=progress)
@@ -124,18 +124,20 @@ class S3Store(Store):
                 raise FileExistsError(file.name)
         condition = self._condition(file.name, replace)
         try:
-            call = partial(self._client.call, name=file.name, **fields)
-            answer = self._client.conditionally("copy_object", condition, call).get("CopyObjectResult", {})
+            with unless_refused():
+                if file.size > multipart.LARGEST_COPY:
+                    answer = self._multipart.copy(file, head, fields, progress, condition)
+                else:
+                    call = partial(self._client.call, name=file.name, **fields)
+                    answer = self._client.conditionally("copy_object", condition, call).get("CopyObjectResult", {})
+                    progress(file.size)
+                self._etags[file.name] = answer.get("ETag", "")
+                return True
         except (FileExistsError, FileNotFoundError):  # one of the two conditions has failed
-            original.store._head_of(original, file)
+            if original.store._head_of(original, file).get("ETag") != head.get("ETag"):
+                raise AlteredError(original) from None
             raise FileExistsError(file.name) from None
-        except StoreError as error:
-            if error.retry_after is not None:
-                raise
-            return False
-        self._etags[file.name] = answer.get("ETag", "")
-        progress(file.size)
-        return True
+        return False
 
     def delete(self, name: str) -> None:
         condition = self._condition(name, True) if name in self._etags else {}
@@ -163,7 +165,7 @@ class S3Store(Store):
         """Raises if the server's record shows that the original is not the file."""
         with suppress(FileNotFoundError):
             head = self._head(original.name)
-            if head.get("ContentLength") == file.size and _is_record_of(head, file) is not False:
+            if head.get("ContentLength") == file.size and is_record_of(head, file) is not False:
                 return head
         raise AlteredError(original)
 
@@ -186,18 +188,3 @@ class S3Store(Store):
         finally:
             self._multipart.abort(_PROBE, uploads)
         return False
-
-
-def _is_record_of(head: Any, file: LockedFile) -> bool | None:
-    if recorded := _whole_checksum(head):
-        return recorded.digest == file.sha256
-    composite = head.get("ChecksumSHA256", "").partition("-")[0]
-    return head.get("Metadata", {}).get(NOTE) == f"{file.sha256} {composite}" or None
-
-
-def _whole_checksum(head: Any) -> Checksum | None:
-    """That of an upload in parts is a digest of digests. Not every server marks it, but its ETag or our note does."""
-    recorded = head.get("ChecksumSHA256")
-    if not recorded or "-" in recorded + head.get("ETag", "") or recorded in head.get("Metadata", {}).get(NOTE, ""):
-        return None
-    return Checksum(base64.b64decode(recorded).hex())
