@@ -19,7 +19,8 @@ MAY_IMPORT = {
     "stores": ["api", "formats", "plugins", "posix", "threads", "__version__"],
     "checkpoints": ["api", "formats", "conventions"],
     "data": ["api", "formats", "conventions"],
-    "checks": ["api", "formats", "conventions", "checkpoints", "data"],
+    "loaders": [],
+    "checks": ["api", "loaders", "formats", "conventions", "checkpoints", "data"],
     "steps": ["api", "formats", "conventions", "stores", "checkpoints", "data", "checks"],
     "plugins": ["api", "formats.text", "checks.catalogue", "steps"],
     "dask_executor": ["api"],
@@ -61,8 +62,12 @@ def test_stages_of_the_engine_import_only_earlier_ones():
 
 
 def test_torch_is_never_imported_and_fcntl_in_one_place():
-    users = {(name.split(".")[0], path.name) for path in PACKAGE.rglob("*.py") for name in imports(path)}
+    ours = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE / "loaders"]
+    users = {(name.split(".")[0], path.name) for path in ours for name in imports(path)}
     assert {pair for pair in users if pair[0] in ("torch", "fcntl")} == {("fcntl", "posix.py")}
+    # `loaders` runs in a child process, and the rest knows only how to talk to it.
+    from_loaders = {name for path in ours for name in imports(path) if name.startswith("releasebuild.loaders.")}
+    assert all(name.startswith("releasebuild.loaders.protocol.") for name in from_loaders)
 
 
 def test_every_public_name_loads():

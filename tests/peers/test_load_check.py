@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from support.load_check import PLUGIN, findings, notes
+from support.load_check import findings, notes
 from support.tiny_models import save_adapter, save_model, tiny_model, tiny_pipeline, tiny_tokenizer
 
 LLAMA = "LlamaForCausalLM"
@@ -51,7 +51,7 @@ def save_with_code(folder):
 
 def build(project, exit, **options):
     lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
-    project.spec(f'plugins = [{json.dumps(str(PLUGIN))}]\n[steps.loads]\nuses = "load-check"\n{lines}')
+    project.spec(f'[steps.loads]\nuses = "load-check"\n{lines}')
     return project.build(exit=exit)
 
 
@@ -152,3 +152,33 @@ def test_a_lora_must_fit_its_pipeline(tmp_path):
         path = other / "pytorch_lora_weights.safetensors"
         edit_weights(path, lambda all, old=old, new=new: {name.replace(old, new): t for name, t in all.items()})
         assert findings(other, base_model=str(base)) != []
+
+
+def test_a_quantised_model_is_loaded_for_real(tmp_path):
+    tiny_model(LLAMA, hidden_size=64, intermediate_size=64).save_pretrained(tmp_path / "plain")
+    settings = transformers.BitsAndBytesConfig(load_in_4bit=True)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "plain", quantization_config=settings)
+    model.save_pretrained(packed := tmp_path / "packed")
+    assert notes(packed) == [f"loaded {LLAMA}"]
+    edit_weights(packed / "model.safetensors", lambda all: {n: t for n, t in all.items() if n != "model.norm.weight"})
+    assert findings(packed) == ["missing-weights"]
+
+
+def test_a_quantiser_that_this_machine_lacks_is_a_note(tmp_path):
+    save_model(LLAMA, tmp_path)
+    edit_config(tmp_path, quantization_config={"quant_method": "awq", "bits": 4})
+    assert notes(tmp_path)[0].startswith("not checked: its quantised weights")
+    (tmp_path / "model.safetensors").unlink()
+    assert findings(tmp_path) == ["load-error"]
+
+
+@pytest.mark.parametrize("name", ["model.gguf", "model.onnx", "onnx/model.onnx"])
+@pytest.mark.parametrize("with_config", [False, True])
+def test_a_model_for_another_runtime_is_no_dataset(project, name, with_config):
+    save_model(LLAMA, project.root)
+    (project.root / "model.safetensors").unlink()
+    if not with_config:
+        (project.root / "config.json").unlink()
+    project.write(name, "weights")
+    [note] = notes(project.root)
+    assert note.startswith("not loaded: its ")

@@ -1,11 +1,7 @@
 """Run the code of load-check's child process in this one, which spares each case a start of torch."""
 
-import sys
-from pathlib import Path
-
-PLUGIN = Path(__file__).parents[2] / "plugins/releasebuild-load/src/releasebuild_load"
-sys.path.append(str(PLUGIN.parent))
-from releasebuild_load.loaders import Request, examine  # noqa: E402
+from releasebuild.loaders.loading import examine
+from releasebuild.loaders.protocol import Request
 
 
 def findings(folder, **options):

@@ -1,4 +1,4 @@
-"""What holds without the libraries. The tests with them are in `tests/peers/test_load_check.py`."""
+"""With the package installed, a spec gets the built-in step. These tests need none of the libraries."""
 
 import json
 import subprocess
@@ -48,6 +48,15 @@ def test_it_does_not_pass_what_it_could_not_load(failure):
 def test_an_interpreter_that_is_missing_or_writes_no_result_fails(failure):
     assert failure(python="no-such-python").startswith("no-such-python: ")
     assert "the loader ended early, with code 0" in failure(python="true")
+
+
+def test_a_spec_may_still_name_the_package(project):
+    project.write("model/model.gguf", "GGUF")
+    package = json.dumps(str(PACKAGE / "src/releasebuild_load"))
+    project.spec(f'plugins = [{package}]\n[steps.loads]\nuses = "load-check"\ninputs = "model"')
+    assert project.build().json["steps"]["loads"]["notes"] == [
+        "model: not loaded: its GGUF files, which need other runtimes"
+    ]
 
 
 def test_base_model_is_a_folder(project, failure):

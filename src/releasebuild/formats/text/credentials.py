@@ -35,6 +35,8 @@ _PATTERNS = [
 ]
 _PLACEHOLDER = re.compile(rb"x{12}|0{16}|example|your_?(?:access|api|key|token)", re.IGNORECASE)
 _INSIDE_A_WORD = re.compile(rb"(?<=[A-Za-z0-9])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
+_REST_OF_TOKEN = re.compile(rb"[\w.-]*[\w-]")
+_REST_OF_KEY = re.compile(rb".*?(?:-----END [A-Z0-9 ]{0,40}-----|\Z)", re.DOTALL)
 _CONTEXT = 1024
 """More bytes than any pattern looks at, on either side of where it starts."""
 
@@ -50,11 +52,25 @@ def find_credentials(chunks: Iterable[bytes]) -> list[Credential]:
     for window, start, end, first_line in _windows(chunks):
         for kind, pattern in _PATTERNS:
             for match in pattern.finditer(window, start) if kind not in lines else ():
-                at = match.start()
-                if at < end and not _INSIDE_A_WORD.match(window, at) and not _PLACEHOLDER.search(match[0]):
-                    lines[kind] = first_line + window.count(b"\n", 0, at)
+                if match.start() < end and _is_secret(match):
+                    lines[kind] = first_line + window.count(b"\n", 0, match.start())
                     break
     return [Credential(kind, line) for kind, line in sorted(lines.items(), key=lambda found: found[::-1])]
+
+
+def mask_credentials(text: str) -> str:
+    """The text with `[secret]` in place of each access token and private key."""
+    data = text.encode(errors="surrogatepass")
+    for _, pattern in _PATTERNS:
+        for match in reversed(list(pattern.finditer(data))):
+            if _is_secret(match):
+                rest = (_REST_OF_KEY if match[0].startswith(b"-----") else _REST_OF_TOKEN).match(data, match.end())
+                data = data[: match.start()] + b"[secret]" + data[rest.end() if rest else match.end() :]
+    return data.decode(errors="surrogatepass")
+
+
+def _is_secret(match: re.Match[bytes]) -> bool:
+    return not (_INSIDE_A_WORD.match(match.string, match.start()) or _PLACEHOLDER.search(match[0]))
 
 
 def _windows(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int, int, int]]:
