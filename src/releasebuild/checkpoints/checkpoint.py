@@ -42,6 +42,8 @@ class Checkpoint:
     """Why each of these names cannot be written, which matters unless it is dropped."""
     nested: Mapping[str, str] = field(default_factory=dict)
     """From each name that was joined from several keys to the first of them."""
+    config_changes: Mapping[str, object] = field(default_factory=dict)
+    """What the language model's config must state, to describe these weights."""
 
     @property
     def size(self) -> int:

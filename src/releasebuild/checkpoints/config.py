@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import releasebuild.api as rb
@@ -13,6 +13,8 @@ from releasebuild.checkpoints.discovery import Files
 from releasebuild.checkpoints.planning import ShardPlan
 from releasebuild.conventions.model_files import CONFIG
 from releasebuild.conventions.tensor_names import PRECISIONS
+
+TIED = "tie_word_embeddings"
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _MEMBER = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
@@ -43,33 +45,34 @@ def text_config(config: dict[str, Any]) -> dict[str, Any]:
     return inner if isinstance(inner := config.get("text_config"), dict) else config
 
 
-def recast_configs(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files) -> dict[str, bytes]:
-    """The new contents of the configs that lie beside weights of the precision that `dtype` asks for."""
-    if "dtype" not in ctx.options:
-        return {}
-    precision = PRECISIONS[ctx.options["dtype"].lower()]
+def edit_configs(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files) -> dict[str, bytes]:
+    """The new contents of the configs that no longer describe the weights beside them."""
+    precision = PRECISIONS.get(ctx.options.get("dtype", "").lower())
     contents = {}
     for plan in plans:
-        name = plan.naming.path(CONFIG)
-        if name not in sidecars or all(weight.dtype != precision.dtype for weight in plan.checkpoint.weights.values()):
+        checkpoint, name = plan.checkpoint, plan.naming.path(CONFIG)
+        if (file := sidecars.get(name)) and checkpoint.config_changes:
+            contents[name] = _with_values(read_config(file), checkpoint.config_changes)
+        if not (file and precision and any(weight.dtype == precision.dtype for weight in checkpoint.weights.values())):
             continue
         try:
-            contents[name] = with_dtype(sidecars[name].path.read_bytes().decode(), precision.torch).encode()
+            contents[name] = with_dtype((contents.get(name) or ctx.read(file)).decode(), precision.torch).encode()
         except (ValueError, RecursionError) as error:
-            raise rb.StepError(
-                f"is not JSON in UTF-8, so its dtype cannot be set: {error}", file=sidecars[name]
-            ) from None
-        if (
-            plan.checkpoint.cast
-            and not ctx.options["keep_dtype"]
-            and read_config(sidecars[name]).get("quantization_config")
-        ):
+            raise rb.StepError(f"is not JSON in UTF-8, so its dtype cannot be set: {error}", file=file) from None
+        if checkpoint.cast and not ctx.options["keep_dtype"] and read_config(file).get("quantization_config"):
             ctx.warn(
-                "describes a quantised model, whose scales dtype has cast with the other floats",
-                file=sidecars[name],
+                "describes a quantised model, and dtype has cast its scales too",
+                file=file,
                 hint="list the tensors that must keep their precision in keep_dtype",
             )
     return contents
+
+
+def _with_values(config: dict[str, Any], values: Mapping[str, object]) -> bytes:
+    """Versions of transformers differ in which level of a config they read these from, so both get them."""
+    text_config(config).update(values)
+    config.update({key: value for key, value in values.items() if key in config or key == TIED})
+    return f"{json.dumps(config, indent=2)}\n".encode()
 
 
 def with_dtype(text: str, dtype: str) -> str:

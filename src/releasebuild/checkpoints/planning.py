@@ -80,7 +80,7 @@ def shard_items(plan: ShardPlan) -> Iterator[ShardItem]:
         yield ShardItem(
             path=plan.naming.path(shard.name),
             metadata=plan.metadata,
-            files={piece.file: files[piece.file] for weight in weights.values() for piece in weight.pieces},
+            files={name: files[name] for weight in weights.values() for name in weight.files},
             tensors=json.dumps(sorted(weights.items(), key=lambda row: data_order(row[1].dtype))),
             verify=plan.options["verify"],
         )

@@ -77,7 +77,7 @@ def _read_back(
 
 
 def _differs(item: ShardItem, name: str, weight: Weight) -> rb.StepError:
-    sources = listing({item["files"][piece.file].spelled: None for piece in weight.pieces}, 3)
+    sources = listing([item["files"][file].spelled for file in weight.files], 3)
     return rb.StepError(
         f"tensor {name!r} reads back differently from its source, {sources}",
         file=item["path"],

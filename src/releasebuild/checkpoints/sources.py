@@ -30,7 +30,7 @@ def pick_sources(ctx: rb.Context, sources: Sequence[Source]) -> list[Source]:
             )
     for source in picked:
         source.require_whole()
-        _refuse_overlap(ctx, source)
+        refuse_overlap(ctx, source)
     return picked
 
 
@@ -98,7 +98,7 @@ def _variant_after_cast(ctx: rb.Context, source: Source) -> str | None:
     return source.naming.variant
 
 
-def _refuse_overlap(ctx: rb.Context, source: Source) -> None:
+def refuse_overlap(ctx: rb.Context, source: Source) -> None:
     """Beside its source, a new checkpoint would overwrite it, or be hidden by it from loaders."""
     if os.path.realpath(ctx.output.destination / source.naming.folder) == os.path.realpath(source.file.path.parent):
         raise rb.StepError(

@@ -1,7 +1,7 @@
 """What training adds to the names of tensors, and what dtypes are called."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 """torch.compile, activation checkpointing and FSDP add these to a name, at any depth."""
@@ -9,8 +9,18 @@ WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 OUTER_WRAPPERS = ("module", "_forward_module", *WRAPPERS)
 """What a name may start with. DistributedDataParallel and Lightning add the first two, and only there."""
 
-TOKEN_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings", "embeddings", "shared")
+TOKEN_EMBEDDINGS = (
+    *("embed_tokens", "wte", "word_embeddings", "word_embedding", "embed_in", "tok_embeddings", "embeddings"),
+    *("shared", "tokens_embed", "transformer.w"),
+)
 """What transformers' architectures call the module that embeds tokens."""
+HEAD = "lm_head.weight"
+
+_CONTAINERS = ("model", "transformer", "language_model", "vision_model")
+_OLD_NAMES = {"block_sparse_moe": "mlp", "embed_out": "lm_head", "gamma": "weight", "beta": "bias"}
+_CONV1D_TYPES = ("gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
+_OTHER_TYPES_WITH_LM_HEAD = ("bloom", "ctrl", "falcon", "falcon_mamba", "gpt_neox", "mamba", "mamba2", "openai-gpt")
+_TYPES_WITHOUT_LM_HEAD = ("biogpt", "blt", "trocr", "whisper")
 
 PEFT_PREFIX = "base_model.model."
 
@@ -44,6 +54,27 @@ def input_embedding(names: Iterable[str]) -> str | None:
     """The name of the token embedding, if there is exactly one."""
     found = list(filter(is_token_embedding, names))
     return found[0] if len(found) == 1 else None
+
+
+def layout_free_name(name: str, model_type: str) -> str:
+    """The same for a tensor in a model's files and in memory, though transformers regroups modules as it loads."""
+    first, *rest = name.split(".")
+    parts = rest if rest and first in (model_type.replace("-", "_"), *model_type.split("-")) else [first, *rest]
+    return ".".join(_OLD_NAMES.get(part, part) for part in parts if part not in _CONTAINERS)
+
+
+def ties_to_lm_head(embedding: str, model_type: object) -> bool:
+    """Whether the output layer that shares this embedding is `HEAD`, so that a file can hold it on its own."""
+    is_usual = embedding.endswith(("embed_tokens.weight", "wte.weight")) and model_type not in _TYPES_WITHOUT_LM_HEAD
+    return is_usual or model_type in _OTHER_TYPES_WITH_LM_HEAD
+
+
+def is_conv1d(module: str, config: Mapping[str, Any]) -> bool | None:
+    """Whether it is one of GPT-2's layers, whose matrix is transposed. None for code from outside transformers."""
+    parts = (config, *(part for part in config.values() if isinstance(part, dict)))
+    if any(part.get("model_type") in _CONV1D_TYPES for part in parts):
+        return module.endswith(("c_attn", "q_attn", "c_proj", "c_fc"))
+    return False if "model_type" in config and "auto_map" not in config else None
 
 
 def without_wrappers(name: str) -> str:

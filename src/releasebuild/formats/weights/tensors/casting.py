@@ -10,7 +10,7 @@ from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
 from releasebuild.formats.weights.tensors.finite import find_nonfinite
 
 
-def cast(data: bytes, source: str, target: str) -> bytes:
+def cast(data: bytes | memoryview, source: str, target: str) -> bytes:
     """Round to the nearest value, ties to even. Raises OverflowError with a finite value that has none."""
     values = np.frombuffer(data, NUMPY_DTYPES[source])
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):

@@ -5,9 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from io import BufferedReader
 from pathlib import Path
 
+from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.tensors.pieces import Box, Piece, Weight
 from releasebuild.formats.weights.tensors.reader import Checked, TensorReader
@@ -57,6 +60,12 @@ class WeightReader:
 
     def chunks(self, name: str, weight: Weight) -> Iterator[bytes]:
         """Yield whole elements, at most `CHUNK_SIZE` bytes of source at a time. Finish one weight before the next."""
+        if weight.update and weight.size:
+            from releasebuild.formats.weights.tensors.updating import updated  # numpy is slow to import
+
+            with blaming(weight.update.operands[0].pieces[0].file):
+                blocks = updated(name, weight, weight.update, partial(self._stored, name))
+            return map(bytes, blocks) if weight.dtype == "F64" else _cast(name, weight, "F64", blocks)
         chunks = self._stored(name, weight)
         if not weight.pieces or (source := weight.pieces[0].tensor.dtype) == weight.dtype:
             return chunks
@@ -119,7 +128,17 @@ class WeightReader:
             return self._reader.read(self._paths[piece.file], piece.tensor, start, size)
 
 
-def _cast(name: str, weight: Weight, source: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+def are_equal(paths: Mapping[str, str], first: Weight, second: Weight) -> bool:
+    """Whether two weights have the same bytes. It reads only up to the first difference."""
+    if first == second or (first.dtype, first.shape) != (second.dtype, second.shape):
+        return first == second
+    with ExitStack() as stack:
+        readers = (stack.enter_context(closing(WeightReader(paths, None, lambda: None))) for _ in range(2))
+        one, other = (BufferedReader(ChunkStream(next(readers).chunks("embedding", each))) for each in (first, second))
+        return all(one.read(CHUNK_SIZE) == other.read(CHUNK_SIZE) for _ in range(0, first.size, CHUNK_SIZE))
+
+
+def _cast(name: str, weight: Weight, source: str, chunks: Iterator[bytes | memoryview]) -> Iterator[bytes]:
     from releasebuild.formats.weights.tensors.casting import cast  # numpy is slow to import
 
     try:

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Tensor
@@ -27,6 +27,17 @@ Box = tuple[tuple[int, int], ...]
 """Where something starts and ends along each axis."""
 
 
+class Update(NamedTuple):
+    """What an adapter does to a weight. It is computed as the weight is read."""
+
+    kind: Literal["lora", "sum", "rows"]
+    operands: tuple[Weight, ...]
+    """A LoRA's A, B and perhaps DoRA's magnitudes; or what to add; or the values of the new rows."""
+    scale: float = 1.0
+    transposed: bool = False
+    rows: tuple[int, ...] = ()
+
+
 class Weight(NamedTuple):
     """It holds no data, and survives a trip through JSON. Equal weights are tied: they are the same stored values."""
 
@@ -35,6 +46,7 @@ class Weight(NamedTuple):
     shape: tuple[int, ...]
     pieces: tuple[Piece, ...]
     """In row-major order of their corners. Those with one box are replicas, which must be equal."""
+    update: Update | None = None
 
     @classmethod
     def whole(cls, file: str, tensor: Tensor) -> Weight:
@@ -42,8 +54,18 @@ class Weight(NamedTuple):
 
     @classmethod
     def from_json(cls, row: list[Any]) -> Weight:
-        dtype, shape, pieces = row
-        return cls(dtype, tuple(shape), tuple(Piece(file, Tensor.from_json(t), tuple(at)) for file, t, at in pieces))
+        dtype, shape, pieces, update = row
+        if update:
+            kind, operands, scale, transposed, rows = update
+            update = Update(kind, tuple(map(cls.from_json, operands)), scale, transposed, tuple(rows))
+        pieces = tuple(Piece(file, Tensor.from_json(tensor), tuple(at)) for file, tensor, at in pieces)
+        return cls(dtype, tuple(shape), pieces, update)
+
+    @property
+    def files(self) -> list[str]:
+        """All that its values come from."""
+        weights = (self, *(self.update.operands if self.update else ()))
+        return list({piece.file: None for weight in weights for piece in weight.pieces})
 
     @property
     def size(self) -> int:

@@ -1,0 +1,148 @@
+"""Which tensor of the base each tensor of the adapter changes, and how."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from releasebuild.api.wording import listing
+from releasebuild.conventions.adapters import LoraSettings, parse_tensor_name
+from releasebuild.conventions.tensor_names import HEAD, PLAIN_FLOATS, is_conv1d, is_token_embedding, layout_free_name
+from releasebuild.formats.errors import FormatError
+from releasebuild.formats.weights.tensors.pieces import Update, Weight
+
+_WRONG_BASE = "check that base_model is the model that the adapter was trained on"
+_OTHER_CONFIG = "adapter_config.json may belong to another adapter"
+SAVE_EMBEDDINGS = "if you added tokens, save the adapter again with save_embedding_layers=True"
+_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+
+
+@dataclass
+class Change:
+    """What the adapter holds for one tensor of the base."""
+
+    name: str
+    """In memory."""
+    stored: Weight | None = None
+    """New values for the tensor itself, and so for any that is tied to it."""
+    copy: Weight | None = None
+    """New values from `modules_to_save`, for this module alone."""
+    parts: dict[str, Weight] = field(default_factory=dict)
+    """By their roles."""
+
+    @property
+    def module(self) -> str:
+        return self.name.rpartition(".")[0]
+
+
+class Merger:
+    def __init__(self, base: Mapping[str, Weight], config: dict[str, Any], settings: LoraSettings) -> None:
+        """`config` is the base's."""
+        self.base, self.config, self.settings = base, config, settings
+        self._names = defaultdict(list)
+        for name in base:
+            self._names[self._key(name)].append(name)
+
+    def _key(self, name: str) -> str:
+        return layout_free_name(name, str(self.config.get("model_type")))
+
+    def name_in_base(self, name: str) -> str | None:
+        found = [name] if name in self.base else self._names.get(self._key(name), [])
+        return found[0] if len(found) == 1 else None
+
+    def is_head(self, name: str) -> bool:
+        return self._key(name) == HEAD
+
+    def place(self, adapter: Mapping[str, Weight], tied_head: str | None) -> dict[str, Change]:
+        """By the names in the base's files. `tied_head` is the name for an output layer that those do not hold."""
+        changes: dict[str, Change] = {}
+        unplaced = []
+        for saved, weight in adapter.items():
+            target, role, wrapper = parse_tensor_name(saved) or ("", None, None)
+            name = f"{target}.{'bias' if role == 'bias' else 'weight'}" if role else target
+            key = self.name_in_base(name) or (tied_head if self.is_head(name) else None)
+            if key is None or (change := changes.setdefault(key, Change(name))).name != name:
+                unplaced.append(saved)
+            elif role:
+                change.parts[role] = weight
+            elif wrapper == "modules_to_save" or (not wrapper and self.settings.copies(name)):
+                change.copy = weight
+            else:
+                change.stored = weight
+        if unplaced:
+            hint = f"{_WRONG_BASE}. A new head, such as a classifier, must be in the base too"
+            raise FormatError(f"has tensors that match no tensor of the base: {listing(unplaced, 3)}", hint)
+        return changes
+
+    def skipped_layers(self, changes: Mapping[str, Change]) -> list[str]:
+        """The modules that the config targets and the adapter lacks, in further layers of the base."""
+        adapted = {_NUMBER.sub("{}", key): change for key, change in changes.items() if "A" in change.parts}
+        modules = (
+            _NUMBER.sub("{}", adapted[template].module).format(*_NUMBER.findall(name))
+            for name in self.base
+            if name not in changes and (template := _NUMBER.sub("{}", name)) in adapted
+        )
+        return list(filter(self.settings.targets, modules))
+
+    def apply(self, old: Weight, change: Change) -> Weight:
+        """The result keeps the base's dtype. Only the vocabulary may change its size."""
+        new, parts = change.copy or change.stored or old, change.parts
+        for weight in (old, new, *parts.values()):
+            if weight.dtype not in PLAIN_FLOATS and (parts or new.dtype != old.dtype):
+                hint = "merge into the base as it was before it was quantised"
+                raise FormatError(f"cannot change {change.name}, which is quantised: it is {weight.dtype}", hint)
+        is_resizable = is_token_embedding(change.name) or self.is_head(f"{change.module}.weight")
+        if new.shape[is_resizable:] != old.shape[is_resizable:]:
+            raise _misfit(change, new.shape, old.shape)
+        return new._replace(dtype=old.dtype, update=self._update(change, new.shape) if parts else None)
+
+    def _update(self, change: Change, shape: tuple[int, ...]) -> Update:
+        module, parts, config = change.module, change.parts, self.settings.config
+        if tokens := parts.get("tokens"):
+            rows = self.settings.token_rows(module)
+            if len(parts) > 1 or not rows or not all(type(row) is int and row >= 0 for row in rows):
+                raise FormatError(f"has trainable tokens for {module} that its config does not explain", _OTHER_CONFIG)
+            if max(rows) >= shape[0]:
+                raise FormatError(f"trains token {max(rows)}, but {module} has {shape[0]:,} rows", SAVE_EMBEDDINGS)
+            if tokens.shape != (len(rows), *shape[1:]):
+                raise _misfit(change, tokens.shape, (len(rows), *shape[1:]))
+            return Update("rows", (tokens,), rows=rows)
+        if not self.settings.targets(module) and not (config.get("ensure_weight_tying") and self.is_head(change.name)):
+            raise FormatError(f"has a LoRA for {module}, which its config does not target", _OTHER_CONFIG)
+        if bias := parts.get("bias"):
+            if bias.shape != shape or not config.get("lora_bias"):
+                raise FormatError(f"has a lora_B.bias for {module} that its config does not explain", _OTHER_CONFIG)
+            return Update("sum", (bias,), self.settings.scale(module))
+        is_embedding = "embedding A" in parts or "embedding B" in parts
+        roles = ["embedding A", "embedding B"] if is_embedding else ["A", "B"]
+        roles += ["magnitude"] * bool(config.get("use_dora"))
+        if parts.keys() != set(roles):
+            message = f"has {listing(sorted(parts))} for {module}, but its config needs {listing(roles)}"
+            raise FormatError(message, f"the adapter is incomplete, or {_OTHER_CONFIG}")
+        a, b, *magnitude = operands = tuple(parts[role] for role in roles)
+        if (rank := self.settings.rank(module)) < 1 or (a.shape[:1], b.shape[1:2]) != ((rank,), (rank,)):
+            message = f"has matrices of {list(a.shape)} and {list(b.shape)} for {module}, but its rank is {rank}"
+            raise FormatError(message, _OTHER_CONFIG)
+        product = (b.shape[0], *a.shape[1:])
+        is_transposed = is_embedding or self._is_transposed(module, product, shape)
+        outputs = (math.prod(b.shape) // rank, *(math.prod(each.shape) for each in magnitude))
+        if (product[::-1] if is_transposed else product) != shape or set(outputs) != {b.shape[0]}:
+            raise _misfit(change, product, shape)
+        return Update("lora", operands, self.settings.scale(module), is_transposed)
+
+    def _is_transposed(self, module: str, product: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+        """PEFT goes by the layer's class. The `fan_in_fan_out` that it saves is that of the last layer that it saw."""
+        if len(shape) != 2 or self.is_head(f"{module}.weight"):
+            return False
+        if (known := is_conv1d(module, self.config)) is not None:
+            return known
+        return bool(self.settings.config.get("fan_in_fan_out"))
+
+
+def _misfit(change: Change, shape: tuple[int, ...], expected: tuple[int, ...]) -> FormatError:
+    message = f"does not fit the base: it gives {change.name} the shape {list(shape)}, not {list(expected)}"
+    return FormatError(message, _WRONG_BASE)
