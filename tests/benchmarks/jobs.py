@@ -37,20 +37,26 @@ def write_weights(path, size, save=save_file):
     save(data.weights(size, tensors=size // 16_000_000), path)
 
 
+def against_the_floor(build, rounds, *arguments):
+    """The floor is a bare script with the same three hashes, synced copy and read-back."""
+    seconds, floor = in_turns([build, script(build.folder, "floor.py", *arguments)], rounds)
+    text = f"ours {seconds:.2f} s, the floor {floor:.2f} s: {seconds / floor:.2f} of its time (aim 1.05), of 1.25"
+    return Remark(text, holds=seconds <= 1.25 * floor)
+
+
 def weights_job(folder, rounds, title, uses, path, save):
     write_weights(folder / path, GB, save)
     build = ours(folder, {"weights": {"uses": uses, **WEIGHTS}})
-    result = race(title, build, script(folder, "save_shards.py", path), rounds, must=1.8, aim=3, most_memory=150)
+    result = race(title, build, script(folder, "save_shards.py", path), rounds, most_memory=150)
     yield result
     [imports] = in_turns([script(folder, "save_shards.py")], rounds)
     yield Remark(f"the peer's imports take {imports:.2f} s; without them, {(result.peer - imports) / result.ours:.2f}x")
+    yield against_the_floor(build, rounds, path)
     hashing, copying = machine_limits(folder, path, rounds)
     size = (folder / path).stat().st_size / GB
     yield Remark(
         f"this machine: SHA-256 on every core {size / hashing:.2f} GB/s, a synced copy {size / copying:.2f} GB/s"
     )
-    # Each byte is in three digests: of its source file, its tensor and its shard.
-    yield Remark(f"three hashes are {share(3 * hashing, result)}, and a synced copy {share(copying, result)}")
 
 
 def share(limit, result):

@@ -6,7 +6,7 @@ import sys
 from hashlib import sha256
 
 import numpy as np
-from jobs import GB, WEIGHTS, machine_limits, race, share
+from jobs import GB, WEIGHTS, against_the_floor, race
 from measure import in_turns, ours, script
 from report import Remark
 from safetensors import deserialize
@@ -28,13 +28,11 @@ def fsdp(folder, rounds):
     subprocess.run([sys.executable, "-Wignore", "-m", "support.save_on_ranks", "a_gigabyte", folder], check=True)
     build, peer = ours(folder, JOIN), script(folder, "join_ranks.py", "source")
     assert tensor_digests(build) == tensor_digests(peer) != {}
-    result = race("1 GB of fp32 from two FSDP ranks to bf16", build, peer, rounds, must=2.5, aim=4, most_memory=150)
+    result = race("1 GB of fp32 from two FSDP ranks to bf16", build, peer, rounds, most_memory=150)
     yield result
     [imports] = in_turns([script(folder, "join_ranks.py")], rounds)
     yield Remark(f"the peer's imports take {imports:.2f} s; without them, {(result.peer - imports) / result.ours:.2f}x")
-    # Half a gigabyte is hashed four times: as each rank's file, and once cast, as tensors and as shards.
-    hashing, copying = machine_limits(folder, "source/__0_0.distcp", rounds)
-    yield Remark(f"hashing 2 GB is {share(4 * hashing, result)}, and a synced copy of 0.5 GB {share(copying, result)}")
+    yield against_the_floor(build, rounds, "--bf16", *sorted(folder.glob("source/*.distcp")))
 
 
 def many_ranks(folder, rounds):

@@ -12,6 +12,7 @@ from pathlib import Path
 import jobs
 from archives import pack_fp32, pack_much_text
 from growth import growth, many_entries, many_steps
+from lora import lora_merge
 from on_a_cluster import cluster
 from rank_files import fsdp, many_ranks
 from small_files import small_files
@@ -20,7 +21,7 @@ from transfers import transfers
 import releasebuild
 
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
-JOBS += [pack_much_text, pack_fp32, small_files, transfers]
+JOBS += [pack_much_text, pack_fp32, small_files, transfers, lora_merge]
 BY_NAME = {
     job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, many_steps, many_entries, cluster)
 }

@@ -17,7 +17,8 @@ Read: TypeAlias = Callable[[Weight], Iterator[bytes]]
 """Yields a weight's bytes as they are stored."""
 Array: TypeAlias = NDArray[Any]
 
-BLOCK_ELEMENTS = 1 << 17
+BLOCK_ELEMENTS = 1 << 16
+"""In float64, a block and its delta stay in the CPU's cache."""
 _FLOAT64_BITS = 53
 
 
