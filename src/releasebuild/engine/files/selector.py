@@ -14,7 +14,7 @@ State = frozenset[int] | None
 """How far a path has got through the glob. None once it has matched, when all below it is selected."""
 
 COMPILED = (".pyc", ".pyo")
-_SPECIAL_ENDS = (*COMPILED, "__pycache__", ".lock")
+_SPECIAL_ENDS = (*COMPILED, "__pycache__", ".lock", ".html")
 
 Refusal = Literal["unmatched", "litter", "excluded", "hidden"]
 
@@ -87,7 +87,7 @@ class Selector(NamedTuple):
 
 
 def is_ordinary(name: str) -> bool:
-    """Whether a file with this name is certainly not hidden, litter or a lock."""
+    """Whether a file with this name is certainly not hidden, litter, a lock or a report."""
     return name[0] != "." and not name.endswith(_SPECIAL_ENDS)
 
 

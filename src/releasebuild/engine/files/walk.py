@@ -14,6 +14,7 @@ from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.selector import Selector, State, is_ordinary
 from releasebuild.engine.files.stamps import Stamp, is_executable
 
+REPORT_MARK = b"<!-- releasebuild report: builds never take this page as an input -->"
 _MOST_DEPTH = 256
 
 
@@ -114,7 +115,7 @@ def _visit(
     elif isinstance(found, OSError) or not (is_folder or stat.S_ISREG(found.st_mode)):
         listing.faults.append((relative, fault_of(key, found)))
     elif not is_folder:
-        if not (child.name.endswith(".lock") and _is_lock(key)):
+        if not ((child.name.endswith(".lock") and _is_lock(key)) or (child.name.endswith(".html") and is_report(key))):
             listing.files.append((relative, key, Stamp.of(found), is_executable(found)))
             if target is not key:
                 listing.targets[relative] = target
@@ -129,9 +130,17 @@ def _visit(
 
 def _is_lock(location: str) -> bool:
     """Whether this is a releasebuild lock, of any spec, rather than another tool's."""
+    return b'"lock_version"' in (head := _head(location)) and b'"release"' in head
+
+
+def is_report(location: str) -> bool:
+    """Whether `releasebuild report` wrote this page."""
+    return REPORT_MARK in _head(location)
+
+
+def _head(location: str) -> bytes:
     try:
-        with open(location, "rb") as file:
-            head = file.read(200)
+        with open(location, "rb", buffering=0) as file:
+            return file.read(200)
     except OSError:
-        return False
-    return b'"lock_version"' in head and b'"release"' in head
+        return b""

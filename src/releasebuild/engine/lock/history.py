@@ -1,4 +1,4 @@
-"""Locks in git's history."""
+"""Locks and other files in git's history."""
 
 from __future__ import annotations
 
@@ -30,6 +30,12 @@ def lock_at(revision: str, location: str) -> Lock | None:
     if not _output(folder, "--literal-pathspecs", "ls-tree", commit_id, "--", name):
         return None
     return parse_lock(_output(folder, "cat-file", "blob", f"{commit_id}:./{name}"), f"{revision}:{name}")
+
+
+def file_at(revision: str, root: str, location: str) -> bytes | None:
+    """A file's bytes in that revision of the repository around `root`, or None if it is not committed there."""
+    done = _git(root, "cat-file", "blob", f"{revision}:./{os.path.relpath(location, root)}")
+    return None if done.returncode else done.stdout
 
 
 def unversioned_changes(spec: Spec, lock: Lock, revision: str) -> tuple[Message, ...]:
