@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from releasebuild.api.errors import FileName
+from releasebuild.api.files import InputFile
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
 """An error fails the gate. A warning fails it only under `--strict`. A note is only shown."""
@@ -47,3 +48,24 @@ class Rule(ABC):
     @classmethod
     def gates(cls) -> tuple[str, ...]:
         return (cls.gate,) if isinstance(cls.gate, str) else tuple(cls.gate)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A row of a table, by column, or a sample of a shard or of loose files, by extension."""
+
+    file: InputFile
+    values: Mapping[str, Any]
+
+
+class RowRule(Rule):
+    """A rule of `data-check` that sees every row while the gate reads it, perhaps in another process."""
+
+    gate = "data-check"
+
+    @abstractmethod
+    def check_row(self, row: Row) -> Iterable[Finding]:
+        """Yield what is wrong with this row. The gate adds its file and its key."""
+
+    def check(self, release: Any) -> Iterable[Finding]:
+        return ()

@@ -127,6 +127,15 @@ def suffixes_of(path: str) -> list[str]:
     return posixpath.basename(path).split(".")[1:]
 
 
+def card_delimiter(settings: Mapping[str, Any], file: rb.InputFile) -> str:
+    """Where a CSV or TSV file is split, given its entry in the card's `configs`."""
+    usual = "\t" if own_format(file.name) == "TSV" else ","
+    mark = str(settings.get("delimiter") or settings.get("sep") or usual).replace(r"\t", "\t")
+    if len(mark) != 1 or mark in '"\r\n':
+        raise rb.StepError(f"cannot be split at {mark!r}, the card's sep: it must be one character", file=file)
+    return mark
+
+
 def holds_rows(file: rb.InputFile) -> bool:
     """False for a `.json` file that is one document, as settings and statistics are. No other file is opened."""
     if not (name := posixpath.basename(file.name).lower()).endswith(".json"):

@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from releasebuild.data.rows.fields import Field, python_fields
 
 RowNumbers = NDArray[np.int64]
 
@@ -73,6 +76,29 @@ def texts_in(batch: pa.Table) -> Iterator[tuple[str, list[str], RowNumbers]]:
     for path, values, rows in flat_arrays(batch):
         if values.type in (pa.string(), pa.json_()):
             yield path, values.to_pylist(), rows
+
+
+def text_and_bytes(batch: pa.Table) -> Iterator[Field]:
+    """A column of the type JSON is parsed."""
+    for path, values, rows in flat_arrays(batch):
+        if isinstance(values.type, pa.JsonType):
+            with suppress(ValueError, RecursionError):
+                fields = python_fields(map(json.loads, values.to_pylist()), path)
+                yield from (field._replace(rows=rows[field.rows]) for field in fields)
+                continue
+        if values.type in (pa.string(), pa.binary(), pa.json_()):
+            yield Field(path, values, rows)
+
+
+def has_values(batch: pa.Table, column: str) -> bool:
+    """Whether it holds anything but null, NaN, empty lists and empty text."""
+    arrays = (values for _, values, _ in flat_arrays(batch.select([column]), with_rows=False))
+    return any(
+        pc.any(
+            pc.not_equal(values, "") if values.type == pa.string() else pc.invert(pc.is_null(values, nan_is_null=True))
+        ).as_py()
+        for values in arrays
+    )
 
 
 def stored_features(schema: pa.Schema) -> dict[str, dict[str, Any]]:

@@ -18,6 +18,10 @@ class Field(NamedTuple):
     rows: NDArray[np.int64]
     """The row of each value."""
 
+    @property
+    def first(self) -> Any:
+        return self.to_list(len(self.rows))[0]
+
     def to_list(self, step: int = 1) -> list[Any]:
         some = self.values[::step]
         return some if isinstance(some, list) else list(some.to_pylist())

@@ -13,6 +13,7 @@ SPLITS = {
     "additionalProperties": {"type": "array", "minItems": 1, "items": {**TEXT, "format": "pattern"}},
     "description": 'Patterns for each split, such as { train = "train-*", val = "val-*" }. By default, folders.',
 }
+HUB_SPLITS = {**SPLITS, "description": 'Patterns for each split, such as { train = "a-*" }. By default, as on the Hub.'}
 EXPECT = {
     "type": "object",
     "additionalProperties": {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.conventions.data_files import ROW_FORMATS, find_configs, holds_rows, is_data, own_format
-from releasebuild.conventions.repository import Repository, find_repositories
+from releasebuild.conventions.repository import Repository
 from releasebuild.conventions.splits import SPLIT_WORDS, hub_name
 from releasebuild.data.splits.assignment import by_pattern
 from releasebuild.formats.errors import FormatError
@@ -35,18 +35,8 @@ class Subset(NamedTuple):
         """The key under which a JSON document holds the rows."""
         return str(self.settings.get("field") or "") or None
 
-    def delimiter(self, file: rb.InputFile) -> str:
-        usual = "\t" if own_format(file.name) == "TSV" else ","
-        mark = str(self.settings.get("delimiter") or self.settings.get("sep") or usual).replace(r"\t", "\t")
-        if len(mark) != 1 or mark in '"\r\n':
-            raise rb.StepError(f"cannot be split at {mark!r}, the card's sep: it must be one character", file=file)
-        return mark
 
-
-def find_subsets(ctx: rb.Context) -> list[Subset]:
-    repository, *others = find_repositories(ctx.inputs)
-    if others:  # folders with a card each, which say nothing about the whole
-        repository = Repository({file.name: file for file in ctx.inputs})
+def find_subsets(ctx: rb.Context, repository: Repository) -> list[Subset]:
     info = repository.info("default")
     if "splits" in ctx.options:
         splits = by_pattern([(file, path) for path, file in _tables(ctx, repository).items()], ctx.options["splits"])

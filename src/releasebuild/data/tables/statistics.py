@@ -6,6 +6,7 @@ import pyarrow as pa
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
+from releasebuild.conventions.data_files import card_delimiter
 from releasebuild.conventions.features import card_features
 from releasebuild.data.rows.json_rows import KeyPath
 from releasebuild.data.tables.casts import arrow_type
@@ -85,5 +86,5 @@ def _columns(ctx: rb.Context, subset: MeasuredSubset) -> Columns | None:
 
 
 def _table(layout: Subset, file: rb.InputFile, as_text: list[KeyPath] | None, *, starts_split: bool) -> TableFile:
-    delimiter = layout.delimiter(file)
+    delimiter = card_delimiter(layout.settings, file)
     return TableFile(file=file, delimiter=delimiter, field=layout.field, starts_split=starts_split, as_text=as_text)

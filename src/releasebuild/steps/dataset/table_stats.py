@@ -6,14 +6,11 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.checks.gate import IGNORE, Gate
-from releasebuild.data.splits.options import ALLOW_SHARED, EXPECT, LABELS, SPLITS, TEXT, check_countable
+from releasebuild.data.splits.options import ALLOW_SHARED, EXPECT, HUB_SPLITS, LABELS, TEXT, check_countable
 
 _COLUMNS = {"type": "array", "items": TEXT, "default": []}
 _OPTIONS = {
-    "splits": {
-        **SPLITS,
-        "description": 'Patterns for each split, such as { train = "a-*" }. By default, as on the Hub.',
-    },
+    "splits": HUB_SPLITS,
     "expect": {**EXPECT, "description": "Counts of shards or samples that must hold: { train = { samples = 50000 } }."},
     "category": {**TEXT, "description": "The column that holds a row's category."},
     "labels": LABELS,

@@ -1,6 +1,7 @@
 """The work of `table-stats`: measure every table, check the whole, and write the statistics."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import releasebuild.api as rb
@@ -9,18 +10,25 @@ from releasebuild.checks.catalogue import rules_in
 from releasebuild.checks.gate import Gate, find
 from releasebuild.checks.tables import loading
 from releasebuild.checks.tables.labels import checked_names
+from releasebuild.conventions.data_files import ROW_FORMATS, own_format
+from releasebuild.conventions.repository import Repository
 from releasebuild.data.splits.categories import category_table
 from releasebuild.data.splits.checks import check_counts, load_allowed
 from releasebuild.data.tables import repeats
 from releasebuild.data.tables.layout import find_subsets
 from releasebuild.data.tables.statistics import measure_subset
 from releasebuild.formats.text.labels import in_order
+from releasebuild.steps.dataset.tables.learning import dataset_of, learn_from_data
 
 _SHOWN_LINES = 12
+_OPTIONS = ("splits", "category", "disjoint", "unique", "allow_shared")
+"""Those that matter while the rows are read."""
 
 
 def write_statistics(gate: Gate, ctx: rb.Context) -> None:
-    found, splits, categories = _measure(ctx)
+    repository = dataset_of(ctx)
+    tables = [file for file in ctx.inputs if own_format(file.name) in ROW_FORMATS]
+    found, splits, categories = learn_from_data(ctx, repository, tables, _OPTIONS, partial(_measure, ctx, repository))
     gate.report(ctx, found)
     if not splits:
         return
@@ -38,10 +46,12 @@ def write_statistics(gate: Gate, ctx: rb.Context) -> None:
     ctx.output.write_json({"splits": splits})
 
 
-def _measure(ctx: rb.Context) -> tuple[Sequence[Any], dict[str, Any], dict[str, Mapping[str, int]]]:
+def _measure(
+    ctx: rb.Context, repository: Repository
+) -> tuple[Sequence[Any], dict[str, Any], dict[str, Mapping[str, int]]]:
     """The findings, and by split the totals and the rows of each category. There are no splits if a file is bad."""
     allowed = load_allowed(ctx.options.get("allow_shared"))
-    layouts = find_subsets(ctx)
+    layouts = find_subsets(ctx, repository)
     ctx.progress(total=sum(file.size for layout in layouts for file in layout.files))
     subsets = [measure_subset(ctx, layout) for layout in layouts]
     found = list(find(rules_in(loading), subsets))
