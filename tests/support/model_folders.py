@@ -5,6 +5,7 @@ import math
 import re
 
 from support.checkpoints import Stored, f32, safetensors_file, use_step
+from support.gguf_files import write_gguf
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -126,12 +127,20 @@ def code(target="net.Net", **files):
     return model(auto_map={"AutoModel": target}) | {f"{name}.py": text for name, text in files.items()}
 
 
-def write(project, files, **options):
+def write(project, files, ruleset=None, **options):
+    """A GGUF file is given as the options of `write_gguf`. Files in `base/` are the base model."""
     for name, content in files.items():
+        if name.endswith(".gguf") and isinstance(content, dict):
+            write_gguf(project.root / "src" / name, **content)
+            continue
         if isinstance(content, dict | list):
             content = safetensors_file(content) if name.endswith(".safetensors") else json.dumps(content)
-        project.write(f"src/{name}", content)
+        project.write(name if name.startswith("base/") else f"src/{name}", content)
+    if any(name.startswith("base/") for name in files):
+        options["base_model"] = "base"
     use_step(project, "model-check", **options)
+    if ruleset:
+        project.write("release.toml", f'ruleset = "{ruleset}"\n'.encode() + project.read("release.toml"))
 
 
 SOUND = {

@@ -22,6 +22,8 @@ MAX_SECONDS = 5
 MAX_MEMORY = 1 << 30
 MAX_OUTPUT = 1_000_000
 
+_QUESTION, _ANSWER = "Which bird is the fastest", "The peregrine falcon"
+
 
 class ChatTemplate(NamedTuple):
     name: str
@@ -40,6 +42,16 @@ class Rendered(NamedTuple):
     text: str
     error: str | None
     """Why the template failed on this chat."""
+
+
+class TemplateTrial(NamedTuple):
+    """What a template does with a question and an answer."""
+
+    syntax_error: str | None = None
+    failure: str | None = None
+    ignores_generation_prompt: bool = False
+    turn_ending: str = ""
+    """The start of what it writes after the answer."""
 
 
 def find_chat_templates(names: Collection[str], read: Callable[[str], bytes]) -> list[ChatTemplate]:
@@ -84,6 +96,41 @@ def render_chats(template: str, chats: Sequence[Chat], tokens: Mapping[str, Any]
     if "results" not in answer:
         raise LimitError(f"the chat template needs more than {MAX_SECONDS} seconds or {MAX_MEMORY >> 30} GiB of memory")
     return [Rendered(*result) for result in answer["results"]]
+
+
+def try_template(template: str, tokens: Mapping[str, str], *, render: bool = True) -> TemplateTrial:
+    """Without `render`, it is only parsed."""
+    chats = []
+    for messages in _example_chats() if render else ():
+        chats += [Chat(messages), Chat(messages[:-1]), Chat(messages[:-1], add_generation_prompt=True)]
+    try:
+        rendered = render_chats(template, chats, tokens)
+    except LimitError as error:
+        return TemplateTrial(failure=str(error))
+    except FormatError as error:
+        return TemplateTrial(syntax_error=str(error))
+    for whole, bare, prompt in zip(rendered[::3], rendered[1::3], rendered[2::3], strict=True):
+        if _QUESTION in prompt.text and _QUESTION in whole.text and _ANSWER in whole.text.rpartition(_QUESTION)[2]:
+            between, _, ending = whole.text.rpartition(_QUESTION)[2].rpartition(_ANSWER)
+            # Some formats need no such prompt: `[/INST]` ends the question and also starts the answer.
+            is_never_added = between.strip() not in prompt.text.rpartition(_QUESTION)[2]
+            is_always_added = between.strip() not in ("", tokens.get("eos_token")) and between.strip() in ending
+            has_bom = prompt.text.startswith("\ufeff")
+            failure = (
+                "the chat template starts with a byte order mark, which gets into every prompt" if has_bom else None
+            )
+            return TemplateTrial(None, failure, prompt == bare and (is_never_added or is_always_added), ending[:200])
+    if error_text := next((each.error for each in rendered[:3] if each.error), None):
+        return TemplateTrial(failure=f"the chat template does not render a question and an answer: {error_text}")
+    return TemplateTrial(failure="the chat template leaves out the text of a message" if render else None)
+
+
+def _example_chats() -> list[list[dict[str, Any]]]:
+    """A template may need a system message, or content as a list of parts. It passes if one of these renders."""
+    texts = {"system": "Be brief", "user": _QUESTION, "assistant": _ANSWER}
+    plain: list[dict[str, Any]] = [{"role": role, "content": text} for role, text in texts.items()]
+    in_parts = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in texts.items()]
+    return [plain[1:], in_parts[1:], plain]
 
 
 @lru_cache(maxsize=32)  # a series of checkpoints has one template many times

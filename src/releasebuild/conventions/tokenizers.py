@@ -27,14 +27,24 @@ def token_ids(documents: Config, lines: Iterable[str]) -> dict[str, int]:
             ),
         )
     else:
-        added = as_table(as_table(documents.get("tokenizer_config.json")).get("added_tokens_decoder"))
         pairs = chain(
             ((line, number) for number, line in enumerate(filter(None, lines))),
             as_table(documents.get("vocab.json")).items(),
             as_table(documents.get("added_tokens.json")).items(),
-            ((as_table(token).get("content"), int(n)) for n, token in added.items() if re.fullmatch("[0-9]{1,9}", n)),
+            added_token_ids(as_table(documents.get("tokenizer_config.json"))).items(),
         )
     return {str(token): number for token, number in pairs if type(number) is int}
+
+
+def added_token_ids(tokenizer_config: Config) -> dict[str, int]:
+    added = as_table(tokenizer_config.get("added_tokens_decoder"))
+    return {str(as_table(token).get("content")): int(n) for n, token in added.items() if re.fullmatch("[0-9]{1,9}", n)}
+
+
+def listed_special_tokens(*configs: Config) -> list[str]:
+    """Those that have no key of their own."""
+    lists = (config.get(key) for config in configs for key in ("additional_special_tokens", "extra_special_tokens"))
+    return sorted({str(as_table(token).get("content", token)) for tokens in lists for token in as_list(tokens)})
 
 
 def special_tokens(tokenizer_config: Config, special_tokens_map: Config) -> dict[str, str]:

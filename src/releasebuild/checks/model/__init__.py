@@ -1,4 +1,7 @@
 """What `model-check` looks for."""
 
 GATES = ("model-check",)
-FAMILIES = ("files", "names", "shapes", "missing", "values", "tokenizer", "references")
+FAMILIES = (
+    *("files", "names", "shapes", "missing", "values", "claims"),
+    *("tokenizer", "chat", "references", "base_model", "gguf"),
+)

@@ -1,6 +1,7 @@
 """Whether the files of a checkpoint are all there, and can be read."""
 
 import math
+import posixpath
 from collections.abc import Iterator
 
 import releasebuild.api as rb
@@ -33,6 +34,26 @@ class StaleCheckpoint(ModelRule):
         for source in sources:
             if (index := indexes.get(source.naming)) and not source.index and not source.problem:
                 yield rb.Finding(f"is stale, or {index} beside it is: loaders take the single file first", source.file)
+
+
+class RankSlices(ModelRule):
+    """A file holds one rank's slices of the tensors, as torch's `HuggingFaceStorageWriter` saves them.
+
+    This is only a warning for the slices that torch leaves in `sharded/`, below the joined model.
+    """
+
+    name = "rank-slices"
+    since = "0.3"
+    hint = "join the files of all ranks with torch-distributed-convert"
+
+    def check(self, release: ModelRelease) -> Iterator[rb.Finding]:
+        joined = {each.folder.path for each in release.checkpoints if not each.is_rank_slice}
+        for weights in (each for each in (*release.checkpoints, *release.damaged) if each.is_rank_slice):
+            message = "holds one rank's slices of the tensors, not the whole model"
+            if posixpath.dirname(weights.folder.path) in joined:
+                yield rb.Finding(message, weights.file, hint="leave it out of the release", severity="warning")
+            else:
+                yield rb.Finding(message, weights.file)
 
 
 class TotalSize(ModelRule):

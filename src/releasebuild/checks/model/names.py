@@ -1,13 +1,17 @@
 """Whether a loader will know the names of the tensors."""
 
+import re
 from collections.abc import Iterator
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checks.model.release import ModelRule, Weights
+from releasebuild.conventions.adapters import LoraSettings, parse_tensor_name
 from releasebuild.conventions.architectures.layouts import architecture_of
 from releasebuild.conventions.model_files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
 from releasebuild.conventions.tensor_names import PEFT_PREFIX, WRAPPERS
+
+_WITH_ADAPTER_NAME = re.compile(r"\.lora_[AB]\.[^.]+\.weight$")
 
 
 class WrapperNames(ModelRule):
@@ -59,6 +63,46 @@ class ForeignNames(ModelRule):
                 yield rb.Finding(f"has none of the names that {model_type} has, such as {stacks[0]}.0")
             elif model.holder:
                 yield rb.Finding(f"has the names of {model_type} only below {model.holder!r}")
+
+
+class AdapterNames(ModelRule):
+    """An adapter has tensors that PEFT does not look for. PEFT skips them, so the adapter changes less, or nothing.
+
+    The names lack `base_model.model.`, still hold the adapter's own name, or are not among the `target_modules`.
+    """
+
+    name = "adapter-names"
+    severity = "warning"
+    since = "0.3"
+    hint = "save the adapter with save_pretrained, or correct the names with the option rename"
+
+    def check_weights(self, weights: Weights) -> Iterator[rb.Finding]:
+        config = weights.adapter_config
+        # Prompt tuning saves its few tensors without a prefix.
+        if (
+            "peft_type" not in config
+            or config.get("num_virtual_tokens")
+            or any(PEFT_PREFIX in n[1:] for n in weights.tensors)
+        ):
+            return
+        is_lora = config["peft_type"] == "LORA"
+        bare = [name for name in weights.tensors if not name.startswith(PEFT_PREFIX if is_lora else "base_model.")]
+        if bare and (is_lora or len(bare) == len(weights.tensors)):
+            yield rb.Finding(f"has names without the prefix {PEFT_PREFIX!r}, which PEFT looks for: {listing(bare, 3)}")
+        elif named := list(filter(_WITH_ADAPTER_NAME.search, weights.tensors)):
+            yield rb.Finding(f"has names that still hold the adapter's name: {listing(named, 3)}")
+        elif is_lora and not config.get("target_parameters") and (others := _untargeted(weights)):
+            hint = "the config may be another adapter's"
+            yield rb.Finding(f"has modules that are not among the target_modules: {listing(others, 3)}", hint=hint)
+
+
+def _untargeted(weights: Weights) -> list[str]:
+    parsed = filter(None, map(parse_tensor_name, weights.tensors))
+    settings = LoraSettings(weights.adapter_config)
+    try:
+        return [each.target for each in parsed if each.role == "A" and not settings.targets(each.target)]
+    except (TypeError, AttributeError, re.error):  # PEFT cannot load such a config either, which load-check reports
+        return []
 
 
 class NoModelType(ModelRule):

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.checkpoints.discovery import Files, Source
 from releasebuild.conventions.architectures.known_model import KnownModel
-from releasebuild.conventions.architectures.layers import Layers, TensorType, stacks_in
+from releasebuild.conventions.architectures.layers import Layers, TensorType, layers_of, stacks_in
 from releasebuild.conventions.architectures.layouts import layout_of
-from releasebuild.conventions.model_config import Config, as_list, as_table, is_quantised
-from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
+from releasebuild.conventions.chat_templates import ChatTemplate, TemplateTrial
+from releasebuild.conventions.model_config import Config, as_list, as_table, is_quantised, stated_ids
+from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, SUBFOLDER_INDEXES
 from releasebuild.conventions.tensor_names import PLAIN_FLOATS
 from releasebuild.conventions.weight_files import ADAPTER, SAFETENSORS
 
@@ -24,6 +26,35 @@ _PAIRS = ("encoder-decoder", "speech-encoder-decoder", "vision-encoder-decoder")
 """Each of these holds two models of any type, under `encoder` and `decoder`."""
 # TransformerEngine's state, the ranks that AdaLoRA has pruned, and the ranges of quantisation observers.
 _MAY_BE_EMPTY = re.compile(r"(_extra_state|lora_[ABE]|min_val|max_val)$")
+_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration")
+
+Shards = Sequence[rb.InputFile]
+
+
+class Vocabulary(NamedTuple):
+    file: rb.InputFile
+    is_whole: bool
+    """False if some tokens are in a file that cannot be read here, such as SentencePiece's."""
+    size: int
+    ids: Sequence[tuple[str, int]]
+    """Of `eos_token` and the like."""
+    unknown: Sequence[str]
+    """The special tokens that it lacks."""
+    turn_ending: Sequence[tuple[str, int]]
+    """The tokens that the chat template writes right after an answer, with their ids."""
+
+
+class BasePart(NamedTuple):
+    """The base model, or one part of a base pipeline. The fields are as in `ModelFolder` and `Weights`."""
+
+    shards: Shards
+    tensors: Mapping[str, TensorType]
+    class_name: str
+    is_quantised: bool
+    positions: Mapping[str, list[Any]]
+    template: str | None
+    stop_ids: list[int]
+    embedding_rows: int
 
 
 @dataclass(eq=False)
@@ -36,8 +67,15 @@ class ModelFolder:
     inputs: Files
     """All the step's inputs by path, since a config may name files in other folders."""
     configs: dict[str, Any] = field(default_factory=dict)
-    """The JSON files that loaders read, parsed, by name."""
+    """The JSON files that loaders read, parsed, by name. Vocabularies are left out."""
     checkpoints: list[Weights] = field(default_factory=list)
+    templates: Sequence[ChatTemplate] = ()
+    trials: Sequence[tuple[rb.InputFile, TemplateTrial]] = ()
+    vocabulary: Vocabulary | None = None
+    base: BasePart | None = None
+
+    def file(self, name: str) -> rb.InputFile:
+        return self.inputs[posixpath.join(self.path, name)]
 
     def table(self, name: str) -> Config:
         """A JSON file's object, or an empty one."""
@@ -55,6 +93,45 @@ class ModelFolder:
             return [weights for weights in self.checkpoints if posixpath.basename(weights.source.name) == named]
         return [each for each in self.checkpoints if each.source.naming.stem in ("model", "diffusion_pytorch_model")]
 
+    @property
+    def part_name(self) -> str:
+        """Such as `unet`, if this folder is one part of a pipeline or of a sentence encoder."""
+        parent, name = posixpath.split(self.path)
+        return name if any(posixpath.join(parent, index) in self.inputs for index in SUBFOLDER_INDEXES) else ""
+
+    @property
+    def class_name(self) -> str:
+        return str(next(iter(as_list(self.table(CONFIG).get("architectures"))), ""))
+
+    @property
+    def generates_text(self) -> bool:
+        is_encoder = "modules.json" in self.files or "Classification" in self.class_name or self.part_name
+        return not is_encoder and (GENERATION_CONFIG in self.files or bool(_GENERATES.search(self.class_name)))
+
+    @property
+    def generation_file(self) -> str:
+        """The config whose token ids `generate` uses."""
+        return GENERATION_CONFIG if GENERATION_CONFIG in self.configs else CONFIG
+
+    @property
+    def stop_ids(self) -> list[int]:
+        return stated_ids(self.table(self.generation_file)).get("eos_token_id", [])
+
+    @property
+    def template_digest(self) -> str | None:
+        text = self.templates[0].text.replace("\r\n", "\n").strip("\ufeff \n") if self.templates else None
+        return text and hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+    @property
+    def embedding_rows(self) -> int:
+        """As the config states them, since an embedding may be packed. 0 if they are not known."""
+        if known := [rows for each in self.models for model in each.known_models for *_, rows in model.embeddings]:
+            return max(known)
+        stated = {**self.table(CONFIG), **as_table(self.table(CONFIG).get("text_config"))}.get("vocab_size")
+        held = {t.shape[0] for each in self.models for t in each.tensors.values() if len(t.shape) == 2}
+        # Another architecture may add rows to what its config states.
+        return stated if type(stated) is int and stated in held else 0
+
 
 @dataclass(eq=False)
 class Weights:
@@ -64,12 +141,18 @@ class Weights:
     folder: ModelFolder
     tensors: Mapping[str, TensorType]
     damage: Sequence[rb.Finding]
+    is_rank_slice: bool = False
+    can_scan: bool = True
     zeros: set[str] = field(default_factory=set)
     """The tensors that hold only zeros."""
 
     @property
     def file(self) -> rb.InputFile:
         return self.source.file
+
+    @property
+    def shards(self) -> Shards:
+        return list(self.source.shards.values())
 
     @property
     def config(self) -> Config:
@@ -101,13 +184,52 @@ class Weights:
         if config.get("model_type") in _PAIRS and "auto_map" not in config:
             parts = {f"{key}.": as_table(config.get(key)) for key in ("encoder", "decoder")}
         # sentence-transformers loads the bare encoder, whichever class the config names.
-        elif "modules.json" not in self.folder.files and (classes := as_list(config.get("architectures"))):
-            loaded_as = str(classes[0])
+        elif "modules.json" not in self.folder.files:
+            loaded_as = self.folder.class_name
         return [
             KnownModel(part, layout, self.tensors, self.stacks, loaded_as, is_quantised(config), within)
             for within, part in parts.items()
             if (layout := layout_of(part)) and not self.ungathered
         ]
+
+    @cached_property
+    def heads(self) -> dict[str, list[str]]:
+        """Each stored output matrix that could be tied, and the matrices of its shape outside the layers."""
+        modules = {"lm_head", *(head for model in self.known_models for _, head in model.layout.heads)}
+        matrices = {n: t for n, t in self.tensors.items() if t.dtype in PLAIN_FLOATS and not any(layers_of(n))}
+        heads = [name for name in matrices if f".{name}".endswith(tuple(f".{module}.weight" for module in modules))]
+        alike = {
+            head: [n for n, t in matrices.items() if n != head and t.shape == matrices[head].shape] for head in heads
+        }
+        return {head: others for head, others in alike.items() if others}
+
+    @property
+    def claims_tied(self) -> bool:
+        stated = {**as_table(self.config.get("text_config")), **self.config}.get("tie_word_embeddings")
+        return stated is True or any(model.layout.is_tied and not model.is_untied for model in self.known_models)
+
+
+@dataclass(frozen=True)
+class GgufFile:
+    """A GGUF model, or one part of a split one."""
+
+    file: rb.InputFile
+    tensors: Mapping[str, TensorType]
+    trials: Sequence[TemplateTrial]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """Only the keys that built-in rules read. An array is given as its length."""
+    damage: tuple[str, str | None] | None = None
+    """A message and a hint."""
+    unchecked: str | None = None
+    can_scan: bool = False
+
+    @property
+    def shards(self) -> Shards:
+        return [self.file]
+
+    @property
+    def token_count(self) -> int:
+        return count if type(count := self.metadata.get("tokenizer.ggml.tokens")) is int else 0
 
 
 @dataclass(frozen=True)
@@ -116,9 +238,24 @@ class ModelRelease:
     folders: Sequence[ModelFolder]
     checkpoints: Sequence[Weights]
     """Those that are whole."""
+    gguf_files: Sequence[GgufFile]
     damaged: Sequence[Weights]
     unreadable: Sequence[rb.Finding]
     """Why some configs could not be parsed."""
+    base: BasePart | None
+    sample: Callable[[Shards], str]
+    """A digest that is the same for equal checkpoints, and differs for most others."""
+    are_equal: Callable[[Shards, Shards, Mapping[str, str]], bool]
+    """Whether tensors of one checkpoint have the values of the same-shaped ones that they map to in another."""
+
+    @property
+    def trials(self) -> list[tuple[rb.InputFile, TemplateTrial]]:
+        """Of all chat templates."""
+        in_gguf = [(gguf.file, trial) for gguf in self.gguf_files for trial in gguf.trials]
+        return [each for folder in self.folders for each in folder.trials] + in_gguf
+
+    def is_tied(self, weights: Weights, head: str) -> bool:
+        return any(self.are_equal(weights.shards, weights.shards, {head: other}) for other in weights.heads[head])
 
 
 class ModelRule(rb.Rule):

@@ -1,12 +1,20 @@
 """Whether a tokenizer has its vocabulary, and fits the model."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import releasebuild.api as rb
-from releasebuild.checks.model.release import ModelFolder, ModelRule
-from releasebuild.conventions.model_config import as_table
-from releasebuild.conventions.model_files import CONFIG, TOKENIZER_CONFIG, VOCABULARIES
-from releasebuild.conventions.tokenizers import NEEDS_MERGES, NEEDS_NO_VOCABULARY, token_ids
+from releasebuild.api.wording import listing
+from releasebuild.checks.model.release import ModelFolder, ModelRelease, ModelRule
+from releasebuild.conventions.model_config import as_table, stated_ids
+from releasebuild.conventions.model_files import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    GENERATION_CONFIG,
+    TOKENIZER_CONFIG,
+    VOCABULARIES,
+)
+from releasebuild.conventions.tokenizers import NEEDS_MERGES, NEEDS_NO_VOCABULARY, added_token_ids, special_tokens
 
 
 class MissingVocabulary(ModelRule):
@@ -43,19 +51,90 @@ class LargeTokenizer(ModelRule):
     hint = "call resize_token_embeddings after adding tokens"
 
     def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
-        if not (
-            files := [folder.files[name] for name in ("tokenizer.json", TOKENIZER_CONFIG) if name in folder.configs]
-        ):
+        if not (vocabulary := folder.vocabulary) or not folder.models:
             return
-        text = file.path.read_text("utf-8", "replace") if (file := folder.files.get("vocab.txt")) else ""
-        ids = token_ids(folder.configs, text.split("\n"))
-        tokens = max(ids.values(), default=-1) + 1
+        tokens, rows = vocabulary.size, folder.embedding_rows
         # Models that were tuned from BART leave out the row of its last token, which only pre-training uses.
-        is_spare = ids.get("<mask>") == tokens - 1 and "MaskedLM" not in str(folder.table(CONFIG).get("architectures"))
-        for weights in folder.models:
-            # As the config states them, since an embedding may be packed, or stored under the name of a tied weight.
-            rows = max((rows for model in weights.known_models for _, _, rows in model.embeddings), default=0)
-            if not rows:
-                yield rb.Finding("not checked: its size, as no embedding was found", files[0], severity="note")
-            elif tokens - is_spare > rows:
-                yield rb.Finding(f"has {tokens} tokens, but the embedding has only {rows} rows", files[0])
+        is_spare = dict(vocabulary.ids).get("<mask>") == tokens - 1 and "MaskedLM" not in folder.class_name
+        if not _has_known_embedding(folder):
+            yield rb.Finding("not checked: its size, as no embedding was found", vocabulary.file, severity="note")
+        elif tokens - is_spare > rows:
+            yield rb.Finding(f"has {tokens} tokens, but the embedding has only {rows} rows", vocabulary.file)
+
+
+def _has_known_embedding(folder: ModelFolder) -> bool:
+    return any(any(model.embeddings) for weights in folder.models for model in weights.known_models)
+
+
+class StatedId(NamedTuple):
+    """A token id that a file states, and that the model lacks."""
+
+    finding: rb.Finding
+    breaks_generation: bool
+
+
+def _ids_out_of_range(release: ModelRelease) -> Iterator[StatedId]:
+    for folder in release.folders:
+        rows, vocabulary = folder.embedding_rows, folder.vocabulary
+        added = added_token_ids(folder.table(TOKENIZER_CONFIG)).values()
+        for name in (CONFIG, GENERATION_CONFIG) if folder.models else ():
+            for key, ids in stated_ids(folder.table(name)).items():
+                if rows and max(ids) >= rows:
+                    message = f"its {key} is {max(ids)}, but the vocabulary of the model has only {rows} tokens"
+                    is_used = key == "eos_token_id" and name == folder.generation_file and folder.generates_text
+                    yield StatedId(rb.Finding(message, folder.files[name]), is_used)
+                elif vocabulary and vocabulary.is_whole and max(ids) >= vocabulary.size and max(ids) not in added:
+                    message = f"its {key} is {max(ids)}, but the tokenizer has only {vocabulary.size} tokens"
+                    yield StatedId(rb.Finding(message, folder.files[name]), False)
+    for gguf in release.gguf_files:
+        for key, number in gguf.metadata.items():
+            # Older converters write -1, as an unsigned number, for a token that the model does not have.
+            if key.endswith("_token_id") and type(number) is int and 0 < gguf.token_count <= number != 2**32 - 1:
+                message = f"its {key} is {number}, but the vocabulary has only {gguf.token_count} tokens"
+                yield StatedId(rb.Finding(message, gguf.file), key.endswith(".eos_token_id"))
+
+
+class EosOutOfRange(ModelRule):
+    """The id that ends generation is beyond the vocabulary. The model can never write it, so it does not stop."""
+
+    name = "eos-out-of-range"
+    since = "0.3"
+    hint = "set it to the id of the tokenizer's eos_token"
+
+    def check(self, release: ModelRelease) -> Iterator[rb.Finding]:
+        return (each.finding for each in _ids_out_of_range(release) if each.breaks_generation)
+
+
+class UnknownToken(ModelRule):
+    """A special token or a token id, such as `pad_token_id`, is missing from the tokenizer or from the embedding."""
+
+    name = "unknown-token"
+    severity = "warning"
+    since = "0.3"
+    hint = "the config may be another model's; after adding tokens, call resize_token_embeddings and save both"
+
+    def check(self, release: ModelRelease) -> Iterator[rb.Finding]:
+        yield from (each.finding for each in _ids_out_of_range(release) if not each.breaks_generation)
+        yield from super().check(release)
+
+    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
+        if not (vocabulary := folder.vocabulary):
+            return
+        if vocabulary.is_whole and vocabulary.unknown:
+            yield rb.Finding(
+                f"lacks special tokens that its config names: {listing(vocabulary.unknown, 5)}", vocabulary.file
+            )
+        rows = folder.embedding_rows
+        # An adapter has its base's embedding, unless it saves one.
+        if folder.base and ADAPTER_CONFIG in folder.files and not folder.models:
+            longest = max(
+                (t.shape[0] for each in folder.checkpoints for t in each.tensors.values() if t.shape), default=0
+            )
+            rows = folder.base.embedding_rows and max(folder.base.embedding_rows, longest)
+        named = special_tokens(folder.table(TOKENIZER_CONFIG), folder.table("special_tokens_map.json"))
+        wanted = [named.get(key) for key in ("bos_token", "eos_token", "pad_token", "unk_token")]
+        beyond = [token for token, number in vocabulary.ids if token in wanted and 0 < rows <= number]
+        if beyond and not _has_known_embedding(folder):  # if it is known, large-tokenizer reports these
+            yield rb.Finding(
+                f"has special tokens beyond the {rows} rows of the embedding: {listing(beyond)}", vocabulary.file
+            )

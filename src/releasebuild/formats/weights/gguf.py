@@ -27,12 +27,13 @@ _PART = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.IGNORECASE | re.
 
 
 class BlockType(NamedTuple):
-    """So many values are stored in so many bytes. `scales` are the offsets of a block's float16 factors."""
+    """So many values are stored in so many bytes. `scales` are the offsets of a block's factors."""
 
     name: str
     values: int
     size: int
     scales: tuple[int, ...] = ()
+    scale_dtype: str = "F16"
 
 
 BLOCK_TYPES = {
@@ -65,7 +66,7 @@ BLOCK_TYPES = {
     30: BlockType("BF16", 1, 2),
     34: BlockType("TQ1_0", 256, 54, (52,)),
     35: BlockType("TQ2_0", 256, 66, (64,)),
-    39: BlockType("MXFP4", 32, 17),
+    39: BlockType("MXFP4", 32, 17, (0,), "F8_E8M0"),
     40: BlockType("NVFP4", 64, 36),
     41: BlockType("Q1_0", 128, 18, (0,)),
 }

@@ -11,24 +11,29 @@ _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}, 
 
 
 class ModelCheck(Gate):
-    """Fail unless every safetensors checkpoint among the inputs is whole, finite, and fits the files beside it."""
+    """Check that safetensors and GGUF models are whole and finite, and fit the files beside them."""
 
     name = "model-check"
-    revision = 4
+    revision = 5
     options: Mapping[str, Any] = {
         "properties": {
+            "base_model": {
+                "type": "string",
+                "format": "files",
+                "description": "The files of the model that this one derives from, to compare with.",
+            },
             "finite": {
                 "type": "boolean",
                 "default": True,
                 "description": "Read all weights, to find NaN, infinity and layers of zeros.",
             },
-            "allow_nonfinite": {**_PATTERNS, "description": "Patterns of tensors that may hold them, such as masks."},
+            "allow_nonfinite": {**_PATTERNS, "description": "Tensors that may hold NaN or infinity, such as masks."},
             "require_tensors": {**_PATTERNS, "description": "Names or patterns, each of which must match a tensor."},
             "dtypes": {
                 "type": "array",
                 "items": {"enum": list(DTYPE_BITS)},
                 "minItems": 1,
-                "description": "The only dtypes that may occur, as safetensors spells them: `BF16`, `I64`.",
+                "description": "The only dtypes that safetensors files may hold, such as `BF16` and `I64`.",
             },
             "rules": RULES,
             "ignore": IGNORE,
