@@ -26,7 +26,7 @@ def test_one_file_changed_is_one_line_for_input_and_one_for_output(built):
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ('"lock_version": 2', '"lock_version": 3', "upgrade releasebuild"),
+        ('"lock_version": 3', '"lock_version": 4', "upgrade releasebuild"),
         ('  "steps": {', '<<<<<<< HEAD\n  "steps": {', "take either side"),
         ('"outputs"', '"outpots"', "restore it from git"),
     ],

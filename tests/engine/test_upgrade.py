@@ -29,7 +29,7 @@ def test_a_lock_of_version_1_stays_as_it_is_until_something_changes(stored):
     assert project.read("release.lock") == before
     project.write("data/a", "new")
     project.build()
-    assert lock(project)["lock_version"] == 2
+    assert lock(project)["lock_version"] == 3
     assert project.check().statuses.keys() == run.statuses.keys()
 
 

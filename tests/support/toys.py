@@ -50,3 +50,14 @@ def until(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return value
+
+
+def learning_spec(project, text):
+    """With the toy steps, and those that need few bytes."""
+    project.write(".plugins/toy.py", TOY_STEPS.read_bytes())
+    project.write(".plugins/learning.py", TOY_STEPS.with_name("learning_steps.py").read_bytes())
+    project.spec('plugins = [".plugins/toy.py", ".plugins/learning.py"]\n' + textwrap.dedent(text))
+
+
+def append(project, path, text):
+    project.write(path, project.read(path).decode() + "\n" + textwrap.dedent(text))

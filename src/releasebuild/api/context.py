@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import CompletedProcess
 
+    from releasebuild.api.pins import Remote
+
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
@@ -64,6 +66,8 @@ class Context(Task):
     """The spec's folder."""
     jobs: int
     """How many cores the build may use on this machine, for a library that has threads of its own."""
+    remote: Remote
+    """For a `PinnedStep`: its pin, and the way to its source."""
     log: str
     """The file that keeps all output of `execute`, from the spec's folder. Name it when a program fails."""
 
@@ -89,7 +93,8 @@ class Context(Task):
 
         Items and values are JSON data, and items may hold input files. `read` gets only the items that the lock does
         not know under this topic and code, and yields one small value for each: `partial(ctx.map, function)` does.
-        So an item must hold every file and option that its value depends on, and no more.
+        So an item must hold every file and option that its value depends on, and no more. A warning is kept
+        with its item. `-B` reads again every item whose files are here.
         """
         return [json.loads(json.dumps(value)) for value in read(list(items))]
 
@@ -101,5 +106,6 @@ class Context(Task):
     def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
         """Run a program in the spec's folder, with these variables added. Raises OSError if it cannot start.
 
+        Absent inputs are fetched first, since the program may read any of them.
         An interruption ends it and all that it started. `stdout` has the last lines of its output and errors together.
         """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """One input of a step."""
+    """One input of a step. Under `--from` it may be absent: then `location`, `path` and `open` fetch it first."""
 
     name: str
     """What it is called in an archive or a copy, with `/` between folders."""
@@ -30,6 +31,19 @@ class InputFile:
         from pathlib import Path  # a thirtieth of a build with nothing to do
 
         return Path(self.location)
+
+    @property
+    def place(self) -> str:
+        """Its absolute path, for working out names. Unlike `location`, it never fetches the file."""
+        return self.location
+
+    @property
+    def absent(self) -> bool:
+        """Whether its bytes are not on this machine. Its size and digest are known even so."""
+        return False
+
+    def renamed(self, name: str) -> InputFile:
+        return InputFile(name, self.spelled, self.location, self.size, self.executable)
 
     def open(self) -> BinaryIO:
         return open(self.location, "rb")
@@ -73,7 +87,17 @@ class Output(ABC):
 
     @abstractmethod
     def copy(self, file: InputFile, name: str | None = None) -> Writer:
-        """Copy an input with its executable bit. One pass gives both digests. Returns the closed writer."""
+        """Copy an input with its executable bit. One pass gives both digests. Returns the closed writer.
+
+        The copy of an absent file stays absent, if the step's last build wrote the same bytes.
+        """
+
+    def adopt(self, path: str | os.PathLike[str], sha256: str, name: str | None = None) -> None:
+        """Hand over a finished file from `Remote.scratch`, whose digest you have checked. The commit moves it.
+
+        `path` may also be the file's destination, if that has the right bytes already.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def reserve(self, size: int) -> None:

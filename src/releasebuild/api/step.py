@@ -40,12 +40,13 @@ class Setup(ABC):
 class Step(ABC):
     """A kind of step. The first line of the subclass's docstring describes it to users.
 
-    `options` is a JSON Schema of an object. Four values of `format` have a meaning, at any depth:
+    `options` is a JSON Schema of an object. Five values of `format` have a meaning, at any depth:
 
     - `"file"`: a path, tracked as an input, which arrives as an `InputFile`;
     - `"files"`: a file, folder, glob or `@step`, tracked likewise, which arrives as a list of them;
     - `"size"`: bytes or a string such as `"5GB"`, which arrives as an int (leave out `type`);
-    - `"pattern"`: a string in which the wildcards that a variable brings are escaped as `[*]`.
+    - `"pattern"`: a string in which the wildcards that a variable brings are escaped as `[*]`;
+    - `"remote"`: a URL. Only `ctx.options` has its password and query: `setup.options` and the lock do not.
 
     A string with `"x-paths": "start"` (a path or glob) or `"anywhere"` (an argument) may hold a name from `[paths]`.
     `setup.options` and the lock have it as `${data}`, and `ctx.options` has it filled in.

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.engine.plan.consistency import Consistency
 from releasebuild.engine.plan.state import State, open_state
 from releasebuild.engine.report.events import Meter, Reporter
-from releasebuild.engine.report.results import Result, messages_of, worst
+from releasebuild.engine.report.last_failures import save_failures
+from releasebuild.engine.report.results import Result, StepResult, messages_of, worst
 from releasebuild.engine.run.runner import Flags, Runner
 from releasebuild.engine.run.schedule import Schedule
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
+
+if TYPE_CHECKING:
+    from releasebuild.engine.run.fetching import Fetcher
 
 
 def build(
@@ -28,32 +35,64 @@ def build(
     rehash: bool = False,
     strict: bool = False,
     locked: bool = False,
+    allow_missing: bool = False,
+    from_: str | Iterable[str] = (),
+    update: bool | str | Iterable[str] = False,
     executor: str | None = None,
     reporter: Reporter | None = None,
 ) -> Result:
     """Build what is out of date: every step, or these and their predecessors.
 
-    The keywords are the command's flags, with `vars` for `--set` and `always` for `-B`. Nothing is printed, and a
-    bad spec or a failed step is in the result, not raised.
+    The keywords are the command's flags, with `vars` for `--set` and `always` for `-B`. `update` is true for all
+    steps, or names some. Nothing is printed, and a bad spec or a failed step is in the result, not raised.
     """
     reporter = reporter or Reporter()
     try:
         spec = load_spec(spec_path, vars)
-        wanted = spec.select_steps([steps] if isinstance(steps, str) else list(steps))
-        flags = Flags(dry_run=dry_run, always=always, force=force, strict=strict, locked=locked)
+        wanted, releases = spec.select_steps(_words(steps)), _words(from_)
+        updated = [] if not update else spec.select_steps([] if update is True else _words(update))
+        if update and locked:
+            raise InvalidError(Message("--update changes the lock, so it cannot go with --locked"))
         with open_state(
-            spec, exclusive=not dry_run, write_lock=not (dry_run or locked), jobs=jobs, executor=executor, rehash=rehash
+            spec,
+            exclusive=not dry_run,
+            write_lock=not (dry_run or locked),
+            jobs=jobs,
+            executor=executor,
+            rehash=rehash,
+            allow_missing=allow_missing or bool(releases),
         ) as state:
             names = state.graph.select(wanted)
-            if dry_run:
-                from releasebuild.engine.check import survey
+            flags = Flags(dry_run, always, force, strict, locked, update=set(state.graph.select(updated)))
+            with _open_fetcher(state, releases, vars) as fetcher:
+                if dry_run:
+                    from releasebuild.engine.check import survey
 
-                result = survey(state, names, reporter, flags)
-            else:
-                result = _run_steps(state, names, Runner(state, reporter, flags), keep_going=keep_going)
-            return replace(result, leftovers=tuple(dict.fromkeys(old.path for old in state.ownership.leftovers())))
+                    result = survey(state, names, reporter, flags)
+                else:
+                    result = _run_steps(state, names, Runner(state, reporter, flags, fetcher), keep_going=keep_going)
+            leftovers = tuple(dict.fromkeys(old.path for old in state.ownership.leftovers()))
+            return replace(result, leftovers=leftovers, unseen=state.absent.unseen(names) if state.absent else ())
     except (ReleaseError, OSError) as error:
         return Result.of_error(error)
+
+
+def _words(words: str | Iterable[str] | None) -> list[str]:
+    return [words] if isinstance(words, str) else list(words or ())
+
+
+def _open_fetcher(
+    state: State, releases: Sequence[str], vars: Mapping[str, str] | None
+) -> AbstractContextManager[Fetcher | None]:
+    if state.absent is None:
+        return nullcontext()
+    from releasebuild.engine.run.fetching import Fetcher
+    from releasebuild.spec.published import published_places
+    from releasebuild.stores.published import PublishedFiles
+
+    spec = state.spec
+    published = PublishedFiles(published_places(spec, releases, vars), spec.local_plugins) if releases else None
+    return closing(Fetcher(state, published))
 
 
 def _run_steps(state: State, names: Sequence[str], runner: Runner, *, keep_going: bool) -> Result:
@@ -63,18 +102,32 @@ def _run_steps(state: State, names: Sequence[str], runner: Runner, *, keep_going
     except KeyboardInterrupt:
         state.recorder.catch_up(now=True)
         raise
-    errors: tuple[Message, ...] = ()
+    save_failures(state.spec.file, results)
     try:
-        state.recorder.save(complete=worst(results) == "ok")
-        # Where nothing ran, every step has just been found true of the one lock.
-        if worst(results) == "ok" and any(result.status == "built" for result in results.values()):
-            errors = tuple(runner.consistency.errors(results, Meter.silent()))
+        _finish_lock(state, results, runner.consistency)
     except (ReleaseError, OSError) as error:
-        errors = messages_of(error)
-    state.judge.save()
-    if errors or worst(results) == "failed":
-        return Result("failed", errors, results)
-    if worst(results) == "ok" and len(results) == len(state.spec.steps):
+        return Result("failed", messages_of(error), results)
+    finally:
+        state.judge.save(state.recorder.file.lock)
+    if worst(results) == "ok" and len(results) == len(state.spec.steps) and state.absent is None:
         state.digests.forget_unused()
-    errors = state.recorder.header_errors() if runner.flags.locked else ()
+        state.ownership.written.forget_fetched_sources()
+    errors = state.recorder.header_errors() if runner.flags.locked and worst(results) != "failed" else ()
     return Result(worst(results, "out-of-date" if errors else "ok"), errors, results)
+
+
+def _finish_lock(state: State, results: Mapping[str, StepResult], consistency: Consistency) -> None:
+    recorder, succeeded = state.recorder, worst(results) == "ok"
+    for name in recorder.unconfirmed:  # it has not had its turn
+        step = state.spec.steps[name]
+        with suppress(ReleaseError, OSError):
+            if not state.judge.verdict(step, state.resolver.inputs(step), Meter.silent(), thorough=False).changes:
+                recorder.confirm(name)
+    if not recorder.deferred:
+        recorder.save(complete=succeeded)
+    # Where nothing ran, every step has just been found true of the one lock.
+    ran = succeeded and any(result.status == "built" for result in results.values())
+    if ran and (errors := [*consistency.errors(results, Meter.silent())]):
+        raise ReleaseError(*errors)
+    if recorder.deferred and succeeded:
+        recorder.save(complete=True)

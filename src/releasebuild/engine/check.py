@@ -9,14 +9,13 @@ from typing import Any
 
 from releasebuild.api.errors import ReleaseError
 from releasebuild.engine.lock.history import unversioned_changes
-from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.state import State, open_state
 from releasebuild.engine.plan.verdict import Verdict
 from releasebuild.engine.plan.visibility import orphan_warnings
 from releasebuild.engine.report.events import Reporter, StepReporter
 from releasebuild.engine.report.failures import explain
 from releasebuild.engine.report.results import Result, StepResult, worst
-from releasebuild.engine.run.runner import Flags
+from releasebuild.engine.run.runner import Flags, verdict_of
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 from releasebuild.spec.model import Spec
 
@@ -29,13 +28,14 @@ def check(
     against: str | None = None,
     strict: bool = False,
     rehash: bool = False,
+    remote: bool = False,
     jobs: int | None = None,
     reporter: Reporter | None = None,
 ) -> Result:
     """Say whether spec, lock and files agree. The keywords are the command's flags, with `vars` for `--set`."""
     flags: dict[str, Any] = {"allow_missing": allow_missing, "against": against, "strict": strict, "rehash": rehash}
     try:
-        return check_spec(load_spec(spec_path, vars), jobs=jobs, reporter=reporter, **flags)
+        return check_spec(load_spec(spec_path, vars), remote=remote, jobs=jobs, reporter=reporter, **flags)
     except (ReleaseError, OSError) as error:
         return Result.of_error(error)
 
@@ -47,21 +47,20 @@ def check_spec(
     against: str | None = None,
     strict: bool = False,
     rehash: bool = False,
+    remote: bool = False,
     jobs: int | None = None,
     reporter: Reporter | None = None,
 ) -> Result:
     """`check` for a spec that is loaded. It raises what belongs to no step, such as a lock that cannot be read."""
-    with open_state(spec, exclusive=False, jobs=jobs, rehash=rehash) as state:
+    with open_state(spec, exclusive=False, jobs=jobs, rehash=rehash, allow_missing=allow_missing) as state:
         errors = () if against is None else unversioned_changes(spec, state.recorder.file.lock, against)
-        absent = AbsentFiles(spec, state.graph, state.ownership) if allow_missing else None
-        found = survey(state, state.graph.before, reporter or Reporter(), Flags(strict=strict, locked=True), absent)
-        errors, unseen = found.errors + errors, tuple(sorted(absent.unseen)) if absent else ()
+        flags = Flags(strict=strict, locked=True, update=spec.steps if remote else ())
+        found = survey(state, state.graph.before, reporter or Reporter(), flags)
+        errors, unseen = found.errors + errors, state.absent.unseen(spec.steps) if state.absent else ()
         return Result(worst(found.steps, "out-of-date" if errors else "ok"), errors, found.steps, unseen=unseen)
 
 
-def survey(
-    state: State, names: Iterable[str], reporter: Reporter, flags: Flags, absent: AbsentFiles | None = None
-) -> Result:
+def survey(state: State, names: Iterable[str], reporter: Reporter, flags: Flags) -> Result:
     """What a build with these flags would find. It fails only if an input is known to be bad."""
     results: dict[str, StepResult] = {}
     bad_input = False
@@ -69,8 +68,10 @@ def survey(
         report, inputs = StepReporter(reporter, step.name, step.line), state.resolver.inputs(step)
         errors, warnings = tuple(inputs.faults), orphan_warnings(inputs.orphans)
         try:
-            verdict = state.judge.verdict(step, inputs, report.hashing, thorough=True, absent=absent)
-        except (ReleaseError, OSError) as error:
+            verdict = verdict_of(step, inputs, state, flags, report, thorough=True)
+            if flags.dry_run:
+                state.judge.require_known_sources(step, inputs, verdict, report.hashing)
+        except Exception as error:
             verdict, errors = Verdict(), errors + explain(error, step.step.name, step.code, state.spec.file)
         before = [name for name in state.graph.before[step.name] if results[name].status != "up-to-date"]
         waits = [f"comes after {name}, which is not up to date" for name in before]
@@ -79,9 +80,7 @@ def survey(
             errors += () if waits else tuple(inputs.missing)  # a step that would run first may write it
             reasons = reasons + waits or (["-B reruns every step"] if flags.always else [])
         else:
-            # Entries that match nothing here are in order as long as they are the ones that were locked.
-            missing = inputs.missing if absent is None or verdict.unrecorded else absent.unexplained(step, inputs)
-            reasons = reasons + [f"input {message}" for message in missing] or waits
+            reasons = reasons + [f"input {message}" for message in inputs.missing] or waits
         if errors:
             result, bad_input = StepResult("failed", tuple(reasons), errors=errors), True
         elif reasons or verdict.record is None:

@@ -12,7 +12,7 @@ from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Leftover
-from releasebuild.engine.outputs.staging import recover
+from releasebuild.engine.outputs.staging import discard, recover
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.state import State, open_state
 from releasebuild.engine.plan.visibility import swapped
@@ -45,6 +45,8 @@ def clean(spec: Spec, words: Collection[str], *, leftovers_only: bool, dry_run: 
         kept |= {file.path: why for file in files if (why := needed.get(ownership.places.key(file.path)))}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
+            for folder in () if words or leftovers_only else (spec.file.fetched, spec.file.differing):
+                discard(folder)
             _remove(list(intact.values()), ownership.places)
             ownership.release([file.path for file in files if file.path not in kept])
             state.recorder.save_leftovers()

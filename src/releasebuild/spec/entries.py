@@ -8,6 +8,7 @@ from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from releasebuild.api.pins import without_secrets
 from releasebuild.formats.text.json_schema import Keys, as_list
 from releasebuild.spec.model import InputEntry, declared_name, tidy
 from releasebuild.spec.source import MAX_DEPTH, SpecText
@@ -55,6 +56,8 @@ class EntryReader:
                 if self._reading and borrowed > MAX_BORROWED:
                     self._source.problem(keys, f"takes more entries from sets than the limit of {MAX_BORROWED:,}")
                     return []
+            elif self._is_url(expanded, keys):
+                continue
             elif expanded:
                 pattern = self._variables.expand(text, keys, pattern=True, paths="start")
                 entries.append(path_entry(expanded, pattern, **details))
@@ -64,6 +67,8 @@ class EntryReader:
 
     def for_option(self, text: str, keys: Keys, *, one_file: bool) -> list[InputEntry]:
         """The entry for an option that names files, by a path or as `@name`."""
+        if self._is_url(text, keys):
+            return []
         pattern = escape(text) if one_file else text
         entries = self._reference(text, keys) if text.startswith("@") else [path_entry(text, pattern)]
         if len(entries) > 1:
@@ -117,6 +122,14 @@ class EntryReader:
             if root is not None and (self._is_absolute(entry.text) or ".." in entry.text.split("/")):
                 self._source.problem(keys, f"has an entry, {entry.text}, that leaves its root")
         return self.excluding(entries, typed.get("exclude", []), (*keys, "exclude"), hidden=typed.get("hidden", False))
+
+    def _is_url(self, text: str, keys: Keys) -> bool:
+        """Also reports it."""
+        if is_url := bool(re.match(r"[a-zA-Z][\w+.-]*://", text)):
+            url = without_secrets(text)
+            step = f'  [steps.remote]\n  uses = "download"\n  url = "{url}"\n  output = "downloads/remote"'
+            self._source.problem(keys, f"has a URL, {url}", f'download it in a step, and write "@remote" here:\n{step}')
+        return is_url
 
     def _is_absolute(self, path: str) -> bool:
         return path.startswith(("/", *(f"${{{name}}}" for name in self._source.file.paths)))

@@ -33,10 +33,10 @@ def load_spec(path: str | os.PathLike[str], overrides: Mapping[str, str] | None 
     _check_names(source)
     matrix = Matrix(source)
     variables = Variables.read(source, overrides or {}, matrix.values)
-    release = variables.release()
     problems = source.problem_count
     registry = _registry(source, variables)
     steps = _steps(source, variables, matrix, registry, plugins_loaded=source.problem_count == problems)
+    release = variables.release()
     targets = _targets(source, variables, matrix)
     collisions.check_outputs(source, steps, matrix)
     collisions.check_targets(source, targets, matrix)

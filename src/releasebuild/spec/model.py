@@ -81,6 +81,11 @@ class StepSpec(NamedTuple):
     description: str | None
     line: int | None
 
+    @property
+    def all_code(self) -> list[str]:
+        """Identifies what it runs: the kind of step, its code, and the code of other plugins' rules."""
+        return [self.step.name, self.code.identity, *(rule.code.identity for rule in self.code.rules)]
+
 
 class Target(NamedTuple):
     """Where a folder is published."""
@@ -140,6 +145,16 @@ class SpecFile(NamedTuple):
     @property
     def state(self) -> str:
         return os.path.join(self.root, ".releasebuild", self.stem)
+
+    @property
+    def fetched(self) -> str:
+        """The folder for files on their way from a published release."""
+        return os.path.join(self.state, "fetched")
+
+    @property
+    def differing(self) -> str:
+        """The folder for what `--locked` built and did not commit."""
+        return os.path.join(self.state, "differing")
 
 
 class Spec(NamedTuple):

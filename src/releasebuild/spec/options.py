@@ -7,6 +7,7 @@ import json
 import math
 from typing import Any
 
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.sizes import parse_size
 from releasebuild.formats.text.json_schema import Keys, Schema, as_list, as_table
 from releasebuild.spec.source import SpecText
@@ -22,6 +23,7 @@ class OptionReader:
         self._source = source
         self._variables = variables
         self.files: dict[Keys, tuple[str, str]] = {}
+        self.has_urls = False
 
     def expand(self, schema: Schema, value: Any, keys: Keys) -> Any:
         """The value to validate: JSON data, with variables replaced and a string made what it stands for."""
@@ -30,6 +32,9 @@ class OptionReader:
                 return [value]
             paths = "start" if schema.get("format") in FILE_FORMATS else schema.get("x-paths")
             text = self._variables.expand(value, keys, pattern=schema.get("format") == "pattern", paths=paths)
+            if schema.get("format") == "remote":
+                self.has_urls = True
+                self._variables.keep_secret(value, text)
             value = (
                 _number_or_switch(text) if "type" in schema and "string" not in types and is_reference(value) else text
             )
@@ -53,6 +58,10 @@ class OptionReader:
             absent = {key: as_table(part) for key, part in schema.get("properties", {}).items() if key not in value}
             return value | {key: part["default"] for key, part in absent.items() if "default" in part}
         return value
+
+    def hide_secrets(self, schema: Schema, value: Any, keys: Keys) -> Any:
+        """The complete value as the lock may have it."""
+        return without_secrets(value) if schema.get("format") == "remote" and isinstance(value, str) else value
 
     def localise(self, schema: Schema, value: Any, keys: Keys) -> Any:
         """The complete value with this machine's paths."""

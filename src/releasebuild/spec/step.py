@@ -150,8 +150,9 @@ class StepReader(NamedTuple):
             if key in table:
                 hint = "did you mean output?" if key == "outputs" else "remove it"
                 self.source.problem((*keys, key), "is reserved, and has no meaning yet", hint)
-        typed = {key: value for key, value in table.items() if key not in STEP_KEYS and key not in RESERVED_KEYS}
         schema = options_schema(provided.step)
+        not_options = {*STEP_KEYS, *RESERVED_KEYS}.difference(schema["properties"])
+        typed = {key: value for key, value in table.items() if key not in not_options}
         reader = OptionReader(self.source, self.variables)
         with importing(provided.code.origin, "has an options schema that cannot be applied"):
             before = len(self.source.faulty_keys)
@@ -160,6 +161,8 @@ class StepReader(NamedTuple):
             validate(self.source, keys, schema, options, unknown=noun, neighbours=STEP_KEYS, reported=reported)
             options = dict(sorted(rewrite(schema, options, reader.complete, keys).items()))
             local = rewrite(schema, options, reader.localise) if self.source.file.paths else options
+            if reader.has_urls:
+                options = rewrite(schema, options, reader.hide_secrets)
             if provided.step not in self.defaults:
                 complete = OptionReader(self.source, self.variables).complete
                 self.defaults[provided.step] = rewrite(schema, {}, complete, keys)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.wording import listing, suggest
 from releasebuild.formats.text.json_schema import Keys
 from releasebuild.spec.model import ReleaseHeader
@@ -20,6 +21,7 @@ MAX_CHAIN = 50
 
 # A name may hold other names: `${minimum_${size}}`.
 _REFERENCE = re.compile(r"\$(?:\$|\{((?:\$\{[^{}]*\}|[^{}])*)(\}?))")
+_NAME = re.compile(r"\$\{([^${}]+)\}")
 _RELEASE_KEYS = ("name", "version")
 # Until a string is finished, a name under [paths] stands in it between NULs, which no text of the user's can hold.
 _PATH = re.compile("\0([^\0]*)\0")
@@ -53,6 +55,8 @@ class Variables:
     """Those worked out so far, and an instance's own."""
     matrix: Collection[str]
     _expanding: list[str] = field(default_factory=list)
+    _public: dict[str, str | None] = field(default_factory=dict)
+    """What the lock has in place of the vars that may hold a secret. None leaves one out."""
 
     @classmethod
     def read(cls, source: SpecText, overrides: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> Variables:
@@ -81,9 +85,19 @@ class Variables:
         """As the lock has it, which no value under [paths] or [matrix] changes."""
         vars = {name: text for name, (keys, text) in sorted(self.typed.items()) if keys[0] == "vars"}
         name, version = (self._constant(key) if key in self.typed else None for key in _RELEASE_KEYS)
-        return ReleaseHeader(
-            name, version, {name: _spelled(self.values.get(name, text)) for name, text in vars.items()}
-        )
+        values = {name: self._public.get(name, self.values.get(name, text)) for name, text in vars.items()}
+        return ReleaseHeader(name, version, {name: _spelled(text) for name, text in values.items() if text is not None})
+
+    def keep_secret(self, typed: str, url: str) -> None:
+        """Keep this URL's password and query out of the lock, whichever vars bring them."""
+        names = _NAME.findall(typed) + [name for name in self.typed if self.values.get(name) == url]
+        for name in names:  # it grows by the vars that these use
+            text = self.typed[name][1] if name in self.typed else ""
+            names += set(_NAME.findall(text)).difference(names)
+            if "://" in text:
+                self._public[name] = without_secrets(text)
+            elif not text or self.values.get(name, text) not in without_secrets(url):
+                self._public[name] = None
 
     def expand(self, text: str, keys: Keys, *, pattern: bool = False, paths: str | None = None) -> str:
         """Replace the variables in the string at these keys. In a pattern, their values match only themselves.

@@ -10,6 +10,7 @@ from releasebuild.engine.build import build
 EXAMPLE = """
 releasebuild --set run=runs/43
 releasebuild build -n -v bundle
+releasebuild --from 1.0.0
 """
 
 _SWITCHES = {
@@ -20,6 +21,7 @@ _SWITCHES = {
     "rehash": (["--rehash"], "distrust the cached digests, and read every file"),
     "strict": (["--strict"], "make warnings failures"),
     "locked": (["--locked"], "never write the lock, commit nothing that differs from it, and exit 3 if anything does"),
+    "allow_missing": (["--allow-missing"], "take absent files at their locked digests, and list them"),
 }
 
 
@@ -29,11 +31,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, (flags, description) in _SWITCHES.items():
         parser.add_argument(*flags, dest=name, action="store_true", help=description)
     parser.add_argument(
+        "--from",
+        dest="from_",
+        action="append",
+        default=[],
+        metavar="RELEASE",
+        help="the same, and fetch what a step reads from this published version or URL; can be repeated",
+    )
+    parser.add_argument("--update", nargs="*", metavar="STEP", help="ask the sources of downloads again (default: all)")
+    parser.add_argument(
         "--executor", metavar="NAME", help="where per-file work runs: local, dask, or a Dask scheduler's address"
     )
     reporters.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Answer:
-    options = {name: getattr(args, name) for name in (*_SWITCHES, "vars", "jobs", "executor")}
+    options = {name: getattr(args, name) for name in (*_SWITCHES, "vars", "jobs", "executor", "from_")}
+    options["update"] = args.update or args.update is not None
     return reporters.reported(args, lambda reporter: build(args.spec, args.steps, reporter=reporter, **options))

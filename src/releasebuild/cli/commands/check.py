@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--allow-missing", action="store_true", help="take absent files at their locked digests, and list them")
     add("--against", metavar="REV", help="also exit 3 if outputs differ from that git revision's but not the version")
+    add("--remote", action="store_true", help="also exit 3 if the source of a download has changed")
     add("--strict", action="store_true", help="make recorded warnings failures")
     add("--rehash", action="store_true", help="distrust the cached digests, and read every file")
     add("-j", "--jobs", type=positive, metavar="N", help="how many files are hashed at once (default: the cores)")
@@ -24,5 +25,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    options = {name: getattr(args, name) for name in ("vars", "allow_missing", "against", "strict", "rehash", "jobs")}
+    names = "vars", "allow_missing", "against", "remote", "strict", "rehash", "jobs"
+    options = {name: getattr(args, name) for name in names}
     return reporters.reported(args, lambda reporter: check(args.spec, reporter=reporter, **options))

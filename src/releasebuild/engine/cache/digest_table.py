@@ -44,19 +44,22 @@ class DigestTable:
     def known(self, path: str, stamp: Stamp) -> str | None:
         hashed_at, digest = (self._rows or self._load()).get(path, _UNKNOWN)
         self._unused.discard(path)
-        return digest if hashed_at == stamp else None
+        return digest if hashed_at == stamp else stamp.locked_digest
 
     def known_among(self, files: Mapping[str, Stamp]) -> dict[str, str]:
-        if not files or not (rows := self._using(files)):
-            return {}
-        return {path: row[1] for path, stamp in files.items() if (row := rows.get(path, _UNKNOWN))[0] == stamp}
+        rows = self._using(files) if files else {}
+        return {
+            path: digest
+            for path, stamp in files.items()
+            if (digest := row[1] if (row := rows.get(path, _UNKNOWN))[0] == stamp else stamp.locked_digest)
+        }
 
     def unknown(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
         known = self.known_among(files)
         return {path: stamp for path, stamp in files.items() if path not in known}
 
     def remember(self, stamps: Mapping[str, Stamp], digests: Mapping[str, str]) -> None:
-        rows = [(path, (stamps[path], digest)) for path, digest in digests.items()]
+        rows = [(path, (stamps[path], digest)) for path, digest in digests.items() if not stamps[path].locked_digest]
         self._using(digests).update(rows)
         self._store(rows)
 

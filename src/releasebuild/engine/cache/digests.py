@@ -110,9 +110,12 @@ class Digests(DigestTable):
             self._release(claimed, pending)
 
     def require_unchanged(self, files: Files) -> None:
+        """An absent file may have arrived since, with its locked digest."""
         for path, stamp in files.items():
-            if stamp_at(self._locate(path)) != stamp:
-                raise changed(path)
+            if (now := stamp_at(self._locate(path))) != stamp:
+                locked = stamp.locked_digest
+                if locked is None or (now is not None and self.get(path, now, Meter.silent()) != locked):
+                    raise changed(path)
 
     def close(self) -> None:
         self._closed = True

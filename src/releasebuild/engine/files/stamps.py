@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from stat import S_IXUSR
 from typing import NamedTuple
 
+_NEVER = -(1 << 64)
 _SECOND = 1_000_000_000
 _FINE_TICK = _SECOND // 50  # two jiffies of the slowest Linux kernels, and exFAT's 10 ms
 LONGEST_TICK = 2 * _SECOND + _FINE_TICK  # FAT's, and twice that of Lustre, HFS+ and some NFS servers
@@ -27,6 +28,16 @@ class Stamp(NamedTuple):
     def of(cls, stat: os.stat_result) -> Stamp:
         # Twice as fast as the constructor, and a build makes several for each file.
         return tuple.__new__(cls, (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino))
+
+    @classmethod
+    def absent(cls, size: int, sha256: str) -> Stamp:
+        """For a file that only the lock has. Its digest identifies it, as the inode does a file on disk."""
+        return cls(size, 0, _NEVER, int(sha256, 16))
+
+    @property
+    def locked_digest(self) -> str | None:
+        """None unless the file is absent."""
+        return f"{self.inode:064x}" if self.ctime == _NEVER else None
 
     @property
     def tick(self) -> int:

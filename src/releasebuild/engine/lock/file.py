@@ -9,8 +9,8 @@ from hashlib import sha256
 
 from releasebuild import posix
 from releasebuild.engine.files.places import PRIVATE_PREFIX
-from releasebuild.engine.lock.reader import lock_bytes, parse_lock
-from releasebuild.engine.lock.record import Lock
+from releasebuild.engine.lock.reader import lock_bytes, parse_with_version
+from releasebuild.engine.lock.record import LOCK_VERSION, Lock
 from releasebuild.engine.lock.writer import LockWriter
 
 # Each write is of the whole lock, so a build of thousands of steps cannot afford two for each. After this many, the
@@ -24,7 +24,7 @@ class LockFile:
         self.name = os.path.basename(location)
         self._location = location
         data = lock_bytes(location)
-        self.lock = Lock() if data is None else parse_lock(data, self.name)
+        self.lock, self.version = (Lock(), LOCK_VERSION) if data is None else parse_with_version(data, self.name)
         self.digest = "" if data is None else sha256(data).hexdigest()
         self._found = self.lock, data
         self._writer = LockWriter()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from releasebuild.api.wording import counted
+from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.lock.folding import FolderRecord, InputRecord, fold_like
 from releasebuild.spec.model import ReleaseHeader, StepSpec
 
@@ -50,6 +51,12 @@ class Fingerprint(NamedTuple):
             tracked, folders = fold_like(self.tracked, other.tracked, other.tracked_folders)
             return self._replace(tracked=tracked, tracked_folders=folders)
         return self
+
+    def shares_folded_sources(self, files: set[str], folders: set[str]) -> bool:
+        """Whether it may have read these files or folders, in a way that comparing the listed digests cannot show."""
+        own, listed = {folder.path for folder in self.folders}, set(self.sources)
+        pairs = ((files - listed | folders, own), (listed | own, folders))
+        return any(not tops.isdisjoint((p, *folders_above(p), ".")) for paths, tops in pairs if tops for p in paths)
 
     def needs_hashing(self, old: Fingerprint) -> list[str]:
         """The files that only a digest can tell from the old ones."""

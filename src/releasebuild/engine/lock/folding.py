@@ -67,9 +67,17 @@ def fold_like(
 ) -> tuple[list[InputRecord], list[FolderRecord]]:
     """Fold files as some others were folded."""
     paths = {record.path for record in listed}
-    depth = max(0 if folder.path == "." else folder.path.count("/") + 1 for folder in folders)
-    kept, groups = _grouped(records, lambda record: record.path in paths, depth)
+    kept, groups = _grouped(records, lambda record: record.path in paths, depth_of(folders))
     return kept, [summary(path, files) for path, files in groups.items()]
+
+
+def depth_of(folders: Iterable[FolderRecord]) -> int:
+    return max((folder.path.count("/") + 1 for folder in folders if folder.path != "."), default=0)
+
+
+def folder_at(path: str, depth: int) -> str:
+    """The folder that stands for this file, in a list of that depth."""
+    return "/".join(path.split("/")[:-1][:depth]) or "."
 
 
 def summary(path: str, records: Sequence[InputRecord]) -> FolderRecord:
@@ -94,7 +102,7 @@ def read_listing(text: str) -> list[InputRecord]:
 def _grouped(
     records: Iterable[InputRecord], stays: Callable[[InputRecord], bool], depth: int
 ) -> tuple[list[InputRecord], dict[str, list[InputRecord]]]:
-    top = cache(lambda folder: "/".join(folder.split("/")[:depth]) or ".")
+    top = cache(lambda folder: folder_at(f"{folder}/", depth))
     kept: list[InputRecord] = []
     groups = defaultdict[str, list[InputRecord]](list)
     for record in records:

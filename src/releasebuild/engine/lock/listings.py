@@ -22,7 +22,8 @@ class Listings:
 
     def fold(self, whole: Fingerprint) -> Fingerprint:
         """As the lock has it."""
-        return _with(whole, self._fold(whole.inputs), self._fold(whole.tracked))
+        inputs = self._fold(whole.inputs, whole.input_folders)
+        return _with(whole, inputs, self._fold(whole.tracked, whole.tracked_folders))
 
     def unfold(self, locked: Fingerprint) -> Fingerprint:
         """File by file, if all its folders are known."""
@@ -31,11 +32,13 @@ class Listings:
 
     def keep_only(self, lock: Lock) -> None:
         if self._grown:
-            locked = [record.fingerprint for record in lock.steps.values() if record.fingerprint]
+            locked = [record.last_read for record in lock.steps.values() if record.last_read]
             folders = [folder for each in locked for folder in each.folders]
             self._cache.keep_only(_KIND, (folder.sha256 or "" for folder in folders))
 
-    def _fold(self, records: Sequence[InputRecord]) -> Files:
+    def _fold(self, records: Sequence[InputRecord], folded: Sequence[FolderRecord]) -> Files:
+        if folded:
+            return records, folded
         listed, groups = folding.split(records)
         folders, texts = [], {}
         for path, files in groups.items():

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from releasebuild.engine.files.places import Places
-from releasebuild.engine.lock.record import Leftover, Lock, Record
+from releasebuild.api.pins import PinnedStep
+from releasebuild.engine.lock.record import Leftover, Lock, Pin, Record
 from releasebuild.engine.lock.written import WrittenFiles
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import Spec, StepSpec
@@ -26,13 +26,14 @@ class Claim(NamedTuple):
 
 class Ownership:
     def __init__(self, spec: Spec, lock: Lock, written: WrittenFiles) -> None:
-        self.places = Places(spec.file)
+        self.places = written.places
         self.mutex = threading.RLock()
         """Held across a commit, so that two steps cannot both claim a file."""
         self.claims: dict[str, Claim] = {}
         """By key."""
         self._spec, self.written = spec, written
         self.records = {name: record for name, record in lock.steps.items() if name in spec.steps}
+        self._removed = [record for name, record in lock.steps.items() if name not in spec.steps]
         self._former_at: defaultdict[str, set[Leftover]] = defaultdict(set)
         self._former_of: defaultdict[str, set[Leftover]] = defaultdict(set)
         self.adopt(lock.leftovers)
@@ -46,6 +47,16 @@ class Ownership:
 
     def record(self, step: str) -> Record | None:
         return self.records.get(step)
+
+    def records_for(self, step: StepSpec) -> list[Record]:
+        """Its own record, and those of removed steps: it may be one of them under a new name."""
+        return [*filter(None, [self.record(step.name)]), *self._removed]
+
+    def pin(self, step: StepSpec) -> Pin | None:
+        if not isinstance(step.step, PinnedStep):
+            return None
+        pins = (record.pin for record in self.records_for(step))
+        return next((pin for pin in pins if pin and pin.origin == step.step.origin), None)
 
     def owner(self, path: str) -> str | None:
         claim = self.claims.get(self.places.key(path))

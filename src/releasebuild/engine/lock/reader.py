@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.folding import FolderRecord, InputRecord
-from releasebuild.engine.lock.record import LOCK_VERSION, Leftover, Lock, Record
+from releasebuild.engine.lock.record import LOCK_VERSION, Learnt, Leftover, Lock, Pin, Record
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import ReleaseHeader, tidy
 
@@ -35,6 +35,10 @@ def lock_bytes(location: str) -> bytes | None:
 
 
 def parse_lock(data: bytes, shown: str) -> Lock:
+    return parse_with_version(data, shown)[0]
+
+
+def parse_with_version(data: bytes, shown: str) -> tuple[Lock, int]:
     try:
         document = json.loads(data)
         if (version := _expect(int, document["lock_version"])) > LOCK_VERSION:
@@ -48,7 +52,8 @@ def parse_lock(data: bytes, shown: str) -> Lock:
                 Leftover(*_output(item), _expect(str, item["step"]), _expect(str, item["output"]))
                 for item in document["leftovers"]
             ],
-        )
+            tuple(_expect(list, document.get("unconfirmed", []))),
+        ), version
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         if marker := re.search(rb"^(<{7}|={7}|>{7})", data, re.MULTILINE):
             hint = f"take either side (git checkout --theirs {shown}), then build, which brings it up to date"
@@ -62,20 +67,35 @@ def parse_lock(data: bytes, shown: str) -> Lock:
 def _record(record: Mapping[str, Any]) -> Record:
     output = None if record["output"] is None else _expect(str, record["output"])
     outputs = [_output(item) for item in record["outputs"]]
+    pin = Pin(_expect(str, record["pin"]["origin"]), record["pin"]["value"]) if "pin" in record else None
+    source = record if record["state"] == "built" else record.get("earlier")
+    fingerprint = None if source is None else _fingerprint(source, output, outputs)
+    entries = [] if source is None else [_expect(dict, entry) for entry in source["entries"]]
     if record["state"] != "built":
-        return Record("pending" if record["state"] == "pending" else "failed", output, outputs)
-    inputs, tracked = (_inputs(record[key]) for key in ("inputs", "tracked"))
-    folders = (list(map(_folder, record.get(key, ()))) or () for key in ("input_folders", "tracked_folders"))
-    if "executable" not in record:
-        tracked = _without_interpreter(record, tracked)
-    options, produces = _expect(dict, record["options"]), _produced(output, outputs)
-    fingerprint = Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked, *folders)
-    entries = [_expect(dict, entry) for entry in record["entries"]]
+        unfinished = Record("failed", output, outputs, fingerprint, entries, learnt=_learnt(record), pin=pin)
+        return unfinished.unfinished("pending" if record["state"] == "pending" else "failed")
     warnings = [
         Message(_expect(str, item["message"]), item.get("file"), hint=item.get("hint")) for item in record["warnings"]
     ]
     executable = frozenset(_expect(list, record["executable"])) if "executable" in record else None
-    return Record("built", output, outputs, fingerprint, entries, warnings, executable)
+    return Record("built", output, outputs, fingerprint, entries, warnings, executable, _learnt(record), pin)
+
+
+def _fingerprint(record: Mapping[str, Any], output: str | None, outputs: Sequence[OutputFile]) -> Fingerprint:
+    inputs, tracked = (_inputs(record[key]) for key in ("inputs", "tracked"))
+    folders = (list(map(_folder, record.get(key, ()))) or () for key in ("input_folders", "tracked_folders"))
+    if "state" in record and "executable" not in record:
+        tracked = _without_interpreter(record, tracked)
+    options, produces = _expect(dict, record["options"]), _produced(output, outputs)
+    return Fingerprint(record["uses"], record["code"], options, output, produces, inputs, tracked, *folders)
+
+
+def _learnt(record: Mapping[str, Any]) -> Learnt:
+    learnt: Learnt = _expect(dict, record.get("learnt", {}))
+    for entries in learnt.values():
+        if not ({*map(type, entries.values())} <= {list} and all(entries.values())):
+            raise TypeError("an entry under learnt is no list with a value")
+    return learnt
 
 
 def _without_interpreter(record: Mapping[str, Any], tracked: list[InputRecord]) -> list[InputRecord]:

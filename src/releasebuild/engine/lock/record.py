@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from releasebuild.api.errors import Message
@@ -11,7 +11,17 @@ from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.report.results import OutputFile, StepResult, StepStatus
 from releasebuild.spec.model import ReleaseHeader
 
-LOCK_VERSION = 2
+LOCK_VERSION = 3
+
+Learnt = Mapping[str, Mapping[str, list[Any]]]
+"""What `ctx.learn` found, by topic and key."""
+
+
+class Pin(NamedTuple):
+    """The state of its source that a step has saved."""
+
+    origin: str
+    value: Any
 
 
 class Leftover(NamedTuple):
@@ -38,6 +48,19 @@ class Record:
     warnings: Sequence[Message] = ()
     executable: frozenset[str] | None = None
     """The outputs that are. None if it was built under lock version 1, when any mode matches."""
+    learnt: Learnt = field(default_factory=dict)
+    pin: Pin | None = None
+    earlier: Fingerprint | None = None
+    """When not built, the last fingerprint that it had. A clone needs it to know which sources it lacks."""
+
+    @property
+    def last_read(self) -> Fingerprint | None:
+        return self.fingerprint or self.earlier
+
+    def unfinished(self, state: Literal["pending", "failed"], **changes: Any) -> Record:
+        return replace(
+            self, state=state, fingerprint=None, earlier=self.last_read, warnings=(), executable=None, **changes
+        )
 
     def result(self, status: StepStatus) -> StepResult:
         return StepResult(status, warnings=tuple(self.warnings), outputs=tuple(self.outputs))
@@ -49,6 +72,7 @@ class Record:
         if self.executable is not None and locked.executable is not None:
             paths |= self.executable ^ locked.executable
         reasons = [f"output {path} differs from the lock" for path in sorted(paths)]
+        reasons += ["the pin differs from the lock"] * (self.pin != locked.pin)
         return reasons + (["warnings differ from the lock"] if list(locked.warnings) != list(self.warnings) else [])
 
     def as_leftovers(self, step: str) -> list[Leftover]:
@@ -60,6 +84,8 @@ class Lock(NamedTuple):
     """None where there is no lock yet."""
     steps: Mapping[str, Record] = {}
     leftovers: Sequence[Leftover] = ()
+    unconfirmed: Sequence[str] = ()
+    """Steps that may have read older data than the others. Only the data can tell, since its folders are folded."""
 
     @property
     def outputs(self) -> dict[str, OutputFile]:

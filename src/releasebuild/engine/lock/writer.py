@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
+from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.folding import InputRecord, fold
 from releasebuild.engine.lock.record import LOCK_VERSION, Lock, Record
 from releasebuild.spec.model import ReleaseHeader
@@ -29,6 +30,8 @@ class LockWriter:
             "steps": _table({name: self._texts[name][1] for name in sorted(lock.steps)}, 1),
             "leftovers": _lines((leftover._asdict() for leftover in lock.leftovers), 1),
         }
+        if lock.unconfirmed:
+            fields["unconfirmed"] = _lines(lock.unconfirmed, 1)
         # The stray bytes of a name that is not UTF-8 become \udcXX, which is also JSON's escape for them.
         return f"{_table(fields, 0)}\n".encode("utf-8", "backslashreplace")
 
@@ -41,21 +44,32 @@ def _record(record: Record) -> str:
     }
     if record.executable is not None:
         fields["executable"] = _lines(sorted(record.executable), 3)
-    if (fingerprint := record.fingerprint) is not None:
+    if record.pin is not None:
+        fields["pin"] = _nested(record.pin._asdict(), 3, levels=3)
+    if record.learnt:
+        learnt = {topic: dict(sorted(record.learnt[topic].items())) for topic in sorted(record.learnt)}
+        fields["learnt"] = _nested(learnt, 3, levels=2)
+    if record.fingerprint is not None:
         warnings = ({key: value for key, value in vars(each).items() if value is not None} for each in record.warnings)
-        fields |= {
-            "uses": _encode(fingerprint.uses),
-            "code": _encode(fingerprint.code),
-            "options": _table({key: _encode(value) for key, value in fingerprint.options.items()}, 3),
-            "entries": _lines(record.entries, 3),
-            "warnings": _lines(warnings, 3),
-        }
-        for key, folders_key in (("inputs", "input_folders"), ("tracked", "tracked_folders")):
-            listed, more = fold(getattr(fingerprint, key))  # a record from version 1 lists them all
-            fields[key] = _block("[]", list(map(_input_line, listed)), 3)
-            if folders := getattr(fingerprint, folders_key) or more:
-                fields[folders_key] = _lines((folder._asdict() for folder in folders), 3)
+        fields |= {"warnings": _lines(warnings, 3), **_fingerprint(record.fingerprint, record, 3)}
+    elif record.earlier is not None:
+        fields["earlier"] = _table(_fingerprint(record.earlier, record, 4), 3)
     return _table(dict(sorted(fields.items())), 2)
+
+
+def _fingerprint(fingerprint: Fingerprint, record: Record, depth: int) -> dict[str, str]:
+    fields = {
+        "uses": _encode(fingerprint.uses),
+        "code": _encode(fingerprint.code),
+        "options": _nested(dict(fingerprint.options), depth, levels=1),
+        "entries": _lines(record.entries, depth),
+    }
+    for key, folders_key in (("inputs", "input_folders"), ("tracked", "tracked_folders")):
+        listed, more = fold(getattr(fingerprint, key))  # a record from version 1 lists them all
+        fields[key] = _block("[]", list(map(_input_line, listed)), depth)
+        if folders := getattr(fingerprint, folders_key) or more:
+            fields[folders_key] = _lines((folder._asdict() for folder in folders), depth)
+    return fields
 
 
 def _input_line(record: InputRecord) -> str:
@@ -63,6 +77,13 @@ def _input_line(record: InputRecord) -> str:
     name, path, size, sha256, executable, step = record
     more = ', "executable": true' * executable + (f', "step": {_encode(step)}' if step else "")
     return f'{{"name": {_encode(name)}, "path": {_encode(path)}, "size": {size}, "sha256": "{sha256}"{more}}}'
+
+
+def _nested(value: object, depth: int, *, levels: int) -> str:
+    """With a line for each key of the outer tables."""
+    if not (levels and isinstance(value, dict)):
+        return _encode(value)
+    return _table({key: _nested(item, depth + 1, levels=levels - 1) for key, item in value.items()}, depth)
 
 
 def _lines(items: Iterable[object], depth: int) -> str:

@@ -6,11 +6,12 @@ import contextlib
 import errno
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from releasebuild import posix
 from releasebuild.api.errors import Message, ReleaseError, StepError
-from releasebuild.engine.cache.digests import Files
+from releasebuild.engine.cache.digests import Files, changed
 from releasebuild.engine.files.places import PRIVATE_PREFIX, folders_above
 from releasebuild.engine.files.stamps import Stamp, stamp_at
 from releasebuild.engine.lock.record import Record
@@ -36,19 +37,20 @@ class Commit:
             respelled = dict(self._respelled(gone, new))
             obsolete = [file for file in gone if file.path not in respelled]
             unwanted = {file.path for file in obsolete}
-            moving = {path: file for path, file in new.items() if not self.staging.is_in_place(file, self._digest)}
+            moving = {p: f for p, f in new.items() if f.location and not self.staging.is_in_place(f, self._digest)}
+            for path in (path for path, file in moving.items() if file.location == self.staging.location_of(file.name)):
+                raise changed(path)
             self._require_uncontested(new)
-            mine = {*(file.path for file in ownership.current_files(self.step)), *respelled.values()}
             if objections := (
                 [*self._sources([*new, *unwanted], inputs)]
                 or [*self._linked(moving, unwanted)]
-                or [*self._modified(obsolete), *self._in_the_way(moving, mine, unwanted)]
+                or [*self._modified(obsolete), *self._in_the_way(moving, {*respelled.values()}, unwanted)]
             ):
                 raise ReleaseError(*objections)
             self.meter.advance()  # the last moment at which an interruption leaves the old release as it was
             ownership.written.note(record.as_leftovers(self.step.name))
             if moving or gone:
-                self.recorder.put(self.step.name, Record("pending", self.step.output, sorted({*old, *record.outputs})))
+                self.recorder.put(self.step.name, record.unfinished("pending", outputs=sorted({*old, *record.outputs})))
                 self._respell(respelled)
                 self._move(moving, unwanted)
             ownership.release([file.path for file in gone])
@@ -93,12 +95,17 @@ class Commit:
             if self._digest_at(path) not in self.ownership.known_digests(path):
                 yield Message("is no longer an output, but was modified after it was built", path, hint=hint)
 
-    def _in_the_way(self, moving: Mapping[str, StagedFile], mine: set[str], unwanted: set[str]) -> Iterator[Message]:
+    def _in_the_way(
+        self, moving: Mapping[str, StagedFile], respelled: set[str], unwanted: set[str]
+    ) -> Iterator[Message]:
+        locked = defaultdict(set)
+        for old in self.ownership.current_files(self.step):
+            locked[old.path].add(old.sha256)
         for path, file in moving.items():
             if self._is_file(path):
-                if path in mine or self.force:
+                if self.force or path in respelled or (path in locked and self.ownership.written.is_same_place(path)):
                     continue
-                if self._digest_at(path) not in {file.sha256, *self.ownership.known_digests(path)}:
+                if self._digest_at(path) not in {file.sha256, *locked[path], *self.ownership.known_digests(path)}:
                     yield Message(
                         "exists, and no step wrote it", path, hint="move it away, or pass --force to replace it"
                     )
@@ -123,7 +130,7 @@ class Commit:
         for path, file in files.items():
             try:
                 os.makedirs(os.path.dirname(location(path)), exist_ok=True)
-                _rename(file.location, location(path))
+                move_file(file.location, location(path))
             except OSError as error:
                 raise StepError(f"cannot be written: {error.strerror}", file=path) from None
         stamps = {path: Stamp.of(os.stat(location(path))) for path in files}
@@ -170,7 +177,7 @@ class Commit:
         return self._digest(path, Stamp.of(os.stat(location))) if os.path.isfile(location) else None
 
 
-def _rename(source: str, destination: str) -> None:
+def move_file(source: str, destination: str) -> None:
     try:
         os.replace(source, destination)
     except OSError as error:

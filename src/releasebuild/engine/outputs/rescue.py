@@ -22,7 +22,7 @@ _SUFFIX = ".sources"
 def note_sources(folder: str, files: Iterable[InputFile]) -> None:
     """Beside a folder that a program is about to write in, so that the note outlives a kill and the cache."""
     with open(folder + _SUFFIX, "w") as note:
-        note.write(json.dumps({file.spelled: stamp for file in files if (stamp := stamp_at(file.location))}))
+        note.write(json.dumps({file.spelled: stamp for file in files if (stamp := stamp_at(file.place))}))
 
 
 def rescue(staging: str, spec: SpecFile) -> Iterator[Message]:

@@ -19,17 +19,18 @@ from releasebuild.engine.lock.file import temporary_lock
 from releasebuild.engine.outputs.rescue import rescue
 from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Stopped
-from releasebuild.engine.report.failures import ContestedError
+from releasebuild.engine.report.failures import ContestedError, MisuseError
 from releasebuild.spec.model import SpecFile, StepSpec, below
 
 _KIND = "staging"
+_SCRATCH = "-partial"
 
 
 class StagedFile(NamedTuple):
     name: str
     """Inside a folder output. Empty for a file output."""
     location: str
-    """In staging, or already at its destination where an earlier build's file is reused."""
+    """In staging, or already at its destination where an earlier build's file is reused. Empty if it is absent."""
     size: int
     sha256: str
     executable: bool
@@ -57,6 +58,11 @@ class Staging(NamedTuple):
         owner = hashlib.sha256(os.fsencode(f"{os.path.relpath(spec.location, landing)}\0{step.name}")).hexdigest()
         name = f"{PRIVATE_PREFIX}-staging-{step.name.partition(':')[0]}-{owner[:12]}"
         return cls(step.output, destination, is_folder, os.path.join(landing, name))
+
+    @property
+    def scratch(self) -> str:
+        """A pinned step's partial files, which outlive a failure."""
+        return self.location + _SCRATCH
 
     def path_of(self, name: str) -> str:
         """An output's final path, as the spec would spell it."""
@@ -113,12 +119,22 @@ def staged(step: StepSpec, spec: SpecFile, cache: Cache) -> Iterator[Staging | N
             cache.delete(_KIND, [staging.location])
 
 
+def make_scratch(step: StepSpec, state: State) -> str:
+    if (staging := Staging.of(step, state.spec.file)) is None:
+        raise MisuseError("uses `scratch`, but produces nothing")
+    if not os.path.isdir(staging.scratch):
+        state.cache.put(_KIND, {staging.scratch: ""})
+        os.makedirs(staging.scratch, exist_ok=True)
+    return staging.scratch
+
+
 def recover(state: State, discarding: Iterable[StepSpec] = ()) -> list[Message]:
     """Tidy up after a killed build. Only the staging that a step can carry on from stays. Says what was rescued."""
     spec, cache = state.spec, state.cache
     current = {staging.location for step in spec.steps.values() if (staging := Staging.of(step, spec.file))}
-    unwanted = {staging.location for step in discarding if (staging := Staging.of(step, spec.file))}
-    unwanted |= cache.all(_KIND).keys() - current
+    discarded = [staging for step in discarding if (staging := Staging.of(step, spec.file))]
+    unwanted = {location for staging in discarded for location in (staging.location, staging.scratch)}
+    unwanted |= {location for location in cache.all(_KIND) if location.removesuffix(_SCRATCH) not in current}
     rescued: list[Message] = []
     for location in filter(os.path.isdir, current | unwanted):
         rescued += rescue(location, spec.file)

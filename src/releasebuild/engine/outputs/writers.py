@@ -18,6 +18,7 @@ from releasebuild.api.wording import listing
 from releasebuild.engine.files.hashing import hash_file, read_chunks
 from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.stamps import Stamp, backdate, is_executable
+from releasebuild.engine.outputs.absent_input import AbsentInput
 from releasebuild.engine.outputs.rescue import note_sources
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.report.events import Progress
@@ -93,6 +94,16 @@ class _Writer(Writer):
         """A file that never opened has nothing to close, and `StagedOutput` closes the others."""
 
 
+class _AbsentCopy(Writer):
+    def __init__(self, file: AbsentInput) -> None:
+        self._file, self.size, self.sha256 = file, file.size, file.sha256
+        self.close()
+
+    @property
+    def path(self) -> Path:  # type: ignore[override]
+        return self._file.path
+
+
 class StagedOutput(Output):
     """The files of one attempt at a step or a task. A task can run twice at once, so no two attempts share a path."""
 
@@ -109,6 +120,7 @@ class StagedOutput(Output):
         self._reusable = reusable
         self._attempt = os.urandom(8).hex()
         self._writers: dict[str, _Writer] = {}
+        self._finished: list[StagedFile] = []
         self._tree: str | None = None
         self.copied: dict[str, str] = {}
         """The digests of the inputs that `copy` has read, by path."""
@@ -141,9 +153,22 @@ class StagedOutput(Output):
         return path
 
     def copy(self, file: InputFile, name: str | None = None) -> Writer:
+        if isinstance(file, AbsentInput) and file.absent:  # the step's end decides whether its bytes are needed
+            self._finished.append(StagedFile(self._checked(name), "", file.size, file.sha256, file.executable))
+            return _AbsentCopy(file)
         writer = self._copy(file.location, name, file.executable, self._progress)
         self.copied[file.spelled] = writer.sha256
         return writer
+
+    def adopt(self, path: str | os.PathLike[str], sha256: str, name: str | None = None) -> None:
+        name, location, status = self._checked(name), os.fspath(path), os.stat(path)
+        if location.startswith(f"{self._staging.scratch}/"):
+            backdate(location, Stamp.of(status))
+        elif os.path.normpath(location) == os.path.normpath(self._staging.location_of(name)):
+            location = self._staging.location_of(name)
+        else:
+            raise MisuseError(f"adopts {location}, which is not in its scratch folder", hint="use ctx.output.copy")
+        self._finished.append(StagedFile(name, location, status.st_size, sha256, is_executable(status)))
 
     def reserve(self, size: int) -> None:
         existing = self._staging.location
@@ -165,7 +190,7 @@ class StagedOutput(Output):
                 shown = self._staging.path_of(name)
                 raise MisuseError(f"left {shown} unfinished", hint="let an error inside `with` fail the step")
             found.append((name, str(writer.path), writer.sha256))
-        files = []
+        files = list(self._finished)
         for name, location, digest in found:
             status = os.stat(location)  # for the mode, since some file systems give every file the same
             backdate(location, Stamp.of(status))
@@ -235,7 +260,7 @@ class StagedOutput(Output):
 
 def sync(files: Iterable[StagedFile], staging: Staging | None) -> None:
     """Wait for the disk. Of many small files in a row, the first pays for most."""
-    for file in files if staging else ():
+    for file in (file for file in files if staging and file.location):
         with _writing(staging.path_of(file.name) if staging else ""), open(file.location, "rb", buffering=0) as opened:
             posix.sync(opened.fileno())
 

@@ -1,128 +1,188 @@
-"""`check --allow-missing`: takes files that are not on this machine at the digests that the lock gives them."""
+"""`--allow-missing`: takes the files that are not on this machine at the digests that the lock gives them."""
 
 from __future__ import annotations
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.selector import Selector
 from releasebuild.engine.lock.fingerprint import Fingerprint
-from releasebuild.engine.lock.folding import FolderRecord, InputRecord
+from releasebuild.engine.lock.folding import FolderRecord, InputRecord, depth_of, folder_at
+from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.plan.inputs import Inputs, named_outputs
+from releasebuild.engine.lock.record import Lock
 from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.visibility import named_outputs
 from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
 
 _NOTHING = Fingerprint("", "", {}, None, None)
 
+ByKey = Sequence[tuple[str, InputRecord]]
+"""Sorted, so that the files below a folder lie together."""
+
 
 class AbsentFiles:
-    """An absent output is taken from the record of the step that wrote it, so that the lock must agree with itself."""
+    """An absent output comes from the record of the step that wrote it. An absent source comes from any record.
 
-    def __init__(self, spec: Spec, graph: Graph, ownership: Ownership) -> None:
+    So the lock must agree with itself, and a new or renamed step finds the sources that the others have read.
+    """
+
+    def __init__(self, spec: Spec, graph: Graph, lock: Lock, ownership: Ownership, listings: Listings) -> None:
         self._spec, self._graph, self._ownership, self._places = spec, graph, ownership, ownership.places
-        self._first_seen: dict[object, tuple[str, str | None]] = {}
-        self.unseen: set[str] = set()
+        self.lock = lock
+        """As the build found it."""
+        records = {name: lock.steps[name] for name in (*graph.before, *lock.steps) if name in lock.steps}
+        self._read = {name: listings.unfold(each.last_read) for name, each in records.items() if each.last_read}
+        self.folders = [(folder, depth_of(each.folders)) for each in self._read.values() for folder in each.folders]
+        """Those whose files are not known one by one, each with the depth of its list."""
+        self._first: dict[str, tuple[str, InputRecord]] = {}
+        self._first_folder: dict[object, tuple[str, FolderRecord]] = {}
+        for name, read in self._read.items():
+            self._first |= {f.path: (name, f) for f in read.files if f.step is None and f.path not in self._first}
+            for folder in read.input_folders if name in spec.steps else ():
+                self._first_folder.setdefault(self._selection(spec.steps[name], folder), (name, folder))
+        self._sources = self._by_key(record for _, record in self._first.values())
+        self._taken: set[str] = set()
 
-    def complete(self, step: StepSpec, found: Fingerprint, locked: Fingerprint | None) -> Fingerprint:
-        """The fingerprint with the absent files that the step's entries would match."""
-        locked = locked or _NOTHING
-        inputs = set(self._matches(step, step.entries, locked.inputs))
-        tracked = set(self._matches(step, step.tracked, locked.tracked))
-        self.unseen.update(record.path for record in inputs | tracked)
-        whole = found._replace(inputs=[*found.inputs, *inputs], tracked=[*found.tracked, *tracked]).folded_like(locked)
-        return whole._replace(
-            input_folders=self._with_absent(whole.input_folders, locked.input_folders),
-            tracked_folders=self._with_absent(whole.tracked_folders, locked.tracked_folders),
-        )
+    def read_by(self, step: StepSpec) -> Fingerprint:
+        """What the lock says that it read, file by file where the cache knows them."""
+        return self._read.get(step.name, _NOTHING)
 
-    def disagreements(self, step: StepSpec, locked: Fingerprint) -> Iterator[str]:
-        """Absent sources that this step and an earlier one have locked at different digests."""
-        for record in locked.files:
-            if record.step is None and record.path in self.unseen:
-                other, digest = self._first_seen.setdefault(record.path, (step.name, record.sha256))
-                if digest != record.sha256:
-                    yield f"input {record.path} is locked with another digest for {other}"
-        for folder in locked.input_folders:  # its digest holds the files' names, so only equal entries compare
-            other, digest = self._first_seen.setdefault((folder.path, step.entries), (step.name, folder.sha256))
-            if digest != folder.sha256 and f"{folder.path}/" in self.unseen:
-                yield f"input folder {folder.path} is locked with another digest for {other}"
-
-    def excuse(self, damage: Mapping[str, str]) -> dict[str, str]:
-        """The damaged outputs that are not merely absent."""
-        self.unseen.update(filter(self._is_absent, damage))
-        return {path: how for path, how in damage.items() if path not in self.unseen}
-
-    def unexplained(self, step: StepSpec, inputs: Inputs) -> Sequence[Message]:
-        """A dangling link is in order if it stands for a locked file or folder, as in git-annex."""
-        links = [each for each in inputs.missing if each.file and os.path.islink(self._places.location(each.file))]
-        if not links:
-            return ()
-        record = self._ownership.record(step.name)
-        locked = (record and record.fingerprint) or _NOTHING
-        folded = {folder.path for folder in locked.folders}
-        paths = folded.union(file.path for file in locked.files)
-        known = paths.union(*map(folders_above, paths))
-        return [
-            link
-            for link in links
-            if link.file not in known and folded.isdisjoint((*folders_above(link.file or ""), "."))
-        ]
-
-    def _with_absent(self, found: Sequence[FolderRecord], locked: Sequence[FolderRecord]) -> list[FolderRecord]:
-        """A folder of which only a part is here cannot be judged, and so differs."""
-        here = {folder.path for folder in found}
-        absent = [folder for folder in locked if folder.path not in here]
-        self.unseen.update(f"{folder.path}/" for folder in absent)
-        return [*found, *absent]
-
-    def _matches(
-        self, step: StepSpec, entries: Iterable[InputEntry], locked: Sequence[InputRecord]
-    ) -> Iterator[InputRecord]:
-        executable = {record.path for record in locked if record.executable}
-        candidates: list[tuple[str, InputRecord]] | None = None
-        for entry in entries:
-            if entry.step is None:
-                candidates = self._candidates(step, locked) if candidates is None else candidates
-                found = self._selected(entry, candidates)
-            else:
-                outputs = named_outputs(entry, self._ownership)
-                found = (InputRecord(name, *output, step=entry.step) for name, output in outputs)
-            for record in found:
-                if self._is_absent(record.path):
-                    written = self._ownership.record(record.step or "")
-                    modes = executable if written is None or written.executable is None else written.executable
-                    yield record._replace(executable=record.path in modes)
-
-    def _candidates(self, step: StepSpec, locked: Sequence[InputRecord]) -> list[tuple[str, InputRecord]]:
-        """Every file that could be there, sorted by key, so that those below a folder lie together."""
-        records = [record for record in locked if record.step is None] + [
+    def candidates(self, step: StepSpec) -> ByKey:
+        """What the steps before it wrote."""
+        return self._by_key(
             InputRecord("", *output, step=producer)
             for producer in self._graph.ancestors(step.name)
             for output in self._ownership.current_files(self._spec.steps[producer])
-        ]
-        return sorted(((self._places.spelled_key(record.path), record) for record in records), key=_key)
+        )
 
-    def _selected(self, entry: InputEntry, candidates: Sequence[tuple[str, InputRecord]]) -> Iterator[InputRecord]:
-        def inside(path: str) -> Sequence[tuple[str, InputRecord]]:
-            base = self._places.spelled_key(path)
-            return candidates[
-                bisect_left(candidates, base, key=_key) : bisect_left(candidates, f"{base[:-1]}0", key=_key)
-            ]
+    def matches(self, step: StepSpec, entry: InputEntry, outputs: ByKey) -> list[InputRecord]:
+        """The absent files that an entry would match."""
+        read = self.read_by(step)
+        own, folded, depth = {f.path: f for f in read.files}, {f.path for f in read.folders}, depth_of(read.folders)
+        found: Iterable[InputRecord]
+        if entry.step is None:
+            found = self._selected(entry, outputs)
+        else:
+            found = (InputRecord(name, *file, step=entry.step) for name, file in named_outputs(entry, self._ownership))
+        records = []
+        for record in (record for record in found if self.is_absent(record.path)):
+            locked, claim = own.get(record.path), self._ownership.claims.get(self._places.key(record.path))
+            if record.step is not None:
+                modes = self._ownership.records[record.step].executable
+                executable = bool(locked and locked.executable) if modes is None else record.path in modes
+                records.append(record._replace(executable=executable))
+            elif locked is not None and (claim is None or claim.is_leftover):
+                records.append(locked._replace(name=record.name, step=None))
+            elif claim is None and folder_at(record.path, depth) not in folded:
+                records.append(record)
+        return records
 
-        selector = Selector.of(entry, lambda path: self._places.exists(path) or bool(inside(path)))
-        base = self._places.spelled_key(selector.base)
-        for key, record in inside(selector.base):
-            relative = key.removeprefix(base).rstrip("/")
-            if not (entry.file_only and relative) and selector.reaches(relative, folder=False):
-                yield record._replace(name=below(selector.name, relative), path=below(selector.base, relative))
+    def take(self, paths: Iterable[str]) -> None:
+        self._taken.update(paths)
 
-    def _is_absent(self, path: str) -> bool:
+    def unseen(self, names: Iterable[str]) -> tuple[str, ...]:
+        """What was taken on trust and is still absent, with the outputs of these steps. A folder ends in a slash."""
+        outputs = (file.path for name in names for file in self._ownership.current_files(self._spec.steps[name]))
+        return tuple(sorted(path for path in self._taken.union(outputs) if path[-1] == "/" or self.is_absent(path)))
+
+    def is_absent(self, path: str) -> bool:
         return not os.path.exists(self._places.location(path))
 
+    def reaches_folded(self, entry: InputEntry) -> bool:
+        return any(self.reaches(entry, *folder) for folder in self.folders)
 
-def _key(candidate: tuple[str, InputRecord]) -> str:
-    return candidate[0]
+    def may_match_nothing(self, step: StepSpec, entry: InputEntry, outputs: ByKey) -> bool:
+        """Whether that is no mistake, because its absent files are optional, folded or excluded."""
+        if entry.optional or self.reaches_folded(entry):
+            return True
+        is_locked = step.name in self.lock.steps and entry.as_json() in self.lock.steps[step.name].entries
+        return bool(entry.exclude and (is_locked or self.matches(step, entry._replace(exclude=()), outputs)))
+
+    def unexplained(self, step: StepSpec, missing: Sequence[Message], paths: Collection[str]) -> list[Message]:
+        """Of what an entry lacks, the dangling links that stand for no locked file or folder, as git-annex's do."""
+        folded = {folder.path for folder in self.read_by(step).folders}
+        known = folded.union(paths, *map(folders_above, (*paths, *folded)))
+        return [
+            link
+            for link in missing
+            if link.file and os.path.islink(self._places.location(link.file)) and link.file not in known
+            if folded.isdisjoint((*folders_above(link.file), "."))
+        ]
+
+    def with_folders(self, step: StepSpec, found: Fingerprint, locked: Fingerprint) -> Fingerprint:
+        """With the locked folders that are wholly absent. One of which a part is here cannot be judged, and differs."""
+        folded = found.folded_like(locked)
+        inputs = self._absent_folders(step.entries, folded.input_folders, locked.input_folders)
+        tracked = self._absent_folders(step.tracked, folded.tracked_folders, locked.tracked_folders)
+        if not (inputs or tracked):
+            return found
+        self.take(f"{folder.path}/" for folder in (*inputs, *tracked))
+        return folded._replace(
+            input_folders=sorted([*folded.input_folders, *inputs]) or (),
+            tracked_folders=sorted([*folded.tracked_folders, *tracked]) or (),
+        )
+
+    def disagreements(self, step: StepSpec) -> Iterator[str]:
+        """Signs that this step and another one have read different versions of the absent sources."""
+        read = self.read_by(step)
+        sources = [file for file in read.files if file.step is None and file.path in self._taken]
+        for file in (file for file in sources if self.is_absent(file.path)):
+            if (first := self._first[file.path])[1].sha256 != file.sha256:
+                yield f"input {file.path} is locked with another digest for {first[0]}"
+        folders = [folder for folder in read.folders if f"{folder.path}/" in self._taken]
+        for folder in (folder for folder in folders if folder in read.input_folders):
+            other, locked = self._first_folder[self._selection(step, folder)]
+            if locked != folder:
+                yield f"input folder {folder.path} is locked with another digest for {other}"
+        if step.name in self.lock.unconfirmed and (sources or folders):
+            yield "its absent inputs may have changed: another step was built from newer ones"
+
+    def reaches(self, entry: InputEntry, folder: FolderRecord, depth: int) -> bool:
+        """Whether an entry could match a file for which this folder stands."""
+        if entry.step is not None:
+            return False
+        selector = Selector.of(entry, self._places.exists)
+        base, key = self._places.spelled_key(selector.base), self._places.spelled_key(folder.path)
+        if key.startswith(base):
+            return not entry.file_only and selector.reaches(key.removeprefix(base).rstrip("/"), folder=True)
+        if entry.file_only and entry.optional:  # any word of a command
+            return False
+        is_known = selector.base in self._first or os.path.isfile(base[:-1])
+        return not is_known and folder_at(selector.base + "/" * os.path.isdir(base), depth) == folder.path
+
+    def _absent_folders(
+        self, entries: Sequence[InputEntry], found: Sequence[FolderRecord], locked: Sequence[FolderRecord]
+    ) -> list[FolderRecord]:
+        here, depth = {folder.path for folder in found}, depth_of(locked)
+        return [f for f in locked if f.path not in here and any(self.reaches(entry, f, depth) for entry in entries)]
+
+    def _selection(self, step: StepSpec, folder: FolderRecord) -> object:
+        """A folder's digest covers the choice and the names of its files, so only equal selections compare."""
+        read = self.read_by(step)
+        depth = depth_of(read.input_folders)
+        listed = frozenset(file.path for file in read.inputs if folder_at(file.path, depth) == folder.path)
+        return folder.path, depth, listed, frozenset(e for e in step.entries if self.reaches(e, folder, depth))
+
+    def _by_key(self, records: Iterable[InputRecord]) -> ByKey:
+        return sorted(((self._places.spelled_key(record.path), record) for record in records), key=itemgetter(0))
+
+    def _selected(self, entry: InputEntry, outputs: ByKey) -> Iterable[InputRecord]:
+        def inside(path: str) -> Mapping[str, InputRecord]:
+            base = self._places.spelled_key(path)
+            return {
+                key.removeprefix(base).rstrip("/"): record
+                for files in (self._sources, outputs)
+                for key, record in files[bisect_left(files, (base,)) : bisect_left(files, (f"{base[:-1]}0",))]
+            }
+
+        selector = Selector.of(entry, lambda path: self._places.exists(path) or bool(inside(path)))
+        return (
+            record._replace(name=below(selector.name, relative), path=below(selector.base, relative))
+            for relative, record in inside(selector.base).items()
+            if not (entry.file_only and relative) and selector.reaches(relative, folder=False)
+        )

@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,13 +15,13 @@ from typing import NamedTuple
 from releasebuild.api.errors import Message
 from releasebuild.api.patterns import Patterns
 from releasebuild.engine.files.places import folders_above
-from releasebuild.engine.files.selector import Selector, name_of
+from releasebuild.engine.files.selector import Selector
 from releasebuild.engine.files.stamps import Stamp, is_executable
 from releasebuild.engine.files.walk import fault_of, walk
 from releasebuild.engine.lock.ownership import Claim, Ownership
+from releasebuild.engine.plan.absent import AbsentFiles, ByKey
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.visibility import Link, Visibility
-from releasebuild.engine.report.results import OutputFile
+from releasebuild.engine.plan.visibility import Link, Visibility, named_outputs
 from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
 
 
@@ -63,16 +63,20 @@ class Inputs:
 
 
 class Resolver:
-    def __init__(self, spec: Spec, graph: Graph, ownership: Ownership) -> None:
-        self._spec, self._graph, self._ownership = spec, graph, ownership
+    def __init__(self, spec: Spec, graph: Graph, ownership: Ownership, absent: AbsentFiles | None) -> None:
+        self._spec, self._graph, self._ownership, self._absent = spec, graph, ownership, absent
         self._own_files = set(map(ownership.places.key, (spec.file.location, spec.file.lock, spec.schema_file)))
 
     def inputs(self, step: StepSpec) -> Inputs:
         """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
         seen = Visibility(step, self._spec, self._graph, self._ownership)
         finder = _Finder(step, self._spec, self._ownership, seen, self._own_files)
-        files = _sorted(chain.from_iterable(map(finder.find, step.entries)))
-        tracked = {entry: _sorted(finder.find(entry)) for entry in step.tracked}
+        absent = self._absent
+        find = (
+            finder.find if absent is None else partial(finder.find_with_absent, step, absent, absent.candidates(step))
+        )
+        files = _sorted(chain.from_iterable(map(find, step.entries)))
+        tracked = {entry: _sorted(find(entry)) for entry in step.tracked}
         faults = [*finder.faults, *seen.faults, *_non_ascii_name_errors(chain(files, *tracked.values()))]
         for entry in step.file_options.values():
             if entry.file_only and len(tracked[entry]) > 1:
@@ -80,7 +84,8 @@ class Resolver:
         if step.step.unique_names:
             files = _one_per_name(files, faults)
         awaited = any(entry.step and self._ownership.record(entry.step) is None for entry in step.entries)
-        if step.step.needs_inputs and not (files or finder.missing or faults or awaited):
+        folded = absent is not None and any(map(absent.reaches_folded, step.entries))
+        if step.step.needs_inputs and not (files or finder.missing or faults or awaited or folded):
             finder.missing.append(Message("has no input: all is excluded, or optional and absent"))
         notes = [f"skipped {link}, a link to {output}" for link, output in seen.skipped.items()]
         notes += _not_excluded(step, files)
@@ -91,18 +96,6 @@ class Resolver:
         """By the key that they lead to, the links among any step's matches. Asked for before something is deleted."""
         links = [link for step in self._spec.steps.values() for link in self.inputs(step).links]
         return {link.target: link for link in sorted(links, key=attrgetter("follows"), reverse=True)}
-
-
-def named_outputs(entry: InputEntry, ownership: Ownership) -> Iterator[tuple[str, OutputFile]]:
-    """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
-    record = ownership.record(entry.step or "")
-    if record is not None and record.output is not None:
-        exclude, top = Patterns(entry.exclude), name_of(record.output)
-        for output in record.outputs:
-            inside = output.path if record.output == "." else output.path.removeprefix(record.output).lstrip("/")
-            name = below(top, inside)
-            if not (exclude and exclude.matches(name)):
-                yield name, output
 
 
 class _Finder:
@@ -139,6 +132,19 @@ class _Finder:
             target = os.path.realpath(location) if os.path.islink(location) else self._places.key(base)
             return self._one(selector.name, base) if self._visibility.admits(base, target, named=True) else []
         return []
+
+    def find_with_absent(
+        self, step: StepSpec, absent: AbsentFiles, outputs: ByKey, entry: InputEntry
+    ) -> list[FoundFile]:
+        start = len(self.missing)
+        found, records = self.find(entry), absent.matches(step, entry, outputs)
+        absent.take(paths := {record.path for record in records})
+        if self.missing[start:] and (records or absent.may_match_nothing(step, entry, outputs)):
+            self.missing[start:] = absent.unexplained(step, self.missing[start:], paths)
+        return found + [
+            FoundFile(name, path, Stamp.absent(size, sha256 or ""), executable, producer)
+            for name, path, size, sha256, executable, producer in records
+        ]
 
     def _outputs_of(self, entry: InputEntry, producer: str) -> list[FoundFile]:
         if self._spec.steps[producer].output is None:

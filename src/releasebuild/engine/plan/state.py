@@ -11,12 +11,16 @@ from releasebuild.engine.cache.mutex import only_build
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.executors import open_workers
 from releasebuild.engine.executors.workers import Workers
+from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.file import LockFile
+from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.recorder import Recorder
 from releasebuild.engine.lock.written import WrittenFiles
+from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.plan.shortcut import Shortcut
 from releasebuild.engine.plan.verdict import Judge
 from releasebuild.spec.model import Spec
 
@@ -31,6 +35,8 @@ class State(NamedTuple):
     recorder: Recorder
     resolver: Resolver
     judge: Judge
+    absent: AbsentFiles | None
+    """None unless files may be absent."""
 
 
 @contextmanager
@@ -42,6 +48,7 @@ def open_state(
     jobs: int | None = None,
     executor: str | None = None,
     rehash: bool = False,
+    allow_missing: bool = False,
 ) -> Iterator[State]:
     """A command that changes files is `exclusive`: no other such command runs meanwhile."""
     graph = Graph.of(spec)
@@ -51,9 +58,12 @@ def open_state(
         closing(Cache(spec.file.state)) as cache,
         closing(Digests(spec.file.locate, cache, workers, rehash=rehash)) as digests,
     ):
-        file, written = LockFile(spec.file.lock), WrittenFiles(cache)
-        ownership = Ownership(spec, file.lock, written)
+        file, written = LockFile(spec.file.lock), WrittenFiles(cache, Places(spec.file))
+        ownership, listings = Ownership(spec, file.lock, written), Listings(cache)
         ownership.adopt(written.unrecorded(file.lock, digests))
-        recorder = Recorder(spec, file, ownership, writable=write_lock)
-        judge = Judge(graph, file, ownership, digests, cache, rehash=rehash)
-        yield State(spec, graph, workers, cache, digests, ownership, recorder, Resolver(spec, graph, ownership), judge)
+        absent = AbsentFiles(spec, graph, file.lock, ownership, listings) if allow_missing else None
+        recorder = Recorder(spec, file, ownership, writable=write_lock, deferred=allow_missing)
+        shortcut = Shortcut(cache, file, ownership.places, digests, forget=rehash)
+        judge = Judge(graph, ownership, digests, listings, shortcut, absent)
+        resolver = Resolver(spec, graph, ownership, absent)
+        yield State(spec, graph, workers, cache, digests, ownership, recorder, resolver, judge, absent)

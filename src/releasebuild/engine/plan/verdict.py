@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import is_executable
-from releasebuild.engine.lock.file import LockFile
 from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.folding import InputRecord
 from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.lock.record import Record
+from releasebuild.engine.lock.record import Learnt, Lock, Record
 from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import FoundFile, Inputs
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.shortcut import Shortcut
+from releasebuild.engine.plan.unknown import WITH_THE_FILES, unknown_sources
 from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.results import OutputFile
@@ -50,23 +49,24 @@ class Verdict(NamedTuple):
 
 class Judge:
     def __init__(
-        self, graph: Graph, file: LockFile, ownership: Ownership, digests: Digests, cache: Cache, *, rehash: bool
+        self,
+        graph: Graph,
+        ownership: Ownership,
+        digests: Digests,
+        listings: Listings,
+        shortcut: Shortcut,
+        absent: AbsentFiles | None,
     ) -> None:
-        self._graph, self._file, self._ownership, self._digests = graph, file, ownership, digests
-        self._listings = Listings(cache)
-        self._shortcut = Shortcut(cache, file, ownership.places, digests, forget=rehash)
+        self._graph, self._ownership, self._digests = graph, ownership, digests
+        self._listings, self._shortcut, self._absent = listings, shortcut, absent
 
-    def verdict(
-        self, step: StepSpec, inputs: Inputs, meter: Meter, *, thorough: bool, absent: AbsentFiles | None = None
-    ) -> Verdict:
+    def verdict(self, step: StepSpec, inputs: Inputs, meter: Meter, *, thorough: bool) -> Verdict:
         """A file is hashed only if that can show a difference.
 
         Unless `thorough`, the first evident difference is enough: a step that must run anyway hashes as it goes.
         """
-        old = self._ownership.record(step.name)
+        old, absent = self._ownership.record(step.name), self._absent
         if old is None or old.fingerprint is None:
-            if absent is not None:
-                absent.complete(step, Fingerprint.declared(step), None)
             return Verdict(["never built" if old is None else _UNFINISHED[old.state]])
         obsolete = {file.path: "is obsolete" for file in self._ownership.former_files(step)}
         if not obsolete and self._shortcut.holds(step, inputs, old):
@@ -77,41 +77,59 @@ class Judge:
         if not inputs.faults:
             self._require_no_swap(step, unmatched)
         lacking = self._lacks_sources(unmatched, fingerprint, locked)
-        if not thorough and (changes := fingerprint.changes_since(locked)):
+        if not (thorough or absent) and (changes := fingerprint.changes_since(locked)):
             return Verdict(changes, (), unrecorded, lacks_sources=lacking)
         if unhashed := fingerprint.needs_hashing(locked):
             self._digests.get_all({path: inputs.stamps[path] for path in unhashed}, meter)
             fingerprint = self._fingerprint(step, inputs)
-        changes = (fingerprint if absent is None else absent.complete(step, fingerprint, locked)).changes_since(locked)
+        if absent is not None:
+            fingerprint = absent.with_folders(step, fingerprint, locked)
+        changes = fingerprint.changes_since(locked)
         damage = self._damage(old, meter) if thorough or not changes else {}
         if absent is not None:
-            changes += absent.disagreements(step, locked)
-            damage = absent.excuse(damage)
+            changes += absent.disagreements(step)
+            damage = {path: how for path, how in damage.items() if not absent.is_absent(path)}
         outputs = [f"output {path} {how}" for path, how in (damage | obsolete).items()]
         verdict = Verdict(changes, outputs, unrecorded, lacks_sources=lacking)
-        if verdict.reasons or absent is not None:
-            return verdict if verdict.reasons else verdict._replace(record=old)
+        if verdict.reasons:
+            return verdict
         fingerprint = self._to_lock(fingerprint, locked, old.fingerprint)
         return verdict._replace(record=replace(old, fingerprint=fingerprint, entries=_entries(step)))
 
-    def record(self, step: StepSpec, inputs: Inputs, made: Record) -> tuple[Record, list[str]]:
+    def require_known_sources(self, step: StepSpec, inputs: Inputs, verdict: Verdict, meter: Meter) -> None:
+        """Before a build records a step, it must know all the absent sources, and their digests."""
+        if (absent := self._absent) is None:
+            return
+        errors = [Message(reason, hint=WITH_THE_FILES) for reason in absent.disagreements(step)]
+        if verdict.record is None or verdict.unrecorded:
+            self._digests.get_all(inputs.stamps if absent.read_by(step).folders else {}, meter)
+            errors += unknown_sources(step, self._fingerprint(step, inputs), absent, self._ownership.places)
+        if errors:
+            raise ReleaseError(*errors)
+
+    def record(
+        self, step: StepSpec, inputs: Inputs, made: Record, learnt: Callable[[Fingerprint], Learnt]
+    ) -> tuple[Record, list[str]]:
         """Complete the record of what a step has just made. Now that all is hashed, the reasons are complete too."""
-        old, fingerprint = self._ownership.record(step.name), self._fingerprint(step, inputs)
+        old, found, changes = self._ownership.record(step.name), self._fingerprint(step, inputs), []
         if old is None or old.fingerprint is None:
-            return replace(made, fingerprint=self._listings.fold(fingerprint), entries=_entries(step)), []
-        locked = self._comparable(step, old.fingerprint)
-        record = replace(made, fingerprint=self._to_lock(fingerprint, locked, old.fingerprint), entries=_entries(step))
-        # Modes that an older lock lacks are no reason to rewrite it.
-        return old if replace(record, executable=None) == old else record, fingerprint.changes_since(locked)
+            fingerprint = self._listings.fold(found)
+        else:
+            locked = self._comparable(step, old.fingerprint)
+            fingerprint, changes = self._to_lock(found, locked, old.fingerprint), found.changes_since(locked)
+        record = replace(made, fingerprint=fingerprint, entries=_entries(step), learnt=learnt(fingerprint))
+        # Modes that were never recorded are no reason to rewrite the lock.
+        return old if old is not None and replace(record, executable=None) == old else record, changes
 
     def confirm(self, step: StepSpec, inputs: Inputs, record: Record) -> None:
         """The record has just been made from these inputs, or been found true of them."""
-        self._shortcut.note(step, inputs, record)
+        if self._absent is None:  # a build that allows nothing to be absent would trust it too
+            self._shortcut.note(step, inputs, record)
 
-    def save(self) -> None:
+    def save(self, lock: Lock) -> None:
         """Spare the next build the work, once the lock is final."""
         self._shortcut.save()
-        self._listings.keep_only(self._file.lock)
+        self._listings.keep_only(lock)
 
     def _require_no_swap(self, step: StepSpec, unmatched: Sequence[str]) -> None:
         """The step would run without these sources, and so delete or replace their only copy.

@@ -9,12 +9,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message
+from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.engine.files.places import PRIVATE_PREFIX, folders_above
+from releasebuild.engine.files.selector import name_of
 from releasebuild.engine.lock.ownership import Claim, Ownership
 from releasebuild.engine.plan.order import Graph
+from releasebuild.engine.report.results import OutputFile
 from releasebuild.plugins.code import BUILT_IN
-from releasebuild.spec.model import Spec, StepSpec
+from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
 
 
 class Link(NamedTuple):
@@ -143,6 +146,18 @@ class Visibility:
     @cached_property
     def _descendants(self) -> set[str]:
         return self._graph.descendants(self._step)
+
+
+def named_outputs(entry: InputEntry, ownership: Ownership) -> Iterator[tuple[str, OutputFile]]:
+    """The files of `@step`, each named as if the step's `output` stood in the entry's place."""
+    record = ownership.record(entry.step or "")
+    if record is not None and record.output is not None:
+        exclude, top = Patterns(entry.exclude), name_of(record.output)
+        for output in record.outputs:
+            inside = output.path if record.output == "." else output.path.removeprefix(record.output).lstrip("/")
+            name = below(top, inside)
+            if not (exclude and exclude.matches(name)):
+                yield name, output
 
 
 def swapped(step: str, sources: Iterable[str], graph: Graph, ownership: Ownership) -> Iterator[tuple[str, Claim]]:

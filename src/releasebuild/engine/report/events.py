@@ -21,7 +21,7 @@ class Reporter:
         """The step is about to run."""
 
     def progress(self, step: str, activity: str, done: int, total: int) -> None:
-        """`activity` is `hashing` or `running`, and the numbers are bytes."""
+        """`activity` is `hashing`, `fetching` or `running`, and the numbers are bytes."""
 
     def note(self, step: str, text: str, *, detail: bool = False) -> None:
         """Something for the user to read. A detail is for those who ask for more."""
@@ -69,25 +69,26 @@ class StepReporter:
     """One step's events, from the start of its turn to its result."""
 
     def __init__(self, reporter: Reporter, step: str, line: int | None, *stops: threading.Event) -> None:
-        self._reporter, self._step, self._line = reporter, step, line
+        self._reporter, self.step, self._line = reporter, step, line
         self._over = threading.Event()
         self._notes: list[str] = []
         self._start = time.monotonic()
         self.running = Meter(reporter, step, "running", (*stops, self._over))
         self.hashing = Meter(reporter, step, "hashing", (*stops, self._over))
+        self.fetching = Meter(reporter, step, "fetching", (*stops, self._over))
         self.reasons: tuple[str, ...] = ()
         """Why it was started."""
 
     def started(self, reasons: Sequence[str]) -> None:
         self.reasons = tuple(reasons)
-        self._reporter.started(self._step, reasons)
+        self._reporter.started(self.step, reasons)
 
     def note(self, text: str, *, detail: bool = False) -> None:
         self._notes.append(text)
-        self._reporter.note(self._step, text, detail=detail)
+        self._reporter.note(self.step, text, detail=detail)
 
     def output(self, lines: Sequence[str]) -> None:
-        self._reporter.output(self._step, lines)
+        self._reporter.output(self.step, lines)
 
     def stop(self) -> None:
         """Stop whatever still works for this step."""
@@ -96,5 +97,5 @@ class StepReporter:
     def finished(self, result: StepResult) -> StepResult:
         self.stop()
         result = replace(result, seconds=time.monotonic() - self._start, notes=tuple(self._notes), line=self._line)
-        self._reporter.finished(self._step, result)
+        self._reporter.finished(self.step, result)
         return result

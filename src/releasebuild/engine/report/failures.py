@@ -27,9 +27,18 @@ class ContestedError(StepError):
         self.owner = owner
 
 
+class UnavailableError(BaseException):
+    """An absent file cannot be fetched. A gate's `except Exception` must not take that for a file that it has seen."""
+
+    def __init__(self, *messages: Message) -> None:
+        self.messages = messages
+
+
 def explain(error: BaseException, uses: str, code: Code, spec: SpecFile) -> tuple[Message, ...]:
     """Bad input and a bad machine get a sentence. Only a bug gets a traceback."""
     culprit = f"the step {uses}" if code.origin == BUILT_IN else f"the step {uses} of the plugin {code.origin}"
+    if isinstance(error, UnavailableError):
+        return error.messages
     if isinstance(error, MisuseError):
         return tuple(replace(message, message=f"{culprit} {message.message}") for message in error.messages)
     if isinstance(error, ReleaseError | OSError):

@@ -69,7 +69,7 @@ class Result:
     leftovers: tuple[str, ...] = ()
     """Outputs of an earlier version or a removed step that are still on disk."""
     unseen: tuple[str, ...] = ()
-    """Absent files that `check --allow-missing` took at their locked digests."""
+    """Absent files that `--allow-missing` took at their locked digests."""
 
     @classmethod
     def of_error(cls, error: ReleaseError | OSError) -> Result:

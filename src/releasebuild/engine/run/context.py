@@ -7,6 +7,7 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
@@ -15,19 +16,20 @@ from urllib.parse import quote
 from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
 from releasebuild.api.files import InputFile
-from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.files.places import Places
-from releasebuild.engine.lock.ownership import Ownership
-from releasebuild.engine.outputs.staging import StagedFile
+from releasebuild.api.pins import Remote
+from releasebuild.engine.outputs.absent_input import AbsentInput
+from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.outputs.writers import StagedOutput, sync
-from releasebuild.engine.plan.inputs import FoundFile, Inputs
+from releasebuild.engine.plan.inputs import FoundFile
+from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run import child_process
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
+from releasebuild.engine.run.learning import Learner
 from releasebuild.engine.run.mapping import Mapper
 from releasebuild.engine.run.task import BaseTask, ItemOutcome
-from releasebuild.spec.model import StepSpec, below
+from releasebuild.spec.model import below
 from releasebuild.threads import Pool
 
 
@@ -35,17 +37,20 @@ class StepContext(BaseTask, Context):
     output: StagedOutput
 
     def __init__(
-        self, call: Invocation, ownership: Ownership, digests: Digests, items: ItemCache, mapper: Mapper, *, jobs: int
+        self, call: Invocation, state: State, items: ItemCache, mapper: Mapper, learner: Learner, remote: Remote
     ) -> None:
-        step, spec, inputs, staging, report = call
-        places = ownership.places
+        step, spec, inputs, staging, report, self._fetch = call
+        digests, ownership, jobs = state.digests, state.ownership, state.workers.jobs
         super().__init__(spec, step.code)
-        self.root = Path(places.root)
-        self.inputs = [_input_file(found, places) for found in inputs.files]
-        self.options = _with_files(step, inputs, places)
-        self._staging = staging
-        tracked = [_input_file(found, places) for files in inputs.tracked.values() for found in files]
-        self.output = StagedOutput(staging, [*self.inputs, *tracked], report.running.advance, items.reusable_size)
+        self.root = Path(spec.root)
+        self.inputs = [_input_file(found, call) for found in inputs.files]
+        self.options = _with_files(call)
+        self.remote, self._learner, self._staging = remote, learner, staging
+        self._files = [
+            *self.inputs,
+            *(_input_file(found, call) for files in inputs.tracked.values() for found in files),
+        ]
+        self.output = StagedOutput(staging, self._files, report.running.advance, items.reusable_size)
         self.jobs = jobs
         self.log = os.path.relpath(os.path.join(spec.state, "logs", f"{quote(step.name, safe='[]=,')}.log"), spec.root)
         self._log = child_process.Log(self.root, self.log, report.output)
@@ -90,6 +95,9 @@ class StepContext(BaseTask, Context):
         self._maps.append(self._absorb(self._mapper.map(function, items)))
         return self._maps[-1]
 
+    def learn(self, topic: str, items: Iterable[Item], read: Callable[[list[Item]], Iterable[Any]]) -> list[Any]:
+        return self._learner.learn(self, str(topic), list(items), read)
+
     def stream(self, function: Callable[[Item], Value], iterable: Iterable[Item]) -> Iterator[Value]:
         def results() -> Generator[Value, None, None]:
             for value in self._pool.map(function, iterable):
@@ -100,6 +108,7 @@ class StepContext(BaseTask, Context):
         return self._streams[-1]
 
     def execute(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> CompletedProcess[str]:
+        self._fetch(self._files)
         return child_process.run(arguments, self.root, env or {}, self.progress, self._log)
 
     def finish(self) -> tuple[list[StagedFile], dict[str, str]]:
@@ -114,12 +123,35 @@ class StepContext(BaseTask, Context):
         read = {path: digest for path, digest in (self.output.copied | self.hashed).items() if path in self._stamps}
         files = self.output.collect()
         sync(files, self._staging)
-        return [*files, *self._task_files], read
+        files += self._task_files
+        if self._staging is None or self.failures or all(file.location for file in files):
+            return files, read
+        return self._with_absent_copies(files, self._staging), read
 
     def close(self) -> None:
         self._pool.close()
         self._mapper.close()
         self.output.abandon()
+
+    def _with_absent_copies(self, files: Sequence[StagedFile], staging: Staging) -> list[StagedFile]:
+        """A copy needs no bytes if it is in place, or if the last build wrote them and nothing is in its way."""
+        record = self._ownership.record(self._step.name)
+        written = {file.sha256 for file in record.outputs} if record else set()
+        sources = {file.sha256: file for file in self._files if isinstance(file, AbsentInput)}
+        settled, needed = [], []
+        for file in files:
+            if file.location or (file.sha256 in written and not os.path.lexists(staging.location_of(file.name))):
+                settled.append(file)
+            elif staging.is_in_place(file, lambda path, stamp: self._digests.get(path, stamp, self._hashing)):
+                settled.append(file._replace(location=staging.location_of(file.name)))
+            else:
+                needed.append(file)
+        self._fetch(sources[file.sha256] for file in needed)
+        output = StagedOutput(staging, (), self._running.advance)
+        for file in needed:
+            output.copy(replace(sources[file.sha256], executable=file.executable), file.name or None)
+        sync(copies := output.collect(), staging)
+        return [*settled, *copies]
 
     def _has_digest(self, file: InputFile) -> bool:
         return file.spelled in self._stamps and bool(self._digests.known(file.spelled, self._stamps[file.spelled]))
@@ -139,16 +171,19 @@ def _is_unread(stream: Generator[Any, None, None]) -> bool:
     return inspect.getgeneratorstate(stream) == inspect.GEN_CREATED
 
 
-def _input_file(found: FoundFile, places: Places) -> InputFile:
-    return InputFile(found.name, found.path, places.location(found.path), found.stamp.size, found.executable)
+def _input_file(found: FoundFile, call: Invocation) -> InputFile:
+    fields = found.name, found.path, call.spec.locate(found.path), found.stamp.size, found.executable
+    if sha256 := found.stamp.locked_digest:
+        return AbsentInput(*fields, sha256, lambda file: call.fetch([file]))
+    return InputFile(*fields)
 
 
-def _with_files(step: StepSpec, inputs: Inputs, places: Places) -> dict[str, Any]:
-    options = copy.deepcopy(dict(step.local_options))
-    for (*above, key), entry in step.file_options.items():
+def _with_files(call: Invocation) -> dict[str, Any]:
+    options = copy.deepcopy(dict(call.step.local_options))
+    for (*above, key), entry in call.step.file_options.items():
         table: Any = options
         for name in above:
             table = table[name]
-        files = [_input_file(found, places) for found in inputs.tracked[entry]]
+        files = [_input_file(found, call) for found in call.inputs.tracked[entry]]
         table[key] = files[0] if entry.file_only else files
     return options

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from releasebuild.api.errors import Message, StepError
 from releasebuild.api.executor import WorkerLostError
+from releasebuild.api.pins import Remote
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.stamps import settle
@@ -22,6 +23,7 @@ from releasebuild.engine.report.failures import MisuseError, explain
 from releasebuild.engine.run.context import StepContext
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
+from releasebuild.engine.run.learning import Learner
 from releasebuild.engine.run.mapping import Mapper
 
 
@@ -33,9 +35,9 @@ class StepRun(NamedTuple):
     errors: tuple[Message, ...]
 
 
-def execute(call: Invocation, state: State, *, afresh: bool) -> StepRun:
+def execute(call: Invocation, state: State, learner: Learner, remote: Remote, *, afresh: bool) -> StepRun:
     """Run the step, and make sure that its files come from the inputs as they were found."""
-    step, spec, inputs, staging, report = call
+    step, spec, inputs, staging, report, _ = call
     digests, workers = state.digests, state.workers
     items = ItemCache(call, state.cache, digests, afresh=afresh)
     if staging is not None and staging.is_folder and os.path.isfile(staging.destination):
@@ -45,7 +47,7 @@ def execute(call: Invocation, state: State, *, afresh: bool) -> StepRun:
         staging.sweep(keep=items.staged_locations())
     settle(digests.unknown(inputs.stamps).values(), report.hashing.advance)
     mapper = Mapper(call, digests, items, workers)
-    ctx = StepContext(call, state.ownership, digests, items, mapper, jobs=workers.jobs)
+    ctx = StepContext(call, state, items, mapper, learner, remote)
     files: list[StagedFile] = []
     errors: tuple[Message, ...] = ()
     try:
@@ -69,7 +71,7 @@ def execute(call: Invocation, state: State, *, afresh: bool) -> StepRun:
 
 
 def _run(call: Invocation, ctx: StepContext, digests: Digests) -> list[StagedFile]:
-    step, _, inputs, _, report = call
+    step, inputs, report = call.step, call.inputs, call.report
     try:
         _require_no_answer(step.step.run(ctx))
         files, read = ctx.finish()

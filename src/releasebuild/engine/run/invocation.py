@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from releasebuild.api.files import InputFile
 from releasebuild.engine.outputs.staging import Staging
 from releasebuild.engine.plan.inputs import Inputs
 from releasebuild.engine.report.events import StepReporter
@@ -19,3 +21,5 @@ class Invocation(NamedTuple):
     staging: Staging | None
     """None for a gate."""
     report: StepReporter
+    fetch: Callable[[Iterable[InputFile]], None]
+    """Brings those of these inputs that are absent."""

@@ -5,17 +5,26 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from releasebuild.api.files import InputFile
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.executors.workers import Workers
-from releasebuild.engine.report.failures import MisuseError
+from releasebuild.engine.files.stamps import Stamp, stamp_at
+from releasebuild.engine.report.failures import MisuseError, UnavailableError
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.item_cache import ItemCache
-from releasebuild.engine.run.task import FILE_MARK, THIS_PROCESS, ItemOutcome, Job, MapItem, find_function, run_job
+from releasebuild.engine.run.task import (
+    THIS_PROCESS,
+    ItemOutcome,
+    Job,
+    MapItem,
+    encode_item,
+    find_function,
+    run_job,
+)
 from releasebuild.threads import Pool
 
 # Results wait in memory behind a slow batch, up to this many batches for each worker.
@@ -27,6 +36,9 @@ _BATCH_SECONDS = 0.5
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 16_000_000
 
+# An item that has stopped at so many absent files will read the others too, unless they are larger.
+_SINGLE_FETCHES = 4
+
 
 class Mapper:
     """Each batch in flight has a thread here, which only waits: for the cache, a digest or a worker."""
@@ -34,7 +46,7 @@ class Mapper:
     def __init__(self, call: Invocation, digests: Digests, items: ItemCache, workers: Workers) -> None:
         self._step, self._spec, self._staging, self._stamps = call.step, call.spec, call.staging, call.inputs.stamps
         self._running, self._hashing = call.report.running, call.report.hashing
-        self._digests, self._items, self._workers = digests, items, workers
+        self._digests, self._items, self._workers, self._fetch = digests, items, workers, call.fetch
         self._pool = workers.pool()
         self._storing = Pool(1)
         self.recalled: list[bool] = []
@@ -68,21 +80,9 @@ class Mapper:
         return self._stamps[path].size < _BATCH_BYTES // 4
 
     def _item(self, function: tuple[str, str], value: object) -> MapItem:
-        files: list[InputFile] = []
-
-        def mark(value: object) -> object:
-            if not isinstance(value, InputFile) or value.spelled not in self._stamps:
-                raise TypeError(f"it holds a {type(value).__name__}")
-            files.append(value)
-            return {FILE_MARK: len(files) - 1}
-
-        try:
-            text = json.dumps(value, default=mark, separators=(",", ":"))
-        except (TypeError, ValueError) as error:
-            hint = "items are numbers, strings, lists, dicts and the step's input files"
-            raise MisuseError(f"gives ctx.map an item that is not JSON: {error}", hint=hint) from None
+        text, files = encode_item(value, self._stamps, "ctx.map")
         # A local plugin's module name depends on where the project is, which must not matter.
-        code = self._step.step.name, self._step.code.identity, function[0].removeprefix(self._step.code.module)
+        code = *self._step.all_code, function[0].removeprefix(self._step.code.module)
         described = [(file.name, file.spelled, file.size, file.executable) for file in files]
         return MapItem(
             hashlib.sha256((json.dumps([code, function[1], described]) + text).encode()).hexdigest(), text, files
@@ -114,8 +114,27 @@ class Mapper:
         self.recalled += (outcome is not None for outcome in recalled)
         self._running.advance(sum(outcome.progress for outcome in recalled if outcome))
         new = [item for item, outcome in zip(batch, recalled, strict=True) if outcome is None]
-        ran = iter(self._run(function, new, shared, isolate) if new else ())
+        ran = iter(self._run_and_fetch(function, new, shared, isolate) if new else ())
         return [outcome for each in recalled if (outcome := each or next(ran, None))]
+
+    def _run_and_fetch(
+        self, function: tuple[str, str], items: Sequence[MapItem], shared: set[str], isolate: bool
+    ) -> list[ItemOutcome]:
+        """A worker cannot fetch. It stops at an absent file, and the item runs again once that is here."""
+        outcomes, rounds = self._run(function, items, shared, isolate), 0
+        while waiting := [index for index, outcome in enumerate(outcomes) if outcome.needs]:
+            needed = [file for i in waiting for file in items[i].files if file.spelled == outcomes[i].needs]
+            self._fetch(needed)
+            if (rounds := rounds + 1) >= _SINGLE_FETCHES:
+                largest = max(file.size for file in needed)
+                with suppress(UnavailableError):
+                    self._fetch([file for index in waiting for file in items[index].files if file.size <= largest])
+            again = self._run(function, [items[index] for index in waiting], shared, isolate)
+            for index, outcome in zip(waiting, again, strict=False):
+                outcomes[index] = outcome
+                if outcome.errors:
+                    del outcomes[index + 1 :]
+        return outcomes
 
     def _run(
         self, function: tuple[str, str], items: Sequence[MapItem], shared: set[str], isolate: bool
@@ -134,17 +153,23 @@ class Mapper:
                 staging=self._staging,
                 driver=THIS_PROCESS,
             )
-            outcomes, hashed = self._workers.run(run_job, job, self._running.advance, reads=stamps, isolate=isolate)
+            outcomes, hashed = self._workers.run(
+                run_job, job, self._running.advance, reads=self._on_disk(stamps), isolate=isolate
+            )
             # What was made from a file that moved meanwhile must not be remembered under its digest.
             self._digests.require_unchanged(stamps)
             self._digests.remember(stamps, {path: digest for path, digest in hashed.items() if path in stamps})
-        done = [(item, each) for item, each in zip(items, outcomes, strict=False) if not (each.errors or each.failures)]
+        done = [(item, each) for item, each in zip(items, outcomes, strict=False) if each.is_reusable]
         self._workers.await_files([file.location for _, each in done for file in each.files], self._running.advance)
         if self._digests.unknown(stamps):
             self._storing.submit(self._items.store, done)
         else:
             self._items.store(done)
         return outcomes
+
+    def _on_disk(self, stamps: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        now = {path: stamp_at(self._spec.locate(path)) if old.locked_digest else old for path, old in stamps.items()}
+        return {path: stamp for path, stamp in now.items() if stamp}
 
 
 def _name_of(function: Callable[..., Any]) -> tuple[str, str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from releasebuild.api.errors import ReleaseError
+from releasebuild.api.errors import ReleaseError, StepError
+from releasebuild.api.files import InputFile
 from releasebuild.api.wording import listing
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import Staging, discard, recover, staged
@@ -25,6 +26,9 @@ from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.schedule import Postponed
 from releasebuild.spec.model import StepSpec
 
+if TYPE_CHECKING:
+    from releasebuild.engine.run.fetching import Fetcher
+
 
 class Flags(NamedTuple):
     dry_run: bool = False
@@ -32,11 +36,24 @@ class Flags(NamedTuple):
     force: bool = False
     strict: bool = False
     locked: bool = False
+    update: Collection[str] = ()
+    """The steps whose sources are asked whether they have moved."""
+
+
+def verdict_of(
+    step: StepSpec, inputs: Inputs, state: State, flags: Flags, report: StepReporter, *, thorough: bool
+) -> Verdict:
+    verdict = state.judge.verdict(step, inputs, report.hashing, thorough=thorough)
+    if step.name not in flags.update:
+        return verdict
+    from releasebuild.engine.run.pins import with_source_changes
+
+    return with_source_changes(verdict, step, state, report)
 
 
 class Runner:
-    def __init__(self, state: State, reporter: Reporter, flags: Flags) -> None:
-        self.state, self.reporter, self.flags = state, reporter, flags
+    def __init__(self, state: State, reporter: Reporter, flags: Flags, fetcher: Fetcher | None) -> None:
+        self.state, self.reporter, self.flags, self.fetcher = state, reporter, flags, fetcher
         self.spec, self.judge, self.ownership, self.recorder = state.spec, state.judge, state.ownership, state.recorder
         self.consistency, self.stop = Consistency(state), threading.Event()
 
@@ -51,7 +68,7 @@ class Runner:
         verdict = Verdict()
         try:
             inputs = self._inputs(step, report)
-            verdict = self.judge.verdict(step, inputs, report.hashing, thorough=self.flags.locked)
+            verdict = verdict_of(step, inputs, self.state, self.flags, report, thorough=self.flags.locked)
             result = self._bring_up_to_date(step, inputs, verdict, report)
         except (Stopped, KeyboardInterrupt):
             raise
@@ -63,9 +80,11 @@ class Runner:
         record = self.ownership.record(name)
         # A step that never started, or that failed in a clone without its data, keeps its record.
         if result.status == "failed" and record is not None and report.reasons and not verdict.lacks_sources:
+            # Only a failure that the stored lock would hide is worth a write that a deferred build otherwise avoids.
+            now = verdict.record is not None and self.fetcher is not None and name not in self.fetcher.lacking
             # If the lock cannot be written, its record is of the last good build, which is still true of the files.
             with contextlib.suppress(OSError):
-                self.recorder.put(name, Record("failed", record.output, record.outputs))
+                self.recorder.put(name, record.unfinished("failed"), now=now)
         return report.finished(self._with_stale(name, result))
 
     def skip(self, name: str, reason: str) -> StepResult:
@@ -86,8 +105,13 @@ class Runner:
     def _bring_up_to_date(self, step: StepSpec, inputs: Inputs, verdict: Verdict, report: StepReporter) -> StepResult:
         if self.flags.locked and (differences := (*verdict.changes, *verdict.unrecorded)):
             return StepResult("out-of-date", differences)
+        if self.flags.always:
+            verdict = verdict._replace(record=None)
+        self.judge.require_known_sources(step, inputs, verdict, report.hashing)
+        if verdict.lacks_sources and self.fetcher is None and not self.flags.force:
+            self._require_no_fetched_part(inputs)
         self.consistency.admit(step, inputs, report.hashing)
-        if verdict.record is not None and not self.flags.always:
+        if verdict.record is not None:
             self.recorder.put(step.name, verdict.record)
             self.judge.confirm(step, inputs, verdict.record)
             if (staging := Staging.of(step, self.spec.file)) and os.path.lexists(staging.location):
@@ -96,28 +120,49 @@ class Runner:
         report.started(verdict.reasons or ["-B reruns every step"])
         if inputs.hidden:
             report.note(f"skipped hidden {listing(sorted(set(inputs.hidden)))}")
+
+        def fetch(files: Iterable[InputFile]) -> None:
+            if self.fetcher is not None:
+                self.fetcher.fetch(files, report)
+
         with staged(step, self.spec.file, self.state.cache) as staging:
-            return self._rebuild(Invocation(step, self.spec.file, inputs, staging, report))
+            return self._rebuild(Invocation(step, self.spec.file, inputs, staging, report, fetch))
+
+    def _require_no_fetched_part(self, inputs: Inputs) -> None:
+        """A folder that `--from` has filled in part looks like one whose other files were deleted."""
+        for path in sorted(inputs.stamps.keys() & self.ownership.written.fetched_sources()):
+            hint = "pass --allow-missing or --from again; if the others really were deleted, pass --force"
+            raise StepError("was fetched by an earlier build, and other sources are still absent", file=path, hint=hint)
 
     def _rebuild(self, call: Invocation) -> StepResult:
         """Run the step, and commit its files and its record unless something speaks against them."""
         # With the context, the writers and the worker processes, these are a third of the start-up.
         from releasebuild.engine.outputs.commit import Commit
         from releasebuild.engine.run.execution import execute
+        from releasebuild.engine.run.learning import Learner
+        from releasebuild.engine.run.pins import StepRemote
 
-        step, _, inputs, staging, report = call
-        run = execute(call, self.state, afresh=self.flags.always)
+        step, _, inputs, staging, report, _ = call
+        old, learner = self.ownership.record(step.name), Learner(call, self.state, afresh=self.flags.always)
+        remote = StepRemote(step, self.state, report.running, running=True, update=step.name in self.flags.update)
+        run = execute(call, self.state, learner, remote, afresh=self.flags.always)
         if run.errors:
             return StepResult("failed", report.reasons, run.warnings, run.errors)
         files = {staging.path_of(file.name): file for file in run.files if staging}
         outputs = [OutputFile(path, file.size, file.sha256) for path, file in files.items()]
         executable = frozenset(path for path, file in files.items() if file.executable)
-        made = Record("built", step.output, outputs, warnings=list(run.warnings), executable=executable)
-        record, changes = self.judge.record(step, inputs, made)
+        made = Record(
+            "built", step.output, outputs, warnings=list(run.warnings), executable=executable, pin=remote.saved
+        )
+        record, changes = self.judge.record(step, inputs, made, learner.to_lock)
         result = self._judged(replace(record.result("built"), reasons=tuple(changes) or report.reasons), inputs)
         if result.errors:
             return result
-        if self.flags.locked and (old := self.ownership.record(step.name)) and (differences := made.differences(old)):
+        if self.flags.locked and old and (differences := made.differences(old)):
+            from releasebuild.engine.outputs.differing import keep_differing
+
+            for note in keep_differing(step.name, files, old, staging, self.state) if staging else ():
+                report.note(note)
             return StepResult("out-of-date", tuple(differences), run.warnings)
         if staging is None:
             self.recorder.put(step.name, record)
@@ -125,6 +170,7 @@ class Runner:
             Commit(self.state, step, staging, report.hashing, force=self.flags.force).apply(
                 run.files, record, inputs.stamps
             )
+            discard(staging.scratch)
         self.judge.confirm(step, inputs, record)
         return result
 

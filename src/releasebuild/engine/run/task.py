@@ -7,7 +7,7 @@ import json
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from releasebuild.api.files import InputFile
 from releasebuild.api.rules import Rule
 from releasebuild.engine.cache.digests import changed
 from releasebuild.engine.files.hashing import hash_file
+from releasebuild.engine.outputs.absent_input import NotFetched
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.outputs.writers import StagedOutput, sync
 from releasebuild.engine.report.events import Progress, Stopped
@@ -68,6 +69,29 @@ class ItemOutcome(NamedTuple):
     """What the function raised."""
     progress: int = 0
     seconds: float = 0
+    needs: str | None = None
+    """The absent file at which it stopped."""
+
+    @property
+    def is_reusable(self) -> bool:
+        return not (self.errors or self.failures or self.needs) and all(file.location for file in self.files)
+
+
+def encode_item(value: object, inputs: Container[str], caller: str) -> tuple[str, list[InputFile]]:
+    """An item's JSON, and the files that it holds."""
+    files: list[InputFile] = []
+
+    def mark(value: object) -> object:
+        if not isinstance(value, InputFile) or value.spelled not in inputs:
+            raise TypeError(f"it holds a {type(value).__name__}")
+        files.append(value)
+        return {FILE_MARK: len(files) - 1}
+
+    try:
+        return json.dumps(value, default=mark, separators=(",", ":")), files
+    except (TypeError, ValueError) as error:
+        hint = "items are numbers, strings, lists, dicts and the step's input files"
+        raise MisuseError(f"gives {caller} an item that is not JSON: {error}", hint=hint) from None
 
 
 class BaseTask(Task):
@@ -171,6 +195,8 @@ def _run_item(job: Job, item: MapItem, task: _Task) -> ItemOutcome:
         for file in item.files:
             if file.spelled in job.to_hash:
                 task.digest(file)
+    except NotFetched as error:
+        return ItemOutcome(needs=str(error))
     except BaseException as error:
         if task.stopped or isinstance(error, Stopped | KeyboardInterrupt):
             raise

@@ -37,7 +37,7 @@ class Copy(rb.Step):
 
     def run(self, ctx: rb.Context) -> None:
         names = _new_names([file.name for file in ctx.inputs], ctx.options["rename"])
-        ctx.output.reserve(sum(file.size for file in ctx.inputs))
+        ctx.output.reserve(sum(file.size for file in ctx.inputs if not file.absent))
         items = ({"file": file, "name": names[file.name], "executable": file.executable} for file in ctx.inputs)
         for _ in ctx.map(_copy_file, items):
             pass

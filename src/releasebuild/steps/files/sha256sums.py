@@ -36,7 +36,7 @@ class Sha256Sums(rb.Step):
 
 
 def _path_from(folder: str, file: rb.InputFile, resolve: Callable[[str], str]) -> str:
-    location = os.path.normpath(file.location)
+    location = os.path.normpath(file.place)
     if path := _below(folder, location):
         return path
     # One of the two may be spelled through a link to the other's folder.
