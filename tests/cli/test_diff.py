@@ -42,7 +42,7 @@ def files(project, *arguments):
 
 
 def test_two_locks_show_the_files_and_the_causes(two_releases):
-    assert two_releases.run("diff", "v1").stdout.splitlines()[:8] == [
+    assert two_releases.run("diff", "-v", "v1").stdout.splitlines()[:8] == [
         'release version changed from "1" to "2"',
         "added    dist/new",
         "removed  dist/gone",
@@ -52,6 +52,7 @@ def test_two_locks_show_the_files_and_the_causes(two_releases):
         "step files: input src/gone removed",
         "step files: input src/new added",
     ]
+    assert "step " not in two_releases.run("diff", "v1").stdout
     assert files(two_releases, "old.lock", "release.lock") == files(two_releases, "v1")
 
 

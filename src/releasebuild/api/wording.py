@@ -55,3 +55,7 @@ def _escape(match: re.Match[str]) -> str:
     if "\udc80" <= match[0] <= "\udcff":
         return f"\\x{ord(match[0]) - 0xDC00:02x}"
     return match[0].encode("unicode_escape").decode()
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"

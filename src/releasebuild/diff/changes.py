@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import cast
 
 from releasebuild.api.errors import StepError
-from releasebuild.diff.records import File, Listing, ReleaseRecord, read_file
+from releasebuild.diff.records import File, Listing, ReleaseRecord, list_folders, read_file
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.lock.fingerprint import release_changes
@@ -39,14 +39,38 @@ def compare(old: ReleaseRecord, new: ReleaseRecord, root: str = ".") -> Changes:
         names = sorted(old.steps.keys() | new.steps.keys())
         steps = {name: _step_changes(old.steps.get(name), new.steps.get(name)) for name in names}
         return replace(
-            _file_changes(_outputs(old), _outputs(new)),
+            file_changes(_outputs(old), _outputs(new)),
             release=release_changes(old.release, new.release) if old.release and new.release else [],
             steps={name: reasons for name, reasons in steps.items() if reasons},
         )
-    return _file_changes(_as_listed(old, new, root), _as_listed(new, old, root))
+    return file_changes(*listings(old, new, root))
 
 
-def _file_changes(old: Listing, new: Listing) -> Changes:
+def listings(old: ReleaseRecord, new: ReleaseRecord, root: str) -> tuple[Listing, Listing]:
+    """The files that each side's users get, named so that they can be compared."""
+    if isinstance(old, Lock) and isinstance(new, Lock):
+        return _released(old), _released(new)
+    return _as_listed(old, new, root), _as_listed(new, old, root)
+
+
+def sources_of(record: ReleaseRecord, taken: Listing) -> Listing:
+    """A lock's sources by their names, which stay the same when the run's folder changes."""
+    prints = [r.fingerprint for r in record.steps.values() if r.fingerprint] if isinstance(record, Lock) else []
+    files = (file for each in prints for file in each.files if file.step is None and file.name not in taken)
+    return {file.name: File(file.sha256 or "", file.size) for file in files}
+
+
+def _released(lock: Lock) -> Listing:
+    """What its lists name. A lone list's folder is left out of the names, as it often holds the version."""
+    folders = list_folders(lock)
+    start = next(iter(folders)) if len(folders) == 1 else "."
+    if not folders or any(each.input_folders for each in folders.values()):
+        return _outputs(lock)
+    files = (file for each in folders.values() for file in each.inputs)
+    return {posixpath.relpath(file.path, start): File(file.sha256 or "", file.size) for file in files}
+
+
+def file_changes(old: Listing, new: Listing) -> Changes:
     common = old.keys() & new.keys()
     changed = sorted(path for path in common if old[path].sha256 != new[path].sha256)
     added = sorted(new.keys() - common)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from hashlib import sha256
+from typing import Any, NamedTuple, cast
 
 from releasebuild.api.errors import StepError, blame
 from releasebuild.checkpoints.checkpoint import SourceFormat
 from releasebuild.checkpoints.discovery import Source
 from releasebuild.checkpoints.reading import LazyTensor, find_checkpoints, open_checkpoint
-from releasebuild.conventions.weight_files import MANIFEST_STEM, parse_name
-from releasebuild.diff.records import BLANK, File, ReleaseRecord, list_in, read_file
+from releasebuild.conventions.weight_files import MANIFEST_STEM, SAFETENSORS, parse_name
+from releasebuild.diff.contents import Contents
+from releasebuild.diff.records import BLANK, File, Listing, ReleaseRecord, list_in, read_file
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.strict_json import parse_object
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, looks_like_safetensors, read_header
+from releasebuild.formats.weights.tensors.storage import read_range
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
 
 _MANIFEST = f"{MANIFEST_STEM}.json"
@@ -65,12 +69,53 @@ def read_model(path: str, select: str | None) -> Model:
         label = title.path(".".join(filter(None, [title.loader_prefix or title.stem, title.variant])))
         if label in checkpoints:
             raise StepError("holds several checkpoints of one model", file=path, hint="name the folder or file of one")
-        checkpoints[label] = _open(source_format, source, select)
+        checkpoints[label] = open_quietly(source_format, source, select)
     listed = list_in(path) if os.path.isdir(path) else None
     return Model(checkpoints, read_file(listed) if listed else None)
 
 
-def _open(source_format: SourceFormat, source: Source, select: str | None) -> Tensors:
+def weights_that_differ(old: Contents, new: Contents) -> tuple[Model, Model]:
+    """The tensors of two releases, for the folders whose safetensors files differ. Manifests spare reading those."""
+    names = (name for name in old.files.keys() | new.files.keys() if name.endswith(SAFETENSORS))
+    digests = [{name: file.sha256 for name, file in side.files.items()} for side in (old, new)]
+    differing = [name for name in sorted(names) if digests[0].get(name) != digests[1].get(name)]
+    checkpoints: tuple[dict[str, Tensors], dict[str, Tensors]] = {}, {}
+    for folder in dict.fromkeys(map(posixpath.dirname, differing)):
+        here = [name for name in differing if posixpath.dirname(name) == folder]
+        stated = [_stated_tensors(side, folder, here) for side in (old, new)]
+        for found, side, tensors in zip(checkpoints, (old, new), stated, strict=True):
+            found[folder] = tensors if tensors and all(stated) else _read_tensors(side, here)
+    return Model(checkpoints[0]), Model(checkpoints[1])
+
+
+def _stated_tensors(side: Contents, folder: str, shards: Sequence[str]) -> Tensors | None:
+    """Those of the folder's manifest, if that describes these very shards."""
+    if (name := posixpath.join(folder, _MANIFEST)) not in side.files:
+        return None
+    model = _read_manifest(side.input(name).location)
+    stated = {file.sha256 for file in cast(Listing, model.files).values()}
+    is_fresh = all(side.files[shard].sha256 in stated for shard in shards if shard in side.files)
+    return model.checkpoints["model"] if is_fresh else None
+
+
+def _read_tensors(side: Contents, shards: Sequence[str]) -> Tensors:
+    tensors = {}
+    for name in filter(side.files.__contains__, shards):
+        with blame(name, FormatError), side.borrowed(name) as shard, shard.open() as file:
+            for key, tensor in read_header(file).tensors.items():
+                digest = digest_of(read_range(file.fileno(), tensor.storage.offset + tensor.start, tensor.size))
+                tensors[key] = Recorded(digest, tensor.dtype, tensor.shape)
+    return tensors
+
+
+def digest_of(chunks: Iterable[bytes]) -> str:
+    digest = sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def open_quietly(source_format: SourceFormat, source: Source, select: str | None) -> Tensors:
     """`select` is for the side that needs it, so that a training checkpoint can be compared with its release."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they are advice on converting it
@@ -96,9 +141,9 @@ def _read_manifest(path: str) -> Model:
         shards, others = (
             _rows(manifest, key, name=str, sha256=str, bytes=int) for key in ("output_shards", "small_files")
         )
-        for cast in _rows(manifest, "cast", **dict.fromkeys(["name", "from", "to"], str)):
-            if cast["name"] in tensors:
-                tensors[cast["name"]] = tensors[cast["name"]]._replace(dtype=cast["to"], cast_from=cast["from"])
+        for row in _rows(manifest, "cast", **dict.fromkeys(["name", "from", "to"], str)):
+            if row["name"] in tensors:
+                tensors[row["name"]] = tensors[row["name"]]._replace(dtype=row["to"], cast_from=row["from"])
     for shard in shards:
         location = os.path.join(os.path.dirname(path), shard["name"])
         with suppress(OSError, ValueError):  # without it, the digests are still compared

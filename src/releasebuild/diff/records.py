@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError, blame
+from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.history import UnknownRevisionError, lock_at
 from releasebuild.engine.lock.reader import parse_lock
 from releasebuild.engine.lock.record import Lock
@@ -31,7 +32,7 @@ ReleaseRecord: TypeAlias = "Lock | Listing"
 def is_revision(text: str, spec: SpecFile) -> bool:
     """A file of that name comes before a revision. A folder does not, since `v1.0` may well be both."""
     if not os.path.isdir(text):
-        return not os.path.exists(text)
+        return text != spec.lock and not os.path.exists(text)
     try:
         lock_at(text, spec.lock)
     except UnknownRevisionError:
@@ -55,9 +56,15 @@ def read_record(text: str, spec: SpecFile) -> ReleaseRecord:
     return lock
 
 
+def list_folders(lock: Lock) -> dict[str, Fingerprint]:
+    """The folders for which a `sha256sums` step has written a list, each with that step's fingerprint."""
+    prints = (record.fingerprint for record in lock.steps.values() if record.fingerprint)
+    return {os.path.dirname(each.output or "") or ".": each for each in prints if each.uses == "sha256sums"}
+
+
 def list_in(folder: str) -> str | None:
-    names = {name.lower(): name for name in sorted(os.listdir(folder), reverse=True)}
-    return next((os.path.join(folder, names[usual]) for usual in checksums.USUAL_NAMES if usual in names), None)
+    name = checksums.find_list(os.listdir(folder))
+    return name and os.path.join(folder, name)
 
 
 def read_file(path: str) -> ReleaseRecord:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 
 from releasebuild.checkpoints.reading import LazyTensor
-from releasebuild.diff.models import Model, Recorded, Tensors
+from releasebuild.diff.models import Model, Recorded, Tensors, digest_of
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,4 @@ def _are_equal(old: LazyTensor | Recorded, new: LazyTensor | Recorded) -> bool:
 
 
 def _digest(tensor: LazyTensor | Recorded) -> str:
-    if isinstance(tensor, Recorded):
-        return tensor.sha256
-    digest = sha256()
-    for chunk in tensor.chunks():
-        digest.update(chunk)
-    return digest.hexdigest()
+    return tensor.sha256 if isinstance(tensor, Recorded) else digest_of(tensor.chunks())

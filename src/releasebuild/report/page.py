@@ -1,0 +1,110 @@
+"""Gathers the parts of the page, and renders them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from releasebuild import __version__
+from releasebuild.api.sizes import format_size
+from releasebuild.api.wording import counted, listing, printable
+from releasebuild.diff.comparison import Comparer
+from releasebuild.diff.notes import sections
+from releasebuild.diff.records import read_file
+from releasebuild.diff.splits import find_splits, stated_statistics
+from releasebuild.engine.check import check_spec
+from releasebuild.engine.files.walk import REPORT_MARK
+from releasebuild.engine.lock.record import Lock
+from releasebuild.engine.report.last_failures import load_failures
+from releasebuild.formats.text.credentials import mask_credentials
+from releasebuild.report.cells import page_bytes
+from releasebuild.report.datasets import SplitSummary, summarise_split
+from releasebuild.report.folders import STATISTICS, Folder, find_folders
+from releasebuild.report.gaps import Gaps
+from releasebuild.report.models import is_weights, scores_in, summarise_models
+from releasebuild.report.verdict import Verdict, verdict_of
+from releasebuild.spec.model import Spec
+from releasebuild.stores import shown
+
+_MOST_MODELS = 12
+_MOST_SPLITS = 12
+_SAMPLE_BUDGET = 2_500_000
+"""For the sample rows of all splits together. The template limits the other parts, so the page stays under 5 MB."""
+
+
+class Page(NamedTuple):
+    html: str
+    verdict: Verdict
+    gaps: Sequence[str]
+
+
+def make_page(spec: Spec, since: str | None) -> Page:
+    checked, gaps = check_spec(spec, allow_missing=True), Gaps()
+    lock = read_file(spec.file.lock) if os.path.exists(spec.file.lock) else Lock()
+    assert isinstance(lock, Lock)
+    verdict, folders = verdict_of(spec, checked, load_failures(spec.file)), find_folders(spec, lock, checked)
+    is_listed = verdict.status == "passed" and any(folder.is_listed for folder in folders)
+    released = [folder for folder in folders if folder.is_listed or not is_listed]
+    every_model = (model for folder in released for model in summarise_models(folder.contents, gaps))
+    models = list(islice(every_model, _MOST_MODELS))
+    if next(every_model, None):
+        gaps.append(f"Only the first {_MOST_MODELS} models are shown.")
+    parts: dict[str, Any] = {
+        "name": spec.release.name or os.path.basename(spec.file.root),
+        "version": spec.release.version or "",
+        "models": models,
+        "scores": [score for folder in released for score in scores_in(folder.contents)],
+        "datasets": _datasets(spec, [f for f in released if not any(map(is_weights, f.contents.files))], gaps),
+    }
+    if since is not None and lock.release is None:
+        gaps.append("The changes: this release is not built yet.")
+    elif since is not None:
+        changes = Comparer(spec.file, lambda: spec.local_plugins, for_notes=True).compare(since, spec.file.lock)
+        parts |= {"since": shown(since), "notes": list(sections(changes))}
+        gaps += [f"What changed in {listing(changes.unread, 5)}: not on this machine."] * bool(changes.unread)
+    return Page(_render(verdict=verdict, folders=folders, gaps=gaps, **parts), verdict, gaps)
+
+
+def _datasets(spec: Spec, folders: Sequence[Folder], gaps: Gaps) -> dict[str, list[SplitSummary]]:
+    statistics = [path.read_bytes() for path in _outputs(spec, *STATISTICS) if path.is_file()]
+    archives = set(map(str, _outputs(spec, "tar-pack")))
+    datasets, room = {}, _MOST_SPLITS
+    for release in (folder.contents for folder in folders):
+        splits = find_splits(release, loose_media=True)
+        names = [name for name, split in splits.items() if release.nearby(split.files[0]) not in archives]
+        stated = stated_statistics(release, splits, statistics)
+        if names[room:]:
+            gaps.append(f"Only {_MOST_SPLITS} splits are shown. Left out of {release.label}: {listing(names[room:])}.")
+        if names := names[:room]:
+            datasets[release.label] = [summarise_split(release, n, splits[n], stated.get(n, {}), gaps) for n in names]
+            room -= len(names)
+    for split in chain(*datasets.values()):
+        while sum(map(page_bytes, split.sample)) > _SAMPLE_BUDGET / (_MOST_SPLITS - room):
+            split.sample = split.sample[:-1]
+    return datasets
+
+
+def _outputs(spec: Spec, *kinds: str) -> list[Path]:
+    return [Path(spec.file.locate(step.output or "")) for step in spec.steps.values() if step.step.name in kinds]
+
+
+def _render(**parts: Any) -> str:
+    loader = jinja2.FunctionLoader(lambda name: files(__package__).joinpath(name).read_text("utf-8"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_safe_to_show)
+    environment.filters |= {"counted": counted, "size": format_size, "number": "{:,}".format}
+    page = environment.get_template("page.html.jinja")
+    return page.render(mark=Markup(REPORT_MARK.decode()), tool_version=__version__, **parts).lstrip()
+
+
+def _safe_to_show(value: object) -> object:
+    """Every text passes here on its way into the page."""
+    if type(value) is not str:
+        return value
+    return "\n".join(map(printable, mask_credentials(value).replace("\r\n", "\n").replace("\t", " ").split("\n")))

@@ -1,0 +1,142 @@
+import html
+import re
+import shutil
+
+import pytest
+
+from support import reported
+from support.checkpoints import f32, safetensors_file
+from support.git import commit
+from support.tables import json_lines
+
+pytestmark = pytest.mark.usefixtures("one_job")
+
+
+def page(project, *arguments):
+    """The report's fields, and the words that a reader sees."""
+    fields = project.run("report", "--json", *arguments).json
+    source = project.read(fields["output"]).decode()
+    assert "<script" not in source
+    return fields, " ".join(html.unescape(re.sub(r"(?s)<style>.*</style>|<[^>]*>", " ", source)).split())
+
+
+def test_a_model(project):
+    reported.model(project)
+    project.build()
+    fields, words = page(project)
+    assert (fields["verdict"], fields["not_shown"]) == ("passed", [])
+    for expected in (
+        "1,480 parameters in 8 tensors",
+        "model.layers.*.mlp 768 model.embed 512 model.layers.*.attn 192",
+        "<|user|>And of Italy?</s> <|assistant|>",
+        "eval_loss dist/eval_results.json 0.52",
+        "Goes to hf://acme/tiny-lm.",
+        project.read("dist/SHA256SUMS").decode()[:64],
+    ):
+        assert expected in words
+
+
+def test_a_text_dataset(project):
+    reported.text(project)
+    project.build()
+    words = page(project)[1]
+    assert "train 400 rows, 1 file" in words
+    assert "stars 50.0%" in words
+    counts = re.search(r"Rows by class good (\d+) bad (\d+) mixed (\d+)", words).groups()
+    assert sum(map(int, counts)) == 400
+    assert page(project)[1] == words
+
+
+def test_only_the_start_of_a_large_split_is_read_and_the_page_says_so(project, monkeypatch):
+    monkeypatch.setattr("releasebuild.report.datasets._MOST_ROWS", 10)
+    project.write("dist/train.jsonl", json_lines({"text": "a" * n} for n in range(50)))
+    project.spec(reported.SUMS)
+    project.build()
+    words = page(project)[1]
+    assert "train 1 file" in words
+    assert "The charts cover only 10 rows" in words
+
+
+def test_loose_files_are_counted_by_folder(project):
+    for number in range(9):
+        project.write(f"dist/train/{'cat' if number % 3 else 'dog'}/{number}.jpg", b"no image")
+    project.spec(reported.SUMS)
+    project.build()
+    assert "Rows by folder cat 6 dog 3" in page(project)[1]
+
+
+def test_a_failed_build_shows_its_findings_and_no_secret(project):
+    reported.failing(project)
+    project.build(exit=1)
+    fields, words = page(project)
+    assert fields["verdict"] == "failed"
+    assert "dist/notes.txt: is empty" in words
+    assert " ".join(project.run("rules", "--json").json["rules"]["empty-file"]["description"].split()) in words
+    assert "user: my key is [secret]" in words
+    assert reported.TOKEN[:12] not in project.read("report.html").decode()
+
+    project.write("dist/train.jsonl", json_lines([{"text": "fine"}]))
+    project.write("dist/notes.txt", "some")
+    project.build()
+    project.write("dist/notes.txt", "other")
+    assert page(project)[0]["verdict"] == "out-of-date"
+
+
+def test_before_any_build(project):
+    reported.model(project)
+    assert page(project, "--since", "v1")[0]["verdict"] == "out-of-date"
+
+
+@pytest.mark.parametrize(
+    ("release", "gap"), [(reported.model, "The weights in dist"), (reported.text, "The rows of train in dist")]
+)
+def test_a_clone_without_the_files(project, release, gap):
+    release(project)
+    project.build()
+    shutil.rmtree(project.root / "dist")
+    fields, words = page(project)
+    assert fields["verdict"] == "passed"
+    assert [text for text in fields["not_shown"] if text.startswith(gap) and text in words]
+
+
+def test_a_damaged_file_costs_only_its_part(project):
+    project.write("dist/train.parquet", b"PAR1 cut")
+    project.spec(reported.SUMS)
+    project.build()
+    assert "cannot be read as Parquet" in page(project)[0]["not_shown"][0]
+
+
+@pytest.mark.needs("git")
+def test_changes_since_a_revision(project):
+    reported.model(project)
+    project.build()
+    commit(project.root, "release.lock", "run", tag="v1")
+    reported.model(project, loss=0.47, version="1.1")
+    project.build()
+    words = page(project, "--since", "v1")[1]
+    assert "eval_loss 0.52 0.47" in words
+    assert "config.json rope.theta 10000.0 1000000.0" in words
+
+
+def test_the_page_is_no_input_and_replaces_no_other_file(project):
+    project.write("mine.html", "<p>mine")
+    project.spec('[steps.sums]\nuses = "sha256sums"\ninputs = "."\noutput = "SHA256SUMS"')
+    project.build()
+    page(project)
+    page(project, "-o", "pages/other.html")
+    assert project.build().ran == []
+    assert "is not a report" in project.run("report", "-o", "mine.html", exit=1).stderr
+    assert project.read("mine.html") == b"<p>mine"
+
+
+@pytest.mark.slow
+def test_the_page_stays_small(project):
+    tensors = {f"part{number}.{'w' * 200}": f32(1) for number in range(5000)}
+    project.write("dist/model.safetensors", safetensors_file(tensors))
+    for split in range(20):
+        rows = ({"label": f"class {n}", **dict.fromkeys("abcdefghijklm", '"' * 500)} for n in range(20))
+        project.write(f"rows/data/part{split}-00000-of-00001.jsonl", json_lines(rows))
+    project.spec(reported.SUMS + reported.SUMS.replace("dist", "rows").replace("steps.sums", "steps.rows"))
+    project.build()
+    assert "Only 12 splits are shown" in page(project)[1]
+    assert len(project.read("report.html")) < 3_000_000
