@@ -1,9 +1,10 @@
 import random
+import re
 import string
 
 import pytest
 
-from releasebuild.formats.text.credentials import Credential, find_credentials
+from releasebuild.formats.text.credentials import Credential, find_credentials, mask_credentials
 from support.seed import SEED
 
 
@@ -49,6 +50,10 @@ def test_finds(text, kind):
     [found] = find_credentials([b"first line\n" + text.encode()])
     assert kind in found.kind
     assert found.line == 2
+    masked = mask_credentials(f"é {text}")
+    assert masked.startswith("é ")
+    assert "[secret]" in masked
+    assert not re.search("[A-Za-z0-9]{16}", masked)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +72,7 @@ def test_finds(text, kind):
 )
 def test_raises_no_false_alarm(text):
     assert find_credentials([text.encode()]) == []
+    assert mask_credentials(text) == text
 
 
 def test_the_cuts_between_chunks_make_no_difference():

@@ -4,12 +4,12 @@ import io
 import json
 import lzma
 import random
-import zipfile
 
 import pyarrow as pa
 import pytest
 import zstandard
 
+from support.containers import zipped
 from support.seed import SEED
 from support.tables import CARD, LAYOUTS, SAMPLES, configs, data_file, dataset_info, shard_of, tar, write_dataset
 
@@ -18,13 +18,6 @@ def check(project, data, others, *, inputs='"set"', options="", exit):
     write_dataset(project, data, others)
     project.spec(f'[steps.gate]\nuses = "release-check"\ninputs = {inputs}\n{options}')
     return project.build("-j", "1", exit=exit)
-
-
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
 
 
 def arrow_file():
@@ -133,6 +126,48 @@ def test_data_files_are_found_wherever_the_card_comes_from(project, inputs):
     assert (
         check(project, "a/data/0.csv", {"README.md": configs(train="a/data/*")}, inputs=inputs, exit=0).warnings == []
     )
+
+
+def _configs(*entries):
+    return {"README.md": CARD.format("configs:\n" + "".join(f"- {{{entry}}}\n" for entry in entries))}
+
+
+def _two(first, second):
+    return _configs(f"{first}, data_files: 1.*", f"{second}, data_files: 2.*")
+
+
+_A_AND_B = _two("config_name: a", "config_name: b")
+_OLD_INFOS = json.dumps({"x--y": {"splits": {"train": {"num_examples": 9}}}})
+
+
+@pytest.mark.parametrize(
+    ("data", "others", "words"),
+    [
+        ("data/train-00000-of-00001.jsonl data/test-ood-00000-of-00001.jsonl", {}, "refuses test-ood as the name"),
+        ("data/all-00000-of-00001.jsonl", {}, "refuses all as the name"),
+        ("1.jsonl", {"README.md": configs(All="1.*")}, "refuses All as the name"),
+        ("1.jsonl 2.jsonl", _two("config_name: default", "config_name: b, default: true"), "default: default and b"),
+        ("1.jsonl 2.jsonl", _two("config_name: a", "config_name: en/fr"), "en/fr has the character /"),
+        ("1.jsonl 2.jsonl", _two("config_name: a", "config_name: 2024"), "2024 is not text"),
+        ("1.jsonl 2.jsonl", _two("config_name: a", "config_name: a"), "a is used 2 times"),
+        ("1.csv 2.jsonl", _A_AND_B, "b is JSON, but would be read as CSV"),
+        ("2.csv", _A_AND_B | {"1.tsv": "a\tb\n1\t2\n"}, "b is CSV, but would be read as TSV"),
+        ("train.jsonl", {"instruction.md": "# How to label"}, "instruction.md: datasets.load_dataset would take it"),
+        ("train.jsonl", {"dataset_infos.json": _OLD_INFOS}, "states 9 rows for train, which has 2"),
+        (
+            "train.jsonl test.jsonl",
+            {"dataset_infos.json": _OLD_INFOS},
+            "the splits train, but the data has train, test",
+        ),
+        ("1.csv", _two("config_name: a", 'config_name: b, sep: "\\t"') | {"2.tsv": "a\tb\n1\t2\n"}, None),
+        ("1.jsonl 2.jsonl", _two("config_name: '2023'", "config_name: en-fr, default: true"), None),
+        ("data/test_ood-00000-of-00001.jsonl", {"instruction.md": "# How to label"}, None),
+        ("train.jsonl", {"dataset_infos.json": _OLD_INFOS, "README.md": dataset_info(description="new")}, None),
+    ],
+)
+def test_names_and_configs_that_datasets_cannot_load(project, data, others, words):
+    run = check(project, data, others, exit=None)
+    assert [words in message for message in run.errors + run.warnings] == ([True] if words else [])
 
 
 def test_two_configs_may_have_equal_files(project):

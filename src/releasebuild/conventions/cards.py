@@ -1,7 +1,7 @@
 """What the Hub expects of a card and a licence."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import releasebuild.api as rb
@@ -17,6 +17,10 @@ DATASET_FIELDS = ("configs", "dataset_info", "size_categories", "task_categories
 LICENCE_ID = re.compile(r"[a-z0-9][a-z0-9._+-]*")
 REPOSITORY_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
+_RESULT = {"task": {"type": None}, "dataset": {"type": None, "name": None}, "metrics": [{"type": None, "value": None}]}
+_MODEL_INDEX = [{"name": None, "results": [_RESULT]}]
+"""The keys that it must have."""
+
 
 def loader_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a card's front matter that changes how `datasets` loads the data."""
@@ -28,6 +32,33 @@ def loader_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
 
     kept = {"configs": fields.get("configs"), "dataset_info": without_description(fields.get("dataset_info"))}
     return {key: value for key, value in kept.items() if value}
+
+
+def model_index_problem(index: Any) -> str | None:
+    """Why huggingface_hub refuses a `model-index`, if it does."""
+    if not index:
+        return None
+    if problem := next(_misfits(index, _MODEL_INDEX, "model-index"), None):
+        return problem
+    has_scores = any(result["metrics"] for entry in index for result in entry["results"])
+    return "model-index has no name" if has_scores and index[-1]["name"] is None else None
+
+
+def _misfits(value: Any, form: Any, place: str) -> Iterator[str]:
+    if isinstance(form, list) and not isinstance(value, list) and value not in ("", {}):
+        yield f"{place} is not a list"
+    elif isinstance(form, list):
+        for number, item in enumerate(value):
+            yield from _misfits(item, form[0], f"{place}[{number}]")
+    elif form:
+        for key, inner in form.items():
+            if isinstance(value, dict) and key in value:
+                yield from _misfits(value[key], inner, f"{place}.{key}")
+            else:
+                yield f"{place} has no {key}"
+        source = value.get("source") if form is _RESULT and isinstance(value, dict) else None
+        if source and (not isinstance(source, dict) or (source.get("name") is not None and source.get("url") is None)):
+            yield f"{place}.source has no url"
 
 
 def card_start(card: rb.InputFile) -> bytes:

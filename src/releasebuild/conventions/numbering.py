@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, pairwise, product
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from releasebuild.conventions.splits import SPLIT_WORDS
@@ -17,6 +18,11 @@ _UNCOUNTED = re.compile(
 )
 _COUNTED_FROM_ONE = (".safetensors", ".bin", ".gguf", ".h5", ".msgpack")
 """Checkpoints start at `00001-of-`, and datasets at `00000-of-`."""
+_PIECE = re.compile(
+    r"((.+\.(?:zip|7z|rar|tar|tgz|gz|zst|xz|bz2))[-_.](?:part[-_.]?)?)(\d{1,5}|[a-z]{2})", re.DOTALL | re.ASCII
+)
+"""As `split` and 7-Zip name them: `a.zip.001`, `a.tar.gz.part03` or `a.tar.aa`."""
+_LETTERS = ["".join(pair) for pair in product(ascii_lowercase, repeat=2)]
 _SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(chain(*SPLIT_WORDS.values()))})(?![a-z])", re.IGNORECASE)
 
 
@@ -24,6 +30,13 @@ class Gap(NamedTuple):
     first: str
     """The name that the first missing file would have."""
     length: int
+
+
+class CutArchive(NamedTuple):
+    whole: str
+    """Its name, once the pieces are joined."""
+    pieces: list[str]
+    gaps: list[Gap]
 
 
 class _Series(NamedTuple):
@@ -57,6 +70,29 @@ def find_mixed_exports(names: Iterable[str]) -> Iterator[list[str]]:
             hashed[parsed].append(name)
     yield from (list(firsts.values()) for firsts in totals.values() if len(firsts) > 1)
     yield from {series: twins for (series, _), twins in reversed(hashed.items()) if len(twins) > 1}.values()
+
+
+def find_cut_archives(names: Collection[str]) -> Iterator[CutArchive]:
+    series: defaultdict[tuple[str, str, bool], dict[int, str]] = defaultdict(dict)
+    for match in filter(None, map(_PIECE.fullmatch, names)):
+        before, whole, mark = match.groups()
+        if mark.isdigit():
+            series[before, whole, True][int(mark)] = mark
+        elif mark.startswith("a") or before + _LETTERS[_LETTERS.index(mark) - 1] in names:  # which `a.tar.gz` is not
+            series[before, whole, False][_LETTERS.index(mark)] = mark
+    for (before, whole, has_digits), marks in series.items():
+        numbers = sorted(marks)
+        first = marks[numbers[0]]
+        # `a.zip.1` alone, or beside `a.zip`, is a second download. `a.tar.2024` has a year.
+        if not first.startswith(("0", "aa", "ab")) and (first not in ("1", "2") or len(marks) == 1 or whole in names):
+            continue
+        fenced = [min(numbers[0], 1 if has_digits else 0) - 1, *numbers]
+        gaps = [
+            Gap(before + (f"{low + 1:0{len(first)}}" if has_digits else _LETTERS[low + 1]), high - low - 1)
+            for low, high in pairwise(fenced)
+            if high - low > 1
+        ]
+        yield CutArchive(whole, [before + marks[number] for number in numbers], gaps)
 
 
 def _parse(name: str) -> tuple[_Series, int] | None:

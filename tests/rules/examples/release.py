@@ -4,12 +4,20 @@ import gzip
 import hashlib
 import string
 
+from support.containers import onnx_model, zipped
 from support.rule_examples import example
 from support.tables import CARD, configs, data_file, shard_of, tar
 
 ROWS = data_file("a.jsonl")
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20) + b"IEND\xaeB`\x82"
 NUMBERS = {"README.md": configs(train="*.tar"), "0.tar": shard_of({"n": 1}), "1.tar": shard_of({"n": 2})}
+CHAT = {"README.md": CARD.format("tags: [conversational]\n"), "tokenizer_config.json": "{}", "chat_template.jinja": "x"}
+TWO_CONFIGS = {
+    "README.md": CARD.format("configs: [{config_name: a, data_files: a.*}, {config_name: b, data_files: b.*}]\n"),
+    "a.jsonl": ROWS,
+    "b.jsonl": data_file("b.jsonl"),
+}
+OLD_INFOS = '{"acme--a": {"splits": {"train": {"num_examples": 2}}}}'
 
 CASES = [
     ("no-readme", {"LICENSE": "MIT"}, {"README.md": None}),
@@ -43,6 +51,14 @@ CASES = [
     ("loaded-twice", {"train/a.jsonl": ROWS}, {"train/train_b/0.jsonl": data_file("b.jsonl")}),
     ("missing-media", {"metadata.csv": "file_name\na.png\n", "a.png": PNG}, {"metadata.csv": "file_name\nb.png\n"}),
     ("equal-shards", {"a.jsonl": ROWS, "b.jsonl": data_file("b.jsonl")}, {"b.jsonl": ROWS}),
+    ("missing-external-data", {"a.onnx": onnx_model("a.data", 4), "a.data": bytes(16)}, {"a.data": None}),
+    ("junk-members", {"a.zip": zipped({"a": "x"})}, {"a.zip": zipped({"a": "x", "__MACOSX/._a": "x"})}),
+    ("model-index", {}, {"README.md": CARD.format("model-index: [{name: a}]\n")}),
+    ("card-placeholders", {}, {"README.md": CARD.format("") + "[More Information Needed]"}),
+    ("no-chat-template", CHAT, {"chat_template.jinja": None}),
+    ("unloadable-name", {"data/a-00000-of-00001.jsonl": ROWS}, {"data/a-b-00000-of-00001.jsonl": data_file("b.jsonl")}),
+    ("mixed-formats", TWO_CONFIGS, {"b.jsonl": None, "b.csv": data_file("b.csv")}),
+    ("stale-dataset-infos", {"a.jsonl": ROWS, "dataset_infos.json": OLD_INFOS}, {"a.jsonl": ROWS * 2}),
     ("unloadable-samples", NUMBERS, {"1.tar": shard_of({"n": "a"})}),
     ("altered-samples", NUMBERS, {"1.tar": shard_of({"n": 0.5})}),
 ]

@@ -1,14 +1,25 @@
 """Mistakes in a card. A card is a `README.md` with no other in a folder above it."""
 
 import codecs
+import re
 from abc import abstractmethod
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted
 from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
-from releasebuild.conventions.cards import LICENCE_ID, REPOSITORY_ID, card_start, card_text
+from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.conventions.cards import LICENCE_ID, REPOSITORY_ID, card_start, card_text, model_index_problem
+from releasebuild.conventions.chat_templates import find_chat_templates
+from releasebuild.conventions.model_files import TOKENIZER_CONFIG
 from releasebuild.conventions.repository import Repository
+from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.front_matter import MAX_SIZE, states_licence
+
+_CODE_OR_COMMENT = re.compile(r"```.*?```|`[^`\n]*`|<!--.*?-->", re.DOTALL)
+_PLACEHOLDER = re.compile(r"\[More Information Needed\]|^More information needed$|\{\{ \w+ \}\}", re.I | re.M)
+"""As the forms of huggingface_hub and the Trainer leave them, and a template that was never rendered."""
+_MAY_HOLD_TEMPLATE = re.compile(r"(tokenizer|processor)_config\.json|chat_template\.\w+|additional_chat_templates/.+")
 
 
 class _CardRule(ReleaseRule):
@@ -62,6 +73,63 @@ class BaseModel(_CardRule):
     def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
         if not all(map(REPOSITORY_ID.fullmatch, _listed(repository.fields.get("base_model")))):
             yield rb.Finding("base_model in its front matter is not the id of a repository", card)
+
+
+class ModelIndex(_CardRule):
+    """The Hub's library cannot parse the card's `model-index`, so `ModelCard.load` raises an error."""
+
+    name = "model-index"
+    since = "0.3"
+    hint = "each result needs a task with a type, a dataset with a type and a name, and metrics with a type and a value"
+
+    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+        if problem := model_index_problem(repository.fields.get("model-index")):
+            yield rb.Finding(f"in its front matter, {problem}", card)
+
+
+class Placeholders(_CardRule):
+    """The card is a form that was not filled in: it still says `[More Information Needed]` or `{{ name }}`."""
+
+    name = "card-placeholders"
+    severity = "warning"
+    since = "0.3"
+    hint = "fill them in, or delete those sections"
+
+    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+        if found := _PLACEHOLDER.findall(_CODE_OR_COMMENT.sub("", card_text(card))):
+            yield rb.Finding(f"has {counted(len(found), 'unfilled placeholder')}, such as {found[0]}", card)
+
+
+class NoChatTemplate(ReleaseRule):
+    """The card offers a chat model, but the tokenizer beside it has no chat template.
+
+    The card offers one if it has the tag `conversational`, or shows `apply_chat_template`. That call would fail.
+    """
+
+    name = "no-chat-template"
+    severity = "warning"
+    since = "0.3"
+    hint = "release the chat_template.jinja that the model was trained with"
+
+    def check(self, release: Audit) -> Findings:
+        for repository in release.repositories:
+            card, files, fields = repository.card, repository.files, repository.fields
+            # Mistral's tekken.json has its own chat format.
+            if not card or TOKENIZER_CONFIG not in files or "tekken.json" in files:
+                continue
+            items = [{"file": file, "path": path} for path, file in files.items() if _MAY_HOLD_TEMPLATE.fullmatch(path)]
+            if any(learn(release.ctx, has_chat_template, items)):
+                continue
+            tags = _listed(fields.get("tags")) + _listed(fields.get("pipeline_tag"))
+            if "conversational" in tags or "apply_chat_template" in card_text(card):
+                yield from release.checked([rb.Finding("offers a chat model, but there is no chat template", card)])
+
+
+def has_chat_template(task: rb.Task, item: Item) -> bool:
+    try:
+        return any(each.text for each in find_chat_templates([item["path"]], lambda _: task.read(item["file"])))
+    except FormatError:
+        return False
 
 
 def _listed(value: Any) -> list[str]:

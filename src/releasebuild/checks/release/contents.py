@@ -1,16 +1,20 @@
 """Mistakes inside one file."""
 
+from collections import defaultdict
+
 import releasebuild.api as rb
-from releasebuild.checks.release.reading.audit import ContentRule, Findings
+from releasebuild.api.wording import listing
+from releasebuild.checks.release.reading.audit import Audit, ContentRule, Findings
 from releasebuild.checks.release.reading.content import Content
+from releasebuild.checks.release.reading.secrets import is_text
 from releasebuild.formats import impostors
 from releasebuild.formats.errors import COPY_AGAIN, LimitError
-from releasebuild.formats.text.credentials import find_credentials
 
 
 class Credential(ContentRule):
     """A file holds a private key or an access token. The message gives the place, never the secret.
 
+    It searches text files, compressed text, the members of tar and ZIP archives, and the strings in Parquet.
     It knows the tokens of Hugging Face, GitHub, GitLab, AWS, Google, OpenAI, Anthropic, Slack, PyPI and Weights &
     Biases. Placeholders such as `hf_xxx…` pass.
     """
@@ -19,8 +23,9 @@ class Credential(ContentRule):
     hint = "revoke it, and take it out of the file"
 
     def inspect(self, content: Content) -> Findings:
-        for kind, line in find_credentials(content.text()) if content.is_text else ():
-            yield rb.Finding(f"holds {kind} on line {line}")
+        if is_text(content.head):
+            content.container.secrets.add("", content.text())
+        return (rb.Finding(f"holds {secret}") for secret in content.container.secrets.results())
 
 
 class LfsPointer(ContentRule):
@@ -48,7 +53,7 @@ class InvalidJson(ContentRule):
 
 
 class Truncated(ContentRule):
-    """A file is cut short or damaged: Parquet, Arrow, ZIP, tar, gzip, zstd, xz, bzip2, JPEG, PNG or WebP."""
+    """A file is cut or damaged: Parquet, Arrow, ZIP, tar, gzip, zstd, xz, bzip2, GGUF, ONNX, JPEG, PNG or WebP."""
 
     name = "truncated"
     hint = COPY_AGAIN
@@ -81,8 +86,27 @@ class Misnamed(ContentRule):
             yield rb.Finding(content.container.misnamed)
 
 
+class JunkMembers(ContentRule):
+    """An archive holds files that macOS or Windows made for itself, such as `__MACOSX/`, `._a.jpg` or `Thumbs.db`.
+
+    Loaders that pick files by their suffix take `._a.jpg` for an image, and fail on it.
+    """
+
+    name = "junk-members"
+    severity = "warning"
+    since = "0.3"
+    hint = "pack it again without them; on macOS, set COPYFILE_DISABLE=1"
+
+    def inspect(self, content: Content) -> Findings:
+        if first := content.container.first_junk:
+            yield rb.Finding(f"holds system junk: {listing([first], total=content.container.junk_count)}")
+
+
 class Unchecked(ContentRule):
-    """A JSON document, a shard's member or a compressed file is beyond the limits, so it is not checked."""
+    """A JSON document, a shard's member or a compressed file is beyond the limits, so it is not checked.
+
+    A part that only cannot be searched for secrets, such as an encrypted member, gets a note.
+    """
 
     name = "unchecked"
     severity = "warning"
@@ -91,3 +115,14 @@ class Unchecked(ContentRule):
         for error in (content.json_error, content.container.error):
             if isinstance(error, LimitError):
                 yield rb.Finding(str(error), hint=error.hint)
+        for part in sorted(content.container.skipped):
+            yield rb.Finding(f"not searched for secrets: {part}", severity="note")
+
+    def check(self, release: Audit) -> Findings:
+        notes = defaultdict(list)
+        for item, finding in release.inside.get(self.name, ()):
+            if finding.severity == "note":
+                notes[finding.message].append(item["file"].spelled)
+            else:
+                yield finding
+        yield from (rb.Finding(message, listing(files, 3), severity="note") for message, files in notes.items())

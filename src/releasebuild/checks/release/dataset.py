@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -14,8 +15,10 @@ from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.conventions import media_tables
 from releasebuild.conventions.data_files import MEDIA, MEDIA_TABLES, TABLES, Config, find_splits, format_of
 from releasebuild.formats.tar.header import BLOCK
+from releasebuild.formats.text.credentials import mask_credentials
 
 SAY_WHICH = "name the data files under configs, in the front matter of README.md"
+_HUB_SHARD = re.compile(r"data/[^/]*-\d{5}-of-\d{5}[^/]*")
 
 
 class ConfigRule(ReleaseRule):
@@ -98,6 +101,7 @@ class MistakenForData(ConfigRule):
                 message = f"is {kind}, but datasets.load_dataset needs every split in the format of the first, {usual}"
                 yield rb.Finding(message, files[config.splits[split][0]])
         yield from () if config.settings else _tables_without_names(ctx, dataset, config)
+        yield from () if config.settings else _taken_for_tasks(dataset)
 
 
 class LoadedTwice(ConfigRule):
@@ -129,7 +133,7 @@ class MissingMedia(ConfigRule):
             for item in items:
                 absent = list(media_tables.absent_files(item["file"], item["folder"], files))
                 message = f"names {counted(len(absent), 'file')} that the release lacks: {listing(absent)}"
-                yield message if absent else ""
+                yield mask_credentials(message) if absent else ""
 
         if tables := _media_tables(config):
             names = hashlib.sha256(ascii(sorted(files)).encode()).hexdigest()
@@ -167,6 +171,16 @@ def _matching_nothing(patterns: Sequence[str], dataset: Dataset, config: Config)
     for pattern in patterns:
         message = f"{pattern}, in the data_files of the config {config.name}, matches no data file"
         yield rb.Finding(message, dataset.repository.card, hint=hint)
+
+
+def _taken_for_tasks(dataset: Dataset) -> Findings:
+    """Unless it finds shards, the loader takes `instruction.md` for an agent's task. A real task has a `task.toml`."""
+    files = dataset.repository.files
+    by_base = {posixpath.basename(path): file for path, file in files.items()}
+    if "instruction.md" in by_base and "task.toml" not in by_base and not any(map(_HUB_SHARD.fullmatch, files)):
+        yield rb.Finding(
+            "datasets.load_dataset would take it for the only data", by_base["instruction.md"], hint=SAY_WHICH
+        )
 
 
 def _it(paths: Sequence[str]) -> str:

@@ -6,26 +6,11 @@ from collections import Counter
 
 import releasebuild.api as rb
 from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
-from releasebuild.conventions.numbering import find_gaps, find_mixed_exports
+from releasebuild.conventions.numbering import find_mixed_exports
 from releasebuild.formats.listings.names import folders_of
 
 MAX_FOLDER_ENTRIES = 10_000
 _MEANT_TO_BE_EMPTY = ("__init__.py", "py.typed", ".gitkeep", ".keep", ".nojekyll", "_SUCCESS")
-
-
-class MissingShard(ReleaseRule):
-    """A number is missing among names such as `model-00002-of-00003.safetensors` or `train-000017.tar`.
-
-    Numbers may run on across train, validation and test. To accept one gap, `allow` its first missing name.
-    """
-
-    name = "missing-shard"
-
-    def check(self, release: Audit) -> Findings:
-        for first, length in find_gaps(file.name for file in release.inputs):
-            if not release.allows(first):
-                others = f", along with {length - 1} more" if length > 1 else ""
-                yield rb.Finding(f"{first} is missing from the numbered shards{others}")
 
 
 class MixedExports(ReleaseRule):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.gate import IGNORE, RULES, Gate
+from releasebuild.checks.gate import IGNORE, RULES, Gate, find
 
 _PATTERNS = {"type": "array", "items": {"type": "string", "format": "pattern"}}
 
@@ -15,7 +15,7 @@ class ReleaseCheck(Gate):
     name = "release-check"
     unique_names = True
     hidden_files = True
-    revision = 4
+    revision = 5
     options: Mapping[str, Any] = {
         "properties": {
             "require": {
@@ -35,10 +35,13 @@ class ReleaseCheck(Gate):
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.checks.release.reading.audit import Audit
+        from releasebuild.formats.text.credentials import mask_credentials
 
         if not (audit := Audit(ctx)).files:
             raise rb.StepError("allow exempts every input, so nothing is checked", hint="make its patterns narrower")
-        self.judge(ctx, audit)
+        # A message may quote the card, a row or a member's name.
+        found = find(self.rules(ctx), audit)
+        self.report(ctx, (each._replace(message=mask_credentials(each.message)) for each in found))
 
 
 @rb.hookimpl

@@ -12,7 +12,9 @@ from releasebuild.checks.catalogue import built_in_rules
 from releasebuild.checks.release.reading.content import Content
 from releasebuild.checks.release.reading.datasets import Dataset, find_datasets
 from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.conventions.numbering import find_cut_archives
 from releasebuild.conventions.repository import Repository, find_repositories, top_folder
+from releasebuild.formats.text.credentials import mask_credentials
 
 Findings: TypeAlias = Iterator[rb.Finding]
 
@@ -53,16 +55,32 @@ class Audit:
             for file in shards.files:
                 if shards.feature not in features[file]:
                     features[file].append(shards.feature)
+        pieces = self._pieces()
         items = [
-            {"file": file, "name": posixpath.basename(file.name).lower(), "feature": feature}
+            {
+                "file": file,
+                "name": posixpath.basename(file.name).lower(),
+                "feature": feature,
+                **pieces.get(file.name, {}),
+            }
             for file in self.files
             for feature in features.get(file) or [None]
         ]
         found = defaultdict(list)
         for item, findings in zip(items, learn(self.ctx, inspect_file, items), strict=True):
-            for rule, message, hint in findings:
-                found[rule].append((item, rb.Finding(message, item["file"], hint=hint)))
+            for rule, message, hint, severity in findings:
+                found[rule].append((item, rb.Finding(message, item["file"], hint=hint, severity=severity)))
         return found
+
+    def _pieces(self) -> dict[str, Item]:
+        """What the item of each piece of a cut archive has more. With a gap, there is no archive to read."""
+        by_name = {file.name: file for file in self.inputs}
+        more: dict[str, Item] = {}
+        for whole, names, gaps in find_cut_archives(by_name):
+            more |= {name: {"pieces": []} for name in names}
+            if not gaps:
+                more[names[0]] = {"name": posixpath.basename(whole).lower(), "pieces": [by_name[n] for n in names]}
+        return more
 
 
 class ReleaseRule(rb.Rule):
@@ -80,9 +98,13 @@ class ContentRule(ReleaseRule):
 
 
 def inspect_file(task: rb.Task, item: Item) -> list[Any]:
-    """Each finding's rule, message and hint. The file's path is left out, since it may change."""
+    """Each finding's rule, message, hint and severity. The file's path is left out, since it may change."""
     content = Content(task, **item)
     rules = (rule() for rule in built_in_rules("release-check") if issubclass(rule, ContentRule))
-    found = [(rule.name, each.message, each.hint) for rule in rules for each in rule.inspect(content)]
+    found = [
+        (rule.name, mask_credentials(each.message), each.hint, each.severity)
+        for rule in rules
+        for each in rule.inspect(content)
+    ]
     task.progress(content.file.size)
     return found

@@ -1,33 +1,33 @@
-"""Reads a Parquet file, an archive, an image or a compressed file to its end."""
+"""Reads an archive, a compressed file or a Parquet file to its end, and searches the text inside."""
 
-import os
-import zipfile
+import io
+import re
+import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from importlib.util import find_spec
+from itertools import chain
 from typing import BinaryIO
 
-import releasebuild.api as rb
+from releasebuild.checks.release.reading import endings
+from releasebuild.checks.release.reading.secrets import HEAD_SIZE, SecretSearch, is_text
 from releasebuild.conventions.sample_features import Feature, UnloadableError, altered_values, decode_samples
-from releasebuild.formats import images
-from releasebuild.formats.compression.decompress import Decompressor
-from releasebuild.formats.errors import FormatError, LimitError
-from releasebuild.formats.impostors import reject_placeholder_file
-from releasebuild.formats.tar.header import BLOCK, ZERO_BLOCK, Member, is_header
+from releasebuild.formats import zip_archive
+from releasebuild.formats.compression.compress import in_chunks
+from releasebuild.formats.compression.decompress import CODECS, Decompressor
+from releasebuild.formats.errors import COPY_AGAIN, FormatError, LimitError
+from releasebuild.formats.tar.header import BLOCK, Member, is_header
 from releasebuild.formats.tar.scanner import Ending, Scanner, codec_of
 from releasebuild.formats.tar.suffixes import tar_suffix
-from releasebuild.formats.tar.window import read_chunks
+from releasebuild.formats.tar.window import Progress, read_chunks
 
-_PARQUET = (b"PAR1", b"PARE")
-_ARROW = b"ARROW1"
-_ZIP_END = b"PK\x05\x06"
-_ZIP_END_SIZE = 22
-_ZIP = (b"PK\x03\x04", _ZIP_END)
-_IMAGE_TAIL_SIZE = 64
-_MAX_IMAGE_SIZE = 64 * 1024**2
-_SUFFIXES = (".parquet", ".zip", ".npz", ".gz", ".tgz", ".zst", ".xz", ".bz2", ".tar")
-_SHORTEST = 14
-"""No file with one of those suffixes is whole with fewer bytes, unless it starts as its format does."""
+MAX_DEPTH = 3
+MAX_INNER_SIZE = 2 * 1024**3
+"""A container inside another is copied to a temporary file, since ZIP and Parquet are read from their end."""
+
+_CONTAINER = re.compile(b"|".join([*(codec.magic for codec in CODECS), b"PK\x03\x04|PAR1\x15|.{257}ustar"]), re.DOTALL)
+_JUNK = re.compile(r"(?:^|/)(?:__MACOSX/|\._[^/]*$|(?:\.DS_Store|Thumbs\.db|[Dd]esktop\.ini)$)")
 
 
 class Container:
@@ -41,34 +41,54 @@ class Container:
     """The first value that `datasets` would change."""
     unloadable: str | None = None
     """The first sample that would stop `datasets`."""
+    first_junk: str | None = None
+    junk_count = 0
 
-    def __init__(self, task: rb.Task, name: str, feature: Feature) -> None:
-        self._progress = lambda _: task.progress()
-        self._name, self._feature = name, feature
+    def __init__(self, progress: Progress, feature: Feature = None) -> None:
+        self._progress, self._feature = progress, feature
+        self._place, self._depth = "", 0
+        self.secrets = SecretSearch()
+        self.skipped: set[str] = set()
+        """The parts that could not be searched."""
 
-    def read(self, stream: BinaryIO, head: bytes, size: int) -> None:
+    def read(self, stream: BinaryIO, name: str) -> None:
         """The content tells the format where it can, so that other suffixes, such as `.keras`, are covered too."""
-        name, codec = self._name, codec_of(head[:BLOCK])
-        stream.seek(0)
         try:
-            if is_header(head[:BLOCK]) or (codec and tar_suffix(name)):
-                self._read_tar(_ResumingScanner(stream, self._progress))
-            elif codec:
-                deque(Decompressor(codec, read_chunks(stream, stream.read(BLOCK), self._progress)), maxlen=0)
-            elif head.startswith(_PARQUET) and (name.endswith(".parquet") or head[4:5] == b"\x15"):
-                _check_parquet(stream)
-            elif head.startswith(_ARROW + b"\0\0") and _tail(stream, len(_ARROW)) != _ARROW:
-                raise FormatError("is truncated: its Arrow footer is missing")
-            elif head.startswith(_ZIP):
-                _check_zip(stream, name)
-            elif name.rpartition(".")[2] in images.FORMATS:
-                self.misnamed = _check_image(stream, head, size)
-            elif name.endswith(_SUFFIXES):
-                self.misnamed = _check_suffix_mismatch(name, head)
+            stream.seek(0)
+            head = stream.read(HEAD_SIZE)
+            is_last_volume = name.endswith(".zip") and zip_archive.earlier_volumes(stream)
+            stream.seek(0)
+            if is_last_volume:
+                self.skipped.add("the members of a ZIP archive in volumes")
+            elif is_header(head[:BLOCK]) or (codec_of(head[:BLOCK]) and tar_suffix(name)):
+                self._read_tar(stream)
+            elif codec := codec_of(head[:BLOCK]):
+                self._search(
+                    self._place, "", Decompressor(codec, read_chunks(stream, stream.read(BLOCK), self._progress))
+                )
+            elif head.startswith(endings.PARQUET_MAGICS) and (name.endswith(".parquet") or head[4:5] == b"\x15"):
+                endings.check_parquet_footer(stream)
+                self._read_parquet(stream, head)
+            elif head.startswith(zip_archive.MAGICS):
+                self._read_zip(stream, name)
+            else:
+                self.misnamed = endings.check_ending(stream, name, head)
         except FormatError as error:
             self.error = error
 
-    def _read_tar(self, scanner: "_ResumingScanner") -> None:
+    def _read_tar(self, stream: BinaryIO) -> None:
+        def visit(member: Member) -> None:
+            place = self._note_member(member.name)
+            if member.kind != "file":
+                return
+            head = scanner.read(member if member.size <= HEAD_SIZE else member._replace(size=HEAD_SIZE))
+            if not _CONTAINER.match(head) and member.size <= HEAD_SIZE:
+                if is_text(head):
+                    self.secrets.add_short(place, head)
+            elif is_text(head) or _CONTAINER.match(head):
+                self._search(place, member.name, scanner.chunks(member))
+
+        scanner = _VisitingScanner(stream, self._progress, visit)
         try:
             for problem in altered_values(decode_samples(scanner), self._feature) if self._feature else ():
                 self.altered = self.altered or problem
@@ -83,11 +103,83 @@ class Container:
             raise scanner.error
         self.ending = scanner.ending
 
+    def _read_zip(self, stream: BinaryIO, name: str) -> None:
+        archive = zip_archive.open_zip(stream, may_be_joined=not name.endswith(endings.SUFFIXES))
+        for member in archive.infolist():
+            place = self._note_member(member.filename)
+            try:
+                if member.CRC or name.endswith(".zip"):  # torch can be told to write no CRCs
+                    self._search(place, member.filename, zip_archive.member_chunks(archive, member))
+            except LimitError as error:
+                self.skipped.add(str(error))
 
-class _ResumingScanner(Scanner):
-    """A second loop goes on where the first stopped. Damage ends both, and is kept in `error`."""
+    def _read_parquet(self, stream: BinaryIO, head: bytes) -> None:
+        if not find_spec("pyarrow"):
+            self.skipped.add("its strings, as pyarrow is not installed. Install it, and build with -B")
+            return
+        from releasebuild.data.rows.arrays import texts_in
+        from releasebuild.data.rows.reader import open_parquet, parquet_batches
+
+        first_row = 1
+        try:
+            stream.seek(0)
+            with open_parquet(stream) as table:
+                for batch in parquet_batches(table, self._progress):
+                    for column, cells, rows in texts_in(batch):
+                        self.secrets.add_cells(self._place, column, cells, rows + first_row)
+                    first_row += len(batch)
+        except FormatError as error:
+            is_beyond_pyarrow = head.startswith(b"PARE") or isinstance(error.__context__, NotImplementedError)
+            if error.hint == COPY_AGAIN and not is_beyond_pyarrow:
+                raise
+            self.skipped.add(f"its strings, as it {error}")
+
+    def _note_member(self, name: str) -> str:
+        """Returns its place."""
+        if _JUNK.search(name):
+            self.first_junk, self.junk_count = self.first_junk or name, self.junk_count + 1
+        return f" in {name}{self._place}"
+
+    def _search(self, place: str, name: str, pieces: Iterable[bytes]) -> None:
+        """Reads them to their end, so that a checksum there is tested."""
+        chunks = self._interruptible(in_chunks(pieces))
+        head = next(chunks, b"")
+        if _CONTAINER.match(head):
+            self._search_inner(place, name, chain([head], chunks))
+        elif is_text(head) and len(head) <= HEAD_SIZE:
+            self.secrets.add_short(place, head)
+        elif is_text(head):
+            self.secrets.add(place, chain([head], chunks))
+        deque(chunks, maxlen=0)
+
+    def _interruptible(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._progress(0)
+            yield chunk
+
+    def _search_inner(self, place: str, name: str, chunks: Iterator[bytes]) -> None:
+        """Its damage is no finding: it may be a test's fixture, or data that only starts like a container."""
+        inner = Container(self._progress)
+        inner.secrets, inner.skipped, inner._place, inner._depth = self.secrets, self.skipped, place, self._depth + 1
+        first, second = next(chunks), next(chunks, b"")
+        with tempfile.TemporaryFile() if second else io.BytesIO() as copy:
+            for chunk in chain([first, second], chunks):
+                if inner._depth > MAX_DEPTH or copy.tell() > MAX_INNER_SIZE:
+                    self.skipped.add(f"containers in it that are over {MAX_INNER_SIZE >> 30} GiB, or nested too deeply")
+                    return
+                copy.write(chunk)
+            inner.read(copy, name.lower())
+
+
+class _VisitingScanner(Scanner):
+    """Calls `visit` once its reader is done with a member. A second loop goes on where the first one stopped."""
 
     error: FormatError | None = None
+    """The damage that ended the loops."""
+
+    def __init__(self, stream: BinaryIO, progress: Progress, visit: Callable[[Member], None]) -> None:
+        super().__init__(stream, progress)
+        self._visit = visit
 
     def __iter__(self) -> Iterator[Member]:
         return self._members
@@ -95,56 +187,8 @@ class _ResumingScanner(Scanner):
     @cached_property
     def _members(self) -> Iterator[Member]:
         try:
-            yield from super().__iter__()
+            for member in super().__iter__():
+                yield member
+                self._visit(member)
         except FormatError as error:
             self.error = error
-
-
-def _check_parquet(stream: BinaryIO) -> None:
-    """The last eight bytes are the footer's length and the magic again."""
-    tail = _tail(stream, 8)
-    if not tail.endswith(_PARQUET) or not 0 < int.from_bytes(tail[:4], "little") <= stream.tell() - 12:
-        raise FormatError("is truncated: its Parquet footer is missing", "its writer was not closed, or a copy was cut")
-
-
-def _check_zip(stream: BinaryIO, name: str) -> None:
-    damaged = FormatError("is truncated: its ZIP directory is missing or damaged")
-    try:
-        members = zipfile.ZipFile(stream).infolist()
-    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
-        raise damaged from None
-    # A directory that does not start at the top is that of an archive inside this one, or else of the last of several
-    # that are written end to end, as in torch's `.distcp`.
-    if min((member.header_offset for member in members), default=0) and (
-        name.endswith(_SUFFIXES) or not _tail(stream, _ZIP_END_SIZE).startswith(_ZIP_END)
-    ):
-        raise damaged
-
-
-def _check_image(stream: BinaryIO, head: bytes, size: int) -> str | None:
-    """Raises if it is cut. Returns what it is, if that is no image."""
-    if not (kind := images.format_of(head)):
-        is_markup = head.lstrip().startswith(b"<")
-        return "is HTML or XML, not an image: perhaps the error page of a download" if is_markup else None
-    # Only an image that does not end as it should is read further: a camera may have appended a video.
-    if not images.is_whole(kind, head + _tail(stream, min(_IMAGE_TAIL_SIZE, size - len(head))), size):
-        stream.seek(0)
-        if not images.is_whole(kind, stream.read(_MAX_IMAGE_SIZE), size):
-            raise FormatError(f"is truncated: it does not end as a {kind} file does")
-    return None
-
-
-def _check_suffix_mismatch(name: str, head: bytes) -> str | None:
-    """For a file that does not start as its suffix says. Raises if it cannot be a whole file of another kind."""
-    reject_placeholder_file(head)
-    suffix = name[name.rindex(".") :]
-    if suffix == ".tar" and (head.startswith(ZERO_BLOCK) or b"\0" not in head):
-        return None  # an empty archive, or text
-    if suffix == ".parquet" or len(head) < (BLOCK if suffix == ".tar" else _SHORTEST):
-        raise FormatError(f"is truncated or damaged: it does not start as a {suffix} file does")
-    return f"does not start as a {suffix} file does"
-
-
-def _tail(stream: BinaryIO, size: int) -> bytes:
-    stream.seek(max(0, stream.seek(0, os.SEEK_END) - size))
-    return stream.read()

@@ -1,45 +1,53 @@
 """One file, as the rules that look inside it see it."""
 
-import codecs
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import releasebuild.api as rb
 from releasebuild.checks.release.reading.containers import Container
+from releasebuild.checks.release.reading.pieces import JoinedPieces
+from releasebuild.checks.release.reading.secrets import HEAD_SIZE, as_utf8
 from releasebuild.conventions.sample_features import Feature
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import is_lfs_pointer
+from releasebuild.formats.tar.window import read_chunks
 from releasebuild.formats.text import json_syntax
 
-_HEAD_SIZE = 8192
-_CHUNK_SIZE = 1024**2
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _ONE_DOCUMENT = re.compile(r"(?:.*[-_.])?(?:config|index|tokenizer|vocab|tokens|tokens_map|dataset_infos?)\.json")
 """What loaders read with `json.load`, so that JSON Lines will not do."""
 
 
 class Content:
-    """`name` is the base name in lower case. `feature` has the types that a shard's samples must fit, if any."""
+    """`name` is the base name in lower case. `feature` has the types that a shard's samples must fit, if any.
 
-    def __init__(self, task: rb.Task, file: rb.InputFile, name: str, feature: Feature) -> None:
-        self.file, self.name, self._task = file, name, task
-        self.container = Container(task, name, feature)
+    The first piece of a cut archive has the archive's name, and all its `pieces`. The other pieces have none.
+    """
+
+    def __init__(
+        self,
+        task: rb.Task,
+        file: rb.InputFile,
+        name: str,
+        feature: Feature,
+        pieces: Sequence[rb.InputFile] | None = None,
+    ) -> None:
+        self.file, self.name = file, name
+        self._progress = lambda _: task.progress()
+        self.container = Container(self._progress, feature)
         with file.open() as stream:
-            self.head = stream.read(_HEAD_SIZE)
-            if not is_lfs_pointer(self.head):
-                self.container.read(stream, self.head, file.size)
-        self.is_text = self.head.startswith(_UTF16_MARKS) or b"\0" not in self.head
+            self.head = stream.read(HEAD_SIZE)
+            if pieces != [] and not is_lfs_pointer(self.head):
+                self.container.read(io.BufferedReader(JoinedPieces(pieces), 1 << 16) if pieces else stream, name)
+        if pieces and self.container.misnamed:
+            self.container.error = FormatError(f"is not the start of {name}: the first piece is missing or damaged")
+            self.container.misnamed = None
 
     def text(self) -> Iterator[bytes]:
         """The file in chunks, as UTF-8 with no byte order mark."""
-        with self.file.open() as source:
-            chunk = source.read(_CHUNK_SIZE).removeprefix(codecs.BOM_UTF8)
-            utf16 = codecs.getincrementaldecoder("utf-16")("replace") if chunk.startswith(_UTF16_MARKS) else None
-            while chunk:
-                self._task.progress()
-                yield utf16.decode(chunk).encode() if utf16 else chunk
-                chunk = source.read(_CHUNK_SIZE)
+        with self.file.open() as stream:
+            yield from as_utf8(read_chunks(stream, stream.read(HEAD_SIZE), self._progress))
 
     @cached_property
     def json_error(self) -> FormatError | None:

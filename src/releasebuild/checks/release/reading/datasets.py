@@ -14,6 +14,7 @@ from releasebuild.conventions.sample_features import Feature, UnloadableError, f
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.scanner import Scanner
 from releasebuild.formats.tar.suffixes import tar_suffix
+from releasebuild.formats.text.credentials import mask_credentials
 
 _MODEL_FILES = (
     *(".safetensors", ".gguf", ".onnx", "model.bin", ".pt", ".pth", ".ckpt", ".keras", ".msgpack", ".tflite"),
@@ -113,5 +114,5 @@ def first_samples(task: rb.Task, item: Item) -> tuple[Any, str | None]:
         with suppress(FormatError, RecursionError), item["file"].open() as stream:
             return feature_of_shard(Scanner(stream)), None
     except UnloadableError as error:
-        return None, str(error)
+        return None, mask_credentials(str(error))
     return None, None
