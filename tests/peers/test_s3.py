@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -14,11 +15,12 @@ import releasebuild as rb
 from releasebuild.api.store import Checksum
 from releasebuild.stores import transfer
 from releasebuild.stores.s3 import multipart
-from releasebuild.stores.s3.client import in_base64
+from releasebuild.stores.s3.client import S3Client, in_base64
 from releasebuild.testing import Project
 from support import servers
 from support.proxy import Proxy, flipped
-from support.releases import AWKWARD, FIRST, SECOND, build, contents, is_whole_or_unlisted, publish, refusal
+from support.races import Race
+from support.releases import AWKWARD, FIRST, SECOND, build, contents, fix_card, is_whole_or_unlisted, publish, refusal
 from support.seed import SEED
 from support.servers import BUCKET
 
@@ -78,20 +80,14 @@ def bucket(server, monkeypatch):
     kind, endpoint = server
     monkeypatch.setattr(multipart, "PART_SIZE", PART_SIZES[kind])
     monkeypatch.setattr(transfer, "FIRST_DELAY", 0.001)
-    monkeypatch.delenv("AWS_PROFILE", raising=False)
     with servers.serve(proxy := Proxy(endpoint)) as url:
-        point_at(url, monkeypatch)
+        servers.point_at_s3(url, monkeypatch)
         yield Bucket(kind, servers.s3_client(endpoint), proxy)
 
 
 @pytest.fixture(params=["whole", "parts"])
 def files(request, bucket):
     return FIRST if request.param == "whole" else bucket.large
-
-
-def point_at(endpoint, monkeypatch):
-    for name, value in servers.s3_environment(endpoint).items():
-        monkeypatch.setenv(name, value)
 
 
 def test_the_life_of_a_release(project, bucket):
@@ -301,7 +297,7 @@ def test_two_publishers_never_mix(project, bucket, files):
 
 @only_minio
 def test_2500_files_with_awkward_names_go_there_and_back(project, bucket, server, monkeypatch):
-    point_at(server[1], monkeypatch)
+    servers.point_at_s3(server[1], monkeypatch)
     names = [f"{number // 500}/{number} {AWKWARD[number % len(AWKWARD)]}" for number in range(2500 - len(AWKWARD))]
     release = build(project, {name: name.encode() for name in (*AWKWARD, *names)}, bucket.url)
     assert len(publish(project)["uploaded"]) == 2501
@@ -325,7 +321,7 @@ def test_2500_files_with_awkward_names_go_there_and_back(project, bucket, server
 def test_what_goes_wrong_gets_one_line(project, bucket, monkeypatch, variables, to, cause):
     build(project, FIRST, f"s3://{to}/x")
     if variables is None:
-        point_at(f"http://{servers.unused_address()}", monkeypatch)
+        servers.point_at_s3(f"http://{servers.unused_address()}", monkeypatch)
     for name, value in (variables or {}).items():
         monkeypatch.setenv(name, value)
     for command in (["publish"], ["fetch", f"s3://{to}/x", "got"]):
@@ -333,3 +329,158 @@ def test_what_goes_wrong_gets_one_line(project, bucket, monkeypatch, variables, 
         [error] = run.json["errors"]
         assert re.fullmatch(f"s3://{to}/x: .*{re.escape(cause)}.*", error["message"])
         assert "-secret" not in run.stdout + run.stderr
+
+
+def refuse(request, status, code):
+    request.answer(status, f"<Error><Code>{code}</Code><Message>refused</Message></Error>".encode())
+    return "drop request"
+
+
+@only_minio
+def test_publishers_that_race_and_are_killed_leave_no_untrue_list(tmp_path, bucket, server, monkeypatch, one_job):
+    servers.point_at_s3(server[1], monkeypatch)
+    race, chance, statuses = Race(tmp_path, bucket.url, monkeypatch, S3Client, ["call"]), random.Random(SEED), Counter()
+    for _ in range(20):
+        bucket.renew(*race.projects)
+        statuses.update(publisher.status for publisher in race.play(chance, bucket.files))
+    assert statuses.keys() == {"ok", "failed", "killed"}
+
+
+@only_minio
+@pytest.mark.parametrize("held", ["PUT /a", "PUT /SHA256SUMS", "DELETE /c"])
+@pytest.mark.parametrize("second", ["finishes", "is killed"])
+def test_a_replacer_that_is_overtaken_loses(project, bucket, held, second):
+    other = Project(project.root.parent / "other")
+    other.root.mkdir()
+    build(other, {"a": b"0", "b": b"0", "c": b"0"}, bucket.url)
+    publish(other)
+    build(project, {"a": b"1", "b": b"1"}, bucket.url)
+    release, overtaking = build(other, {"a": b"2", "b": b"2"}, bucket.url), []
+
+    def overtake(_, request):
+        line = f"{request.command} /{request.path.rpartition('/')[2]}"
+        if line == held and not overtaking:
+            overtaking.append("running")
+            overtaking.append(rb.publish(other.root / "release.toml", replace=True, jobs=1).status)
+        return 400 if overtaking == ["running"] and second == "is killed" and line == "PUT /b" else None
+
+    bucket.proxy.reset(overtake)
+    assert "someone else may be publishing" in refusal(project, "publish", "--replace", "-j1")
+    if second == "is killed":
+        assert (overtaking[1], "SHA256SUMS" in bucket.names()) == ("failed", False)
+        assert "holds an unfinished release" in refusal(project, "publish")
+        publish(other, "--replace")
+    assert bucket.files() == release
+
+
+@only_minio
+def test_a_first_release_needs_no_right_to_delete(project, bucket, files):
+    release = build(project, files, bucket.url)
+    bucket.proxy.reset(lambda _, request: request.command == "DELETE" and refuse(request, 403, "AccessDenied"))
+    publish(project)
+    assert bucket.files() == release
+
+
+@only_minio
+@pytest.mark.parametrize("service", ["a collision", "a directory bucket", "Google"])
+def test_other_services_take_an_upload_in_parts(project, bucket, service):
+    release, spoiled = build(project, bucket.large, bucket.url), []
+
+    def answer(_, request):
+        if service == "a collision" and request.command == "POST" and "uploadId" in request.path:
+            spoiled.append(request.path)
+            return request.path == spoiled[0] and refuse(request, 409, "ConditionalRequestConflict")
+        if service == "a directory bucket" and re.search("prefix=[^&]*(?<!%2F)(&|$)", request.path):
+            return refuse(request, 400, "InvalidRequest")
+        conditional = "uploadId" in request.path and "If-None-Match" in request.headers
+        return service == "Google" and conditional and refuse(request, 400, "NotImplemented")
+
+    bucket.proxy.reset(answer)
+    publish(project)
+    assert (bucket.files(), bucket.unfinished("large.bin")) == (release, [])
+
+
+@only_minio
+@pytest.mark.parametrize("fault", [503, "drop answer", "cut answer"])
+def test_every_request_is_tried_again(project, bucket, fault):
+    build(project, FIRST, bucket.url)
+    publish(project)
+    release, tried, expects = build(project, bucket.large, bucket.url), set(), []
+
+    def once(_, request):
+        expects.append(request.headers["Expect"])  # botocore spins for ever on a "100 Continue" that is cut off
+        kind = request.command, re.sub("uploadId=[^&]*", "", request.path)
+        return None if kind in tried else tried.add(kind) or fault
+
+    bucket.proxy.reset(once)
+    publish(project, "--replace")
+    assert (bucket.files(), set(expects)) == (release, {None})
+
+
+def versions(project, bucket, files):
+    """Publish version 1, and prepare version 2 without its files. Returns what the bucket must hold in the end."""
+    first = build(project, files | {"README.md": b"tpyo"}, bucket.url + "${version}")
+    publish(project)
+    second = fix_card(project, files, bucket.url + "${version}", files)
+    bucket.proxy.reset()
+    return {f"{version}/{name}": data for version, one in ((1, first), (2, second)) for name, data in one.items()}
+
+
+@pytest.mark.parametrize("largest_copy", [1 << 30, 2 << 20], ids=["at once", "in parts"])
+def test_a_card_fix_is_copied_inside_the_server_and_so_is_the_next(project, bucket, monkeypatch, largest_copy):
+    monkeypatch.setattr(multipart, "LARGEST_COPY", largest_copy)
+    files = FIRST | bucket.large | {"a b+c/é%41?.bin": b"x"}
+    expected = versions(project, bucket, files)
+    result = publish(project, "--from", "1")
+    assert (result["copied"], result["proof"], bucket.files()) == (sorted(files), bucket.proof, expected)
+    fix_card(project, files, bucket.url + "${version}", files, version="3")
+    assert publish(project, "--from", "2")["proof"] == bucket.proof
+    assert (bucket.proxy.moved() < 100_000) == (bucket.proof == "checksum")
+    project.run("verify", "--strict", f"{bucket.url}3")
+
+
+@pytest.mark.parametrize("how", ["with a checksum", "with our note", "during the copy"])
+def test_an_altered_source_is_not_published(project, bucket, files, how):
+    versions(project, bucket, files)
+    name = max(files, key=lambda name: len(files[name]))
+    data, note = files[name][::-1], bucket.call("head_object", f"1/{name}")["Metadata"]
+    fields = {"ChecksumSHA256": in_base64(Checksum.of(data).digest)} if how == "with a checksum" else {"Metadata": note}
+
+    def alter():
+        bucket.call("put_object", f"1/{name}", Body=data, **fields)
+
+    if how == "during the copy":
+        bucket.proxy.reset(lambda _, request: name in request.headers.get("x-amz-copy-source", "") and alter())
+    else:
+        alter()
+    assert f"{name} was changed or deleted after it was published" in refusal(project, "publish", "--from", "1")
+    assert not {f"2/{name}", "2/SHA256SUMS"} & set(bucket.names())
+
+
+@only_minio
+def test_files_are_fetched_where_the_server_will_not_copy(project, bucket):
+    expected = versions(project, bucket, FIRST)
+    bucket.proxy.reset(
+        lambda _, request: "x-amz-copy-source" in request.headers and refuse(request, 403, "AccessDenied")
+    )
+    publish(project, "--from", "1")
+    assert bucket.files() == expected
+
+
+@only_minio
+def test_a_kill_at_any_request_of_a_copy(project, bucket, monkeypatch):
+    expected = versions(project, bucket, {"a": b"a", "b": b"b"})
+    for last in itertools.count():
+        for name in bucket.names():
+            if name.startswith("2/"):
+                bucket.call("delete_object", name)
+        bucket.proxy.reset(lambda n, _, last=last: None if n < last else "drop answer" if n == last else "drop request")
+        with monkeypatch.context() as patch:
+            patch.setattr(transfer, "RETRIES", 0)
+            if project.run("publish", "--from", "1", exit=None).exit_code == 0:
+                break
+        finished = set(bucket.proxy.uploads())
+        bucket.proxy.reset()
+        publish(project, "--from", "1")
+        assert (bucket.files(), finished.intersection(bucket.proxy.uploads())) == (expected, set())
+    assert last > 10

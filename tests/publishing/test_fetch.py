@@ -12,6 +12,7 @@ from unicodedata import normalize
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import urllib3
 
 from releasebuild.stores import release, transfer
 from releasebuild.stores.folder import FolderStore
@@ -349,3 +350,70 @@ def test_ctrl_c_does_not_wait_for_a_stalled_server(project, site):
             assert process.wait(2) == 130
         finally:
             over.set()
+
+
+def test_a_dry_run_says_what_would_be_downloaded(project, got):
+    release = build(project, FIRST, "out")
+    project.write("got/config.json", FIRST["config.json"])
+    planned = project.run("fetch", "-n", "dist", "got").stdout
+    assert (
+        planned
+        == "would download 4 files (1.5 MB), and keep 1\n  SHA256SUMS\n  empty\n  old/notes.txt\n  weights.bin\n"
+    )
+    assert fetch(project, "dist", "-n")["bytes"] == sum(map(len, release.values())) - 2
+    assert project.files("got") == ["config.json"]
+
+
+@pytest.mark.parametrize(("old", "new"), [("a", "a/b"), ("a/b", "a")])
+def test_a_file_in_place_of_a_folder_is_refused_before_the_old_release_is_touched(project, site, got, old, new):
+    site.files = earlier = with_list({old: b"1"})
+    fetch(project, site.url)
+    site.files = with_list({new: b"2"})
+    assert "got/a: is a f" in refusal(project, "fetch", site.url, "got", "--force")
+    assert contents(got) == earlier
+
+
+def test_a_url_is_not_taken_for_a_local_folder(project, site):
+    assert "fetch writes only to a local folder" in refusal(project, "fetch", site.url, "s3://bucket/1.0", exit=2)
+    assert project.files() == []
+
+
+@pytest.mark.parametrize("total", [len(WEIGHTS), "*"])
+@pytest.mark.parametrize("early", [0, 100])
+def test_a_server_may_send_only_a_part_of_a_range(project, site, got, total, early):
+    def shorten(request, name):
+        if name != "weights.bin":
+            return False
+        if "Range" not in request.headers:
+            return request.answer(200, WEIGHTS, cut_at=1 << 19)
+        if (start := int(request.headers["Range"][6:-1])) == len(WEIGHTS):
+            return request.answer(416)
+        part = WEIGHTS[start - early :][:300_000]
+        return request.answer(
+            206, part, {"Content-Range": f"bytes {start - early}-{start - early + len(part) - 1}/{total}"}
+        )
+
+    site.special = shorten
+    project.run("verify", site.url)
+    fetch(project, site.url)
+    assert contents(got) == site.files
+
+
+def test_a_server_that_keeps_sending_the_same_part_is_given_up(project, site):
+    site.special = lambda request, name: (
+        name == "weights.bin" and request.answer(206, b"x", {"Content-Range": "bytes 0-0/9"})
+    )
+    assert "another part than was asked for (tried 6 times)" in refusal(project, "verify", site.url)
+
+
+def test_https_is_never_redirected_back_to_http(project, site, monkeypatch):
+    """Both schemes reach the one server, which has no certificate."""
+    request = urllib3.PoolManager.request
+    monkeypatch.setattr(
+        urllib3.PoolManager,
+        "request",
+        lambda pool, verb, url, **o: request(pool, verb, url.replace("https:", "http:"), **o),
+    )
+    hops = {"SHA256SUMS": f"{site.url.replace('http:', 'https:')}/secure", "secure": f"{site.url}/plain"}
+    site.special = lambda request, name: request.answer(302, headers={"Location": hops[name]})
+    assert "redirects from https to http" in refusal(project, "verify", site.url)

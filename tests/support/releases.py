@@ -65,3 +65,11 @@ def refusal(project, *args, exit=1):
 def is_whole_or_unlisted(files):
     listed = checksums.parse(files["SHA256SUMS"]) if "SHA256SUMS" in files else {}
     return all(name in files and hashlib.sha256(files[name]).hexdigest() == listed[name] for name in listed)
+
+
+def fix_card(project, files, to, absent, version="2"):
+    """Build the next version with another card, and then lose the files that a clone would not have."""
+    release = build(project, files | {"README.md": f"typo {version}".encode()}, to, version=version)
+    for name in absent:
+        (project.root / "dist" / name).unlink()
+    return release

@@ -269,12 +269,17 @@ def _without_bars() -> Iterator[None]:
             utils.enable_progress_bars()
 
 
+def _limit_waiting(request: Any) -> None:
+    """Most of the client's requests would wait for ever."""
+    request.extensions["timeout"] = {kind: limit or TIMEOUT for kind, limit in request.extensions["timeout"].items()}
+
+
 @contextmanager
 def _translated() -> Iterator[None]:
     """The client raises the errors of whichever HTTP library its version uses, and of Xet, some of them wrapped."""
     try:
-        if (session := utils.get_session()).timeout.read is None:  # the client would wait for ever
-            session.timeout = TIMEOUT
+        if _limit_waiting not in (hooks := utils.get_session().event_hooks["request"]):
+            hooks.append(_limit_waiting)
         yield
     except ReleaseError:
         raise
