@@ -15,6 +15,7 @@ from growth import growth, many_entries, many_steps
 from lora import lora_merge
 from on_a_cluster import cluster
 from rank_files import fsdp, many_ranks
+from row_packing import pack_rows, pack_rows_growth
 from small_files import small_files
 from transfers import transfers
 
@@ -22,6 +23,7 @@ import releasebuild
 
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
 JOBS += [pack_much_text, pack_fp32, small_files, transfers, lora_merge]
+JOBS += [pack_rows, pack_rows_growth]
 BY_NAME = {
     job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, many_steps, many_entries, cluster)
 }

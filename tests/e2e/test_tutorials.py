@@ -88,3 +88,9 @@ def test_a_model_is_published(reader):
 
 def test_a_dataset(reader):
     reader.follow("docs/tutorial-dataset.md")
+
+
+def test_a_text_dataset(reader):
+    reader.follow(guide := "docs/guides/release-a-text-dataset.md")
+    example = (ROOT / "specs/chats/release.toml").read_text()
+    assert all(block in example for block in re.findall(r"```toml\n(.*?)```", (ROOT / guide).read_text(), re.DOTALL))

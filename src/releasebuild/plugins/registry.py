@@ -28,6 +28,8 @@ GROUP = "releasebuild"
 # The keys of a step's table that cannot be its options.
 STEP_KEYS = ("uses", "inputs", "exclude", "output", "needs", "description")
 RESERVED_KEYS = ("when", "always", "timeout", "outputs")
+NEVER_OPTIONS = frozenset((*STEP_KEYS, *RESERVED_KEYS)) - {"description"}
+"""A step that declares the option `description` gets the spec's, as `croissant` does."""
 
 # No plugin can have these names. Any other built-in is younger than plugins that may have its name, and yields to them.
 _FIRST_BUILT_INS = (
@@ -217,7 +219,7 @@ def _fault_of(step: type[Step]) -> tuple[str, str] | None:
         return f"whose options schema is not valid: {fault}", hint
     if step.options and not step.options.keys() & {"properties", "additionalProperties", "patternProperties", "type"}:
         return "whose options schema has no `properties`", hint
-    if taken := [key for key in step.options.get("properties", ()) if key in STEP_KEYS or key in RESERVED_KEYS]:
+    if taken := [key for key in step.options.get("properties", ()) if key in NEVER_OPTIONS]:
         return f"with an option {taken[0]}, a key that the spec keeps for itself", "rename the option"
     return None
 

@@ -70,6 +70,16 @@ PACKING = [
     ("nothing-removed", REMOVE, {**TWO, "../remove.txt": "a.txt"}, {"../remove.txt": "c.txt"}),
     *((rule, "", {name: sound}, {name: broken}) for rule, name, sound, broken in CONTENTS),
 ]
+ROW = {"a.jsonl": '{"id": 1, "text": "a"}\n{"id": 2, "text": "b"}\n'}
+KEYED = f'key = "id"\n{REMOVE}'
+PARQUET = [
+    ("missing-column", "", ROW, {"b.csv": "id,body\n3,c\n"}),
+    ("suspect-header", "", {"a.csv": "id,text\n1,a\n"}, {"a.csv": "My rows,\nid,text\n1,a\n"}),
+    ("repeated-key", 'key = "id"', ROW, {"b.csv": "id,text\n2,c\n"}),
+    ("not-removed", KEYED, {**ROW, "../remove.txt": "1"}, {"../remove.txt": "1, 2"}),
+    ("nothing-removed", KEYED, {**ROW, "../remove.txt": "1"}, {"../remove.txt": "3"}),
+    ("unknown-digest", REMOVE, {**ROW, "../remove.txt": ""}, {"../remove.txt": "ab" * 16}),
+]
 
 
 def make(gate, rule, options, sound, changes):
@@ -86,5 +96,13 @@ for gate, cases in {
     "tar-index": ARCHIVES,
     "webdataset-stats": ARCHIVES + STATISTICS,
     "webdataset-pack": PACKING,
+    "parquet-pack": PARQUET,
 }.items():
     globals().update({f"{gate} {case[0]}": make(gate, *case) for case in cases})
+
+
+@example("croissant", "taken-for-data")
+def croissant_beside_rows(project, broken):
+    project.write("data/rows.jsonl" if broken else "data/train.jsonl", ROW["a.jsonl"])
+    options = 'name = "a"\ndescription = "Rows."\nlicense = "mit"\noutput = "data/croissant.json"'
+    project.spec(f'[steps.a]\nuses = "croissant"\ninputs = "data/*.jsonl"\n{options}')

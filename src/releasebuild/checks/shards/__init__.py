@@ -1,4 +1,4 @@
-"""The rules of the steps that write, index and measure shards. Each family's module says what its rules are given."""
+"""The rules of the steps for shards, and of `croissant`. Each family's module says what its rules are given."""
 
-GATES = ("tar-index", "webdataset-pack", "webdataset-stats")
-FAMILIES = ("archives", "contents", "metadata", "splits", "samples", "takedowns")
+GATES = ("croissant", "parquet-pack", "tar-index", "webdataset-pack", "webdataset-stats")
+FAMILIES = ("archives", "contents", "metadata", "splits", "samples", "rows", "takedowns", "croissant")

@@ -19,7 +19,7 @@ class NotRemoved(rb.Rule):
     """
 
     name = "not-removed"
-    gate = "webdataset-pack"
+    gate = ("parquet-pack", "webdataset-pack")
     hint = "start a line of its own with each name, and put remarks after a #"
 
     def check(self, removals: Removals) -> Iterator[rb.Finding]:
@@ -61,7 +61,7 @@ class NothingRemoved(rb.Rule):
     """No line of `remove` matches a sample."""
 
     name = "nothing-removed"
-    gate = "webdataset-pack"
+    gate = ("parquet-pack", "webdataset-pack")
     severity = "warning"
     hint = "if they are deleted for good, take them off the list"
 
@@ -70,3 +70,21 @@ class NothingRemoved(rb.Rule):
             yield rb.Finding(
                 f"matches no sample: {listing(entry.readings[0] for entry in removals.gone)}", removals.file
             )
+
+
+class UnknownDigest(rb.Rule):
+    """A line of `remove` is a digest that no row has.
+
+    A digest changes with the row's values and with `columns`. So the row may still be there, under another digest.
+    """
+
+    name = "unknown-digest"
+    gate = "parquet-pack"
+    severity = "warning"
+    since = "0.3"
+    hint = "if the row is deleted for good, take the line off the list; with key, rows keep their names"
+
+    def check(self, removals: Removals) -> Iterator[rb.Finding]:
+        for entry in removals.unknown_digests:
+            message = f"row {entry.line} is a digest that no row has: the row is deleted, or it has changed"
+            yield rb.Finding(message, removals.file)

@@ -4,7 +4,7 @@ import codecs
 import io
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
@@ -42,17 +42,23 @@ class Block(NamedTuple):
 
 
 def json_batches(stream: BinaryIO, field: str | None) -> Iterator[pa.Table]:
-    for whole in json_blocks(stream, field):
-        for block in json_blocks(io.BytesIO(whole.data), None) if whole.is_document else [whole]:
+    return map(exact_batch, exact_blocks(stream, field))
+
+
+def exact_blocks(stream: BinaryIO, field: str | None, size: int | None = None) -> Iterator[Block]:
+    for whole in json_blocks(stream, field, size):
+        for block in json_blocks(io.BytesIO(whole.data), None, size) if whole.is_document else [whole]:
             if block.data.lstrip():
-                yield _exact_batch(block)
+                yield block
 
 
-def _exact_batch(block: Block) -> pa.Table:
-    with suppress(*REFUSALS, LimitError):
-        if block.data.lstrip().startswith(b"{") and not _is_rounded(batch := parse_lines(block.data, dates=False)):
-            return batch
-    rows = parse_rows(block)
+def exact_batch(block: Block, as_text: Sequence[KeyPath] = ()) -> pa.Table:
+    """`as_text` are paths whose values are of other kinds in other batches."""
+    if not as_text and block.data.lstrip().startswith(b"{"):
+        with suppress(*REFUSALS, LimitError):
+            if not _is_rounded(batch := parse_lines(block.data, dates=False)):
+                return batch
+    rows = with_text(parse_rows(block), as_text)
     return table_of(with_text(rows, mixed_paths(rows, exact=True)), dates=False)
 
 
@@ -61,9 +67,9 @@ def _is_rounded(batch: pa.Table) -> bool:
     return not all(pc.all(pc.less(pc.abs(values), float(_EXACT)), min_count=0).as_py() for values in floats)
 
 
-def json_blocks(stream: BinaryIO, field: str | None) -> Iterator[Block]:
+def json_blocks(stream: BinaryIO, field: str | None, size: int | None = None) -> Iterator[Block]:
     line = 1
-    while data := stream.read(BATCH_SIZE) + stream.readline():
+    while data := stream.read(size or BATCH_SIZE) + stream.readline():
         has_bom = line == 1 and data.startswith(codecs.BOM_UTF8)
         data = data[3:] if has_bom else data
         if is_document := line == 1 and bool(field or data.lstrip().startswith(b"[")):

@@ -9,6 +9,7 @@ import releasebuild.api as rb
 from releasebuild.api.sizes import parse_size
 
 TAR_SHARD_SIZE = "1GB"
+PARQUET_SHARD_SIZE = "500MB"
 MAX_SHARDS = 1 << 16
 """Of one split: the last power of two with five digits."""
 
@@ -35,7 +36,7 @@ def placement_options(shard_size: str) -> dict[str, dict[str, Any]]:
             "type": "object",
             "minProperties": 1,
             "additionalProperties": {"type": "number", "minimum": 0, "maximum": 1},
-            "description": "Fractions: { train = 0.9, validation = 0.1 }. By default, folders so named, else train.",
+            "description": "Fractions: { train = 0.9, validation = 0.1 }. By default, the names of the inputs decide.",
         },
     }
 

@@ -61,7 +61,9 @@ def group_in(text: str) -> str | None:
 
 
 class Removals:
-    def __init__(self, ctx: rb.Context, entries: Sequence[Entry], finder: Finder) -> None:
+    def __init__(self, ctx: rb.Context, entries: Sequence[Entry], finder: Finder, *, by_digest: bool = False) -> None:
+        self._by_digest = by_digest
+        self.unknown_digests: list[Entry] = []
         self.file: str | None = ctx.options["remove"].spelled if entries else None
         self.samples: set[Removable] = set()
         self.problems: list[Problem] = []
@@ -113,6 +115,8 @@ class Removals:
             self.problems.append(Problem(message, self.file, "set group to the column that holds the value"))
         elif miss := next((each for text in entry.readings for each in self._near_misses(text)), None):
             self.near_misses.append(NearMiss(entry.line, *miss))
+        elif self._by_digest and any(re.fullmatch("[0-9a-f]{8,64}", folded(text)) for text in entry.readings):
+            self.unknown_digests.append(entry)
         else:
             self.gone.append(entry)
 

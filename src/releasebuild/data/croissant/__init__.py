@@ -1,0 +1,1 @@
+"""The parts of `croissant`: which files make each split, their fields, and the document."""

@@ -1,0 +1,1 @@
+"""The parts of `parquet-pack`: rows are read, given their types, chosen, shuffled on disk, and written."""
