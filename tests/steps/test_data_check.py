@@ -115,9 +115,11 @@ def test_planted_questions_are_found_exactly_and_remove_takes_their_lines(projec
 
 def test_benchmarks_are_found_in_samples(project):
     project.write("bench.txt", sentence("q"))
+    project.write("more/test.txt", sentence("r"))
+    project.write("more/README.md", sentence("s"))
     shard = tar({"a.txt": b"fine", "b.json": json.dumps({"n": 1, "turns": [sentence("q")]}).encode()})
-    files = {"0.tar": shard, "c.txt": f"See:\n{sentence('q')}"}
-    assert keys(build(project, files, 'benchmarks = "bench.txt"', exit=1).errors[0]) == ["b", "set/c.txt"]
+    files = {"0.tar": shard, "c.txt": f"See:\n{sentence('r')}", "d.txt": sentence("s")}
+    assert keys(build(project, files, 'benchmarks = ["bench.txt", "more"]', exit=1).errors[0]) == ["b", "set/c.txt"]
 
 
 @pytest.mark.parametrize(
@@ -187,12 +189,19 @@ ORDINARY = {
         "b.jsonl": json_lines(texts([1])),
     },
     "a test split without labels": {"train.csv": "n,label\n1,0\n", "test.csv": "n,label\n2,\n"},
+    "splits that number their files alike": {
+        **{f"{split}/{n}.png": image(f"{split}{n}") for split in ("train", "test") for n in range(20)},
+        **{
+            f"{split}/labels.csv": "file,n\n" + "".join(f"{n}.png,1\n" for n in range(20))
+            for split in ("train", "test")
+        },
+    },
     "equal masks": {
         f"{kind}/{n}.png": image(n if kind == "images" else 9) for n in range(3) for kind in ("images", "masks")
     },
     "tools": {"a.jsonl": json_lines([{"messages": talk("system", "user", "assistant", "tool", "tool", "assistant")}])},
     "preferences": {"a.jsonl": json_lines([{"prompt": talk("user"), "chosen": talk("assistant")}])},
-    "prompts with answers": {"a.jsonl": json_lines([{"messages": talk("user"), "ground_truth": "4"}])},
+    "prompts with answers": {"a.jsonl": json_lines([{"messages": talk("user"), "ground_truth": 4}])},
     "years as columns": {"a.csv": "country,2019,2020\nPeru,1,2\nChad,3,4\n"},
     "questions as columns": {"a.csv": "How old are you this year?,What do you like best about it?\n30,a b c d e\n"},
     "cells of several lines": {"a.csv": 'id,text\n1,"Dear all\nthanks, Sam"\n2,b\n'},
@@ -246,6 +255,12 @@ def test_a_suspect_table(project, name, content, cause):
 def test_files_that_cannot_be_read_are_reported_together(project):
     files = {"a.jsonl": '{"a": 1}\n{"a', "b.tar": tar({"a.txt": bytes(2000)})[:1000], "c.jsonl": '{"a": 1}'}
     assert [error.partition(":")[0] for error in build(project, files, exit=1).errors] == ["set/a.jsonl", "set/b.tar"]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize("depth", [600, 985, 5000])
+def test_deep_nesting_never_crashes_it(project, name, depth):
+    assert "Traceback" not in build(project, {name: '{"a":' * depth + '"x"' + "}" * depth}, exit=None).stderr
 
 
 def test_it_fails_if_there_is_nothing_to_read(project):

@@ -13,7 +13,6 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 import releasebuild.api as rb
-from releasebuild.conventions.splits import SPLIT_WORDS as SPLIT_WORDS
 from releasebuild.conventions.splits import splits_by_name
 from releasebuild.formats.errors import FormatError
 

@@ -19,8 +19,6 @@ _MOST_ROWS_IN_WARNING = 20
 
 class ScanOptions(TypedDict):
     benchmarks: list[rb.InputFile]
-    plugins: Any
-    """Which rules of plugins run, and their code, so that a result is not reused after they change."""
     suffixes: list[str]
     """Of all files of the release."""
     ids: list[str] | None

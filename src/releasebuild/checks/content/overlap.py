@@ -33,9 +33,8 @@ class BenchmarkOverlap(ContentRule):
             return
         benchmarks, details = _benchmarks(tuple(files), tuple(map(task.digest, files))), dict[int, str]()
         for field in batch.fields:
-            if batch.table is None or isinstance(field.first, str):
-                texts = [value if isinstance(value, str) else "" for value in field.to_list()]
-                for at, file in benchmarks.find(texts).items():
+            if isinstance(field.first, str):
+                for at, file in benchmarks.find(field.to_list()).items():
                     details.setdefault(int(field.rows[at]), f"{field.path} overlaps {file.name}")
         yield from (Mark(row, details[row]) for row in sorted(details))
 

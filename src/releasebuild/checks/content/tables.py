@@ -56,7 +56,8 @@ class ChatRoles(ContentRule):
     headline = "the roles in {0} do not alternate, or the assistant does not answer, in {rows}"
 
     def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
-        has_answers = any(_ANSWER.search(field.path.partition("[")[0]) for field in batch.fields)
+        columns = [field.path for field in batch.fields] if batch.table is None else batch.table.column_names
+        has_answers = any(_ANSWER.search(column.partition("[")[0]) for column in columns)
         for field in batch.fields:
             if found := _ROLE_FIELD.fullmatch(field.path):
                 names, column = field.to_list(), found[1]

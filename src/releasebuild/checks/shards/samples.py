@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.conventions.sample_features import FIRST_SAMPLES, Feature, UnloadableError, find_misfit, infer_feature
+from releasebuild.conventions.splits import split_word
 from releasebuild.data.shards.samples.gathering import Packing, Sample
-from releasebuild.data.splits.assignment import split_word
 
 
 class NoClass(rb.Rule):

@@ -167,7 +167,6 @@ class Delimiter(RowFlaw):
 
     name = "delimiter"
     severity = "warning"
-    hint = "save it with commas, or set sep in the card's configs"
 
 
 class NoSplit(TableRule):

@@ -9,10 +9,11 @@ import releasebuild.api as rb
 from releasebuild.conventions.data_files import MEDIA, MEDIA_TABLES, ROW_FORMATS, holds_rows, own_format
 from releasebuild.conventions.features import card_features, type_names
 from releasebuild.conventions.repository import Repository, is_documentation
-from releasebuild.conventions.splits import splits_by_name
+from releasebuild.conventions.splits import split_word, splits_by_name
 from releasebuild.data.splits.assignment import by_pattern
 from releasebuild.formats import media
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings.names import folders_of
 from releasebuild.formats.tar.suffixes import tar_suffix
 
 Kind = Literal["table", "shard", "files"]
@@ -54,6 +55,11 @@ def find_parts(repository: Repository, patterns: Mapping[str, Sequence[str]] | N
     stems = {posixpath.splitext(path)[0] for path in files if _is_media(path)}
     kinds = {path: _kind(path, file, stems) for path, file in files.items()}
     places = _places(repository, kinds, patterns)
+    # Such a table names files from its own folder, so two splits may well have equal rows. The files are compared.
+    split_folders = set(filter(split_word, folders_of(stems)))
+    for path, listed in places.items():
+        if kinds.get(path) == "table" and posixpath.dirname(path) in split_folders:
+            places[path] = [Place(place.config) for place in listed]
     settings = {} if patterns else {config.name: config.settings for config in _declared(repository)}
 
     def part(kind: Kind, samples: list[list[rb.InputFile]], config: str) -> Part:

@@ -99,7 +99,7 @@ def _texts_of(file: rb.InputFile) -> list[str]:
             return read_text(stream, None).split("\n")
         if not holds_rows(file):
             fields = python_fields([parse_json(read_text(stream, None))])
-            return [value for field in fields for value in field.values if isinstance(value, str)]
+            return [value for field in fields for value in field.values]
         from releasebuild.data.rows.arrays import texts_in
         from releasebuild.data.rows.reader import read_batches
 

@@ -16,6 +16,7 @@ CHUNK_ROWS = 10_000
 
 _BATCH_SIZE = 4 * 1024**2
 _ONE_CELL = "the first line must be the header; for another delimiter, set sep in the card's configs"
+_DELIMITER = "use commas in CSV and tabs in TSV, or set sep in the card's configs"
 _TOO_MANY = "quote cells that hold the delimiter"
 
 
@@ -26,7 +27,7 @@ def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Flaw], object]
     if (header := next(rows, None)) is None:
         raise FormatError("has no header" if lines.number else "is empty")
     if len(header) == 1 and (other := next((mark for mark in ";\t|," if mark in header[0]), None)):
-        note(Flaw("delimiter", f"is read as one column, though its header has {other!r} in it"))
+        note(Flaw("delimiter", f"is read as one column, though its header has {other!r} in it", _DELIMITER))
     names, batch, number, full_at = _column_names(header), [], 0, _BATCH_SIZE
     for number, row in enumerate(rows, 1):
         batch.append(row)

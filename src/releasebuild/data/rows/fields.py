@@ -32,11 +32,13 @@ class Field(NamedTuple):
 
 
 def python_fields(rows: Iterable[Any], start: str = "") -> list[Field]:
+    """Of text and bytes."""
     values, numbers = defaultdict(list), defaultdict(list)
     for number, row in enumerate(rows):
         for path, value in leaves(row, start):
-            values[path].append(value)
-            numbers[path].append(number)
+            if isinstance(value, str | bytes):
+                values[path].append(value)
+                numbers[path].append(number)
     return [Field(path, found, np.array(numbers[path], np.int64)) for path, found in values.items()]
 
 

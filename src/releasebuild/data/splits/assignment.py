@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.conventions.splits import split_word as split_word
+from releasebuild.conventions.splits import split_word
 
 Placed = tuple[rb.InputFile, str]
 """A file, and its path inside the dataset."""

@@ -25,6 +25,15 @@ EXPECT = {
 }
 LABELS = {**TEXT, "format": "file", "description": "File of category names: JSON, TSV, CSV, or one on each line."}
 ALLOW_SHARED = {**TEXT, "format": "file", "description": "File of ids or digests that two splits are known to share."}
+BENCHMARKS = {
+    "type": "array",
+    "items": {**TEXT, "format": "files"},
+    "description": "Files or folders of test questions that no row may contain.",
+}
+
+
+def benchmark_files(options: Mapping[str, Any]) -> list[rb.InputFile]:
+    return [file for files in options.get("benchmarks", ()) for file in files]
 
 
 def check_countable(options: Mapping[str, Any], words: Collection[str]) -> None:

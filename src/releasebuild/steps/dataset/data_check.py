@@ -5,11 +5,11 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.checks.gate import IGNORE, RULES, Gate
-from releasebuild.data.splits.options import HUB_SPLITS, TEXT
+from releasebuild.data.splits.options import BENCHMARKS, HUB_SPLITS
 
 _OPTIONS = {
     "splits": HUB_SPLITS,
-    "benchmarks": {**TEXT, "format": "files", "description": "Files of test questions that no row may contain."},
+    "benchmarks": BENCHMARKS,
     "rules": RULES,
     "ignore": IGNORE,
 }

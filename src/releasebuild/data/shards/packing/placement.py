@@ -10,8 +10,8 @@ from typing import Any
 import releasebuild.api as rb
 from releasebuild.api.sizes import parse_size
 from releasebuild.api.wording import counted, listing
+from releasebuild.conventions.splits import split_word
 from releasebuild.data.shards.packing.options import MAX_SHARDS
-from releasebuild.data.splits.assignment import split_word
 
 DEFAULT_SPLIT = "train"
 BITS = 64

@@ -21,6 +21,7 @@ from releasebuild.data.content.batches import file_of, read_part
 from releasebuild.data.content.marks import MarkedRow, Marks, ScannedConfig
 from releasebuild.data.content.parts import Part, data_files, find_parts
 from releasebuild.data.content.sameness import id_fields, row_hashes
+from releasebuild.data.splits.options import benchmark_files
 from releasebuild.formats.errors import FormatError
 from releasebuild.steps.dataset.tables.learning import dataset_of, learn_from_data
 
@@ -34,7 +35,7 @@ def check_content(gate: Gate, ctx: rb.Context) -> None:
         file.spelled for path, file in repository.files.items() if not (path in files or is_documentation(path))
     ]:
         ctx.info(f"not read: {listing(others)}")
-    options = ("splits", "benchmarks", "rules_code")
+    options = ("splits", "benchmarks")
     gate.report(ctx, learn_from_data(ctx, repository, list(files.values()), options, partial(_judge, ctx, repository)))
     gate.report(ctx, find(ctx.plugin_rules, SimpleNamespace(files=ctx.inputs)))
 
@@ -54,10 +55,9 @@ def _judge(ctx: rb.Context, repository: Repository) -> list[Found]:
     )
     largest = {place.config: part for part, place in tables}
     ids = dict(zip(largest, ctx.map(find_ids, largest.values()), strict=True))
-    paths = [file.name for file in ctx.inputs]
+    paths = [path for file in ctx.inputs for path in (file.name, file.spelled)]
     suffixes = sorted({posixpath.splitext(path)[1].lower() for path in paths} - {""})
-    benchmarks, plugins = ctx.options.get("benchmarks", []), ctx.options.get("rules_code")
-    options = partial(ScanOptions, benchmarks=benchmarks, plugins=plugins, suffixes=suffixes)
+    options = partial(ScanOptions, benchmarks=benchmark_files(ctx.options), suffixes=suffixes)
     requests = [(part, options(ids=ids.get(place.config))) for part, place in parts]
     configs, rows = defaultdict[str, ScannedConfig](partial(ScannedConfig, ctx, paths)), 0
     for (part, place), scan in zip(parts, ctx.map(scan_part, requests), strict=True):
@@ -73,7 +73,7 @@ def _judge(ctx: rb.Context, repository: Repository) -> list[Found]:
 
 
 def find_ids(task: rb.Task, part: Part) -> list[str] | None:
-    with suppress(FormatError):  # scanning it reports that
+    with suppress(FormatError, RecursionError):  # scanning it reports that
         for batch in read_part(task, part):
             return id_fields(batch)
     return None
@@ -90,8 +90,9 @@ def scan_part(task: rb.Task, request: Sequence[Any]) -> dict[str, Any] | None:
             for rule, marks in rules.items():
                 for row, detail, group in rule.mark(task, batch, options):
                     marks.add(group, 1, [MarkedRow(0, batch.start + row, detail)])
-    except FormatError as error:
-        task.check(False, str(error), file=file_of(part, 0), hint=error.hint)
+    except (FormatError, RecursionError) as error:
+        problem = error if isinstance(error, FormatError) else FormatError("is nested too deeply to be read")
+        task.check(False, str(problem), file=file_of(part, 0), hint=problem.hint)
         return None
     marked = [
         (rule.name, group, count, [row[1:] for row in marks.rows[group]])
