@@ -38,9 +38,6 @@ def blame_pieces(files: Files) -> Iterator[None]:
         raise rb.StepError(str(error), file=files[error.file], hint=error.hint) from None
 
 
-naming = blame_pieces
-
-
 def refuse_ranks(files: Files, picked: Sequence[Source]) -> None:
     """For `torch-zip-convert`, given the checkpoints that it is about to convert, which may be none."""
     names = {source.naming.path(name) for source in picked for name in source.files}

@@ -25,13 +25,11 @@ SHARD_OPTIONS: dict[str, Any] = {
         "type": "array",
         "items": {"type": "array", "items": {"type": "string"}, "minItems": 2, "maxItems": 2},
         "default": [],
-        "description": "Pairs of regular expression and replacement for tensor names, applied in order after "
-        "`strip_prefix`.",
+        "description": "Pairs of a regular expression and its replacement. They apply in order, after `strip_prefix`.",
     },
     "dtype": {
         "type": "string",
-        "description": "`bf16`, `fp16` or `fp32`, or torch's name for one: what floats of 16 bits or more are cast to. "
-        "By default none is cast.",
+        "description": "Cast floats to `bf16`, `fp16` or `fp32`. torch's names work too. By default nothing is cast.",
     },
     "keep_dtype": {
         "type": "array",
@@ -39,20 +37,22 @@ SHARD_OPTIONS: dict[str, Any] = {
         "default": [],
         "description": "Patterns of tensor names that are not cast.",
     },
-    "max_shard_size": {"format": "size", "default": "5GB", "description": "The size of a file, header included."},
+    "max_shard_size": {
+        "format": "size",
+        "default": "5GB",
+        "description": "The largest size of a file, header included.",
+    },
     "prefix": {
         "type": "string",
-        "description": "The stem of the files' names. By default the source's if loaders look for it, else `model`.",
+        "description": "How the file names start. By default `model`, or the source's name if loaders know it.",
     },
     "variant": {
         "type": "string",
-        "description": "Such as `fp16`, in the names of the shards, the index and the manifest. By default the "
-        "source's; an empty one is none.",
+        "description": "A word such as `fp16` in the file names. By default the source's. An empty one removes it.",
     },
     "manifest": {
         "type": "string",
-        "description": "The manifest's file name, where several steps write into one folder. By default "
-        "`reshard_manifest.json`, with the variant.",
+        "description": "The manifest's file name. By default `reshard_manifest.json`, with the variant.",
     },
     "always_index": {
         "type": "boolean",
@@ -73,16 +73,16 @@ SHARD_OPTIONS: dict[str, Any] = {
     "sidecars": {
         "type": "boolean",
         "default": True,
-        "description": "Carry the other inputs along, except training state and the same weights in other formats.",
+        "description": "Copy the other inputs, except training state and the same weights in other formats.",
     },
-    "card": {"type": "boolean", "default": True, "description": "Write a model card if no `README.md` is carried."},
+    "card": {"type": "boolean", "default": True, "description": "Write a model card if no `README.md` is copied."},
     "kind": {
         "type": "string",
         "minLength": 1,
         "default": "checkpoint",
         "description": "What the weights are: the card's title, and a field of the manifest.",
     },
-    "base_model": {"type": "string", "description": "The model that this one derives from, for card and manifest."},
+    "base_model": {"type": "string", "description": "The base model's name, for the card and the manifest."},
     "verify": {
         "type": "boolean",
         "default": True,
@@ -94,13 +94,12 @@ TORCH_OPTIONS: dict[str, Any] = {
     "select": {
         "type": ["string", "array"],
         "items": {"type": "string"},
-        "description": "The dotted key, or the list of keys, of the mapping to convert. By default the only "
-        "one that holds tensors.",
+        "description": "The key of the mapping to convert, such as `state_dict`. Needed if several hold tensors.",
     },
     "tied": {
         "enum": ["keep", "drop"],
         "default": "keep",
-        "description": "Whether a tensor with several names is written under each, or only under the first.",
+        "description": "For a tensor with several names: write it under each, or only under the first.",
     },
     **SHARD_OPTIONS,
 }

@@ -37,7 +37,7 @@ def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
         files = {name: file for name, file in files.items() if "/." not in f"/{name}"}
     files = without_training_state(ctx, files, sources)
     if not sources:
-        aside = ", training state aside" if len(files) < len(ctx.inputs) and not source_format.resumable else ""
+        aside = ", apart from training state" if len(files) < len(ctx.inputs) and not source_format.resumable else ""
         raise rb.StepError(
             f"there is no {source_format.name} checkpoint among the inputs{aside}", hint=source_format.hint
         )
@@ -100,7 +100,7 @@ def _refuse_stale_weights(ctx: rb.Context, plan: ShardPlan) -> None:
     stale = naming.path(naming.shard_names(1, numbered=False)[0] if plan.indexed else naming.index_name)
     if ctx.is_foreign(stale):
         raise rb.StepError(
-            "is not from this step, and a loader would take it for the new weights",
+            "is not from this step, and a loader would read it in place of the new weights",
             file=ctx.output.destination / stale,
             hint="delete it or move it away",
         )

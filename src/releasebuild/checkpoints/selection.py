@@ -116,7 +116,7 @@ def _only_mapping(root: Branch) -> tuple[Keys, Branch]:
     if not place.named:
         raise FormatError(
             f"holds tensors in a list, an object or numbered groups, not in a mapping of names{_table(places)}",
-            f"save a dict of them, or have them named by position with: {select_line(root, place.keys)}",
+            f"save a dict of them, or name them by position with: {select_line(root, place.keys)}",
         )
     return _selected(root, place.keys)
 

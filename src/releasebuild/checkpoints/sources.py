@@ -102,7 +102,7 @@ def refuse_overlap(ctx: rb.Context, source: Source) -> None:
     """Beside its source, a new checkpoint would overwrite it, or be hidden by it from loaders."""
     if os.path.realpath(ctx.output.destination / source.naming.folder) == os.path.realpath(source.file.path.parent):
         raise rb.StepError(
-            "is in the folder that its shards would go to, so the output overlaps the source's own files",
+            "is in the folder that its shards would go to, so the output overlaps its source",
             file=source.file,
             hint="set output to another folder",
         )

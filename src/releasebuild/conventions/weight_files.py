@@ -103,10 +103,6 @@ class WeightsName(NamedTuple):
     is_index: bool = False
     shard_count: int = 1
 
-    @property
-    def title(self) -> CheckpointName:
-        return self.naming
-
 
 def parse_name(name: str) -> WeightsName | None:
     folder, base = posixpath.split(name)

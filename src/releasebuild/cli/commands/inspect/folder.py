@@ -5,7 +5,7 @@ from __future__ import annotations
 from releasebuild.api.errors import Message, ReleaseError, StepError, blame
 from releasebuild.checkpoints.checkpoint import SourceFormat
 from releasebuild.checkpoints.discovery import Source
-from releasebuild.checkpoints.distributed import DISTRIBUTED, naming, paths_of
+from releasebuild.checkpoints.distributed import DISTRIBUTED, blame_pieces, paths_of
 from releasebuild.checkpoints.reading import find_checkpoints
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.commands.inspect import checkpoint
@@ -36,6 +36,6 @@ def _describe(source_format: SourceFormat, source: Source) -> Answer:
     if source_format is not DISTRIBUTED:
         with blame(source.file, FormatError):
             return checkpoint.describe(source.file.location)
-    with naming(source.files):
+    with blame_pieces(source.files):
         [save] = find_saves(paths := paths_of(source.files))
         return checkpoint.describe_save(save, paths)

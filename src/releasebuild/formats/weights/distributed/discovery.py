@@ -152,8 +152,8 @@ def _series(names: Iterable[str], paths: Paths) -> Iterator[Save]:
         elif len(files) > 1 and _are_equal(files, paths):
             yield save._replace(whole=save.files)
         else:
-            message = "is one of several ranks' files that do not say how the model was cut"
-            yield _refused(save, FormatError(f"{message}: joining them takes knowing its architecture", _HINT))
+            message = "is one rank's part of a model. The parts cannot be joined without knowing its architecture"
+            yield _refused(save, FormatError(message, _HINT))
 
 
 def _are_named_as_ranks(files: Sequence[str]) -> bool:

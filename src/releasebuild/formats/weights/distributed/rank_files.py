@@ -201,7 +201,7 @@ def _in_order(name: str, cuts: Sequence[_Cut], mesh: Sequence[int], axes: int, h
             position += 1
         if parts != cut.split_factor:
             raise FormatError(
-                f"its tensor {name!r} is cut in strides that no ranks here explain", f"{hint}. Or {_USE_DCP}"
+                f"its tensor {name!r} is cut in strides that do not fit these ranks", f"{hint}. Or {_USE_DCP}"
             )
         ordered.insert(position, cut)
     return ordered

@@ -46,7 +46,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def unjoinable(parallelism: str) -> FormatError:
-    message = f"was saved with {parallelism} parallelism, whose ranks cannot be joined without knowing the architecture"
+    message = f"was saved with {parallelism} parallelism. Its ranks cannot be joined without knowing the architecture"
     return FormatError(message, _HINT)
 
 
