@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
 from releasebuild.checkpoints.card import CARD_NAME, render_card
-from releasebuild.checkpoints.checkpoint import Checkpoint, SourceFormat
+from releasebuild.checkpoints.checkpoint import SourceFormat
 from releasebuild.checkpoints.config import edit_configs
 from releasebuild.checkpoints.discovery import Files, Source
 from releasebuild.checkpoints.layout import lay_out
@@ -41,26 +41,17 @@ def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
         raise rb.StepError(
             f"there is no {source_format.name} checkpoint among the inputs{aside}", hint=source_format.hint
         )
-    checkpoints = [source_format.load(ctx, source, ctx.options.get("select")) for source in picked]
-    write_checkpoints(ctx, files, sources, checkpoints, ctx.options, lists_stripped=source_format.lists_stripped)
-
-
-def write_checkpoints(
-    ctx: rb.Context,
-    files: Files,
-    sources: Sequence[Source],
-    checkpoints: Sequence[Checkpoint],
-    options: Mapping[str, Any],
-    *,
-    lists_stripped: bool = True,
-) -> None:
-    """`sources` are all the checkpoints among the files, also those that are not to be written."""
-    picked = [checkpoint.source for checkpoint in checkpoints]
     targets = choose_targets(ctx, picked, files)
-    checkpoints = transform(ctx, checkpoints)
-    if not options["rename"] and not lists_stripped:
+    checkpoints = transform(ctx, [source_format.load(ctx, source, ctx.options.get("select")) for source in picked])
+    if not ctx.options["rename"] and not source_format.lists_stripped:
         checkpoints = [replace(checkpoint, renamed={}) for checkpoint in checkpoints]
-    plans = [plan_shards(ctx, *pair, options) for pair in zip(checkpoints, targets, strict=True)]
+    plans = [plan_shards(ctx, *pair, ctx.options) for pair in zip(checkpoints, targets, strict=True)]
+    write_with_sidecars(ctx, plans, files, sources)
+
+
+def write_with_sidecars(ctx: rb.Context, plans: Sequence[ShardPlan], files: Files, sources: Sequence[Source]) -> None:
+    """`sources` are all the checkpoints among the files, also those that are not to be written."""
+    picked = [plan.checkpoint.source for plan in plans]
     sidecars = choose_sidecars(ctx, files, sources, picked, [plan.naming for plan in plans])
     write_plans(ctx, plans, sidecars, edit_configs(ctx, plans, sidecars), ctx.map)
 
@@ -100,7 +91,7 @@ def _refuse_stale_weights(ctx: rb.Context, plan: ShardPlan) -> None:
     stale = naming.path(naming.shard_names(1, numbered=False)[0] if plan.indexed else naming.index_name)
     if ctx.is_foreign(stale):
         raise rb.StepError(
-            "is not from this step, and a loader would read it in place of the new weights",
+            "is not from this step, and a loader would take it for the new weights",
             file=ctx.output.destination / stale,
             hint="delete it or move it away",
         )

@@ -18,7 +18,7 @@ from releasebuild.formats.weights.tensors.pieces import Update, Weight
 _WRONG_BASE = "check that base_model is the model that the adapter was trained on"
 _OTHER_CONFIG = "adapter_config.json may belong to another adapter"
 SAVE_EMBEDDINGS = "if you added tokens, save the adapter again with save_embedding_layers=True"
-_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+_NUMBER = re.compile(r"(?<![^.])(\d+)(?=\.)")
 
 
 @dataclass
@@ -80,12 +80,13 @@ class Merger:
 
     def skipped_layers(self, changes: Mapping[str, Change]) -> list[str]:
         """The modules that the config targets and the adapter lacks, in further layers of the base."""
-        adapted = {_NUMBER.sub("{}", key): change for key, change in changes.items() if "A" in change.parts}
-        modules = (
-            _NUMBER.sub("{}", adapted[template].module).format(*_NUMBER.findall(name))
-            for name in self.base
-            if name not in changes and (template := _NUMBER.sub("{}", name)) in adapted
-        )
+        adapted = {_NUMBER.sub("#", key): change.name for key, change in changes.items() if "A" in change.parts}
+        modules = []
+        for name in self.base:
+            if name not in changes and (sibling := adapted.get(_NUMBER.sub("#", name))):
+                parts = _NUMBER.split(sibling)
+                parts[1::2] = _NUMBER.findall(name)
+                modules.append("".join(parts).removesuffix(".weight"))
         return list(filter(self.settings.targets, modules))
 
     def apply(self, old: Weight, change: Change) -> Weight:

@@ -20,10 +20,12 @@ from releasebuild.checkpoints.layout import lay_out
 from releasebuild.checkpoints.lora.companions import join_companions
 from releasebuild.checkpoints.lora.merge import Merger
 from releasebuild.checkpoints.lora.tying import merge
-from releasebuild.checkpoints.release import write_checkpoints
+from releasebuild.checkpoints.planning import plan_shards
+from releasebuild.checkpoints.release import write_with_sidecars
 from releasebuild.checkpoints.selection import TORCH_FORMAT
 from releasebuild.checkpoints.sidecars import without_training_state
-from releasebuild.checkpoints.sources import pick_sources, refuse_overlap
+from releasebuild.checkpoints.sources import choose_targets, pick_sources, refuse_overlap
+from releasebuild.checkpoints.transforms import transform
 from releasebuild.conventions.adapters import LoraSettings
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.weight_files import ADAPTER, SAFETENSORS
@@ -79,10 +81,11 @@ def write_merged(ctx: rb.Context) -> None:
         metadata = {**source.index.metadata, "total_parameters": sum(math.prod(w.shape) for w in weights.values())}
         source = replace(source, index=source.index._replace(metadata=metadata))
 
-    merged = replace(base, source=source, weights=weights, config_changes=config_changes)
     files = {**join_companions(ctx, adapter_files, base_files, source.files), **source.files}
-    options = {**ctx.options, "base_model": ctx.options.get("base_model_id")}
-    write_checkpoints(ctx, files, [source], [merged], options)
+    [target] = choose_targets(ctx, [source], files)
+    [merged] = transform(ctx, [replace(base, source=source, weights=weights, config_changes=config_changes)])
+    plan = plan_shards(ctx, merged, target, {**ctx.options, "base_model": ctx.options.get("base_model_id")})
+    write_with_sidecars(ctx, [plan], files, [source])
 
 
 def _find_adapter(ctx: rb.Context) -> tuple[Source, Files]:

@@ -152,7 +152,7 @@ def _series(names: Iterable[str], paths: Paths) -> Iterator[Save]:
         elif len(files) > 1 and _are_equal(files, paths):
             yield save._replace(whole=save.files)
         else:
-            message = "is one rank's part of a model. The parts cannot be joined without knowing its architecture"
+            message = "is one of several ranks' files. Their model cannot be joined without knowing its architecture"
             yield _refused(save, FormatError(message, _HINT))
 
 
