@@ -17,6 +17,7 @@ from releasebuild.engine.report.events import Reporter
 from releasebuild.testing import Project
 from support.checkpoints import use_step
 from support.cluster import Cluster
+from support.lora import write_dora_in_three_shards
 from support.ranks import copy_case
 from support.toys import contents, items_ran, toy_spec, until, visible, write_all
 
@@ -76,7 +77,7 @@ def local_plugin(project):
     toy_spec(project, SHOUT)
 
 
-@pytest.mark.parametrize("example", [model, dataset, rank_files, local_plugin])
+@pytest.mark.parametrize("example", [model, dataset, rank_files, write_dora_in_three_shards, local_plugin])
 def test_workers_build_the_bytes_and_the_lock_of_a_local_build(project, cluster, example):
     example(project)
     local = Project(shutil.copytree(project.root, project.root.with_name("local")))

@@ -11,48 +11,32 @@ import numpy as np
 import pytest
 
 import releasebuild as rb
+from releasebuild.checkpoints import shards
 from releasebuild.formats.weights.tensors import updating
-from support.checkpoints import Stored, failure, load_tensors, notes, safetensors_file, use_step, write_sharded
+from support.checkpoints import failure, load_tensors, notes, safetensors_file, use_step, write_sharded
+from support.lora import (
+    ADAPTER,
+    BASE,
+    CONFIG,
+    EMBEDDING,
+    SETTINGS,
+    A,
+    B,
+    Q,
+    stored,
+    whole,
+    write_dora_in_three_shards,
+    write_pair,
+)
 from support.seed import SEED
 
 pytestmark = pytest.mark.usefixtures("one_job")
-
-Q, EMBEDDING = "model.layers.0.q_proj", "model.embed_tokens.weight"
-A, B = f"{Q}.lora_A.weight", f"{Q}.lora_B.weight"
-DTYPES = {"float32": "F32", "float64": "F64", "float16": "F16", "bfloat16": "BF16", "uint8": "U8"}
-CONFIG = {"model_type": "llama", "vocab_size": 5, "tie_word_embeddings": True}
-SETTINGS = {"peft_type": "LORA", "r": 2, "lora_alpha": 4, "target_modules": ["q_proj"]}
-
-
-def whole(*shape):
-    """Small whole numbers, so that every sum is exact."""
-    return np.random.default_rng(shape).integers(-4, 5, shape).astype("f4")
-
-
-BASE = {f"{Q}.weight": whole(6, 4), EMBEDDING: whole(5, 4), "mtp.norm.weight": whole(4)}
-ADAPTER = {A: whole(2, 4), B: whole(6, 2)}
-
-
-def stored(arrays, prefix=""):
-    present = {name: array for name, array in arrays.items() if array is not None}
-    return {prefix + name: Stored(DTYPES[a.dtype.name], list(a.shape), a.tobytes()) for name, a in present.items()}
-
-
-def write(project, adapter=(), settings=(), base=(), config=(), **options):
-    """A sound pair with these changes. None removes a tensor."""
-    project.write("base/model.safetensors", safetensors_file(stored(BASE | dict(base))))
-    project.write("base/config.json", json.dumps(CONFIG | dict(config)))
-    tensors = stored(ADAPTER | dict(adapter), "base_model.model.")
-    project.write("src/adapter_model.safetensors", safetensors_file(tensors))
-    project.write("src/adapter_config.json", json.dumps(SETTINGS | dict(settings)))
-    use_step(project, "lora-merge", **{"base_model": "base", **options})
-
 
 MERGED = stored(BASE | {f"{Q}.weight": BASE[f"{Q}.weight"] + 2 * ADAPTER[B] @ ADAPTER[A]})
 
 
 def test_the_delta_is_added_and_every_other_tensor_is_kept(project):
-    write(project, base_model_id="acme/base")
+    write_pair(project, base_model_id="acme/base")
     assert project.build().warnings == []
     assert load_tensors(project.root / "out") == MERGED
     assert project.files("out") == ["README.md", "config.json", "model.safetensors", "reshard_manifest.json"]
@@ -68,17 +52,17 @@ def test_the_delta_is_added_and_every_other_tensor_is_kept(project):
 
 
 def test_a_change_of_either_side_merges_again(project):
-    write(project)
+    write_pair(project)
     project.build()
     assert project.build().ran == []
     for change in ({"settings": {"lora_alpha": 8}}, {"adapter": {A: -ADAPTER[A]}}, {"base": {"extra": whole(1)}}):
-        write(project, **change)
+        write_pair(project, **change)
         assert project.build().ran == ["weights"]
         assert load_tensors(project.root / "out") != MERGED
 
 
 def test_the_base_may_be_a_step_and_the_options_of_resharding_apply(project):
-    write(project, base_model="@base", dtype="bf16", drop=["mtp.*"], max_shard_size=200)
+    write_pair(project, base_model="@base", dtype="bf16", drop=["mtp.*"], max_shard_size=200)
     spec = '[steps.base]\nuses = "safetensors-reshard"\ninputs = "base"\noutput = "work/base"\nmax_shard_size = 240\n'
     project.write("release.toml", project.read("release.toml").decode() + spec)
     project.build()
@@ -91,7 +75,7 @@ def test_the_base_may_be_a_step_and_the_options_of_resharding_apply(project):
 
 def test_untying_and_resizing_reach_the_config_and_the_index(project):
     grown = {EMBEDDING: whole(7, 4), "lm_head.weight": -whole(7, 4)}
-    write(project, grown, {"modules_to_save": ["lm_head"]}, always_index=True, dtype="fp32")
+    write_pair(project, grown, {"modules_to_save": ["lm_head"]}, always_index=True, dtype="fp32")
     (project.root / "base/model.safetensors").unlink()
     write_sharded(project, "base", [stored(BASE)], metadata={"total_parameters": 48})
     project.build()
@@ -105,7 +89,7 @@ def test_it_rounds_once(project):
     """In bf16 the delta alone would round to 2**-8, and 1 + 2**-8 back to 1."""
     one = np.ones((1, 1), "f4")
     base = {f"{Q}.weight": one.astype(ml_dtypes.bfloat16)}
-    write(project, {A: one, B: one * (2**-8 + 2**-18)}, {"r": 1, "lora_alpha": 1}, base)
+    write_pair(project, {A: one, B: one * (2**-8 + 2**-18)}, {"r": 1, "lora_alpha": 1}, base)
     project.build()
     assert rb.read_weights(project.root / "out")[f"{Q}.weight"].numpy().item() == 1 + 2**-7
 
@@ -127,7 +111,7 @@ def test_dora_and_tokens_across_blocks(project, monkeypatch, transposed, dtype):
     adapter = {f"{Q}.lora_magnitude_vector": magnitude, "model.embed_tokens.token_adapter.trainable_tokens_delta": rows}
     settings = {"use_dora": True, "fan_in_fan_out": transposed, "trainable_token_indices": [4, 1]}
     turn = np.transpose if transposed else np.asarray
-    write(project, adapter, settings, {f"{Q}.weight": turn(BASE[f"{Q}.weight"]).astype(dtype)}, {"auto_map": {}})
+    write_pair(project, adapter, settings, {f"{Q}.weight": turn(BASE[f"{Q}.weight"]).astype(dtype)}, {"auto_map": {}})
     project.build()
     merged, total = rb.read_weights(project.root / "out"), BASE[f"{Q}.weight"] + 2.0 * ADAPTER[B] @ ADAPTER[A]
     expected = total.astype("f8") * (magnitude / np.linalg.norm(total.astype("f8"), axis=1))[:, None]
@@ -137,13 +121,7 @@ def test_dora_and_tokens_across_blocks(project, monkeypatch, transposed, dtype):
 
 @pytest.mark.slow
 def test_the_bytes_do_not_depend_on_the_blas_kernel_or_the_number_of_jobs(project):
-    rng = np.random.default_rng(SEED)
-    base, adapter = {}, {A: None, B: None}
-    for name in (f"model.layers.{number}.q_proj" for number in range(3)):
-        base[f"{name}.weight"] = rng.normal(size=(300, 500))
-        shapes = {"lora_A.weight": (24, 500), "lora_B.weight": (300, 24), "lora_magnitude_vector": 300}
-        adapter |= {f"{name}.{part}": rng.normal(size=shape).astype("f4") for part, shape in shapes.items()}
-    write(project, adapter, {"r": 24, "use_rslora": True, "use_dora": True}, base, max_shard_size="2MB")
+    write_dora_in_three_shards(project)
     results = set()
     for jobs, kernel in enumerate(("Prescott", "Sandybridge", "Haswell"), 1):
         command = [sys.executable, "-m", "releasebuild", "-B", "-j", str(jobs)]
@@ -152,9 +130,25 @@ def test_the_bytes_do_not_depend_on_the_blas_kernel_or_the_number_of_jobs(projec
     assert len(results) == 1
 
 
+def test_finished_shards_are_not_merged_again(project, monkeypatch):
+    read_header, read_back = shards.read_header, []
+
+    def fail_on_the_third(file):
+        read_back.append(os.path.basename(file.name))
+        if len(read_back) == 3:
+            raise rb.FormatError("cannot be read")
+        return read_header(file)
+
+    monkeypatch.setattr(shards, "read_header", fail_on_the_third)
+    write_dora_in_three_shards(project)
+    assert "cannot be read" in failure(project)
+    project.build()
+    assert read_back[2:] == ["model-00003-of-00003.safetensors"] * 2
+
+
 def carried(project, base, adapter):
     """Whose each file of the merged model is."""
-    write(project, card=False)
+    write_pair(project, card=False)
     for folder, names in {"base": base, "src": adapter}.items():
         for name in names:
             project.write(f"{folder}/{name}", names[name] if isinstance(names, dict) else folder)
@@ -188,7 +182,7 @@ def test_a_card_of_the_users_own_is_carried(project):
 
 
 def test_source_picks_one_of_several_adapters(project):
-    write(project)
+    write_pair(project)
     (project.root / "src/tuned").mkdir()
     for name in ("adapter_model.safetensors", "adapter_config.json"):
         project.write(f"src/tuned/{name}", project.read(f"src/{name}"))
@@ -203,14 +197,14 @@ def test_source_picks_one_of_several_adapters(project):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_an_adapter_config_as_windows_saves_it(project, encoding):
-    write(project)
+    write_pair(project)
     project.write("src/adapter_config.json", json.dumps(SETTINGS, indent=2).replace("\n", "\r\n").encode(encoding))
     project.build()
     assert load_tensors(project.root / "out") == MERGED
 
 
 def test_a_base_with_more_layers_warns(project):
-    write(project, base={"model.layers.1.q_proj.weight": whole(6, 4)})
+    write_pair(project, base={"model.layers.1.q_proj.weight": whole(6, 4)})
     [warning] = project.build().warnings
     assert "has no LoRA for modules that its config targets: model.layers.1.q_proj" in warning
 
@@ -258,7 +252,7 @@ TOKENS = "model.embed_tokens.token_adapter.trainable_tokens_delta"
     ],
 )
 def test_refusal(project, changes, cause):
-    write(project, **changes)
+    write_pair(project, **changes)
     assert cause in failure(project)
     assert not (project.root / "out").exists()
 
@@ -274,7 +268,7 @@ def test_refusal(project, changes, cause):
     ],
 )
 def test_refused_file(project, name, content, cause):
-    write(project)
+    write_pair(project)
     project.write(name, content)
     message = failure(project)
     assert name in message
