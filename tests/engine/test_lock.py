@@ -63,3 +63,17 @@ def test_any_value_replaced_gives_a_verdict(built):
         run = built.check("--allow-missing", exit=None)
         assert run.exit_code in (0, 1, 2, 3)
         assert "Traceback" not in run.stderr
+
+
+def test_locked_keeps_the_bytes_that_differ_and_shows_how_a_text_does(project, monkeypatch):
+    project.spec('[steps.x]\nuses = "command"\nrun = ["sh", "-c", "(echo same; printenv V) > {output}"]\noutput = "o"')
+    monkeypatch.setenv("V", "old")
+    project.build()
+    monkeypatch.setenv("V", "new")
+    run = project.build("--locked", "-B", exit=3)
+    kept = ".releasebuild/release/differing/x/o"
+    assert (project.read("o"), project.read(kept)) == (b"same\nold\n", b"same\nnew\n")
+    assert f"--- o\n+++ {kept}\n@@ -1,2 +1,2 @@\n same\n-old\n+new" in run.json["steps"]["x"]["notes"]
+    project.run("clean")
+    assert not (project.root / kept).exists()
+    assert f"kept the new o as {kept}" in project.build("--locked", exit=3).stderr

@@ -178,3 +178,34 @@ def test_check_knows_the_file_that_a_build_under_an_older_lock_would_delete(proj
     (project.root / "src/b").unlink()
     for run in (project.check(exit=3), project.build("-n"), project.build()):
         assert run.reasons("c") == ["output dist/b is obsolete"]
+
+
+@pytest.mark.parametrize("by_link", [False, True])
+def test_a_locked_path_that_leads_elsewhere_now_gives_no_right_to_the_file_there(project, tmp_path, by_link):
+    write_all(project, "src/config.json", "b/model/config.json", "a/keep")
+    project.spec('[paths]\nout = "link"\n[steps.c]\nuses = "copy"\ninputs = "src/*"\noutput = "${out}/model"')
+    (project.root / "link").symlink_to("a")
+    project.build()
+    project.write("a/model/config.json", "modified")
+    assert project.build().ran == ["c"]
+    if by_link:
+        (project.root / "link").unlink()
+        (project.root / "link").symlink_to("b")
+    flags = () if by_link else ("--set", "out=b")
+    for _ in range(2):
+        assert project.build(*flags, exit=1).errors == ["${out}/model/config.json: exists, and no step wrote it"]
+    assert project.read("b/model/config.json") == b"b/model/config.json"
+    project.build(*flags, "--force")
+
+
+def test_a_file_that_is_newer_than_the_lock_is_still_a_leftover_when_its_step_goes(project):
+    project.write("f", "0")
+    project.spec('[steps.c]\nuses = "copy"\ninputs = "f"\noutput = "dist/old"')
+    project.build()
+    lagging = project.read("release.lock")
+    project.write("f", "1")
+    project.build()
+    project.write("release.lock", lagging)  # as a kill between two writes of the lock leaves it
+    project.spec('[steps.d]\nuses = "copy"\ninputs = "f"\noutput = "dist/new"')
+    project.build()
+    assert project.run("clean", "--leftovers", "--json").json["removed"] == ["dist/old/f"]

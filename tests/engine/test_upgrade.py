@@ -66,3 +66,28 @@ def test_a_lock_of_version_2_opens_whole(stored):
     run = project.check(exit=3)
     assert run.reasons("files:a") == ["output out/a/run.sh is no longer executable"]
     assert run.reasons("seen") == ["input folder ${data}/b changed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "why"), [("lock-v1", "data", "this lock is too old"), ("lock-v2", "mount", "only by folder")]
+)
+def test_an_old_lock_serves_without_the_files_and_says_when_it_cannot(stored, name, data, why):
+    project = stored(name)
+    before = project.read("release.lock")
+    for folder in (data, "out"):
+        shutil.rmtree(project.root / folder)
+    assert project.build("--allow-missing").ran == []
+    assert project.read("release.lock") == before
+    assert why in project.build("--allow-missing", "-B", "-k", "-j1", exit=1).stderr
+
+
+def test_a_lock_of_version_3_opens_whole(stored, monkeypatch):
+    project = stored("lock-v3")
+    monkeypatch.setenv("TOY_SOURCE", "source")
+    assert project.check("--allow-missing", "--remote", exit=3).reasons("base")[0] == "moved to two"
+    project.write("card.md", "mended")
+    run = project.build("--allow-missing", "-j1")
+    assert (run.ran, run.warnings) == (["audit"], ["data/b: is doubtful"])
+    assert run.json["unseen"] == ["base/a.txt", "base/b.bin", "data/a", "data/b"]
+    project.build("base")
+    assert project.read("base/a.txt") == b"a.txt one"

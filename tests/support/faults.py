@@ -19,16 +19,16 @@ _processes = multiprocessing.get_context("forkserver")
 # Importing under the profile hook would take most of each trial's time.
 _PRELOADED = """
     cli.commands.build engine.run.execution engine.outputs.commit steps.files.sha256sums
-    steps.model.safetensors_reshard steps.model.weights.release
+    steps.model.safetensors_reshard engine.run.fetching engine.run.learning stores.published
 """
 _processes.set_forkserver_preload(
     ["pytest", "jsonschema", "releasebuild.cli.main", *(f"releasebuild.{name}" for name in _PRELOADED.split())]
 )
 
 
-def build_with_fault(root, nth, fault, log):
+def build_with_fault(root, nth, fault, log, *flags):
     """The exit code. `fault` is `kill` or `full`, and the build's stderr goes to `log`."""
-    process = _processes.Process(target=_build, args=(root, nth, fault, log))
+    process = _processes.Process(target=_build, args=(root, nth, fault, log, flags))
     process.start()
     process.join()
     return process.exitcode
@@ -41,7 +41,7 @@ def _changes_disk(function):
     return any(function is call for call in _SYSTEM_CALLS)
 
 
-def _build(root, nth, fault, log):
+def _build(root, nth, fault, log, flags):
     seen = 0
 
     # A profile hook sees every call into C, so the faults do not depend on how the engine is put together.
@@ -59,6 +59,6 @@ def _build(root, nth, fault, log):
     with open(log, "w") as stderr, redirect_stderr(stderr):
         threading.setprofile(watch)
         sys.setprofile(watch)
-        code = main(["-C", str(root), "-j1"])
+        code = main(["-C", str(root), "-j1", *flags])
         sys.setprofile(None)
     os._exit(UNHARMED if seen < nth and code == 0 else code)

@@ -88,6 +88,9 @@ class Context(Task):
         every file and option that the function depends on.
         """
 
+    def fetch(self, files: Iterable[InputFile]) -> None:
+        """Fetch those of these inputs that are absent, several at a time. That is faster than one by one, on use."""
+
     def learn(self, topic: str, items: Iterable[Item], read: Callable[[list[Item]], Iterable[Any]]) -> list[Any]:
         """What `read` finds out about each item, in order. It is kept in the lock, so the files need not be here again.
 

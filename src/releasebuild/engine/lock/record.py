@@ -13,7 +13,7 @@ from releasebuild.spec.model import ReleaseHeader
 
 LOCK_VERSION = 3
 
-Learnt = Mapping[str, Mapping[str, list[Any]]]
+Learnt = Mapping[str, dict[str, list[Any]]]
 """What `ctx.learn` found, by topic and key."""
 
 

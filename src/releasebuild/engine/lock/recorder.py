@@ -64,13 +64,13 @@ class Recorder:
             self._ownership.mutex.release()
 
     def save(self, *, complete: bool = False) -> None:
-        """Only a `complete` build records the spec's header by itself, and forgets the leftovers that are not here."""
+        """Only a `complete` build records the spec's header by itself, and forgets the leftovers that are gone."""
         records, steps = self._ownership.records, self._spec.steps
         with self._ownership.mutex:
             if self._writable and (self._unsaved or (complete and (records or self.file.lock.release))):
                 # A step whose `output` has changed still has its old files in its record.
                 moved = {(name, each.output) for name, each in records.items() if each.output != steps[name].output}
-                leftovers = self._ownership.leftovers(on_disk=complete)
+                leftovers = self._ownership.leftovers(on_disk=complete and not self.deferred)
                 former = [old for old in leftovers if (old.step, old.output) not in moved]
                 self.file.write(Lock(self._spec.release, dict(records), former, self.unconfirmed))
             self._unsaved = False

@@ -95,6 +95,9 @@ class StepContext(BaseTask, Context):
         self._maps.append(self._absorb(self._mapper.map(function, items)))
         return self._maps[-1]
 
+    def fetch(self, files: Iterable[InputFile]) -> None:
+        self._fetch(files)
+
     def learn(self, topic: str, items: Iterable[Item], read: Callable[[list[Item]], Iterable[Any]]) -> list[Any]:
         return self._learner.learn(self, str(topic), list(items), read)
 
@@ -135,8 +138,7 @@ class StepContext(BaseTask, Context):
 
     def _with_absent_copies(self, files: Sequence[StagedFile], staging: Staging) -> list[StagedFile]:
         """A copy needs no bytes if it is in place, or if the last build wrote them and nothing is in its way."""
-        record = self._ownership.record(self._step.name)
-        written = {file.sha256 for file in record.outputs} if record else set()
+        written = {file.sha256 for record in self._ownership.records_for(self._step) for file in record.outputs}
         sources = {file.sha256: file for file in self._files if isinstance(file, AbsentInput)}
         settled, needed = [], []
         for file in files:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -54,7 +54,7 @@ class Learner:
     def _recall(self, topic: str, items: Sequence[Encoded]) -> dict[int, list[Any]]:
         """By position. Where nothing is known, nothing is hashed here: the reading can do that on its way."""
         records = self._ownership.records_for(self._step)
-        known = {key: entry for record in records for key, entry in record.learnt.get(topic, {}).items()}
+        known = ChainMap(*(record.learnt[topic] for record in records if topic in record.learnt))
         wanted = [i for i, item in enumerate(items) if known and (not self._afresh or any(f.absent for f in item[1]))]
         stamps = {file.spelled: self._stamps[file.spelled] for index in wanted for file in items[index][1]}
         self._digests.start(stamps, self._meter)

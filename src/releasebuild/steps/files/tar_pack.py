@@ -74,6 +74,7 @@ class TarPack(rb.Step):
         codec = _codec(ctx.output.destination.name)
         if ctx.options["manifest"]:
             _keep_manifest_name_free(ctx.inputs)
+        ctx.fetch(ctx.inputs)
         if codec is None:
             ctx.output.reserve(sum(file.size for file in ctx.inputs))
         archive = tar.pack(_members(ctx), _mtime(ctx.options))
