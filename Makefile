@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 # On Linux, point pip at PyTorch's CPU index to be spared the CUDA libraries, which nothing here uses.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-peers lint soak bench docs
+.PHONY: demo test test-quick test-peers lint soak bench docs
 
 demo: $(VENV)/.runtime
 	$(VENV)/bin/releasebuild -C specs/demo
@@ -14,6 +14,9 @@ demo: $(VENV)/.runtime
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 2)')
 test: $(VENV)/.test
 	$(VENV)/bin/pytest -n $(WORKERS)
+
+test-quick: $(VENV)/.test
+	$(VENV)/bin/pytest -n auto -m 'not slow'
 
 test-peers: $(PEERS)/.peers
 	$(PEERS)/bin/pytest -n auto tests/peers

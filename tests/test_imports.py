@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ MAY_IMPORT = {
     "api": [],
     "formats": ["posix"],
     "conventions": ["api", "formats"],
-    "stores": ["api", "formats", "plugins", "posix", "threads", "__version__"],
+    "stores": ["api", "formats", "plugins", "posix", "threads"],
     "checkpoints": ["api", "formats", "conventions"],
     "data": ["api", "formats", "conventions"],
     "loaders": [],
@@ -25,9 +26,14 @@ MAY_IMPORT = {
     "plugins": ["api", "formats.text", "checks.catalogue", "steps"],
     "dask_executor": ["api"],
     "spec": ["api", "formats.errors", "formats.text", "plugins"],
-    "engine": ["api", "formats.errors", "stores", "plugins", "spec", "posix", "threads", "__version__"],
+    "engine": ["api", "formats.errors", "stores", "plugins", "spec", "posix", "threads"],
     "scaffold": ["api", "formats", "conventions", "checkpoints", "data", "checks", "spec"],
+    "publishing": ["api", "formats", "conventions", "stores", "spec", "engine"],
+    "verify": ["api", "formats", "conventions", "stores", "plugins", "engine", "publishing", "posix", "threads"],
+    "diff": ["api", "formats", "conventions", "stores", "checkpoints", "data", "plugins", "spec", "engine"],
+    "report": ["api", "formats", "conventions", "stores", "checkpoints", "data", "checks", "spec", "engine", "diff"],
 }
+MAY_IMPORT["cli"] = [layer for layer in MAY_IMPORT if layer not in ("steps", "loaders", "dask_executor")]
 
 
 def imports(path):
@@ -41,7 +47,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_layer_imports_only_those_below_it(layer):
-    allowed = tuple(f"releasebuild.{name}." for name in (layer, *MAY_IMPORT[layer]))
+    allowed = tuple(f"releasebuild.{name}." for name in (layer, "__version__", *MAY_IMPORT[layer]))
     ours = {
         (path.name, name)
         for path in (PACKAGE / layer).rglob("*.py")
@@ -50,6 +56,13 @@ def test_layer_imports_only_those_below_it(layer):
     }
     assert ours
     assert [(file, name) for file, name in ours if not f"{name}.".startswith(allowed)] == []
+
+
+def test_every_package_has_its_place_in_one_order():
+    assert sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py")) == sorted(MAY_IMPORT)
+    order = {layer: {name.split(".")[0] for name in below} for layer, below in MAY_IMPORT.items()}
+    order["plugins"].remove("steps")  # it imports only their list, and loads a step by name as it would a plugin
+    assert set(TopologicalSorter(order).static_order()) >= order.keys()
 
 
 def test_stages_of_the_engine_import_only_earlier_ones():

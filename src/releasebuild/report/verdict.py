@@ -13,7 +13,7 @@ from releasebuild.api.wording import counted, listing
 from releasebuild.checks.catalogue import built_in_rules
 from releasebuild.data.records import as_text
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.report.results import Result
+from releasebuild.engine.report.results import Result, StepResult
 from releasebuild.spec.model import Spec, StepSpec, declared_name
 
 _TONES = {"failed": "bad", "not built": "idle", "warns": "fair", "ok": "good"}
@@ -51,12 +51,12 @@ class Verdict(NamedTuple):
     findings: Sequence[FindingGroup]
 
 
-def verdict_of(spec: Spec, checked: Result, last_failures: Mapping[str, Sequence[Message]]) -> Verdict:
+def verdict_of(spec: Spec, checked: Result, last_failures: Mapping[str, StepResult]) -> Verdict:
     """A check runs no step, so the errors of a step that is not up to date are those of the last build."""
-    statuses, findings = {}, list(_groups(None, "error", checked.errors))
-    for name, step in checked.steps.items():
-        is_built = step.status == "up-to-date"
-        errors = step.errors or (() if is_built else last_failures.get(name, ()))
+    statuses, findings = {}, list[FindingGroup]()
+    for name, now in checked.steps.items():
+        step = last_failures.get(name, now) if now.status == "out-of-date" else now
+        is_built, errors = step.status == "up-to-date", step.errors
         statuses[name] = "failed" if errors else "not built" if not is_built else "warns" if step.warnings else "ok"
         findings += [*_groups(spec.steps[name], "error", errors), *_groups(spec.steps[name], "warning", step.warnings)]
     findings.sort(key=lambda group: group.severity)
@@ -65,8 +65,8 @@ def verdict_of(spec: Spec, checked: Result, last_failures: Mapping[str, Sequence
     if failed:
         return Verdict("failed", "Failed", "bad", f"Do not publish this. What failed: {listing(failed, 5)}.", *details)
     if checked.status != "ok":
-        causes = [f"{name}: {reason}" for name in unbuilt for reason in checked.steps[name].reasons[:1]]
-        summary = "Run releasebuild, then write this report again." + "".join(f" ({cause})" for cause in causes[:1])
+        causes = [*(f"{name}: {why}" for name in unbuilt for why in checked.steps[name].reasons), *checked.errors]
+        summary = f"Run releasebuild, then write this report again. ({listing(map(str, causes), 2)})"
         return Verdict("out-of-date", "Out of date", "fair", summary, *details)
     summary = f"{counted(len(statuses), 'step')} succeeded on these exact files."
     if checked.unseen:
@@ -76,17 +76,17 @@ def verdict_of(spec: Spec, checked: Result, last_failures: Mapping[str, Sequence
     return Verdict("passed", headline, "fair" if warnings else "good", summary, *details)
 
 
-def _groups(step: StepSpec | None, severity: str, messages: Iterable[Message]) -> Iterator[FindingGroup]:
+def _groups(step: StepSpec, severity: str, messages: Iterable[Message]) -> Iterator[FindingGroup]:
     by_rule = defaultdict(list)
     for message in messages:
         by_rule[named[1] if (named := _RULE.search(message.message)) else None].append(message)
-    known = [*built_in_rules(step.step.name), *(code.load() for code in step.code.rules)] if step and by_rule else []
+    known = [*built_in_rules(step.step.name), *(code.load() for code in step.code.rules)] if by_rule else []
     explanations = {rule.name: " ".join(inspect.cleandoc(rule.__doc__ or "").split()) for rule in known}
     for rule, group in by_rule.items():
         texts = [as_text(_RULE.sub("", str(message)), 600) for message in group]
-        tone, name = "bad" if severity == "error" else "fair", step.name if step else "the lock"
+        tone = "bad" if severity == "error" else "fair"
         hint = group[0].hint and as_text(group[0].hint, 600)
-        yield FindingGroup(severity, tone, name, rule, texts, explanations.get(rule or ""), hint)
+        yield FindingGroup(severity, tone, step.name, rule, texts, explanations.get(rule or ""), hint)
 
 
 def _rows(spec: Spec, statuses: Mapping[str, str]) -> list[StepRow]:
