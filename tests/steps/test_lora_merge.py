@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from fractions import Fraction
@@ -29,6 +30,7 @@ from support.lora import (
     write_pair,
 )
 from support.seed import SEED
+from support.toys import until
 
 pytestmark = pytest.mark.usefixtures("one_job")
 
@@ -131,19 +133,23 @@ def test_the_bytes_do_not_depend_on_the_blas_kernel_or_the_number_of_jobs(projec
 
 
 def test_finished_shards_are_not_merged_again(project, monkeypatch):
-    read_header, read_back = shards.read_header, []
+    read_back, written = shards._read_back, []
 
-    def fail_on_the_third(file):
-        read_back.append(os.path.basename(file.name))
-        if len(read_back) == 3:
-            raise rb.FormatError("cannot be read")
-        return read_header(file)
+    def interrupt_the_third(task, item, *rest):
+        written.append(item["path"])
+        if len(written) == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+            until(task.progress)  # raises once the build has seen the signal
+        read_back(task, item, *rest)
 
-    monkeypatch.setattr(shards, "read_header", fail_on_the_third)
+    monkeypatch.setattr(shards, "_read_back", interrupt_the_third)
     write_dora_in_three_shards(project)
-    assert "cannot be read" in failure(project)
+    # A shard is remembered under the digests of its sources, so those must be known before the interruption.
+    sums = '[steps.sums]\nuses = "sha256sums"\ninputs = ["base", "src"]\noutput = "SHA256SUMS"\n'
+    project.write("release.toml", f'{project.read("release.toml").decode()}needs = ["sums"]\n{sums}')
+    project.build(exit=130)
     project.build()
-    assert read_back[2:] == ["model-00003-of-00003.safetensors"] * 2
+    assert written == [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3, 3)]
 
 
 def carried(project, base, adapter):
