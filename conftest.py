@@ -20,3 +20,15 @@ def pytest_runtest_setup(item):
 def one_job(monkeypatch):
     """For tests that workers have no part in, since starting those takes most of a small build's time."""
     monkeypatch.setattr("releasebuild.posix.cpu_count", lambda: 1)
+
+
+@pytest.fixture
+def real_loaders():
+    """Lets `init` turn `load-check` on, where the libraries are installed."""
+
+
+@pytest.fixture(autouse=True)
+def _no_loaders(request, monkeypatch):
+    """Otherwise each spec that `init` writes would import torch or datasets, which takes seconds."""
+    if "real_loaders" not in request.fixturenames:
+        monkeypatch.setattr("releasebuild.scaffold.loaders.find_python", lambda modules: None)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import tomli
 
 from support.images import JPEG, PNG
+from support.media import image
 from support.tables import json_lines, parquet, tar
 
 CASES = Path(__file__).parents[1] / "data" / "datasets"
@@ -89,7 +90,7 @@ def _tables(others=None, **more):
 
 
 def _images(names):
-    return {name: PNG if name.endswith("png") else JPEG for name in names.split()}
+    return {name: image(name, "PNG" if name.endswith("png") else "JPEG") for name in names.split()}
 
 
 def _packed(files, **rows):

@@ -32,6 +32,8 @@ class Draft:
         """The paths of the files that go into the release."""
         self.templates: dict[str, str] = {}
         """The files to write beside the spec."""
+        self.gates: list[str] = []
+        """The steps that the checksums wait for."""
         self._lines: list[str] = []
 
     @property
@@ -43,6 +45,10 @@ class Draft:
         self.comment(comment)
         self._lines.append(f"[{header}]")
         self.set(**values)
+
+    def gate(self, name: str, comment: str, **values: Value) -> None:
+        self.table(f"steps.{name}", comment, **values)
+        self.gates.append(name)
 
     def set(self, **values: Value) -> None:
         for key, value in values.items():

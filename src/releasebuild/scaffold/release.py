@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.rules import RULESETS
 from releasebuild.api.wording import listing
 from releasebuild.formats.listings.manifest import NAME as MANIFEST_NAME
 from releasebuild.scaffold import sections
@@ -13,6 +14,7 @@ from releasebuild.scaffold.dataset.steps import add_dataset
 from releasebuild.scaffold.draft import Draft, WithVariables, pattern
 from releasebuild.scaffold.model.candidates import find_candidates, is_named_as_model, is_named_as_weights
 from releasebuild.scaffold.model.companions import reject_model_without_weights
+from releasebuild.scaffold.model.exported import add_exported, find_exported
 from releasebuild.scaffold.model.steps import add_model
 from releasebuild.scaffold.tree import FileTree, is_within
 
@@ -21,6 +23,8 @@ def draft_release(top: FileTree, scope: str, dtype: str | None, variables: Mappi
     """The kind of release, and its spec. `scope` is the path that the user gave, if any."""
     draft = Draft()
     draft.comment("`releasebuild` builds what is out of date. Commit this file, and the lock that the build writes.")
+    draft.comment("Warnings that a later version adds stay notes until you raise `ruleset`.")
+    draft.set(ruleset=RULESETS[-1])
     name = re.sub(r"[^\w.-]+", "-", os.path.basename(top.root)).strip("-.") or "release"
     draft.table("release", **{"name": name, "version": "0.1.0", **variables})
 
@@ -35,7 +39,13 @@ def draft_release(top: FileTree, scope: str, dtype: str | None, variables: Mappi
         add_model(draft, top, candidates, everywhere, dtype)
         return "model", draft
     if dtype:
-        raise InvalidError(Message("--dtype is for a model, and there is none to release here"))
+        raise InvalidError(Message("--dtype is for a model's checkpoint, and there is none to release here"))
+    exported = find_exported(top, scope)
+    if exported and not (data and data.size > sum(top.files[path].size for path in exported)):
+        if data:
+            draft.warn(f"this spec releases the model, and not data such as {data.files[0]}. {sections.PICK}")
+        add_exported(draft, top, exported, everywhere, data.files if data else ())
+        return "model", draft
     if data:
         if candidates:
             draft.warn(f"this spec releases the data, and not the checkpoint {candidates[0].path}. {sections.PICK}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence, Set
-from dataclasses import replace
 from importlib.resources import files as package_files
 
 from releasebuild.api.files import InputFile
@@ -12,7 +11,7 @@ from releasebuild.api.wording import listing
 from releasebuild.checks.release import policy
 from releasebuild.conventions.cards import CARD, LICENCE, README
 from releasebuild.conventions.training_state import TRAINING_STATE, outermost_folder
-from releasebuild.scaffold.draft import Draft, Value, WithVariables, pattern
+from releasebuild.scaffold.draft import Draft, Value, WithVariables, entry, pattern
 from releasebuild.scaffold.tree import FileTree, folders_up_from
 
 PICK = "For another choice, delete the spec and give `init` its path."
@@ -74,6 +73,12 @@ def add_card(draft: Draft, template: str, values: Mapping[str, Value], **options
     draft.set_given(**options)
 
 
+def copy_card(draft: Draft, card: InputFile, output: str) -> None:
+    comment = "The card has its own step, so you can fix its text without the big files."
+    draft.table("steps.card", comment, uses="copy", inputs=[entry(card.spelled)], output=output)
+    draft.used.add(card.spelled)
+
+
 def add_audit(
     draft: Draft,
     inputs: Sequence[str],
@@ -84,13 +89,11 @@ def add_audit(
 ) -> None:
     """The `release-check` gate. It waits for a README or licence that only the user can write, and says so."""
     comment = "Fails on secrets, pickles, Git LFS pointers, missing shards and the like."
-    draft.table("steps.audit", comment, uses="release-check", inputs=inputs)
+    draft.gate("audit", comment, uses="release-check", inputs=inputs)
     if at_top:
         draft.comment("Dot files beside the spec are not part of the release.")
         draft.set(exclude=["/.*"])
-    missing = [
-        rule.name for rule in policy.missing_docs([replace(files[name], name=name) for name in documents(files)])
-    ]
+    missing = [rule.name for rule in policy.missing_docs([files[name].renamed(name) for name in documents(files)])]
     if ignored := [name for name in missing if not (writes_card and name == policy.NoReadme.name)]:
         lacking = " and no ".join(CARD if name == policy.NoReadme.name else "LICENSE" for name in missing)
         remedy = "Add a licence" if ignored == [policy.NoLicence.name] else "Add what is missing"
@@ -98,13 +101,11 @@ def add_audit(
         draft.set(ignore=ignored)
 
 
-def add_ending(
-    draft: Draft, inputs: Sequence[str], folder: str, gates: Sequence[str] = (), *, sums: str = "", hub: str = "hf://"
-) -> None:
+def add_ending(draft: Draft, inputs: Sequence[str], folder: str, *, sums: str = "", hub: str = "hf://") -> None:
     """The checksums, which wait for the gates, and a target that is commented out."""
     comment = "What a downloader checks, with `releasebuild verify` or `sha256sum -c`."
     draft.table("steps.sums", comment, uses="sha256sums", inputs=inputs)
-    draft.set_given(needs=gates, output=sums or f"{folder}/SHA256SUMS")
+    draft.set_given(needs=draft.gates, output=sums or f"{folder}/SHA256SUMS")
     comment = (
         "Uncomment this, and `releasebuild publish` sends the release there. `to` may also be "
         f'"{hub}ACCOUNT/${{name}}" or "s3://BUCKET/${{name}}/${{version}}".'

@@ -9,6 +9,7 @@ import pytest
 from support.checkpoints import torch_zip, view
 from support.images import JPEG, PNG
 from support.layouts import CASES, LAYOUTS, PAPERS, SUBSETS, add_printed_configs, data, release, write
+from support.media import image
 from support.tables import configs, shard_of, tar
 
 pytestmark = pytest.mark.usefixtures("one_job")
@@ -114,7 +115,7 @@ def test_numbered_portions_are_not_classes(project):
     "more", [{"rows.csv": "file,text\n1.png,a\n1.png,b\n2.png,c\n2.png,d\n"}, {"a/1.json": "{}", "a/2.json": "{}"}]
 )
 def test_files_stay_in_place_where_a_sample_could_not_hold_their_rows(project, more):
-    write(project, {"a/1.png": PNG, "a/2.png": PNG, "rows.csv": "file,text\n1.png,a\n2.png,b\n", **more})
+    write(project, {"a/1.png": image(1), "a/2.png": image(2), "rows.csv": "file,text\n1.png,a\n2.png,b\n", **more})
     assert "shards" not in release(project, "dataset").steps
     assert b"  rows.csv\n" in project.read("SHA256SUMS")
 
@@ -133,11 +134,13 @@ def test_the_configs_of_a_card_give_the_splits_of_its_tables(project):
         b"id,file\n2,1.png\n1,2.png\n",
         b"\xef\xbb\xbfid;file\r\n2;1.png\r\n\r\n1;2.png\r\n",
         "id\tfile\n2\timages\\1.png\n1\timages\\2.png\n".encode("utf-16"),
+        b"Labels of May\nfile,id\n1.png,2\n2.png,1\n",
+        b"sep=,\nfile,id\n1.png,2\n2.png,1\n",
         b"Labels of May\n\nid,file\n2, 1.png\n1, 2.png\n",
     ],
 )
 def test_it_finds_the_column_that_names_the_files(project, table):
-    write(project, {**PAPERS, "images/1.png": PNG, "images/2.png": PNG, "labels.csv": table})
+    write(project, {**PAPERS, "images/1.png": image(1), "images/2.png": image(2), "labels.csv": table})
     shards = release(project, "dataset").steps["shards"]
     assert (shards["table"], shards["key"]) == ("labels.csv", "file")
 

@@ -142,8 +142,16 @@ def test_a_model_that_cannot_be_read_is_an_error_and_no_archive(project, name, c
 
 
 def test_weights_in_a_format_of_another_runtime_go_into_an_archive(project):
-    write(project, {**PAPERS, "config.json": CONFIG, "model.onnx": "graph"})
+    write(project, {**PAPERS, "config.json": CONFIG, "model.tflite": "graph"})
     assert release(project, "archive").left_out == []
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "onnx/model.onnx"])
+def test_an_onnx_graph_is_released_in_a_folder_with_its_config(project, name):
+    graph = b"\x08\x09\x3a\x03\x12\x01g\x42\x02\x10\x12"  # IR version 9, an empty graph named g, and opset 18
+    write(project, {**PAPERS, "config.json": CONFIG, name: graph})
+    assert release(project, "model").left_out == []
+    assert released(project) == ["config.json", name]
 
 
 @pytest.mark.parametrize(
@@ -323,7 +331,8 @@ def test_config_and_tokenizer_are_carried_wherever_they_lie(project, weights, co
 
 def test_an_adapter_does_not_take_the_config_of_its_base_model(project):
     write(project, {**PAPERS, "config.json": CONFIG, "lora/adapter_config.json": '{"peft_type": "LORA"}'})
-    project.write("lora/adapter_model.safetensors", safetensors_file(layers(1)))
+    lora = {f"base_model.model.q.lora_{side}.weight": f32(8, 8, start=1) for side in "AB"}
+    project.write("lora/adapter_model.safetensors", safetensors_file(lora))
     assert release(project, "model").left_out == ["config.json"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.checkpoints import layers, load_tensors, safetensors_file, torch_zip, view
+from support.checkpoints import f32, layers, load_tensors, safetensors_file, torch_zip, view
 from support.layouts import PAPERS, release, write
 
 pytestmark = pytest.mark.usefixtures("one_job")
@@ -20,8 +20,9 @@ def saved(folder, count):
 
 
 def adapter(folder, base):
-    config = json.dumps({"peft_type": "LORA", "base_model_name_or_path": base})
-    return {f"{folder}/adapter_config.json": config, f"{folder}/adapter_model.safetensors": safetensors_file(layers(2))}
+    config = json.dumps({"peft_type": "LORA", "r": 2, "base_model_name_or_path": base})
+    lora = {f"base_model.model.layer.0.lora_{side}.weight": f32(2, 2, start=1) for side in "AB"}
+    return {f"{folder}/adapter_config.json": config, f"{folder}/adapter_model.safetensors": safetensors_file(lora)}
 
 
 def state(names, prefix=""):

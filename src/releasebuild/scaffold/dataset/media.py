@@ -19,7 +19,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.rows import column_of, read_rows, text_of
 from releasebuild.scaffold import sections
-from releasebuild.scaffold.dataset import shards
+from releasebuild.scaffold.dataset import gates, shards
 from releasebuild.scaffold.dataset.layout import Dataset, has_classes, is_media_table
 from releasebuild.scaffold.draft import Draft, Value, entry, pattern
 from releasebuild.scaffold.globs import globs, suffix_of
@@ -87,7 +87,10 @@ def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, temp
     if not splits:
         draft.offer("splits", {"train": 0.9, "validation": 0.1})
     draft.set(shard_size="1GB", output=output)
-    if documents := sections.documents(top.files):
+    cards = top.having([CARD])[:1]
+    if cards:
+        sections.copy_card(draft, cards[0], output)
+    if documents := sections.documents(top.without(card.name for card in cards).files):
         draft.table("steps.papers", uses="copy", inputs=list(map(entry, documents)), output=output)
         draft.used.update(documents)
 
@@ -96,6 +99,7 @@ def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, temp
     if packing.classes:
         draft.set(category_member="cls", labels=f"{output}/classes.txt")
     draft.set(check_members=True, output=(stats := f"{output}/stats.json"))
+    gates.add_data_check(draft, inputs=["@packed"], needs=["shards"])
     shards.add_index(draft, ["@packed"], output)
     if template:
         renamed = {split: hub_name(split) for split in splits if hub_name(split) not in splits}
@@ -121,7 +125,10 @@ def _find_tables(top: FileTree, samples: FileTree) -> list[tuple[str, str]]:
 
 
 def _key(table: InputFile, stems: Collection[str]) -> str | None:
-    """The column in which the first rows name files. Row numbers may look like that too, so whole names win."""
+    """The column in which the first rows name files.
+
+    Row numbers may look like names, so whole names win. A title may look like a header, so the fewest misses win.
+    """
     text = _head(table)
     words = re.findall(r'[^\W\d][^,;\t\n"]*', "\n".join(text.strip().splitlines()[:5]))
     scores = {}
@@ -129,7 +136,7 @@ def _key(table: InputFile, stems: Collection[str]) -> str | None:
         with suppress(FormatError):
             names = set(_first_values(text, word))
             if 2 * (found := sum(_stem(name) in stems or name.lower() in stems for name in names)) > len(names):
-                scores[word] = (any(own_format(name) in MEDIA for name in names), found)
+                scores[word] = (any(own_format(name) in MEDIA for name in names), found, -len(names))
     return max(scores, key=scores.__getitem__, default=None)
 
 

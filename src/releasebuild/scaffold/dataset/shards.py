@@ -9,17 +9,19 @@ from itertools import chain, islice
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
+from releasebuild.conventions.cards import CARD
 from releasebuild.conventions.data_files import FORMATS, MEDIA, is_data
 from releasebuild.conventions.sample_features import UnloadableError, altered_values, decode_samples, feature_of_shard
 from releasebuild.data.shards.statistics import dataset_info
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Scanner
+from releasebuild.scaffold.dataset import gates
 from releasebuild.scaffold.draft import Draft, entry
 from releasebuild.scaffold.globs import globs
 from releasebuild.scaffold.tree import FileTree, common_folder
 
-COMMENT = "Counts the samples, and fails on a damaged shard or member. It can check for leaks between splits too."
+COMMENT = "Counts the samples, and fails on a damaged shard or member."
 
 _SHARDS_READ = 4
 _MEMBERS_READ = 1000
@@ -49,8 +51,9 @@ def add_shards(
     for split, patterns in anchored(splits).items():
         names = _spread(list(filter(Patterns(patterns).matches, shards)))
         samples[split] = [sample for name in names for sample in _first_samples(released.files[name])]
-    _add_member_checks(draft, samples)
+    _add_member_checks(draft, samples, counts_classes=not released.having([CARD]))
     draft.set(output=output)
+    gates.add_data_check(draft, inputs=["@shards"], splits=anchored(splits))
     if not any(name.endswith((".tar.index", ".rbidx")) for name in released.files):
         add_index(draft, ["@shards"], common_folder(shards) or ".")
     columns = {split: set(found[0]) for split, found in samples.items() if found}
@@ -89,7 +92,7 @@ def anchored(splits: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     return {split: [f"/{glob}" for glob in patterns] for split, patterns in splits.items()}
 
 
-def _add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) -> None:
+def _add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]], *, counts_classes: bool) -> None:
     """Require what most samples of every split have, so that a test split may lack the labels."""
     every = [sample for found in samples.values() for sample in found]
     counts = Counter(extension for sample in every for extension in sample)
@@ -100,7 +103,9 @@ def _add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]]) ->
             required.append(";".join(sorted(group)))
             if len(group) > 1:
                 draft.warn(f"the samples mix {' and '.join(sorted(group))}: `datasets` will fail, or lose some files")
-    draft.set(check_members=True, **({"require": required} if required else {}))
+    draft.set_given(
+        check_members=True, require=required, category_member="cls" if counts_classes and "cls" in required else None
+    )
 
 
 def _alternatives(extensions: Iterable[str], samples: Sequence[Sample]) -> Iterator[set[str]]:

@@ -1,4 +1,4 @@
-"""The spec for a dataset, released where it lies: statistics, a card, the audit, and checksums."""
+"""The spec for a dataset, released where it lies: statistics, a card, the gates, and checksums."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from itertools import chain
 
 from releasebuild.api.wording import listing
 from releasebuild.conventions.cards import CARD
-from releasebuild.conventions.data_files import MEDIA, find_configs, own_format
+from releasebuild.conventions.data_files import MEDIA, ROW_FORMATS, find_configs, holds_rows, own_format
 from releasebuild.conventions.media_tables import names_no_files
 from releasebuild.conventions.splits import hub_name, split_word
 from releasebuild.data.shards.statistics.dataset_info import info_files
 from releasebuild.scaffold import sections
-from releasebuild.scaffold.dataset import media, shards
+from releasebuild.scaffold.dataset import gates, media, shards
 from releasebuild.scaffold.dataset.layout import Dataset, is_media_table, meant_splits
-from releasebuild.scaffold.dataset.subsets import find_subsets
+from releasebuild.scaffold.dataset.tables import class_column, find_subsets
 from releasebuild.scaffold.draft import Draft, Value, entry
 from releasebuild.scaffold.globs import globs, suffix_of
 from releasebuild.scaffold.model.candidates import Candidate
@@ -37,28 +37,30 @@ def add_dataset(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Can
     if isinstance(packing, media.Packing):
         folder = f"{top.free_path('dist')}/dataset"
         media.add_packing(draft, top, packing, folder, template)
-        inputs = [folder]
+        inputs, is_loadable = [folder], True
     else:
         if packing:
-            draft.warn(f"the files are released unchanged, neither packed nor decoded, since {packing}")
+            draft.warn(f"the files are released unchanged, and not packed, since {packing}")
         folder, inputs = ".", ["@dataset"]
-        _add_in_place(draft, top, data, models, template)
+        is_loadable = _add_in_place(draft, top, data, models, template)
+    gates.add_load_check(draft, inputs, data.size, is_loadable=is_loadable)
     sections.add_audit(draft, inputs, top.files, writes_card=writes_card, at_top=folder == ".")
     sums = top.free_path("SHA256SUMS") if folder == "." else f"{folder}/SHA256SUMS"
     if posixpath.basename(sums) != "SHA256SUMS":
         draft.warn(f"there is a SHA256SUMS already. Delete it and give that name to {sums}, which `publish` needs.")
-    sections.add_ending(draft, inputs, folder, ["audit"], sums=sums, hub="hf://datasets/")
+    sections.add_ending(draft, inputs, folder, sums=sums, hub="hf://datasets/")
 
 
 def _add_in_place(
     draft: Draft, top: FileTree, data: Dataset, models: Sequence[Candidate], template: str | None
-) -> None:
+) -> bool:
+    """Returns False if `datasets` cannot load the files, whatever the card says."""
     left_out = [*sections.forbidden(top), *(path for model in models for path in model.paths if path in top.files)]
     released = sections.add_files(draft, "dataset", top, left_out)
     if data.kind == "tables" and not data.declared and (subsets := find_subsets(top, data.files)):
         _warn_of_other_files(draft, released, {*data.files})
         _add_subsets(draft, top, subsets, template)
-        return
+        return True
     splits = meant_splits(data.files, keep_others=data.kind == "shards" or own_format(data.files[0]) == "Parquet")
     if data.kind == "media":
         splits = _with_their_tables(splits, released)
@@ -84,15 +86,38 @@ def _add_in_place(
         if not data.declared and (unloadable := shards.why_unloadable(top, [splits[split] for split in paths])):
             draft.warn(unloadable)
     elif data.kind == "tables":
-        _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats)
+        category = class_column(top, splits) if template else None
+        _add_tables(draft, globs(files, present, wide=True), None if is_declared else paths, stats, category)
+    if data.kind != "shards":
+        _add_data_check(draft, released, files, None if is_declared else paths)
     if template:
         values: dict[str, Value] = {"configs": False} if unloadable else {"paths": own_paths}
         if hub_names := {own: split for split, own in names.items() if own != split}:
             values["hub_names"] = hub_names
-        counted = {} if data.kind == "media" else {"stats": stats}
-        sections.add_card(draft, template, values, data=counted, output=CARD)
+        sections.add_card(draft, template, values, **_counted(draft, data, present, stats), output=CARD)
     elif not (data.declared or unloadable) and (last or _loaded([*present, top.spec]) != splits):
         _ask_for_configs(draft, {"default": paths})
+    return not unloadable
+
+
+def _add_data_check(draft: Draft, released: FileTree, files: Set[str], splits: Splits | None) -> None:
+    """It gets all files, since rows may name any. Beside the splits' tables, a table in no split would be an error."""
+    if splits is None:
+        gates.add_data_check(draft, inputs=["@dataset"])
+        return
+    tables = {name for name, file in released.files.items() if own_format(name) in ROW_FORMATS and holds_rows(file)}
+    others = globs(tables - files, released.files) if tables & files and tables - files else []
+    exclude = [f"/{name}" for name in (CARD, *others)]
+    gates.add_data_check(draft, inputs=["@dataset"], exclude=exclude, splits=shards.anchored(splits))
+
+
+def _counted(draft: Draft, data: Dataset, present: Collection[str], stats: str) -> dict[str, Value]:
+    """Where the card gets its counts. Loose files have no statistics, so it counts them itself."""
+    if data.kind != "media":
+        return {"data": {"stats": stats}}
+    include = globs([path for path in data.files if own_format(path) in MEDIA], present)
+    draft.table("inputs.media", root=".", include=list(map(entry, include)))
+    return {"inputs": ["@media"]}
 
 
 def _warn_of_other_files(draft: Draft, released: FileTree, files: Set[str]) -> None:
@@ -106,26 +131,27 @@ def _add_subsets(draft: Draft, top: FileTree, subsets: Mapping[str, Sequence[str
     draft.warn(f"the folders differ in their columns, so each is a config of its own: {listing(subsets)}")
     configs, stats = {}, {}
     for name, files in subsets.items():
-        configs[name] = {
-            split: globs(found, top.files) for split, found in meant_splits(files, keep_others=True).items()
-        }
+        splits = meant_splits(files, keep_others=True)
+        configs[name] = {split: globs(found, top.files) for split, found in splits.items()}
         stats[f"stats-{name}"] = output = top.free_path(f"stats-{name}.json")
-        _add_tables(draft, globs(files, top.files, wide=True), configs[name], output, f"-{name}")
+        category = class_column(top, splits) if template else None
+        _add_tables(draft, globs(files, top.files, wide=True), configs[name], output, category, f"-{name}")
+        gates.add_data_check(draft, f"-{name}", inputs=[f"@tables-{name}"], splits=shards.anchored(configs[name]))
     if template:
         sections.add_card(draft, template, {"subsets": configs}, data=stats, output=CARD)
     else:
         _ask_for_configs(draft, configs)
 
 
-def _add_tables(draft: Draft, include: Sequence[str], splits: Splits | None, output: str, suffix: str = "") -> None:
+def _add_tables(
+    draft: Draft, include: Sequence[str], splits: Splits | None, output: str, category: str | None, suffix: str = ""
+) -> None:
     """Without `splits`, they are those of the card."""
     include = [*map(entry, include), *([] if splits else [CARD])]
     draft.table(f"inputs.tables{suffix}", root=".", include=include)
-    comment = "Reads every row, and fails unless the files load together. It can check for leaks between splits too."
+    comment = "Counts the rows, and fails unless the files load together."
     draft.table(f"steps.stats{suffix}", comment, uses="table-stats", inputs=[f"@tables{suffix}"])
-    if splits:
-        draft.set(splits=shards.anchored(splits))
-    draft.set(output=output)
+    draft.set_given(splits=shards.anchored(splits or {}), category=category, output=output)
 
 
 def _with_their_tables(splits: Splits, released: FileTree) -> dict[str, list[str]]:

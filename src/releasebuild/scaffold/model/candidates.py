@@ -134,7 +134,7 @@ def _bases_of_adapters(top: FileTree) -> set[str]:
     return {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in configs}
 
 
-def _is_start(candidate: Candidate, top: FileTree, bases: Container[str]) -> bool:
+def is_starting_point(candidate: Candidate, top: FileTree, bases: Container[str]) -> bool:
     """Whether training seems to have started from it. `hf download` leaves a `.cache` beside what it fetches."""
     home = candidate.home
     is_base = posixpath.basename(home) in bases and candidate.source.naming.loader_prefix != ADAPTER
@@ -204,7 +204,7 @@ def _release_priority(
         candidate.is_model,
         not TRAINING_AID.search(source.naming.stem),
         not top.having([f"{MANIFEST_STEM}*.json"], source.naming.folder),  # what an earlier build made of another
-        not _is_start(candidate, top, bases),
+        not is_starting_point(candidate, top, bases),
         int(save[2]) if save else float("inf"),
         not _STATE_FOLDERS.matches(source.name[save.end() :] if save else source.name),
         candidate.folder is not None,

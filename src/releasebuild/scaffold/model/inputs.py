@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from releasebuild.api.files import InputFile
@@ -19,7 +19,7 @@ from releasebuild.scaffold.model.candidates import Candidate, save_within, saved
 from releasebuild.scaffold.model.companions import COMPANIONS
 from releasebuild.scaffold.tree import FileTree, common_folder, is_within
 
-_OUTDATED = ("SHA256SUMS", "model.sig")
+OUTDATED = ("SHA256SUMS", "model.sig")
 """They describe the files as they are now."""
 
 
@@ -85,17 +85,25 @@ def add_folder_inputs(
         *(inside[path] for rival in rivals for path in rival.paths if path in inside),
         *(own.removeprefix(f"{folder.path}/") for rival in rivals if (own := _own_folder(top, chosen, rival))),
     }
-    left_out = (unwanted | (folder.files.keys() & _OUTDATED)) - converted - replaced - apart
+    left_out = (unwanted | (folder.files.keys() & OUTDATED)) - converted - replaced - apart
     kept = sections.add_files(draft, "model", folder, left_out, apart | replaced)
     draft.used.update(path for part in parts for path in part.paths)
-    others = (name for name in kept.files if not (COMPANIONS.matches(name) or parse_name(name)))
     models = sorted({part.home.removeprefix(f"{folder.path}/") for part in parts if part.home != folder.path})
+    warn_of_unusual(draft, kept.files, models)
+    return with_companions(draft, kept, companions)._replace(parts=parts)
+
+
+def warn_of_unusual(draft: Draft, names: Iterable[str], models: Sequence[str] = ()) -> None:
+    others = (name for name in names if not (COMPANIONS.matches(name) or parse_name(name)))
     if unusual := [*models, *(name for name in others if not name.endswith((".md", ".jinja")))]:
         draft.warn(f"released with the model, unless you exclude them: {listing(unusual)}")
 
+
+def with_companions(draft: Draft, kept: FileTree, companions: Mapping[str, InputFile]) -> Contents:
+    """The named input `model`, and the companions that it lacks."""
     brought = {name: file for name, file in companions.items() if name not in kept.files}
-    beside = _add_beside(draft, brought, awaits_licence=bool(folder.path) and not sections.has_licence(kept.files))
-    return Contents(["@model", *beside], {**kept.files, **brought}, parts)
+    beside = _add_beside(draft, brought, awaits_licence=bool(kept.path) and not sections.has_licence(kept.files))
+    return Contents(["@model", *beside], {**kept.files, **brought})
 
 
 def sort_checkpoints(

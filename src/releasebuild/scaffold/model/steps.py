@@ -1,30 +1,25 @@
-"""The spec for a model: weights as safetensors shards, a card, both gates, and checksums."""
+"""The spec for a model: weights as safetensors shards, a card, the gates, and checksums."""
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from releasebuild.api.files import InputFile
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.config import read_config
-from releasebuild.conventions.cards import CARD
-from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, PIPELINE_INDEX
+from releasebuild.conventions.model_config import Config
+from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.weight_files import MANIFEST_STEM
-from releasebuild.scaffold import sections
-from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.model import inputs, names, tensors, trainers
+from releasebuild.scaffold import loaders, sections
+from releasebuild.scaffold.draft import Draft, entry
+from releasebuild.scaffold.model import gates, inputs, names, tensors, trainers
+from releasebuild.scaffold.model.base import find_base, offer_merge
 from releasebuild.scaffold.model.candidates import STEPS, Candidate
-from releasebuild.scaffold.model.companions import COMPANIONS, SCORES, find_companions
+from releasebuild.scaffold.model.card import add_model_card
+from releasebuild.scaffold.model.companions import COMPANIONS, find_companions, pop_card
 from releasebuild.scaffold.model.modules import other_modules
 from releasebuild.scaffold.model.tensors import OpenCheckpoint
 from releasebuild.scaffold.tree import FileTree, folders_up_from, is_within
-
-_FOR_LOADERS = (CONFIG, PIPELINE_INDEX, ADAPTER_CONFIG)
-_LOAD_CHECK = (
-    "model-check knows only some of an architecture's tensors. To have transformers, diffusers or PEFT judge them all, "
-    'install the plugin releasebuild-load, uncomment this, and add "loads" to `needs` below.'
-)
 
 
 def add_model(
@@ -41,15 +36,52 @@ def add_model(
     if apart:
         draft.warn(f"taken for modules of the same model, with a step each: {listing(each.path for each in apart)}")
     companions = find_companions(draft, top, chosen, candidates, model.stem)
-    writes_card = CARD.lower() not in map(str.lower, companions)
-    template = sections.card_template(draft, top, "model") if writes_card else None
+    card = pop_card(companions)
+    template = None if card else sections.card_template(draft, top, "model")
     if chosen.folder is None:
         contents = inputs.add_lone_inputs(draft, top, chosen, companions)
     else:
-        elsewhere = [path for each in apart for path in each.paths] + [dist]
+        elsewhere = [path for each in apart for path in each.paths] + [dist, *([card.spelled] if card else ())]
         contents = inputs.add_folder_inputs(draft, top, chosen, candidates, companions, elsewhere, is_cast=bool(dtype))
-    config = read_config(contents.files[CONFIG]) if CONFIG in contents.files else {}
+    files = contents.files
+    config, adapter = (read_config(files[name]) if name in files else {} for name in (CONFIG, ADAPTER_CONFIG))
+    steps = _add_weights(draft, top, [model, *modules], contents, config, output, dtype)
+    base = find_base(
+        draft, top, [each for each in candidates if each not in (chosen, *contents.parts)], config, adapter
+    )
+    if card:
+        sections.copy_card(draft, card, output)
+    elif template:
+        add_model_card(draft, template, files, steps, output, base.hub_id)
 
+    options = {**gates.without_card(output, card), **base.option}
+    gates.add_model_check(draft, options)
+    held = () if chosen.folder is None else model.checkpoint.weights
+    options |= loaders.python_option(gates.add_load_check(draft, files, held, options))
+    gates.add_audit(draft, output, files, card)
+    # transformers cannot load what a lone checkpoint or a model's ranks hold.
+    reference = None if chosen.folder is None else entry(chosen.folder) or "@model"
+    if adapter:
+        offer_merge(draft, base, f"{dist}/merged")
+        merged = {**options, "inputs": ["@merged"], "base_model": "@base", **base.option}
+        gates.offer_inference_check(draft, reference or "@weights", merged)
+    elif "model_type" in config:
+        gates.offer_inference_check(draft, reference, options)
+    sections.add_ending(draft, [output], output)
+
+
+def _add_weights(
+    draft: Draft,
+    top: FileTree,
+    models: Sequence[OpenCheckpoint],
+    contents: inputs.Contents,
+    config: Config,
+    output: str,
+    dtype: str | None,
+) -> list[str]:
+    """`models` are the chosen one and its other modules. Returns the entries for what the steps write."""
+    model, *modules = models
+    chosen = model.candidate
     comment = "The weights as safetensors shards, with the files that go with them."
     draft.table("steps.weights", comment, uses=STEPS[chosen.format], inputs=contents.entries)
     tensors.add_selection(draft, model)
@@ -64,21 +96,9 @@ def add_model(
         stem = chosen.source.naming.stem
     if stem != chosen.source.naming.loader_prefix:
         draft.set(prefix=str(stem))
-    draft.set(max_shard_size="5GB", **({"card": False} if template else {}), output=output)
+    draft.set(max_shard_size="5GB", card=False, output=output)
     others = [*modules, *(tensors.read(part) for part in contents.parts if part.format is not chosen.format)]
-    steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
-    if template:
-        scores = _scores(draft, contents.files)
-        sections.add_card(draft, template, {}, data=scores, inputs=steps, output=f"{output}/{CARD}")
-
-    # The folder and not `@weights`, because a stray file in it would be uploaded too.
-    comment = "Fails on a damaged shard, NaN or infinity, and on weights, config and tokenizer that do not fit."
-    draft.table("steps.whole", comment, uses="model-check", inputs=[output])
-    sections.add_audit(draft, [output], contents.files, writes_card=writes_card)
-    if not contents.files.keys().isdisjoint(_FOR_LOADERS):
-        draft.offer_table("steps.loads", _LOAD_CHECK, uses="load-check", inputs=[output])
-        draft.tips.append("to have the real loader judge every tensor, see load-check in the spec")
-    sections.add_ending(draft, [output], output, ["whole", "audit"])
+    return ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
 
 
 def _is_near(path: str, chosen: Candidate) -> bool:
@@ -108,12 +128,3 @@ def _add_part(draft: Draft, top: FileTree, number: int, model: OpenCheckpoint, o
     below = posixpath.relpath(part.source.naming.folder or ".", part.home or ".")
     draft.set(**({"dtype": dtype} if dtype else {}), card=False, output=posixpath.normpath(f"{output}/{below}"))
     return f"@{name}"
-
-
-def _scores(draft: Draft, files: Mapping[str, InputFile]) -> dict[str, str]:
-    """The card's `data`."""
-    for file in filter(None, map(files.get, SCORES)):
-        if read_config(file):
-            return {"scores": file.spelled}
-        draft.warn(f"the card takes no scores from {file.spelled}, which is not one JSON object")
-    return {}
