@@ -84,7 +84,7 @@ def test_a_json_document_names_a_missing_file(project):
     files = {f"images/{number}.png": image(number) for number in range(4)}
     [error] = build(project, files | {"notes.json": json.dumps({"all": [{"file": n} for n in names]})}, exit=1).errors
     assert error.endswith(
-        "json.all[].file names 1 file that the release lacks [missing-file]\nset/notes.json  # file: 3.jpeg"
+        "json.all[].file names 1 file that the release lacks [missing-file]\nset/notes.json  # 3.jpeg"
     )
 
 
@@ -128,6 +128,7 @@ def test_benchmarks_are_found_in_samples(project):
         ("id", lambda n: n % 2),
         ("example_id", lambda n: f"x{n * 7919 % 1000}"),
         ("n", int),
+        ("split", lambda n: "train" if n < 30 else "test"),
         ("name", lambda n: str(uuid.UUID(int=n * 7919))),
         ("meta", lambda n: {"id": n}),
     ],
@@ -140,6 +141,12 @@ def test_a_leak_is_found_whatever_the_ids_case_and_spacing(project, column, make
     [warning] = build(project, {"train.jsonl": json_lines(rows[:30]), "test.jsonl": json_lines(rows[30:])}).warnings
     assert "rows of the split test are also in train: 2 of 4 (50.0%) [leaked-rows]" in warning
     assert re.findall(r"test.jsonl, row (\d+)", warning) == ["1", "2"]
+
+
+def test_it_says_which_tables_it_does_not_compare(project):
+    files = {"train.jsonl": json_lines(texts([0, 1])), "preview.jsonl": json_lines(texts([0]))}
+    run = build(project, files)
+    assert (run.warnings, "in no split, so not compared: set/preview.jsonl" in run.stderr) == ([], True)
 
 
 @pytest.mark.parametrize(("repeats", "found"), [(2, []), (3, ["repeated-rows"])])

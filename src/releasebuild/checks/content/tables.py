@@ -17,7 +17,7 @@ _USER, _ASSISTANT = 1, 2
 _ROLES = {"user": _USER, "human": _USER, **dict.fromkeys(("assistant", "gpt", "model", "bot"), _ASSISTANT)}
 _ROLE_FIELD = re.compile(r"([^\[]*)\[\]\.(role|from)")
 _PROMPT = re.compile(r"(?i)prompt|context|input|question|history")
-_ANSWER = re.compile(r"(?i)(^|[._])(chosen|rejected|completion|response|answer|output|target|ideal|solution|truth)")
+_ANSWER = re.compile(r"(?i)(chosen|rejected|completion|response|answer|output|target|ideal|solution|truth)s?$")
 _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
 _VIEWER_LIMIT = 300_000_000
 
@@ -110,11 +110,7 @@ class SuspectTable(ContentRule):
 def _header_is_data(columns: dict[str, list[str]]) -> bool:
     """Some name is like the cells below it, and none is clearly unlike them."""
     numbers = [float(name) for name in columns if _NUMBER.fullmatch(name)]
-    if (
-        len(numbers) > 1
-        and len(steps := {after - before for before, after in pairwise(numbers)}) == 1
-        and min(steps) in (1, 5, 10)
-    ):
+    if {after - before for before, after in pairwise(numbers)} in ({1}, {5}, {10}):
         return False  # 0, 1, 2 or years
     verdicts = {_is_like(name, [cell for cell in cells if cell]) for name, cells in columns.items()}
     return True in verdicts and False not in verdicts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import releasebuild.api as rb
 from releasebuild.api.wording import printable
-from releasebuild.data.content.batches import file_of, read_part
+from releasebuild.data.content.batches import Batch, file_of, read_part
 from releasebuild.data.content.parts import Part, Place
 
 MOST_ROWS = 100
@@ -68,7 +68,7 @@ class ScannedConfig:
         parts = [(self.parts[part][0], found) for part, found in by_part.items()]
         names = self.ctx.map(name_rows, [(part, sorted({row.row for row in found})) for part, found in parts])
         lines = [
-            printable(": ".join(filter(None, [named[str(row.row)], row.detail])))
+            _line(*named[str(row.row)], row.detail)
             for (_, found), named in zip(parts, names, strict=True)
             for row in found
         ]
@@ -78,31 +78,31 @@ class ScannedConfig:
         return rb.Finding("\n".join([headline, *lines]), file, **more)
 
 
-def name_rows(task: rb.Task, request: tuple[Part, list[int]]) -> dict[str, str]:
-    """By row, its key and then where it is. Keys are not kept for all rows, so the part is read again."""
+def _line(key: str, where: str, detail: str) -> str:
+    remark = ": ".join(filter(None, [where, detail]))
+    return printable(f"{key}  # {remark}" if remark else key)
+
+
+def name_rows(task: rb.Task, request: tuple[Part, list[int]]) -> dict[str, tuple[str, str]]:
+    """By row, its key and where it is. Keys are not kept for all rows, so the part is read again."""
     part, rows = request
     if part["kind"] == "files":
-        return {str(row): f"{file_of(part, row).name}  # file" for row in rows}
-    names, file = {}, file_of(part, 0)
+        return {str(row): (file_of(part, row).name, "") for row in rows}
+    names = {}
     for batch in read_part(task, part):
-        wanted = [row for row in rows if 0 <= row - batch.start < len(batch)]
-        for row, (key, remark) in zip(wanted, _keys(batch, [row - batch.start for row in wanted]), strict=True):
-            names[str(row)] = f"{key}  # {file.spelled}, row {row + 1}{remark}"
+        for row in (row for row in rows if 0 <= row - batch.start < len(batch)):
+            key, id_ = _key_and_id(batch, row - batch.start)
+            names[str(row)] = key, f"{file_of(part, 0).spelled}, row {row + 1}" + f" (id {id_[:64]})" * (id_ != key)
         if len(names) == len(rows):
             break
     return names
 
 
-def _keys(batch: Any, rows: list[int]) -> Iterator[tuple[str, str]]:
-    """Each with the row's `id`, which is easier to look for than a digest."""
-    for row in rows:
-        if batch.table is None:
-            yield batch.keys[row], ""
-            continue
-        from releasebuild.data.rows.digests import row_keys
+def _key_and_id(batch: Batch, row: int) -> tuple[str, str]:
+    """An `id` is easier to look for than a digest. Without one, both are the key."""
+    if batch.table is None:
+        return batch.keys[row], batch.keys[row]
+    from releasebuild.data.rows.digests import row_keys
 
-        [key], [id_] = (
-            row_keys(one := batch.table.slice(row, 1)),
-            row_keys(one, "id" if "id" in one.column_names else None),
-        )
-        yield key, "" if id_ == key else f" (id {id_[:64]})"
+    one = batch.table.slice(row, 1)
+    return row_keys(one)[0], row_keys(one, "id" if "id" in one.column_names else None)[0]

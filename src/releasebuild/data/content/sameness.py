@@ -13,7 +13,7 @@ from releasebuild.data.rows.fields import leaves
 
 NOT_JUDGED = bytes(8)
 
-_OWN_ID = re.compile(r"(?i)(^|\.)_?(id|idx|index|uid|uuid|guid|__key__|__index_level_0__|Unnamed: 0)$")
+_OWN_ID = re.compile(r"(?i)(^|\.)_?(id|idx|index|uid|uuid|guid|split|__key__|__index_level_0__|Unnamed: 0)$")
 _SOME_ID = re.compile(r"(?i:(^|[._ -])(\w?u?id|idx|index|key|row|number|no))$|[a-z](Id|ID)$")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _COUNTER = re.compile(r"[^\s.]*?([0-9]{1,18})")

@@ -31,9 +31,8 @@ def check_content(gate: Gate, ctx: rb.Context) -> None:
     if not (files := data_files(repository)):
         hint = "it reads tables, tar shards, images, sounds, videos, and .json and .txt files"
         raise rb.StepError(f"no data among the inputs: {listing(file.spelled for file in ctx.inputs)}", hint=hint)
-    if others := [
-        file.spelled for path, file in repository.files.items() if not (path in files or is_documentation(path))
-    ]:
+    unread = (file for path, file in repository.files.items() if path not in files and not is_documentation(path))
+    if others := [file.spelled for file in unread]:
         ctx.info(f"not read: {listing(others)}")
     options = ("splits", "benchmarks")
     gate.report(ctx, learn_from_data(ctx, repository, list(files.values()), options, partial(_judge, ctx, repository)))
@@ -49,11 +48,10 @@ def _judge(ctx: rb.Context, repository: Repository) -> list[Found]:
     parts = list(find_parts(repository, ctx.options.get("splits")))
     ctx.progress(total=sum(file.size for part, _ in parts for files in part["samples"] for file in files))
     # The largest table has the most rows to tell from, and all tables of a config must agree on the ids.
-    tables = sorted(
-        (each for each in parts if each[0]["kind"] == "table"),
-        key=lambda each: (bool(each[1].splits), file_of(each[0], 0).size),
-    )
-    largest = {place.config: part for part, place in tables}
+    tables = sorted(parts, key=lambda each: (bool(each[1].splits), file_of(each[0], 0).size))
+    largest = {place.config: part for part, place in tables if part["kind"] == "table"}
+    if apart := [file_of(part, 0).spelled for part, place in parts if part["kind"] != "files" and not place.splits]:
+        ctx.info(f"in no split, so not compared: {listing(apart)}")
     ids = dict(zip(largest, ctx.map(find_ids, largest.values()), strict=True))
     paths = [path for file in ctx.inputs for path in (file.name, file.spelled)]
     suffixes = sorted({posixpath.splitext(path)[1].lower() for path in paths} - {""})
