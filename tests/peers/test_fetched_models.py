@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from releasebuild.conventions.precedence import shadowing
+from support.downloads import clone, downloaded, write_spec
 
 MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
 
@@ -41,3 +42,18 @@ def test_an_extra_file_is_an_error_just_if_transformers_takes_it(tmp_path, liste
     strays = [path.rename(tmp_path / "release" / path.name).name for path in (tmp_path / "extra").glob("model*")]
     loaded = transformers.BertModel.from_pretrained(tmp_path / "release", variant=variant)
     assert bool(shadowing(names, strays)) == torch.equal(loaded.pooler.dense.weight, extra.pooler.dense.weight)
+
+
+def test_a_hub_model_is_downloaded_at_its_pinned_commit_and_loads(project):
+    write_spec(project, MINILM, 'include = ["/*.json", "/*.txt", "/*.safetensors"]')
+    project.build()
+    _, info = transformers.AutoModel.from_pretrained(project.root / "base", output_loading_info=True)
+    assert not info["missing_keys"]
+    assert transformers.AutoTokenizer.from_pretrained(project.root / "base").tokenize("A dog") == ["a", "dog"]
+    project.check("--remote")
+    clone(project).build("--locked")
+
+    config = project.read("base/config.json")
+    write_spec(project, f"{MINILM}/config.json")
+    project.build()
+    assert downloaded(project) == {"config.json": config}

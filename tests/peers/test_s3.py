@@ -18,6 +18,7 @@ from releasebuild.stores.s3 import multipart
 from releasebuild.stores.s3.client import S3Client, in_base64
 from releasebuild.testing import Project
 from support import servers
+from support.downloads import clone, downloaded, write_spec
 from support.proxy import Proxy, flipped
 from support.races import Race
 from support.releases import AWKWARD, FIRST, SECOND, build, contents, fix_card, is_whole_or_unlisted, publish, refusal
@@ -484,3 +485,57 @@ def test_a_kill_at_any_request_of_a_copy(project, bucket, monkeypatch):
         publish(project, "--from", "1")
         assert (bucket.files(), finished.intersection(bucket.proxy.uploads())) == (expected, set())
     assert last > 10
+
+
+@only_minio
+@pytest.mark.parametrize("versioned", [True, False])
+def test_a_downloaded_checkpoint_is_the_pinned_one_or_an_error(project, bucket, one_job, versioned):
+    name = f"checkpoints-{next(NUMBERS)}"
+    bucket.client.create_bucket(Bucket=name)
+    if versioned:
+        bucket.client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+
+    def put(files):
+        for key, data in files.items():
+            bucket.client.put_object(Bucket=name, Key=f"42/{key}", Body=data)
+
+    put(FIRST)
+    write_spec(project, f"s3://{name}/42/", 'include = ["!config.json"]')
+    project.build()
+    project.check("--remote")
+    put(moved := {"weights.bin": SECOND["weights.bin"], "config.json": b"[]"})
+    assert project.check("--remote", exit=3).reasons("base") == ["weights.bin changed at the source"]
+    other = clone(project)
+    if versioned:
+        other.build("--locked")
+        assert downloaded(other) == downloaded(project)
+    else:
+        assert "--update" in refusal(other, "build")
+
+    write_spec(project, f"s3://{name}/42/")
+    assert "no longer has config.json as it was pinned" in refusal(project, "build")
+    bucket.proxy.reset()
+    project.build("--update")
+    assert downloaded(project) == FIRST | moved
+    assert not [one for one in bucket.proxy.passed if one.method == "GET" and "notes.txt" in one.path]
+
+    write_spec(project, f"s3://{name}/42/weights.bin")
+    project.build()
+    assert downloaded(project) == {"weights.bin": moved["weights.bin"]}
+
+
+@only_minio
+def test_an_object_that_changes_during_its_download_is_never_mixed(project, bucket, one_job):
+    bucket.call("put_object", "w", Body=FIRST["weights.bin"])
+    write_spec(project, bucket.url)
+
+    def cut_and_change(_, request):
+        if "Range" in request.headers:
+            bucket.call("put_object", "w", Body=SECOND["weights.bin"])
+        elif request.command == "GET" and "/w" in request.path:
+            return "cut answer"
+        return None
+
+    bucket.proxy.reset(cut_and_change)
+    assert "no longer has w as it was pinned" in refusal(project, "build")
+    assert downloaded(project) == {}

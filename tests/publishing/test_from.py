@@ -101,7 +101,7 @@ def test_absent_files_are_fetched_from_an_unlike_store(project, shelf):
 def test_a_copy_that_is_interrupted_carries_on(project, shelf, monkeypatch):
     release, stream, offsets = fix_card(project, FIRST, TO, ["weights.bin"]), folder.stream, []
 
-    def interrupted_once(store, name, progress, offset):
+    def interrupted_once(store, name, progress, offset, state):
         offsets.extend([offset] * (name == "weights.bin"))
         yield from itertools.islice(stream(store, name, progress, offset), None if offset else 1)
         if name == "weights.bin" and not offset:

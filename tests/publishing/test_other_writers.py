@@ -99,12 +99,16 @@ def test_a_file_outside_the_list_changes_only_with_replace_and_gets_a_warning(pr
 
 
 @pytest.mark.parametrize("folded", [False, True])
-@pytest.mark.parametrize(("to", "source"), [("run", "run/a"), ("run/a", "run/a"), ("link", "run/a"), ("run/a", "link")])
+@pytest.mark.parametrize(
+    ("to", "source"), [("run", "run/a"), ("run/a", "run/a"), ("link", "run/a"), ("run/a", "link"), ("run/a", "run")]
+)
 def test_a_destination_that_holds_sources_is_refused(project, monkeypatch, to, source, folded):
     monkeypatch.setattr(folding, "MOST_SOURCES", 1 if folded else 100)
     monkeypatch.setattr(folding, "_MOST_RARE", 0)
+    monkeypatch.setattr(folding, "_MOST_FOLDERS", 1)
     project.write("run/a/config.json", "the only copy")
     project.write("run/a/more.json", "more")
+    project.write("run/b/more.json", "more")
     (project.root / "link").symlink_to("run/a")
     build(project, FIRST, to, more=f'[steps.gate]\nuses = "command"\ninputs = "{source}"\nrun = ["true"]')
     assert "which the build reads" in refusal(project, "publish", "--replace")

@@ -48,6 +48,11 @@ class Checksum(NamedTuple):
     def of(cls, data: bytes) -> Checksum:
         return cls(hashlib.sha256(data).hexdigest())
 
+    @property
+    def is_sha256(self) -> bool:
+        """Whether it is the plain SHA-256 of the file."""
+        return self == Checksum(self.digest)
+
     def start(self) -> hashlib._Hash:
         """A digest that has been given the prefix."""
         digest: Any = hashlib.new(self.algorithm, self.prefix, usedforsecurity=False)  # its type varies with typeshed
@@ -107,6 +112,17 @@ class LockedFile(NamedTuple):
         return ReleaseError(Message("no longer has the bytes that were locked", self.location, hint=hint))
 
 
+class FileState(NamedTuple):
+    """What a store says about a file at one time. It goes into the lock, so it is the same on every machine."""
+
+    size: int | None = None
+    sha256: str | None = None
+    etag: str | None = None
+    """Any text that changes when the bytes do."""
+    version: str | None = None
+    """By which the store can give these bytes after the file has changed."""
+
+
 class StoredFile(NamedTuple):
     """A file in a store, from which another store may copy it."""
 
@@ -114,6 +130,8 @@ class StoredFile(NamedTuple):
     name: str
     url: str = ""
     """The store's, for messages."""
+    state: FileState | None = None
+    """An earlier state of the file, if that is what is meant."""
 
 
 class AlteredError(ReleaseError):
@@ -164,9 +182,18 @@ class Store(ABC):
         recorded = self.checksum(file.name)
         if recorded is None:
             return None
-        if recorded == Checksum(recorded.digest):
+        if recorded.is_sha256:
             return recorded.digest == file.sha256
         return None if file.is_absent else recorded.matches(file.chunks())
+
+    def describe(self, name: str) -> FileState:
+        """The file as it is now."""
+        recorded = self.checksum(name)
+        return FileState(sha256=recorded.digest if recorded and recorded.is_sha256 else None)
+
+    def read_state(self, name: str, offset: int, state: FileState) -> Iterator[bytes]:
+        """Like `read`, for the bytes that were described. Raises FileNotFoundError if they are known to be gone."""
+        return self.read(name, offset)
 
     def version_of(self, name: str) -> str | None:
         """A text that changes with the file's bytes, as of the last `files` or `write`. It makes no request."""

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 from releasebuild.api.errors import StepError
 from releasebuild.api.files import InputFile
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.store import StoreError
 from releasebuild.diff.records import File, Listing, ReleaseRecord, is_revision, list_folders, read_record
 from releasebuild.engine.files.hashing import hash_file
@@ -20,7 +21,6 @@ from releasebuild.engine.lock.history import file_at
 from releasebuild.engine.lock.record import Lock
 from releasebuild.plugins.code import Code
 from releasebuild.spec.model import SpecFile
-from releasebuild.stores import shown
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.release import PublishedRelease, open_release
 from releasebuild.stores.transfer import no_progress, stream
@@ -84,7 +84,7 @@ def open_side(
     if "://" in text:
         release = stack.enter_context(open_release(text, None, plugins))
         files = {name: File(sum_.digest, (release.sizes or {}).get(name)) for name, sum_ in release.checksums.items()}
-        return files, Contents(shown(text), {}, fetch=partial(_download, release, scratch))
+        return files, Contents(without_secrets(text), {}, fetch=partial(_download, release, scratch))
     record, revision = read_record(text, spec), text if is_revision(text, spec) else None
     folder = spec.root if revision else text if os.path.isdir(text) else os.path.dirname(text)
     if not isinstance(record, Lock):

@@ -9,7 +9,6 @@ from functools import partial
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.api.patterns import Patterns
 from releasebuild.api.store import Checksum, DeniedError, StoredFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.conventions.precedence import shadowing
@@ -20,7 +19,7 @@ from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.names import folders_of
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import FolderStore
-from releasebuild.stores.release import OLD_LIST, PublishedRelease, read_recorded
+from releasebuild.stores.release import OLD_LIST, PublishedRelease, included, read_recorded
 from releasebuild.stores.transfer import no_progress, stream
 
 
@@ -114,18 +113,8 @@ def _superseded(target: FolderStore, source: PublishedRelease) -> set[str]:
 
 
 def _select(source: PublishedRelease, include: Sequence[str]) -> dict[str, Checksum]:
-    names = [*source.checksums, source.listing, *checksums.signature_names(source.listing)]
-    for pattern in include:
-        if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, names)):
-            raise StoreError(f"has no file that matches {pattern}", hint=f"it has {listing(sorted(source.checksums))}")
-    # The last pattern that matches decides. Unlike in .gitignore, a `!` also works inside a folder that is taken.
-    rules = [(Patterns([pattern.removeprefix("!")]), not pattern.startswith("!")) for pattern in reversed(include)]
-    otherwise = not any(takes for _, takes in rules)
-    wanted = {
-        name: checksum
-        for name, checksum in source.checksums.items()
-        if next((takes for pattern, takes in rules if pattern.matches(name)), otherwise)
-    }
+    taken = included([*source.checksums, source.listing, *checksums.signature_names(source.listing)], include)
+    wanted = {name: checksum for name, checksum in source.checksums.items() if name in taken}
     if not wanted:
         raise StoreError("has no file that --include leaves")
     if OLD_LIST in wanted:

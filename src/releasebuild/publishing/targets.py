@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.pins import PinnedStep, without_secrets
 from releasebuild.api.store import Store
+from releasebuild.engine.cache.store import Cache
+from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.record import Lock
 from releasebuild.formats.text.hub_url import HubUrl
 from releasebuild.spec.model import Spec, Target
 from releasebuild.spec.published import Place, target_places
-from releasebuild.stores import open_store, shown
+from releasebuild.stores import open_store
 
 
 class OpenTarget(NamedTuple):
@@ -35,7 +40,7 @@ def open_targets(spec: Spec, lock: Lock, chosen: Sequence[str], stack: ExitStack
     opened: dict[str, OpenTarget] = {}
     for name, target in spec.targets.items():
         if name in wanted or shared.get(name) in wanted_tags:
-            title = spec.file.locate(target.to) if target.to.startswith("${") else shown(target.to)
+            title = spec.file.locate(target.to) if target.to.startswith("${") else without_secrets(target.to)
             store = stack.enter_context(open_store(places[name].url, lambda: spec.local_plugins, title))
             if target.tag and not store.as_repository():
                 raise _mistake(spec, target, f"tag is set, but {title} has no tags", "remove tag, or put it into `to`")
@@ -77,7 +82,8 @@ def _refuse_own_files(spec: Spec, lock: Lock, targets: Iterable[OpenTarget]) -> 
         if address.startswith(f"{folder}/") and folder != spec.file.root:
             hint = "publish to a place outside it"
             raise ReleaseError(Message("lies inside the folder that is to be sent", one.title, hint=hint))
-    for source, above in _source_folders(spec, lock) if any(address[0] == "/" for address in by_address) else ():
+    local = _source_folders(spec, lock, by_address) if any(address[0] == "/" for address in by_address) else ()
+    for source, above in chain(local, _downloaded_folders(spec)):
         while above:
             if holder := by_address.get(above):
                 message = f"holds {source}, which the build reads"
@@ -85,16 +91,29 @@ def _refuse_own_files(spec: Spec, lock: Lock, targets: Iterable[OpenTarget]) -> 
             above = above[: above.rfind("/", 0, -1) + 1]
 
 
-def _source_folders(spec: Spec, lock: Lock) -> Iterator[tuple[str, str]]:
+def _source_folders(spec: Spec, lock: Lock, destinations: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each source, with the folder that really holds it."""
     real = cache(os.path.realpath)
     fingerprints = [record.fingerprint for record in lock.steps.values() if record.fingerprint]
+    folded = {os.path.join(real(spec.file.locate(folder.path)), "") for each in fingerprints for folder in each.folders}
+    if any(address.startswith(tuple(folded)) for address in destinations):  # the lock does not name their files
+        with closing(Cache(spec.file.state)) as kept:
+            fingerprints = list(map(Listings(kept).unfold, fingerprints))
     for path in sorted({spec.file.location, *(path for each in fingerprints for path in each.sources)}):
         location = spec.file.locate(path)
         for each in {location, real(location) if os.path.islink(location) else location}:
             yield spec.file.shown if path == spec.file.location else path, os.path.join(real(os.path.dirname(each)), "")
     for folder in sorted({folder.path for each in fingerprints for folder in each.folders}):
         yield folder, os.path.join(real(spec.file.locate(folder)), "")
+
+
+def _downloaded_folders(spec: Spec) -> Iterator[tuple[str, str]]:
+    """The same for the sources of downloads. A repository keeps its commits, so nothing is lost there."""
+    for url in (step.step.origin for step in spec.steps.values() if isinstance(step.step, PinnedStep)):
+        if url.startswith("s3://"):
+            yield url, os.path.join(url, "")
+        elif url.startswith("file://"):
+            yield url, os.path.join(os.path.realpath(unquote(urlsplit(url).path)), "")
 
 
 def _mistake(spec: Spec, target: Target, message: str, hint: str) -> InvalidError:

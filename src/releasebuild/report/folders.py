@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple, cast
 
+from releasebuild.api.pins import without_secrets
 from releasebuild.diff.contents import Contents
 from releasebuild.diff.records import File, Listing, read_file
 from releasebuild.engine.lock.record import Lock
 from releasebuild.engine.report.results import Result
 from releasebuild.spec.model import Spec, StepSpec
-from releasebuild.stores import shown
 
 STATISTICS = ("table-stats", "webdataset-stats")
 
@@ -85,7 +85,7 @@ def _folder(spec: Spec, home: str | None, group: Listing) -> Folder:
     places = partial(_places, spec, start)
     rows = [FileRow(name, f.size or 0, f.sha256, os.path.isfile(places(name, f)[0])) for name, f in files.items()]
     rows.sort(key=lambda row: row.name.count("/"))
-    targets = [shown(target.to) for target in spec.targets.values() if target.folder == path]
+    targets = [without_secrets(target.to) for target in spec.targets.values() if target.folder == path]
     return Folder(path, rows, targets, home is not None, Contents(path, files, places, is_verified=True))
 
 

@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from releasebuild import __version__
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing, printable
 from releasebuild.diff.comparison import Comparer
@@ -31,7 +32,6 @@ from releasebuild.report.gaps import Gaps
 from releasebuild.report.models import is_weights, scores_in, summarise_models
 from releasebuild.report.verdict import Verdict, verdict_of
 from releasebuild.spec.model import Spec
-from releasebuild.stores import shown
 
 _MOST_MODELS = 12
 _MOST_SPLITS = 12
@@ -67,7 +67,7 @@ def make_page(spec: Spec, since: str | None) -> Page:
         gaps.append("The changes: this release is not built yet.")
     elif since is not None:
         changes = Comparer(spec.file, lambda: spec.local_plugins, for_notes=True).compare(since, spec.file.lock)
-        parts |= {"since": shown(since), "notes": list(sections(changes))}
+        parts |= {"since": without_secrets(since), "notes": list(sections(changes))}
         gaps += [f"What changed in {listing(changes.unread, 5)}: not on this machine."] * bool(changes.unread)
     return Page(_render(verdict=verdict, folders=folders, gaps=gaps, **parts), verdict, gaps)
 

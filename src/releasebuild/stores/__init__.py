@@ -10,6 +10,7 @@ from importlib import import_module
 from urllib.parse import unquote
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.store import Store, StoreError
 from releasebuild.plugins.code import Code
 from releasebuild.plugins.registry import candidates, offers, plugin_error
@@ -22,7 +23,7 @@ _BUILT_IN = {"s3": "s3", "hf": "hub", "http": "http", "https": "http"}
 @contextmanager
 def open_store(url: str, local_plugins: Callable[[], Iterable[Code]], title: str | None = None) -> Iterator[Store]:
     """The store at a URL or a folder's path. Its errors get the URL, or the `title` that the user knows it by."""
-    with errors_about(title or shown(url)), closing(_find(url, local_plugins)) as store:
+    with errors_about(title or without_secrets(url)), closing(_find(url, local_plugins)) as store:
         yield store
 
 
@@ -40,11 +41,6 @@ def require_existing(store: Store) -> None:
     if (repository := store.as_repository()) and not repository.commit_id():
         hint = "if it is private, log in with `hf auth login`, or set HF_TOKEN"
         raise StoreError("there is no such repository, or it has no such revision", hint=hint)
-
-
-def shown(url: str) -> str:
-    """The URL without a password or a signed query."""
-    return re.sub(r"(?s)^([\w+.-]+://)(?:[^/?]*@)?([^?]*).*", r"\1\2", url) if not url.startswith("hf://") else url
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -75,4 +71,4 @@ def _find(url: str, local_plugins: Callable[[], Iterable[Code]]) -> Store:
             raise plugin_error(origin, f"returns {store!r} from releasebuild_store", "return an rb.Store, or None")
         return store
     hint = "built in are a folder's path, s3://, hf:// and https://"
-    raise InvalidError(Message(f"no plugin offers a store for {scheme}://", shown(url), hint=hint))
+    raise InvalidError(Message(f"no plugin offers a store for {scheme}://", without_secrets(url), hint=hint))

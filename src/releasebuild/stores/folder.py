@@ -104,17 +104,19 @@ class FolderStore(Store):
 
     def download(
         self, original: StoredFile, name: str, checksum: Checksum, progress: Progress, *, replace: bool
-    ) -> bool:
-        """False if the file arrives with other bytes each time."""
-        chunks = partial(stream, original.store, original.name, progress)
-        return any(self.receive(name, checksum, chunks, progress, replace) for _ in range(_ATTEMPTS))
+    ) -> str | None:
+        """`receive` from a store. None if the file arrives with other bytes each time."""
+        chunks = partial(stream, original.store, original.name, progress, state=original.state)
+        attempts = (self.receive(name, checksum, chunks, progress, replace) for _ in range(_ATTEMPTS))
+        return next(filter(None, attempts), None)
 
     def receive(
         self, name: str, checksum: Checksum, source: Callable[[int], Iterable[bytes]], progress: Progress, replace: bool
-    ) -> bool:
-        """Gather the bytes under a hidden name, and give them this one only if they have the checksum.
+    ) -> str | None:
+        """Gather the bytes under a hidden name. If they have the checksum, give them this name, and return the digest.
 
         `source` yields them from an offset on, so what an earlier run left under the hidden name is not got again.
+        A checksum with an empty digest accepts any bytes.
         """
         path = self.locate(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -124,18 +126,18 @@ class FolderStore(Store):
             if not _try_lock(file):
                 raise StoreError(f"another process is writing {name}")
             resumed = os.fstat(file.fileno()).st_size > 0
-            whole = _fill(file, checksum, source, progress)
-            if resumed and not whole:  # the fault may lie in the earlier run's share
+            digest = _fill(file, checksum, source, progress)
+            if resumed and not digest:  # the fault may lie in the earlier run's share
                 file.truncate(file.seek(0))
-                whole = _fill(file, checksum, source, progress)
+                digest = _fill(file, checksum, source, progress)
             try:
-                if whole:
+                if digest:
                     file.flush()
                     os.fsync(file.fileno())
                     (os.replace if replace else _link)(hidden, path)
             finally:
                 _remove(hidden)
-        return whole
+        return digest
 
     def delete(self, name: str) -> None:
         _remove(self.locate(name))
@@ -217,7 +219,9 @@ def _try_lock(file: BinaryIO) -> bool:
         return True
 
 
-def _fill(file: BinaryIO, checksum: Checksum, source: Callable[[int], Iterable[bytes]], progress: Progress) -> bool:
+def _fill(
+    file: BinaryIO, checksum: Checksum, source: Callable[[int], Iterable[bytes]], progress: Progress
+) -> str | None:
     digest = checksum.start()
     while chunk := file.read(CHUNK_SIZE):
         digest.update(chunk)
@@ -230,7 +234,7 @@ def _fill(file: BinaryIO, checksum: Checksum, source: Callable[[int], Iterable[b
             if size - flushed >= _WRITEBACK:
                 posix.start_writeback(file.fileno(), flushed, size - flushed)
                 flushed = size
-    return digest.hexdigest() == checksum.digest
+    return digest.hexdigest() if checksum.digest in ("", digest.hexdigest()) else None
 
 
 def _link(hidden: str, path: str) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
 from releasebuild import __version__
-from releasebuild.api.store import CHUNK_SIZE, DeniedError, Store, StoreError
+from releasebuild.api.store import CHUNK_SIZE, DeniedError, FileState, Store, StoreError
 
 TIMEOUT = 60
 HUGE = 10**10
@@ -27,9 +27,14 @@ class HttpClient:
         self._proxies = getproxies()
         self._managers: dict[str | None, urllib3.PoolManager] = {}
 
-    def get(self, url: str, headers: Mapping[str, str], name: str, offset: int, size: int = 0) -> Iterator[bytes]:
-        """The bytes from `offset` on. `headers` go to the URL's own server only, and `name` is for messages."""
-        try:
+    def get(
+        self, url: str, headers: Mapping[str, str], name: str, offset: int, size: int = 0, etag: str | None = None
+    ) -> Iterator[bytes]:
+        """The bytes from `offset` on. `headers` go to the URL's own server only, and `name` is for messages.
+
+        With `etag`, a file that has another one counts as missing.
+        """
+        with _translated():
             while True:
                 last = min(offset + HUGE, size) - 1 if size > HUGE else ""
                 wanted = {"Range": f"bytes={offset}-{last}"} if offset or last else {}
@@ -37,6 +42,8 @@ class HttpClient:
                     if response.status == 416:  # there is nothing after the offset
                         return
                     position, has_more = _extent(response, name, offset)
+                    if etag and _etag(response) not in (None, etag):
+                        raise FileNotFoundError(name)
                     while chunk := response.read(CHUNK_SIZE, decode_content=False):
                         if position + len(chunk) > offset:
                             yield chunk[max(offset - position, 0) :]
@@ -46,12 +53,13 @@ class HttpClient:
                 if position <= offset:
                     raise StoreError(f"{name}: the server sends another part than was asked for", retry_after=0)
                 offset = position
-        except urllib3.exceptions.SSLError as error:
-            raise StoreError(f"TLS fails: {error}", retry_after=None if "CERTIFICATE" in str(error) else 0) from None
-        except ValueError:
-            raise StoreError("is not a valid URL, or redirects to one that is not") from None
-        except urllib3.exceptions.HTTPError as error:
-            raise unreachable(error) from None
+
+    def describe(self, url: str, headers: Mapping[str, str], name: str) -> FileState:
+        """With the start of a GET, as a signed URL allows no other method."""
+        with _translated(), closing(self._follow(url, headers, {})) as response:
+            _extent(response, name, 0)
+            length = response.headers.get("Content-Length", "")
+            return FileState(int(length) if length.isdecimal() else None, etag=_etag(response))
 
     def close(self) -> None:
         for manager in self._managers.values():
@@ -92,8 +100,17 @@ class HttpStore(Store):
         self._client = HttpClient()
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        return self._client.get(self._url(name), self._headers, name, offset)
+
+    def describe(self, name: str) -> FileState:
+        return self._client.describe(self._url(name), self._headers, name)
+
+    def read_state(self, name: str, offset: int, state: FileState) -> Iterator[bytes]:
+        return self._client.get(self._url(name), self._headers, name, offset, etag=None if state.sha256 else state.etag)
+
+    def _url(self, name: str) -> str:
         path = f"{self._base.path.rstrip('/')}/{quote(name, errors='surrogateescape')}"
-        return self._client.get(self._base._replace(path=path).geturl(), self._headers, name, offset)
+        return self._base._replace(path=path).geturl()
 
     def close(self) -> None:
         self._client.close()
@@ -104,6 +121,24 @@ def open_url(url: str) -> Store:
         return HttpStore(url)
     except ValueError:
         raise StoreError("is not a valid URL") from None
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except urllib3.exceptions.SSLError as error:
+        raise StoreError(f"TLS fails: {error}", retry_after=None if "CERTIFICATE" in str(error) else 0) from None
+    except ValueError:
+        raise StoreError("is not a valid URL, or redirects to one that is not") from None
+    except urllib3.exceptions.HTTPError as error:
+        raise unreachable(error) from None
+
+
+def _etag(response: urllib3.BaseHTTPResponse) -> str | None:
+    """Or else the file's date, once that second is over: within it, the file could change again."""
+    modified = response.headers.get("Last-Modified")
+    return response.headers.get("ETag") or (modified if modified != response.headers.get("Date") else None)
 
 
 def _extent(response: urllib3.BaseHTTPResponse, name: str, offset: int) -> tuple[int, bool]:

@@ -28,6 +28,7 @@ from releasebuild.api.store import (
     Change,
     Checksum,
     ConflictError,
+    FileState,
     LockedFile,
     Progress,
     Repository,
@@ -84,15 +85,19 @@ class HubStore(Repository):
         url = hf_hub_url(repo, prefix + name, repo_type=kind, revision=self._commit)
         return self._client.get(url, self._headers, name, offset, self._tree[name].size)
 
-    def checksum(self, name: str) -> Checksum | None:
+    def checksum(self, name: str) -> Checksum:
         if (file := self._tree.get(name)) is None:
             raise FileNotFoundError(name)
         if file.lfs:
             return Checksum(file.lfs.sha256)
         return Checksum(file.blob_id, "sha1" if len(file.blob_id) == 40 else "sha256", b"blob %d\0" % file.size)
 
+    def describe(self, name: str) -> FileState:
+        checksum = self.checksum(name)
+        return FileState(self._tree[name].size, checksum.digest if checksum.is_sha256 else None, checksum.digest)
+
     def version_of(self, name: str) -> str | None:
-        return repr(self.checksum(name)) if name in self._tree else None
+        return self.checksum(name).digest if name in self._tree else None
 
     def checks(self, file: LockedFile) -> bool:
         """git computes a small file's id, and the client a large one's digest from what it uploads."""

@@ -10,9 +10,10 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.store import AlteredError, Checksum, Progress, StoredFile
 from releasebuild.plugins.code import Code
-from releasebuild.stores import errors_about, open_store, shown
+from releasebuild.stores import errors_about, open_store
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.release import PublishedRelease, read_release, split_list_name
 
@@ -54,7 +55,7 @@ class PublishedFiles:
 
         def download(original: StoredFile) -> bool:
             with errors_about(original.url), suppress(FileNotFoundError):
-                return target.download(original, base, checksum, progress, replace=True)
+                return bool(target.download(original, base, checksum, progress, replace=True))
             return False
 
         with self._writing[location]:
@@ -85,7 +86,7 @@ class PublishedFiles:
 
     def _open(self, url: str, tag: str | None) -> _Index | None:
         url, list_name = split_list_name(url)
-        title = shown(url)
+        title = without_secrets(url)
         try:
             store = self._stores.enter_context(open_store(url, lambda: self._local_plugins))
             if tag and (repository := store.as_repository()):

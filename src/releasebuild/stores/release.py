@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from releasebuild.api.errors import blame
+from releasebuild.api.patterns import Patterns
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.store import Checksum, DeniedError, Store, StoreError
+from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.names import inner_name, refuse_clashes
 from releasebuild.plugins.code import Code
-from releasebuild.stores import open_store, require_existing, shown, split_url
+from releasebuild.stores import open_store, require_existing, split_url
 from releasebuild.stores.transfer import retrying, stream
 
 OLD_LIST = f".{checksums.NAME}.old"
@@ -42,7 +45,7 @@ def open_release(
     """`url` is that of a folder, or of its list. `sha256` is the digest that the list must have."""
     url, name = split_list_name(url)
     with open_store(url, local_plugins) as store:
-        yield read_release(store, shown(url), name, sha256)
+        yield read_release(store, without_secrets(url), name, sha256)
 
 
 def split_list_name(url: str) -> tuple[str, str | None]:
@@ -64,6 +67,16 @@ def read_release(store: Store, title: str, name: str | None = None, sha256: str 
         expected = _own_checksums(store, sizes, name, sha256) if data is None else parse_list(store, name, data)
         refuse_clashes([name, *expected])
     return PublishedRelease(store, name, data, expected, sizes)
+
+
+def included(names: Collection[str], include: Sequence[str]) -> set[str]:
+    """The last pattern that matches decides. Unlike in .gitignore, a `!` also works inside a folder that is taken."""
+    for pattern in include:
+        if not pattern.startswith("!") and not any(map(Patterns([pattern]).matches, names)):
+            raise StoreError(f"has no file that matches {pattern}", hint=f"it has {listing(sorted(names))}")
+    rules = [(Patterns([pattern.removeprefix("!")]), not pattern.startswith("!")) for pattern in reversed(include)]
+    otherwise = not any(takes for _, takes in rules)
+    return {name for name in names if next((takes for rule, takes in rules if rule.matches(name)), otherwise)}
 
 
 def read_recorded(store: Store, name: str) -> bytes | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import TypeVar
 
-from releasebuild.api.store import Progress, Store, StoreError
+from releasebuild.api.store import FileState, Progress, Store, StoreError
 from releasebuild.threads import POLL_SECONDS, Pool
 
 Item = TypeVar("Item")
@@ -87,12 +87,14 @@ def back_off(error: StoreError, attempt: int, progress: Progress) -> None:
         time.sleep(min(left, POLL_SECONDS))
 
 
-def stream(store: Store, name: str, progress: Progress = no_progress, offset: int = 0) -> Iterator[bytes]:
+def stream(
+    store: Store, name: str, progress: Progress = no_progress, offset: int = 0, state: FileState | None = None
+) -> Iterator[bytes]:
     """A file's bytes. After a dropped connection it carries on where it was."""
     attempt = 0
     while True:
         try:
-            for chunk in store.read(name, offset):
+            for chunk in store.read_state(name, offset, state) if state else store.read(name, offset):
                 offset += len(chunk)
                 attempt = 0 if chunk else attempt
                 progress(len(chunk))

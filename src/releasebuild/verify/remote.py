@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.store import DeniedError, Store, StoreError
 from releasebuild.engine.report.events import Progress, Reporter
 from releasebuild.formats.chunk_stream import ChunkStream
@@ -13,7 +14,7 @@ from releasebuild.formats.listings import checksums
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.plugins.code import Code
 from releasebuild.publishing.transfer import Transfer
-from releasebuild.stores import open_store, require_existing, shown, split_url
+from releasebuild.stores import open_store, require_existing, split_url
 from releasebuild.stores.release import PublishedRelease, open_release, read_recorded
 from releasebuild.stores.transfer import no_progress, stream
 from releasebuild.verify.archive import verify_archive
@@ -27,7 +28,7 @@ def verify_url(
     transfer = Transfer("verify", reporter)
     folder, name = split_url(url)
     if tar_suffix(name):
-        with open_store(folder, local_plugins, shown(url)) as store:
+        with open_store(folder, local_plugins, without_secrets(url)) as store:
             require_existing(store)
             pin = sha256 or _listed_digest(store, name)
             return transfer.each("hashing", lambda _, progress: _verify_archive(store, name, pin, progress), [name])[0]

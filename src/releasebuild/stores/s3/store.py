@@ -13,6 +13,7 @@ from releasebuild.api.store import (
     AlteredError,
     Checksum,
     ConflictError,
+    FileState,
     LockedFile,
     Progress,
     Store,
@@ -27,7 +28,7 @@ from releasebuild.stores.s3.client import (
     in_base64,
     unless_refused,
 )
-from releasebuild.stores.s3.records import NOTE, is_record_of, note_of, whole_checksum
+from releasebuild.stores.s3.records import NOTE, etag_of, is_record_of, note_of, whole_checksum
 from releasebuild.stores.transfer import retrying
 
 _PROBE = ".releasebuild-probe"
@@ -68,17 +69,35 @@ class S3Store(Store):
     def version_of(self, name: str) -> str | None:
         return self._etags.get(name, "").strip('"') or None
 
-    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+    def read(self, name: str, offset: int = 0, **fields: str) -> Iterator[bytes]:
         with suppress(EOFError):
-            answer = self._client.call("get_object", name, **({"Range": f"bytes={offset}-"} if offset else {}))
+            answer = self._client.call(
+                "get_object", name, **fields, **({"Range": f"bytes={offset}-"} if offset else {})
+            )
             with self._client.translated(name), closing(answer["Body"]) as body:
                 yield from body.iter_chunks(CHUNK_SIZE)
 
-    def checksum(self, name: str) -> Checksum | None:
+    def read_state(self, name: str, offset: int, state: FileState) -> Iterator[bytes]:
+        if state.version:  # it may be deleted, or need a permission, or come from another server's bucket
+            with suppress(FileNotFoundError), unless_refused():
+                yield from self.read(name, offset, VersionId=state.version)
+                return
+        try:
+            yield from self.read(
+                name, offset, **({"IfMatch": f'"{state.etag}"'} if state.etag and not state.sha256 else {})
+            )
+        except FileExistsError:
+            raise FileNotFoundError(name) from None
+
+    def describe(self, name: str) -> FileState:
         """Our own note proves nothing about an upload, but shows up a damaged download."""
         head = self._head(name)
-        noted = note_of(head).partition(" ")[0]
-        return whole_checksum(head) or (Checksum(noted) if noted else None)
+        sha256 = recorded.digest if (recorded := whole_checksum(head)) else note_of(head).partition(" ")[0]
+        version = None if head.get("VersionId") == "null" else head.get("VersionId")
+        return FileState(head.get("ContentLength"), sha256 or None, etag_of(head) or None, version)
+
+    def checksum(self, name: str) -> Checksum | None:
+        return Checksum(sha256) if (sha256 := self.describe(name).sha256) else None
 
     def holds(self, file: LockedFile) -> bool | None:
         return is_record_of(self._head(file.name), file)
