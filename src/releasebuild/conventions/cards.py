@@ -30,7 +30,7 @@ def loader_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
             return [without_description(each) for each in info]
         return {key: value for key, value in info.items() if key != "description"} if isinstance(info, dict) else info
 
-    kept = {"configs": fields.get("configs"), "dataset_info": without_description(fields.get("dataset_info"))}
+    kept = {key: without_description(fields.get(key)) for key in ("configs", "dataset_info")}
     return {key: value for key, value in kept.items() if value}
 
 
