@@ -27,4 +27,4 @@ def test_case(project, name):
         assert [file for file in case.get("files", ()) if not any(path.endswith(f"/{file}") for path in released)] == []
     else:
         assert runs[-1].exit_code != 0
-        assert any(word in said.lower() for word in case["words"]), said
+        assert any(word.lower() in said.lower() for word in case["words"]), said
