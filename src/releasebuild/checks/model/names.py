@@ -11,7 +11,8 @@ from releasebuild.conventions.architectures.layouts import architecture_of
 from releasebuild.conventions.model_files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
 from releasebuild.conventions.tensor_names import PEFT_PREFIX, WRAPPERS
 
-_WITH_ADAPTER_NAME = re.compile(r"\.lora_[AB]\.[^.]+\.weight$")
+_WITH_ADAPTER_NAME = re.compile(r"\.lora_[AB]\.(?!default\.)[^.]+\.weight$")
+"""PEFT loads an adapter as `default`, so it accepts only that name."""
 
 
 class WrapperNames(ModelRule):

@@ -41,7 +41,7 @@ class Vocabulary(NamedTuple):
     unknown: Sequence[str]
     """The special tokens that it lacks."""
     turn_ending: Sequence[tuple[str, int]]
-    """The tokens that the chat template writes right after an answer, with their ids."""
+    """The tokens that the chat template writes after an answer, on the same line, with their ids."""
 
 
 class BasePart(NamedTuple):

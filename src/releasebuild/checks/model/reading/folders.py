@@ -110,13 +110,12 @@ def _read_vocabulary(item: dict[str, Any]) -> dict[str, Any]:
             return {"file": name, "error": str(error), "hint": error.hint}
     own = token_ids(documents, lines)
     ids, special = added_token_ids(documents.get(TOKENIZER_CONFIG, {})) | own, list(item["named"].values())
-    markers = sorted((each for each in ids if each in special or _MARKER.fullmatch(each)), key=len, reverse=True)
-    ending, rest = {}, item["ending"].lstrip()
-    while token := next(filter(rest.startswith, markers), None):
-        ending[token], rest = ids[token], rest.removeprefix(token)
+    # Generation must stop before the line ends. Some templates write the end of the whole text on a line after it.
+    line = item["ending"].lstrip().partition("\n")[0]
+    ending = [token for token in ids if token in line and (token in special or _MARKER.fullmatch(token))]
     return {
         "size": max(own.values(), default=-1) + 1,
         "ids": [(token, ids[token]) for token in sorted({*special, "<mask>"}) if token in ids],
         "unknown": sorted({*special, *item["listed"]} - ids.keys())[:20],
-        "turn_ending": list(ending.items()),
+        "turn_ending": [(token, ids[token]) for token in sorted(ending, key=line.index)],
     }
