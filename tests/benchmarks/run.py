@@ -13,6 +13,7 @@ import jobs
 from archives import pack_fp32, pack_much_text
 from growth import growth, many_entries, many_steps
 from lora import lora_merge
+from model_gate import model_check
 from on_a_cluster import cluster
 from rank_files import fsdp, many_ranks
 from row_packing import pack_rows, pack_rows_growth
@@ -25,6 +26,7 @@ import releasebuild
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
 JOBS += [pack_much_text, pack_fp32, small_files, transfers, download, card_fix, lora_merge]
 JOBS += [pack_rows, pack_rows_growth, data_check]
+JOBS += [model_check]
 BY_NAME = {
     job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, many_steps, many_entries, cluster)
 }

@@ -82,6 +82,7 @@ SOUND = {
     ),
     "a template for tools": chat() | {"additional_chat_templates/tool_use.jinja": "{{ tools[0].name }}"},
     "tags before the end": chat(CHATML.replace("<|im_end|>", "<s>answer<|im_end|>")),
+    "an id with a decimal point": chat(eos=4.0),
     "stop strings": chat() | {"generation_config.json": {"eos_token_id": 2, "stop_strings": ["<|im_end|>"]}},
     "a reward model": classifier(2, eos_token_id=2) | tokens(CHATML),
     "a pad id of -1": chat(pad_token_id=-1),

@@ -51,7 +51,8 @@ def stated_ids(config: Config) -> dict[str, list[int]]:
     found = {}
     for part in (as_table(config.get("decoder")), as_table(config.get("text_config")), config):
         for key in filter(_TOKEN_ID.fullmatch, part):
-            if ids := [each for each in as_list(part[key]) or [part[key]] if type(each) is int]:
+            values = as_list(part[key]) or [part[key]]
+            if ids := [int(each) for each in values if type(each) in (int, float) and each % 1 == 0]:
                 found[key] = ids
     return found
 

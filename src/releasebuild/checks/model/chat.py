@@ -72,10 +72,8 @@ class TurnDoesNotStop(ModelRule):
         if not (folder.generates_text or stops) or any(str(t) in trial.turn_ending for t in as_list(texts) or [texts]):
             return
         if vocabulary.turn_ending and not any(number in stops for _, number in vocabulary.turn_ending):
-            token, number = vocabulary.turn_ending[0]
-            message = (
-                f"the chat template ends a turn with {token}, but the eos_token_id of {where} is {stops or 'unset'}"
-            )
+            (token, number), stated = vocabulary.turn_ending[0], stops or "not a number"
+            message = f"the chat template ends a turn with {token}, but the eos_token_id of {where} is {stated}"
             yield rb.Finding(message, file, hint=f"set eos_token_id to {[*stops, number]} in {GENERATION_CONFIG}")
         elif (
             not vocabulary.turn_ending
