@@ -5,12 +5,14 @@ import random
 import re
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import peft
 import pytest
 import safetensors.torch
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 
 from releasebuild.loaders import running
 from releasebuild.loaders.protocol import Request
@@ -220,6 +222,18 @@ def test_the_step_names_the_setting_that_differs(project):
     save_chat_model(project.root / "trained")
     export(project.root / "trained", project.root / "dist", torch.bfloat16)
     project.spec('[steps.behaves]\nuses = "inference-check"\ninputs = "dist"\nreference = "trained"')
-    edit_json(project.root / "dist/config.json", rope_parameters={"rope_type": "default", "rope_theta": 5.0})
+    edit_json(project.root / "dist/config.json", rms_norm_eps=2e-05)
     [error] = project.build(exit=1).errors
-    assert error.endswith("[different-logits]\nrope_parameters.rope_theta is 5.0, and 10000.0 in the reference")
+    assert error.endswith("[different-logits]\nrms_norm_eps is 2e-05, and 1e-06 in the reference")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny", "microsoft/resnet-50"])
+def test_an_honest_cast_of_a_published_model_passes(tmp_path, model):
+    reference = Path(
+        snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
+    )
+    export(reference, cast := tmp_path / "cast", torch.float16)
+    found = results(cast, reference=reference, prompts=["What is the capital of France?"], max_new_tokens=16)
+    shutil.rmtree(tmp_path)
+    assert [result.name for result in found] == ["note"], found

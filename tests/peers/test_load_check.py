@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import peft
@@ -92,7 +93,14 @@ def test_the_step_names_each_folder_that_does_not_load(project):
 def test_the_step_loads_a_dataset(project):
     for split, count in (("train", 3), ("test", 1)):
         project.write(f"data/{split}.jsonl", '{"text": "a"}\n' * count)
+    card = "---\ndataset_info: {{description: {}, features: [{{name: text, dtype: {}}}]}}\n---\n"
+    project.write("data/README.md", card.format("A tpyo", "int64"))
+    assert build(project, 1, inputs="data").errors[0].endswith("[load-error]")
+    project.write("data/README.md", card.format("A tpyo", "string"))
     assert "train 3, test 1" in build(project, 0, inputs="data").json["steps"]["loads"]["notes"][0]
+    project.write("data/README.md", card.format("A typo", "string"))
+    (project.root / "data/train.jsonl").unlink()
+    assert project.build("--allow-missing").ran == ["loads"]
 
 
 @pytest.mark.parametrize("streaming", [False, True])
@@ -164,6 +172,13 @@ def test_a_quantised_model_is_loaded_for_real(tmp_path):
     assert findings(packed) == ["missing-weights"]
 
 
+@pytest.mark.skipif(find_spec("timm") is not None, reason="timm is installed")
+def test_an_architecture_whose_package_is_missing_is_a_note(project):
+    project.write("config.json", '{"model_type": "timm_wrapper", "architecture": "resnet18"}')
+    safetensors.torch.save_file({"fc.bias": torch.ones(1)}, project.root / "model.safetensors")
+    assert notes(project.root) == ["not checked: it needs timm, which is not installed"]
+
+
 def test_a_quantiser_that_this_machine_lacks_is_a_note(tmp_path):
     save_model(LLAMA, tmp_path)
     edit_config(tmp_path, quantization_config={"quant_method": "awq", "bits": 4})
@@ -180,5 +195,6 @@ def test_a_model_for_another_runtime_is_no_dataset(project, name, with_config):
     if not with_config:
         (project.root / "config.json").unlink()
     project.write(name, "weights")
+    project.write("README.md", "---\nlicense: mit\n---\n")
     [note] = notes(project.root)
     assert note.startswith("not loaded: its ")

@@ -77,9 +77,9 @@ def _around(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Repository:
 def _views(card: rb.InputFile, inputs: Sequence[rb.InputFile]) -> Iterator[dict[str, rb.InputFile]]:
     """A card may be named beside its files, lie beside them, or be brought to a folder that holds them."""
     others = [file for file in inputs if file is not card]
-    name, place = card.name.removesuffix(CARD), os.path.normpath(card.spelled).removesuffix(CARD)
+    name, place = card.name.removesuffix(CARD), os.path.normpath(card.place).removesuffix(CARD)
     yield {file.name.removeprefix(name): file for file in others if file.name.startswith(name)}
-    located = ((os.path.normpath(file.spelled), file) for file in others)
+    located = ((os.path.normpath(file.place), file) for file in others)
     yield {path.removeprefix(place): file for path, file in located if path.startswith(place)}
     yield _below_top(others)
 

@@ -77,7 +77,7 @@ def _with_reference(release: Path, reference: Path, prompts: Sequence[Sequence[i
     result = _judge(release, got, wanted, noise, _FLOAT32_NOISE, request, "the reference's")
     # Rounding only excuses a difference if the weights do differ, and by no more than rounding.
     if result.name == "note" and request.tolerance is None and (moved or _are_equal(weights, honest_weights)):
-        closer = _judge(release, got, honest, {}, _FLOAT32_NOISE, request, f"those of the reference in {_name(ours)}")
+        closer = _judge(release, got, honest, {}, _FLOAT32_NOISE, request, f"the reference's in {_name(ours)}")
         result = result if closer.name == "note" else closer
     causes = _changed_settings(got.settings, wanted.settings)[:_SHOWN]
     if moved:
@@ -118,7 +118,7 @@ def _with_record(release: Path, record: Mapping[str, Any], request: Request) -> 
     dtype = coarsest(stored_dtype(release), *exact)
     noise = {} if dtype == torch.float32 else _gaps(run(load(release, request, dtype), inputs), got)
     last = Run({"logits": [logits.flatten(end_dim=-2)[-1] for logits in got.outputs["logits"]]}, {})
-    yield _judge(release, last, Run({"logits": rows}, {}), noise, _RECORDED_NOISE, request, "those in expected")
+    yield _judge(release, last, Run({"logits": rows}, {}), noise, _RECORDED_NOISE, request, "the expected one")
     return inputs
 
 
@@ -139,8 +139,12 @@ def _judge(
     }
     name = next((name for name in gaps if gaps[name] > limits[name]), next(iter(gaps)))
     if gaps[name] == torch.inf:
-        return Result("different-logits", f"its {name} cannot be compared with {whose}: another shape, or not finite")
-    message = f"its {name} differ from {whose} by up to {gaps[name]:.3g}, and the tolerance is {limits[name]:.3g}"
+        return Result(
+            "different-logits", f"its output {name} cannot be compared with {whose}: another shape, or not finite"
+        )
+    message = (
+        f"its output {name} differs from {whose} by up to {gaps[name]:.3g}, and the tolerance is {limits[name]:.3g}"
+    )
     is_quantised = read_json(release / "config.json").get("quantization_config") and request.tolerance is None
     hint = "for a quantised model, set tolerance to the difference that you accept" if is_quantised else None
     return Result("different-logits" if gaps[name] > limits[name] else "note", message, hint=hint)

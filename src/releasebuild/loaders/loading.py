@@ -1,5 +1,6 @@
 """The work of `load-check`: each folder goes to the loader that its files ask for."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,8 +18,7 @@ def examine(release: Path, request: Request) -> Iterator[Result]:
     """Load each model, pipeline and adapter below a folder, or else the folder as a dataset."""
     loaders = list(_find(release))
     suffixes = {path.suffix.lower() for path in release.rglob("*")}
-    # The card is only here if it has `configs` or `dataset_info`.
-    is_data = suffixes.isdisjoint(_EXPORTS) or suffixes.intersection(_ONLY_DATA) or (release / "README.md").exists()
+    is_data = suffixes.isdisjoint(_EXPORTS) or suffixes.intersection(_ONLY_DATA) or _describes_data(release)
     if is_data and ".safetensors" not in suffixes and all(load is _export for _, load in loaders):
         loaders = [(release, _dataset)]
     if all(load is _unknown for _, load in loaders):
@@ -28,6 +28,11 @@ def examine(release: Path, request: Request) -> Iterator[Result]:
         for result in attempt(load, folder, request, "load-error", "does not load"):
             message = result.message.replace(f"{folder}/", "").replace(str(folder), "the folder")
             yield result._replace(message=message, folder=str(folder.relative_to(release)))
+
+
+def _describes_data(folder: Path) -> bool:
+    card = folder / "README.md"
+    return card.exists() and bool(re.search(rb"^(configs|dataset_info):", card.read_bytes(), re.MULTILINE))
 
 
 def _find(folder: Path, *, in_model: bool = False) -> Iterator[tuple[Path, Check]]:

@@ -1,10 +1,12 @@
 """What the child process is asked, and what it answers."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 LIBRARIES = ("accelerate", "datasets", "diffusers", "peft", "torch", "transformers")
+_NEEDS_EXTRA = re.compile(r"requires the (?!PyTorch|transformers|accelerate|peft)(\S+) library", re.IGNORECASE)
 _MOST_TEXT = 600
 
 
@@ -42,6 +44,10 @@ def attempt(check: Check, folder: Path, request: Request, name: str | None, prob
         if isinstance(error, ModuleNotFoundError) and error.name in LIBRARIES:
             way_out = f"pip install {error.name}, or set python to an interpreter that has it"
             yield Result(None, f"needs {error.name}, which is not installed", hint=way_out)
+            return
+        # One architecture may need a package of its own, such as timm. That is no fault of the release.
+        if name and isinstance(error, ImportError) and (extra := _NEEDS_EXTRA.search(str(error))):
+            yield Result("note", f"not checked: it needs {extra[1]}, which is not installed")
             return
         needs_trust = "trust_remote_code" in str(error) and not request.trust_remote_code
         hint = "if you trust its code, set trust_remote_code = true" if needs_trust else None

@@ -19,11 +19,14 @@ from releasebuild.checks.loading.gate import LoaderGate
 from releasebuild.checks.loading.rules import Answers
 from releasebuild.conventions.cards import CARD, card_start, loader_fields
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.listings import checksums
 from releasebuild.formats.text.credentials import mask_credentials
 from releasebuild.formats.text.front_matter import read_front_matter
 from releasebuild.loaders.protocol import Request, Result
 
 _FOLDER_OPTIONS = ("base_model", "reference")
+_NEVER_LOADED = (CARD, checksums.NAME)
+"""They change with every fix to the card."""
 
 
 def ask(ctx: rb.Context, gate: LoaderGate, python: str | None) -> list[Found]:
@@ -34,7 +37,10 @@ def ask(ctx: rb.Context, gate: LoaderGate, python: str | None) -> list[Found]:
     path, first = next(iter(trees["release"].items()))
     top = os.path.join(first.spelled, *[".."] * len(Path(path).parts))
     card = _loader_card(trees["release"].get(CARD))
-    trees = {key: {p: file for p, file in tree.items() if os.path.basename(p) != CARD} for key, tree in trees.items()}
+    trees = {
+        key: {p: file for p, file in tree.items() if os.path.basename(p) not in _NEVER_LOADED}
+        for key, tree in trees.items()
+    }
     if isinstance(card, rb.InputFile):
         trees["release"][CARD] = card
 
@@ -64,8 +70,8 @@ def ask(ctx: rb.Context, gate: LoaderGate, python: str | None) -> list[Found]:
 
 def _tree(files: Sequence[rb.InputFile]) -> dict[str, rb.InputFile]:
     """By their paths from the folder that holds them all."""
-    top = os.path.commonpath([os.path.dirname(file.location) for file in files])
-    return {os.path.relpath(file.location, top): file for file in files}
+    top = os.path.commonpath([os.path.dirname(file.place) for file in files])
+    return {os.path.relpath(file.place, top): file for file in files}
 
 
 def _loader_card(card: rb.InputFile | None) -> str | rb.InputFile | None:

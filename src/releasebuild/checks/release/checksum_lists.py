@@ -34,12 +34,12 @@ class StaleChecksums(ReleaseRule):
 
     def check(self, release: Audit) -> Findings:
         ctx = release.ctx
-        inputs = {os.path.normpath(ctx.root / file.spelled): file for file in release.inputs}
+        inputs = {os.path.normpath(file.place): file for file in release.inputs}
         entries = []
         for listing, content in _read_lists(ctx, release.files):
             if "error" in content:
                 yield rb.Finding(content["error"], listing, hint=content["hint"])
-            folder = _folder_of(ctx.root / listing.spelled, content, lambda p: p in inputs or os.path.exists(p))
+            folder = _folder_of(listing.place, content, lambda p: p in inputs or os.path.exists(p))
             for name, digest in content.get("digests", {}).items():
                 path = os.path.normpath(os.path.join(folder, name))
                 if (file := inputs.get(path)) and file is not listing and not release.allows(file.name):
@@ -62,7 +62,7 @@ def hash_file(task: rb.Task, item: Item) -> str:
 
 
 def _read_lists(ctx: rb.Context, files: Iterable[rb.InputFile]) -> list[tuple[rb.InputFile, Mapping[str, Any]]]:
-    named = ((file, os.path.basename(file.spelled)) for file in files)
+    named = ((file, os.path.basename(file.place)) for file in files)
     items: list[Item] = [{"file": file, "name": name} for file, name in named if _LIST_NAME.fullmatch(name.lower())]
     known = iter(learn(ctx, read_list, [item for item in items if item["file"].size <= _MOST_IN_LOCK]))
     return [
@@ -89,7 +89,7 @@ def read_list(task: rb.Task, item: Item) -> dict[str, Any]:
         return {"error": str(error), "hint": error.hint} if is_usual else {}
 
 
-def _folder_of(listing: os.PathLike[str], content: Mapping[str, Any], exists: Callable[[str], bool]) -> str:
+def _folder_of(listing: str, content: Mapping[str, Any], exists: Callable[[str], bool]) -> str:
     """Its own, unless it was made in the folder above: `checksums/md5sums.txt` that lists `data/a.zip`."""
     own, name = os.path.split(os.path.normpath(listing))
     if name.lower() in checksums.USUAL_NAMES or content.get("bare"):
