@@ -18,6 +18,7 @@ from on_a_cluster import cluster
 from rank_files import fsdp, many_ranks
 from row_packing import pack_rows, pack_rows_growth
 from rows import data_check
+from secrets_scan import secrets_scan
 from small_files import small_files
 from transfers import card_fix, download, transfers
 
@@ -25,7 +26,7 @@ import releasebuild
 
 JOBS = [jobs.reshard, jobs.convert, jobs.pack, jobs.dataset, jobs.nothing_to_do, jobs.reshard_large, jobs.pack_text]
 JOBS += [pack_much_text, pack_fp32, small_files, transfers, download, card_fix, lora_merge]
-JOBS += [pack_rows, pack_rows_growth, data_check]
+JOBS += [pack_rows, pack_rows_growth, data_check, secrets_scan]
 JOBS += [model_check]
 BY_NAME = {
     job.__name__: job for job in (*JOBS, jobs.transposed, fsdp, many_ranks, growth, many_steps, many_entries, cluster)

@@ -62,6 +62,7 @@ def test_a_model_index_is_refused_exactly_when_the_hubs_library_refuses_it():
     [
         ("- **Funded by:** [More Information Needed]", True),
         ("## Uses\r\n\r\nMore information needed\r\n", True),
+        ("## Uses\rMore\xa0information needed  \r", True),
         ("# {{ model_id }}", True),
         ("```jinja\n{{ bos_token }}\n```\nUse `{{ name }}`. <!-- [More Information Needed] -->", False),
         ("title={{BERT}: Pre-training}. More information needed to say more is in the paper.", False),

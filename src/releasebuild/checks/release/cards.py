@@ -17,7 +17,9 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.front_matter import MAX_SIZE, states_licence
 
 _CODE_OR_COMMENT = re.compile(r"```.*?```|`[^`\n]*`|<!--.*?-->", re.DOTALL)
-_PLACEHOLDER = re.compile(r"\[More Information Needed\]|^More information needed$|\{\{ \w+ \}\}", re.I | re.M)
+_PLACEHOLDER = re.compile(
+    r"\[More\sInformation\sNeeded\]|^More\sinformation\sneeded(?=\s*$)|\{\{ \w+ \}\}", re.I | re.M
+)
 """As the forms of huggingface_hub and the Trainer leave them, and a template that was never rendered."""
 _MAY_HOLD_TEMPLATE = re.compile(r"(tokenizer|processor)_config\.json|chat_template\.\w+|additional_chat_templates/.+")
 
@@ -96,7 +98,7 @@ class Placeholders(_CardRule):
     hint = "fill them in, or delete those sections"
 
     def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
-        if found := _PLACEHOLDER.findall(_CODE_OR_COMMENT.sub("", card_text(card))):
+        if found := _PLACEHOLDER.findall(_CODE_OR_COMMENT.sub("", card_text(card).replace("\r", "\n"))):
             yield rb.Finding(f"has {counted(len(found), 'unfilled placeholder')}, such as {found[0]}", card)
 
 
