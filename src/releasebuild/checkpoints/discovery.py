@@ -36,10 +36,6 @@ class Source:
     """Whether people know it by its folder, as they do the files of many ranks."""
 
     @property
-    def title(self) -> CheckpointName:
-        return self.naming
-
-    @property
     def label(self) -> str:
         """What a note calls it."""
         return (self.is_folder and posixpath.dirname(self.file.spelled)) or self.name

@@ -65,8 +65,8 @@ def read_model(path: str, select: str | None) -> Model:
         return _read_manifest(os.path.join(path, _MANIFEST))
     checkpoints = {}
     for source_format, source in found:
-        title = source.title
-        label = title.path(".".join(filter(None, [title.loader_prefix or title.stem, title.variant])))
+        naming = source.naming
+        label = naming.path(".".join(filter(None, [naming.loader_prefix or naming.stem, naming.variant])))
         if label in checkpoints:
             raise StepError("holds several checkpoints of one model", file=path, hint="name the folder or file of one")
         checkpoints[label] = open_quietly(source_format, source, select)
