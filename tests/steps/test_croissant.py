@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from releasebuild.testing import Project
+from support.examples import SPECS, prepare
 from support.rows import jsonl
 from support.shards import COMPRESS, error, make_tar
 
@@ -90,3 +92,17 @@ def test_mistakes_in_the_spec(project):
     assert error(project) == "dist/train.jsonl: is outside the folder of the Croissant file"
     spec(project, 'rai = { dataBias = "x" }')
     assert "did you mean dataBiases?" in project.build(exit=2).stderr
+
+
+def test_a_new_version_needs_none_of_the_data(project, tmp_path):
+    prepare(project, "chats")
+    project.build("--strict")
+    clone = Project(tmp_path / "clone")
+    for name in ("release.lock", "takedowns.txt", "dist/stats.json"):
+        clone.write(name, project.read(name))
+    for each, flags in ((clone, ["--allow-missing"]), (project, [])):
+        each.write("release.toml", (SPECS / "chats/release.toml").read_text().replace("1.0.0", "1.0.1"))
+        each.write("card.md.jinja", (SPECS / "chats/card.md.jinja").read_text() + "\nA new sentence.\n")
+        assert sorted(each.build("--strict", *flags).ran) == ["audit", "card", "croissant", "sums"]
+    assert document(clone)["version"] == "1.0.1"
+    assert clone.read("dist/SHA256SUMS") == project.read("dist/SHA256SUMS")

@@ -109,7 +109,7 @@ def test_rows_are_dropped_with_their_reasons(project):
     project.write("raw/a.jsonl", jsonl({"id": n, "turns": text and [{"text": text}]} for n, text in enumerate(texts)))
     project.write("raw/questions.jsonl", jsonl([{"question": QUESTION}]))
     project.write("remove.txt", "6\n99\n")
-    pack_spec(project, 'key = "id"\nunique = "turns"\nbenchmarks = "raw/questions.jsonl"\nremove = "remove.txt"')
+    pack_spec(project, 'key = "id"\nunique = "turns"\nbenchmarks = ["raw/questions.jsonl"]\nremove = "remove.txt"')
     assert notes(project.build("--strict"), "pack").splitlines()[1:4] == [
         "dropped 2 rows for repeating the turns of an earlier row",
         "removed 1 row; gone already: 99",

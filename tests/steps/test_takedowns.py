@@ -1,8 +1,12 @@
 """An entry of `remove` is never called gone while its sample ships."""
 
+import cProfile
+
 import pytest
 
 import releasebuild as rb
+from releasebuild.data.shards.samples.gathering import Sample
+from releasebuild.data.shards.samples.lookup import Lookup
 from support.shards import notes
 
 pytestmark = pytest.mark.usefixtures("one_job")
@@ -97,3 +101,15 @@ def test_a_copy_is_another_sample(project):
     prepare(project, ["a.txt", "b.copy.txt", "c.txt"], "c.txt\na.copy.txt\nb.txt\n")
     project.build("--strict")
     assert shipped(project) == ["a", "b_copy"]
+
+
+def test_absolute_paths_with_one_base_name_take_linear_work():
+    def calls(count):
+        files = [rb.InputFile(name, name, name, 0, False) for name in map("img/p{}/scan.wav".format, range(count))]
+        lookup = Lookup([Sample(file.name[:-4], file.name[:-4], [("wav", file)]) for file in files])
+        with cProfile.Profile() as profile:
+            for gone in map("/mnt/img/p{}/scan.wav".format, range(count, 2 * count)):
+                assert lookup.matches(gone) == lookup.resembling(gone) == []
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(400) < 5 * calls(100)

@@ -467,3 +467,15 @@ def test_a_text_or_a_class_that_the_loaders_cannot_decode_warns(project):
     assert [warning.endswith("[undecodable]") for warning in project.build().warnings] == [True, True]
     spec(project, 'check_members = true\ncategory_member = "cls"')
     assert len(project.build().warnings) == 1
+
+
+def test_a_fix_to_a_card_among_the_inputs_needs_no_shard(dataset):
+    dataset.write("shards/README.md", "# Chairs")
+    spec(dataset, 'category = "synset_id"\ncheck_members = true\nignore = "not-an-image"')
+    dataset.build()
+    before = stats(dataset)
+    for shard in dataset.root.glob("shards/*/*.tar"):
+        shard.unlink()
+    dataset.write("shards/README.md", "# Chairs and lamps")
+    assert dataset.build("--allow-missing").ran == ["stats"]
+    assert stats(dataset) == before

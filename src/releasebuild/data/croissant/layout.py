@@ -46,7 +46,7 @@ class CroissantLayout:
 
 def find_layout(ctx: rb.Context) -> CroissantLayout:
     output = ctx.output.destination
-    files = {os.path.relpath(file.location, output.parent): file for file in ctx.inputs}
+    files = {os.path.relpath(file.place, output.parent): file for file in ctx.inputs}
     named = [path for path in sorted(files) if media_type(path)]
     documents = [path for path in named if path.lower().endswith(".json")]
     have_rows = ctx.learn("has rows", [files[path] for path in documents], lambda some: map(holds_rows, some))

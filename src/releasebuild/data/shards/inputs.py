@@ -21,7 +21,7 @@ def find_shards(ctx: rb.Context, *, used: Iterable[rb.InputFile] = (), output: s
 
     `output` is the step's output folder as the spec spells it.
     """
-    files = list({os.path.normpath(file.location): file for file in ctx.inputs if tar_suffix(file.name)}.values())
+    files = list({os.path.normpath(file.place): file for file in ctx.inputs if tar_suffix(file.name)}.values())
     if not files:
         raise rb.StepError(
             f"no shard among the inputs: {listing(file.spelled for file in ctx.inputs)}",
@@ -34,7 +34,7 @@ def find_shards(ctx: rb.Context, *, used: Iterable[rb.InputFile] = (), output: s
         paths = {file: _without_mount(file.spelled) for file in files}
         top = _top_folder(paths, _without_mount(output) if output else None)
     else:
-        paths = {file: os.path.normpath(file.location) for file in files}
+        paths = {file: os.path.normpath(file.place) for file in files}
         top = _top_folder(paths, os.path.normpath(ctx.output.destination))
     shards = (Shard(file, path[len(top) :].lstrip("/")) for file, path in paths.items())
     return sorted(shards, key=lambda shard: shard.place)
@@ -62,7 +62,7 @@ def _top_folder(paths: Mapping[rb.InputFile, str], output: str | None) -> str:
 
 
 def folder_of(file: rb.InputFile) -> str:
-    return os.path.dirname(os.path.normpath(file.location))
+    return os.path.dirname(os.path.normpath(file.place))
 
 
 def common_folder(files: Iterable[rb.InputFile]) -> str:

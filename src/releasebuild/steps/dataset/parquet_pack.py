@@ -7,7 +7,7 @@ from typing import Any
 import releasebuild.api as rb
 from releasebuild.checks.gate import IGNORE, Gate
 from releasebuild.data.shards.packing.options import PARQUET_SHARD_SIZE, SEED, check_placement, placement_options
-from releasebuild.data.splits.options import TEXT
+from releasebuild.data.splits.options import BENCHMARKS, TEXT
 
 _COLUMNS = {"type": "array", "items": TEXT, "uniqueItems": True, "default": []}
 _OPTIONS = {
@@ -19,7 +19,7 @@ _OPTIONS = {
     },
     "key": {**TEXT, "description": "The column that identifies a row. By default, the row's digest does."},
     "unique": {**_COLUMNS, "description": "Columns by which repeated rows are dropped. The first row stays."},
-    "benchmarks": {**TEXT, "format": "files", "description": "Files of test questions. Overlapping rows are dropped."},
+    "benchmarks": {**BENCHMARKS, "description": "Files of test questions. Overlapping rows are dropped."},
     "remove": {**TEXT, "format": "file", "description": "A file that lists the rows to leave out."},
     "classes": {**_COLUMNS, "description": "Columns that load as ClassLabel."},
     **placement_options(PARQUET_SHARD_SIZE),

@@ -79,7 +79,7 @@ def _rebased(shards: Sequence[Shard], base: str) -> dict[Shard, str]:
 
 def _shard_lists(ctx: rb.Context, shards: Sequence[Shard], rebased: Mapping[Shard, str]) -> dict[str, dict[Shard, str]]:
     """The URL of each shard, by the name of its wids list."""
-    urls = rebased or {shard: os.path.relpath(shard.file.location, ctx.output.destination) for shard in shards}
+    urls = rebased or {shard: os.path.relpath(shard.file.place, ctx.output.destination) for shard in shards}
     by_name = defaultdict(list)
     for shard, url in urls.items():
         if odd := wids.misread_in(url.removeprefix(base := ctx.options.get("base", "")), base):

@@ -13,11 +13,12 @@ import releasebuild.api as rb
 from releasebuild.api.wording import counted
 from releasebuild.conventions.splits import split_word
 from releasebuild.data.rows.benchmarks import Benchmarks
-from releasebuild.data.rows.digests import hex_digests, row_digests, scalar_texts
+from releasebuild.data.rows.digests import Digests, hex_digests, row_digests, scalar_texts
 from releasebuild.data.shards.packing import placement
 from releasebuild.data.shards.packing.removals import Removals, read_entries
 from releasebuild.data.shards.rows.lookup import DIGEST_DIGITS, KeyedRow, Mentions, RowLookup
 from releasebuild.data.shards.rows.sources import Batch, Sources
+from releasebuild.data.splits.options import benchmark_files
 
 Draws = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
@@ -40,14 +41,13 @@ class Selection:
                     raise rb.StepError(f"{option} names the column {name}, which holds lists or objects")
         entries = read_entries(ctx)
         self._mentions = Mentions(entries) if entries else None
-        self._benchmarks = Benchmarks(options["benchmarks"]) if "benchmarks" in options else None
+        self._benchmarks = Benchmarks(files) if (files := benchmark_files(options)) else None
         facts = list(ctx.stream(self._look_at, sources.batches))
         arrays = {name: np.concatenate([each.arrays.pop(name) for each in facts]) for name in list(facts[0].arrays)}
         self.sizes, self.identities = arrays["size"], arrays["identity"]
         self.is_kept: Mask = np.ones(sources.count, bool)
         if options["unique"]:
-            repeats = arrays["unique"] != b""
-            repeats[np.unique(arrays.pop("unique"), return_index=True)[1]] = False
+            repeats = self._repeats(arrays.pop("unique"))
             self._drop(repeats, f"repeating the {' and '.join(options['unique'])} of an earlier row")
         lookup = RowLookup([row for each in facts for row in each.mentioned])
         self.removals = Removals(ctx, entries, lookup, by_digest="key" not in options)
@@ -78,10 +78,17 @@ class Selection:
         pairs = self._neighbours(self.identities) if "key" in self._ctx.options else np.zeros((0, 2), np.int64)
         return np.asarray(pairs[self.splits[pairs[:, 0]] == self.splits[pairs[:, 1]]])
 
+    def _repeats(self, digests: Digests) -> Mask:
+        """Sorting half of each digest, as a number, takes less time and memory than sorting bytes."""
+        halves, repeats = digests.view(np.uint64).reshape(-1, 2), np.zeros(len(digests), bool)
+        earlier, later = self._neighbours(halves[:, 0]).T
+        repeats[later] = (digests[earlier] == digests[later]) & (digests[later] != b"")
+        return repeats
+
     def _neighbours(self, values: Draws) -> NDArray[np.int64]:
         """Pairs of kept rows: a row, and the next one that has the same value."""
-        rows = np.flatnonzero(self.is_kept)
-        rows = rows[np.argsort(values[rows], kind="stable")]
+        rows = np.argsort(values, kind="stable")
+        rows = rows[self.is_kept[rows]]
         same = np.flatnonzero(np.diff(values[rows]) == 0)
         return np.column_stack([rows[same], rows[same + 1]])
 

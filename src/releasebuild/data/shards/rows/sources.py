@@ -17,6 +17,7 @@ from releasebuild.data.rows.json_rows import KeyPath, exact_batch, exact_blocks
 from releasebuild.data.rows.reader import open_text, read_batches
 from releasebuild.data.shards.rows.spill import Piece, Spill
 from releasebuild.data.shards.rows.types import ColumnTypes, cast_column, common_type
+from releasebuild.data.splits.options import benchmark_files
 from releasebuild.formats.errors import FormatError
 
 _BLOCK_SIZE = 4 << 20
@@ -33,9 +34,9 @@ class Batch(NamedTuple):
 
 
 def find_sources(ctx: rb.Context) -> list[rb.InputFile]:
-    listed = [*ctx.options.get("benchmarks", ()), *filter(None, [ctx.options.get("remove")])]
-    own = {os.path.normpath(file.location) for file in listed}
-    files = {os.path.normpath(file.location): file for file in ctx.inputs}
+    listed = [*benchmark_files(ctx.options), *filter(None, [ctx.options.get("remove")])]
+    own = {os.path.normpath(file.place) for file in listed}
+    files = {os.path.normpath(file.place): file for file in ctx.inputs}
     named = [file for path, file in files.items() if own_format(file.name) in ROW_FORMATS and path not in own]
     if not (sources := list(filter(holds_rows, named)) or named):
         raise rb.StepError(

@@ -1,5 +1,6 @@
 """Holds rows on disk, so that memory does not grow with their size."""
 
+import math
 import os
 import tempfile
 import threading
@@ -15,8 +16,8 @@ import releasebuild.api as rb
 
 Numbers = NDArray[np.int64]
 
-_MOST_RANGES = 256
-"""A batch is cut into at most so many pieces at a time, or large datasets would have too many small ones."""
+_MOST_RANGES = 100
+"""A batch is cut into at most so many pieces in one pass. Pieces are costly, so more rows take more passes."""
 _BATCH_SIZE = 8 << 20
 
 
@@ -63,8 +64,10 @@ def reorder(
     ctx: rb.Context, spill: Spill, loads: Sequence[Load], schema: pa.Schema, starts: Numbers
 ) -> Iterator[Callable[[], pa.RecordBatch]]:
     """For each range between two `starts`, a function that gives the rows at those positions, in order."""
-    step = -(-(len(starts) - 1) // _MOST_RANGES)
-    ranges = [starts[at : at + step + 1] for at in range(0, len(starts) - 1, step)]
+    count = len(starts) - 1
+    passes = max(1, math.ceil(math.log(count, _MOST_RANGES)))
+    step = math.ceil(count ** (1 - 1 / passes))
+    ranges = [starts[at : at + step + 1] for at in range(0, count, step)]
     bounds = np.array([*(each[0] for each in ranges), starts[-1]])
     placed = schema.append(pa.field("position", pa.int64()))
 
@@ -72,10 +75,10 @@ def reorder(
         rows, positions = load()
         order = np.argsort(positions)
         cuts = np.searchsorted(positions[order], bounds)
-        rows = pa.RecordBatch.from_arrays([*rows.columns, pa.array(positions)], schema=placed)
+        rows = pa.RecordBatch.from_arrays([*rows.columns, pa.array(positions)], schema=placed).take(order)
         pieces = np.zeros((len(ranges), 2), np.int64)
         for at in np.flatnonzero(np.diff(cuts)):
-            pieces[at] = spill.write(rows.take(order[cuts[at] : cuts[at + 1]]).serialize())
+            pieces[at] = spill.write(rows[cuts[at] : cuts[at + 1]].serialize())
         return pieces
 
     def join(pieces: Numbers) -> tuple[pa.RecordBatch, Numbers]:

@@ -52,14 +52,14 @@ class Packing:
 
 def gather(ctx: rb.Context) -> list[Sample]:
     """One sample for each name. What is no sample's is left out, with a note or a warning."""
-    own = {os.path.normpath(ctx.options[option].location) for option in ("table", "remove") if option in ctx.options}
+    own = {os.path.normpath(ctx.options[option].place) for option in ("table", "remove") if option in ctx.options}
     suspects = (*_DOCUMENTS, *_SYSTEM_FILES, *map(os.path.basename, own))
     samples: dict[str, Sample] = {}
     others, bare = [], []
     for file in ctx.inputs:
         name = file.name if file.name.isascii() else portable(file.name)
         base = name[name.rfind("/") + 1 :]
-        if base.startswith(suspects) and (_is_about_the_data(base) or os.path.normpath(file.location) in own):
+        if base.startswith(suspects) and (_is_about_the_data(base) or os.path.normpath(file.place) in own):
             others.append(file.spelled)
             continue
         start, _, extension = base.rpartition(".")

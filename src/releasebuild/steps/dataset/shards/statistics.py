@@ -1,6 +1,7 @@
 """The work of `webdataset-stats`: measure every shard, check the whole, and report."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import releasebuild.api as rb
@@ -11,6 +12,7 @@ from releasebuild.checks.shards.archives import check_archive
 from releasebuild.checks.shards.contents import check_content, content_rules
 from releasebuild.checks.shards.splits import CutShard, SharedId
 from releasebuild.checks.tables.labels import checked_names
+from releasebuild.conventions.cards import CARD
 from releasebuild.data.shards.inputs import find_shards
 from releasebuild.data.shards.problems import at_most, fail
 from releasebuild.data.shards.statistics import checks
@@ -81,8 +83,13 @@ def _measure(gate: Gate, ctx: rb.Context, splits: Sequence[Split], request: Meas
     """Add each shard to its split. Returns whether all of them are good."""
     shards = [(split, shard) for split in splits for shard in split.shards]
     requests: list[MeasureRequest] = [{**request, "shard": shard} for _, shard in shards]
+    measure = partial(ctx.map, measure_and_check)
+    # A fix to a card among the inputs should need no shard. Ids and digests are too many or too private for the lock.
+    has_card = any(file.name.endswith(CARD) for file in ctx.inputs)
+    is_kept = has_card and not (request["object"] or request["content"])
+    results = ctx.learn("measurement", requests, measure) if is_kept else measure(requests)
     all_good = True
-    for (measurement, found), (split, shard) in zip(ctx.map(measure_and_check, requests), shards, strict=True):
+    for (measurement, found), (split, shard) in zip(results, shards, strict=True):
         if gate.report(ctx, found) and measurement:
             split.add(shard, measurement)
         else:
