@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
@@ -153,6 +152,8 @@ def recover(state: State, discarding: Iterable[StepSpec] = ()) -> list[Message]:
 
 def discard(location: str, created: Iterable[str] = ()) -> None:
     """Remove a staging folder, and those of the folders created for it that are then empty."""
+    import shutil  # it brings three compression libraries, which a build with nothing to do can do without
+
     shutil.rmtree(location, ignore_errors=True)
     for folder in created:
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.api.patterns import Patterns
@@ -19,10 +19,12 @@ from releasebuild.engine.files.selector import Selector
 from releasebuild.engine.files.stamps import Stamp, is_executable
 from releasebuild.engine.files.walk import fault_of, walk
 from releasebuild.engine.lock.ownership import Claim, Ownership
-from releasebuild.engine.plan.absent import AbsentFiles, ByKey
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.visibility import Link, Visibility, named_outputs
 from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
+
+if TYPE_CHECKING:
+    from releasebuild.engine.plan.absent import AbsentFiles, ByKey
 
 
 class FoundFile(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.mutex import only_build
@@ -17,12 +17,14 @@ from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.recorder import Recorder
 from releasebuild.engine.lock.written import WrittenFiles
-from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.shortcut import Shortcut
 from releasebuild.engine.plan.verdict import Judge
 from releasebuild.spec.model import Spec
+
+if TYPE_CHECKING:
+    from releasebuild.engine.plan.absent import AbsentFiles
 
 
 class State(NamedTuple):
@@ -61,7 +63,11 @@ def open_state(
         file, written = LockFile(spec.file.lock), WrittenFiles(cache, Places(spec.file))
         ownership, listings = Ownership(spec, file.lock, written), Listings(cache)
         ownership.adopt(written.unrecorded(file.lock, digests))
-        absent = AbsentFiles(spec, graph, file.lock, ownership, listings) if allow_missing else None
+        absent = None
+        if allow_missing:
+            from releasebuild.engine.plan.absent import AbsentFiles
+
+            absent = AbsentFiles(spec, graph, file.lock, ownership, listings)
         recorder = Recorder(spec, file, ownership, writable=write_lock, deferred=allow_missing)
         shortcut = Shortcut(cache, file, ownership.places, digests, forget=rehash)
         judge = Judge(graph, ownership, digests, listings, shortcut, absent)

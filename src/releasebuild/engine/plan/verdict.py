@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.engine.cache.digests import Digests
@@ -16,15 +16,16 @@ from releasebuild.engine.lock.folding import InputRecord
 from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Learnt, Lock, Record
-from releasebuild.engine.plan.absent import AbsentFiles
 from releasebuild.engine.plan.inputs import FoundFile, Inputs
 from releasebuild.engine.plan.order import Graph
 from releasebuild.engine.plan.shortcut import Shortcut
-from releasebuild.engine.plan.unknown import WITH_THE_FILES, unknown_sources
 from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.results import OutputFile
 from releasebuild.spec.model import StepSpec
+
+if TYPE_CHECKING:
+    from releasebuild.engine.plan.absent import AbsentFiles
 
 _UNFINISHED = {"pending": "its last build was interrupted while committing", "failed": "its last build failed"}
 
@@ -100,6 +101,8 @@ class Judge:
         """Before a build records a step, it must know all the absent sources, and their digests."""
         if (absent := self._absent) is None:
             return
+        from releasebuild.engine.plan.unknown import WITH_THE_FILES, unknown_sources
+
         errors = [Message(reason, hint=WITH_THE_FILES) for reason in absent.disagreements(step)]
         if verdict.record is None or verdict.unrecorded:
             self._digests.get_all(inputs.stamps if absent.read_by(step).folders else {}, meter)
