@@ -375,6 +375,42 @@ def test_a_replacer_that_is_overtaken_loses(project, bucket, held, second):
 
 
 @only_minio
+@pytest.mark.parametrize("moment", range(1, 12, 2))
+def test_two_runs_of_one_replacement_leave_it_whole(project, bucket, moment):
+    build(project, {"a": b"0", "b": b"0"}, bucket.url)
+    publish(project)
+    release, claims = build(project, {"a": b"1", "b": b"1"}, bucket.url), []
+
+    def run_twin(number, request):
+        """It runs from start to end, so many requests after the first run's claim."""
+        claims.extend([number] * (request.command == "PUT" and request.path.endswith(".new")))
+        if claims and number == claims[0] + moment:
+            rb.publish(project.root / "release.toml", replace=True)
+
+    bucket.proxy.reset(run_twin)
+    project.run("publish", "--replace", "-j1", exit=None)
+    assert bucket.files().items() >= release.items()
+
+
+@only_minio
+def test_a_repair_that_is_overtaken_leaves_no_claim(project, bucket):
+    other = Project(project.root.parent / "other")
+    other.root.mkdir()
+    build(project, {"a": b"0"}, bucket.url)
+    publish(project)
+    bucket.call("put_object", "a", Body=b"x")
+    release, claims = build(other, {"a": b"1"}, bucket.url), itertools.count()
+
+    def overtake(_, request):
+        if request.command == "PUT" and request.path.endswith(".new") and not next(claims):
+            rb.publish(other.root / "release.toml", replace=True)
+
+    bucket.proxy.reset(overtake)
+    assert "holds another release" in refusal(project, "publish")
+    assert bucket.files() == release
+
+
+@only_minio
 def test_a_first_release_needs_no_right_to_delete(project, bucket, files):
     release = build(project, files, bucket.url)
     bucket.proxy.reset(lambda _, request: request.command == "DELETE" and refuse(request, 403, "AccessDenied"))

@@ -87,7 +87,8 @@ class Destination:
         obsolete = sorted(unknown & (superseded or {}).keys())
         unlisted = sorted(unknown.difference(obsolete))
         self.refuse_shadows(unlisted)
-        kept = self.proven(self.release.files, sizes)
+        # A list that has become ours since it was read must not count, as the plan is to delete the one that was read.
+        kept = self.proven(self.release.files if is_ours else self.release.contents, sizes)
         send = [file for file in self.release.files if file.name not in kept]
         if send and NEW_LIST in foreign and not may_replace:
             raise StoreError("is being replaced with another release", hint=REPLACE_HINT)

@@ -63,13 +63,25 @@ class _Upload:
                 if self._has_claim:
                     if not self._destination.prove(self._claim, no_progress):
                         self._send(self._claim, no_progress, replace=is_first and NEW_LIST in plan.present)
-                    plan = self._destination.plan(earlier=plan)  # all that was seen before the claim may have changed
+                    plan = self._plan_again(plan)
                 return self._carry_out(plan)
             except ConflictError:
                 with suppress(StoreError):
                     self._withdraw_untrue_list()
                 if number == _ROUNDS or not self._may_start_again():
                     raise
+
+    def _plan_again(self, plan: UploadPlan) -> UploadPlan:
+        """All that was seen before the claim may have changed. A claim that is not used must not stop others."""
+        try:
+            return self._destination.plan(earlier=plan)
+        except StoreError:
+            with suppress(StoreError):
+                if not (self._changed or NEW_LIST in plan.present) and self._destination.prove(
+                    self._claim, no_progress
+                ):
+                    self._store.delete(NEW_LIST)
+            raise
 
     def _carry_out(self, plan: UploadPlan) -> Collection[Proof]:
         proofs: Collection[Proof] = plan.kept.values()
