@@ -164,7 +164,7 @@ class Digests(DigestTable):
 
 
 def changed(path: str) -> StepError:
-    hint = "build again once nothing writes to it; if the step does, keep it out of the inputs and the arguments"
+    hint = "build again when nothing writes to it. If the step writes it, remove it from the inputs and the arguments"
     return StepError("changed during the build", file=path, hint=hint)
 
 

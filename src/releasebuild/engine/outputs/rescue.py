@@ -94,7 +94,7 @@ def _set_aside(folder: str, gone: Iterable[str], spec: SpecFile) -> Iterator[Mes
         kept = os.path.join(os.path.dirname(staging), f"{PRIVATE_PREFIX}-rescued-{attempt}")
         os.rename(folder, kept)
         cause = f"keeps what the step had in its output when {listing(sorted(gone), 3)} vanished"
-        yield Message(cause, spelling(kept, spec), hint="take from it what you need, and delete it")
+        yield Message(cause, spelling(kept, spec), hint="copy what you need from it, then delete it")
 
 
 def _differ(staged: str, source: str) -> bool:

@@ -178,7 +178,7 @@ class StagedOutput(Output):
         # Some network and FUSE file systems report no size at all.
         if usage.total and size > usage.free and (needed := size - self._reusable()) > usage.free:
             message = f"needs {format_size(needed)} of free space, and its disk has {format_size(usage.free)}"
-            hint = "free some space; the old files stay until the new ones are whole, so both must fit"
+            hint = "free some space. The old files stay until the new ones are complete, so both must fit"
             raise StepError(message, file=self._staging.output, hint=hint)
 
     def collect(self) -> list[StagedFile]:
@@ -269,7 +269,7 @@ def _refuse_neighbours(location: str, shown: str) -> None:
     """They would be lost with the staging folder, though the file may need them, as an ONNX model does its data."""
     folder, own = os.path.split(location)
     if others := sorted(name for name in os.listdir(folder) if name != own and not name.startswith(".")):
-        hint = "to keep them, make the output a folder; otherwise write them elsewhere, or delete them"
+        hint = "to keep them, make the output a folder. Otherwise write them elsewhere, or delete them"
         raise StepError(f"is one file, but {listing(others)} came with it", file=shown, hint=hint)
 
 

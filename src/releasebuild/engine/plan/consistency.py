@@ -35,5 +35,5 @@ class Consistency:
             inputs = self._resolver.inputs(step)
             reasons = [f"input {message}" for message in (*inputs.missing, *inputs.faults)]
             if reasons := reasons or self._judge.verdict(step, inputs, meter, thorough=True).reasons:
-                hint = "build again once nothing else writes there; if a step does, exclude what it writes"
+                hint = "build again when nothing else writes there. If a step writes there, exclude its files"
                 yield Message(f"{step.name}: its files changed during the build: {listing(reasons, 4)}", hint=hint)

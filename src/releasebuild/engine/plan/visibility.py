@@ -77,7 +77,7 @@ class Visibility:
             hint = f'add needs = "{claim.step}", or exclude it'
             self._refuse(path, target, f"an output of {claim.step}, which may run later", hint, protect=linked)
         elif linked:
-            hint = "replace the link with a copy of what it leads to. If it is no source, exclude it"
+            hint = "replace the link with a copy of what it leads to. If you do not need it, exclude it"
             self._refuse(path, target, f"{claim.path}, which {writer} writes", hint)
         return False
 

@@ -131,6 +131,8 @@ class Fetcher:
         if self._published is not None:
             hints[0] = "no release under --from has a file with its digest: name another release"
         if self._state.recorder.file.version < LOCK_VERSION:
-            hints.append("this lock is too old to hold what the steps learnt: first build once with the files, and -B")
+            hints.append(
+                "this lock is too old to hold what the steps learnt: first run releasebuild -B where the files are"
+            )
         problems = self._published.problems if self._published else ()
         return ReleaseError(Message(message, paths[0], hint="\n".join(hints)), *problems)

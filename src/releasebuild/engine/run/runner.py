@@ -131,7 +131,7 @@ class Runner:
     def _require_no_fetched_part(self, inputs: Inputs) -> None:
         """A folder that `--from` has filled in part looks like one whose other files were deleted."""
         for path in sorted(inputs.stamps.keys() & self.ownership.written.fetched_sources()):
-            hint = "pass --allow-missing or --from again; if the others really were deleted, pass --force"
+            hint = "pass --allow-missing or --from again. If you deleted the others on purpose, pass --force"
             raise StepError("was fetched by an earlier build, and other sources are still absent", file=path, hint=hint)
 
     def _rebuild(self, call: Invocation) -> StepResult:
