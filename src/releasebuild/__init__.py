@@ -6,7 +6,7 @@ The public names load on first use, so a data loader that only wants `IndexedTar
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from releasebuild.api import (

@@ -72,6 +72,7 @@ def reader(tmp_path, monkeypatch, one_job):
 
 def test_readme(reader, tmp_path):
     reader.folder = shutil.copytree(ROOT / "specs/fsdp/run", tmp_path / "tiny-lm/run").parent
+    (reader.folder / "card.md").write_text("# tiny-lm\n")
     reader.in_process = False
     reader.follow("README.md", appending_toml=True)
 
