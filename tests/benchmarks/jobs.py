@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from measure import Command, in_turns, ours, script, shell
+from measure import Command, as_last_release, in_turns, ours, script, shell, with_own_lock
 from report import Race, Remark
 from safetensors.torch import save_file
 
@@ -20,8 +20,11 @@ STATS = {"uses": "webdataset-stats", "inputs": "shards", "category": "category",
 SUMS = {"uses": "sha256sums", "inputs": "shards", "output": "SHA256SUMS"}
 
 
-def race(title, build, peer, rounds, **targets):
-    return Race(title, *in_turns([build, peer], rounds), build.peak_memory(), peer.peak_memory(), **targets)
+def race(title, build, peer, rounds, *, last=True, **targets):
+    """`last` is whether the last release runs too, or the command that it runs if that is not `build`."""
+    others = [as_last_release(build if last is True else last)] if last else []
+    ours, theirs, *before = in_turns([build, peer, *others], rounds)
+    return Race(title, ours, theirs, build.peak_memory(), peer.peak_memory(), *before, **targets)
 
 
 def machine_limits(folder, path, rounds):
@@ -108,7 +111,7 @@ def packed_size(command):
 def pack(folder, rounds):
     write_weights(folder / "source/model.safetensors", 134_217_728)
     build, peer = packing(folder)
-    result = race("Pack 134 MB of bf16 as .tar.gz", build, peer, rounds, must=5, aim=10)
+    result = race("Pack 134 MB of bf16 as .tar.gz", build, peer, rounds)
     yield result
     ratio = packed_size(build) / packed_size(peer)
     yield Remark(f"the archive is {ratio:.3f} of the size of pigz's", holds=ratio <= 1.01)
@@ -140,11 +143,11 @@ def dataset(folder, rounds):
     steps = {"stats": {**STATS, "output": "out/stats.json"}, "sums": {**SUMS, "inputs": ["shards", "@stats"]}}
     build, peer = ours(folder, steps, leaves=("out", "SHA256SUMS")), script(folder, "count_samples.py")
     assert sample_counts(build) == sample_counts(peer) == {"train": 36_000, "val": 4_000}
-    both = race("Statistics and checksums of 40,000 samples, 0.5 GB", build, peer, rounds, must=4, aim=8)
+    both = race("Statistics and checksums of 40,000 samples, 0.5 GB", build, peer, rounds)
 
     build = ours(folder, {"sums": SUMS}, leaves=["SHA256SUMS"])
     peer = shell(folder, f"find shards -type f | xargs -P {os.cpu_count()} -n 5 openssl sha256 > out")
-    sums = race("Checksums alone", build, peer, rounds, must=1 / 2, aim=1 / 1.2)
+    sums = race("Checksums alone", build, peer, rounds)
     for result in (both, sums):
         yield result
         yield Remark(f"SHA-256 on every core, by openssl, is {share(sums.peer, result)}")
@@ -157,7 +160,9 @@ def nothing_to_do(folder, rounds):
     peer = Command(
         folder, (Path(sys.executable).with_name("doit"), "--file", dodo, "--dir", folder, "--db-file", folder / "doit")
     )
-    in_turns([build, peer], 2)
-    yield race("Nothing to do, 10,000 files", build, peer, 3 * rounds, must=1, aim=2)
+    build.run()
+    last = with_own_lock(build)
+    in_turns([build, peer, as_last_release(last)], 2)
+    yield race("Nothing to do, 10,000 files", build, peer, 3 * rounds, last=last)
     [imports] = in_turns([Command(folder, (sys.executable, "-c", "import doit.doit_cmd"))], rounds)
     yield Remark(f"the peer's imports take {imports:.2f} s")

@@ -19,6 +19,14 @@ def normal(*shape):
     return torch.empty(shape).normal_(std=0.02)
 
 
+def make_sparse(path):
+    """Turns the values into zeros that take no room, so that the base and the result stay under 5 GB together."""
+    size = path.stat().st_size
+    with open(path, "r+b") as file:
+        file.truncate(8 + int.from_bytes(file.read(8), "little"))
+        file.truncate(size)
+
+
 def write_pair(folder, layers):
     """All layers of the base have the same values, which makes no difference to the work."""
     torch.manual_seed(0)
@@ -54,8 +62,12 @@ def write_pair(folder, layers):
 def lora_merge(folder, rounds):
     write_pair(folder, LAYERS_IN_A_GB)
     build, peer = ours(folder, {"merged": MERGE}), script(folder, "merge_lora.py")
-    small = race("Merge a LoRA of rank 16 into 1 GB of bf16", build, peer, rounds, must=1.5, aim=3, most_memory=250)
+    small = race(
+        "Merge a LoRA of rank 16 into 1 GB of bf16", build, peer, rounds, last=False, must=1.5, aim=3, most_memory=250
+    )
     yield small
     write_pair(folder, 4 * LAYERS_IN_A_GB + 2)
+    for path in folder.glob("base/*.safetensors"):
+        make_sparse(path)
     memory = build.peak_memory()
     yield Remark(f"into 4 GB: {memory:.0f} MiB, at most a tenth more", holds=memory <= 1.1 * small.our_memory)

@@ -6,15 +6,18 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 RELEASEBUILD = Path(sys.executable).with_name("releasebuild")
 MIB = 1024**2
+LAST_RELEASE = "16b222d"
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,27 @@ def ours(folder, steps, *arguments, leaves=("out",)):
     )
     (folder / "release.toml").write_text("\n".join(tables))
     return Command(folder, (RELEASEBUILD, "-q", *arguments), (*leaves, "release.lock", ".releasebuild"))
+
+
+@cache
+def _last_release():
+    """A folder with its source, compiled. It is deleted when the benchmark ends."""
+    folder = tempfile.TemporaryDirectory()
+    archive = subprocess.check_output(["git", "archive", LAST_RELEASE, "src"], cwd=Path(__file__).parents[2])
+    subprocess.run(["tar", "-xC", folder.name], input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder.name], check=True)
+    return folder
+
+
+def as_last_release(command):
+    return replace(command, arguments=("env", f"PYTHONPATH={_last_release().name}/src", *command.arguments))
+
+
+def with_own_lock(command):
+    """The last release cannot read our lock. So it builds a copy of the spec first, and the command uses that."""
+    shutil.copy(command.folder / "release.toml", command.folder / "last.toml")
+    as_last_release(Command(command.folder, (RELEASEBUILD, "-q", "--force", "-f", "last.toml"))).run()
+    return replace(command, arguments=(*command.arguments, "-f", "last.toml"))
 
 
 def script(folder, name, *arguments):

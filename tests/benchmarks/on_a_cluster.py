@@ -33,7 +33,7 @@ def cluster(folder, rounds):
         local, remote = (ours(folder, steps, "--executor", name, leaves=leaves) for name in ("local", dask.address))
         others = [psutil.Process(pid) for pid in (dask.scheduler.pid, *dask.workers)]
         title = f"Statistics of {SHARDS:,} tiny shards on Dask, against the local executor"
-        yield race(title, remote, local, min(rounds, 3), must=1 / 1.5, aim=1 / 1.1)
+        yield race(title, remote, local, min(rounds, 3), last=False, must=1 / 1.5, aim=1 / 1.1)
         before, tasks = list(map(cpu_seconds, others)), -sum(dask.tasks_run().values())
         driver = driver_cpu_seconds(remote)
         scheduler, *workers = (cpu_seconds(process) - start for process, start in zip(others, before, strict=True))

@@ -10,6 +10,7 @@ class Race:
     peer: float
     our_memory: float
     peer_memory: float
+    last_release: float | None = None
     must: float = 0
     """How many times as fast as the peer."""
     aim: float = 0
@@ -17,7 +18,11 @@ class Race:
 
     @property
     def holds(self):
-        return self.peer / self.ours >= self.must and self.our_memory <= self.most_memory
+        return self.peer / self.ours >= self.must and self.our_memory <= self.most_memory and self.keeps_pace
+
+    @property
+    def keeps_pace(self):
+        return self.last_release is None or self.ours <= 1.1 * self.last_release
 
     def __str__(self):
         ratio = self.peer / self.ours
@@ -29,6 +34,8 @@ class Race:
         for name, target in (("must reach", self.must), ("aim", self.aim)):
             if target:
                 line += f"; {name} {target:.2g}x: {verdict(ratio >= target)}"
+        if self.last_release:
+            line += f"; {self.ours / self.last_release:.2f} of the last release's time: {verdict(self.keeps_pace)}"
         return line + (f"; {self.most_memory} MiB: MISSED" if self.our_memory > self.most_memory else "")
 
 

@@ -28,8 +28,8 @@ def pack_rows(folder, rounds):
     build, datasets, duckdb = packing(folder), script(folder, "pack_datasets.py"), script(folder, "pack_duckdb.py")
     assert row_count(build) == row_count(datasets) == row_count(duckdb) < ROWS
     title = "300,000 conversations to Parquet"
-    yield race(f"{title}, against datasets", build, datasets, min(rounds, 3), must=1.5, most_memory=400)
-    yield race(f"{title}, against DuckDB", build, duckdb, rounds, aim=1)
+    yield race(f"{title}, against datasets", build, datasets, min(rounds, 3), last=False, must=1.5, most_memory=400)
+    yield race(f"{title}, against DuckDB", build, duckdb, rounds, last=False, aim=1)
 
 
 def pack_rows_growth(folder, rounds):

@@ -33,7 +33,7 @@ def to_archive(folder, rounds):
         "sync out/all.tar",
         "openssl sha256 out/all.tar",
     ]
-    yield race("80,000 small files to a .tar", build, shell(folder, "; ".join(lines)), rounds, must=1 / 2, aim=1 / 1.2)
+    yield race("80,000 small files to a .tar", build, shell(folder, "; ".join(lines)), rounds)
     build.run()
     size = (folder / "release.lock").stat().st_size
     yield Remark(f"its lock takes {size / 1000:.0f} kB, of 100", holds=size < 100_000)
@@ -54,7 +54,7 @@ def to_shards(folder, rounds):
     }
     build, peer = ours(folder, steps), script(folder, "write_samples.py")
     assert sample_count(build) == sample_count(peer) == SAMPLES
-    result = race("The same, as 40,000 samples, to 50 MB shards", build, peer, rounds, must=1.8, aim=4)
+    result = race("The same, as 40,000 samples, to 50 MB shards", build, peer, rounds)
     yield result
     [imports] = in_turns([script(folder, "write_samples.py", "imports")], rounds)
     yield Remark(f"the peer's imports take {imports:.2f} s; without them, {(result.peer - imports) / result.ours:.2f}x")

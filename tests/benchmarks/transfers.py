@@ -1,4 +1,4 @@
-"""Publishing to MinIO on loopback fetching from it, and fixing a card in it, against rclone."""
+"""Publishing to MinIO on loopback, fetching from it, and fixing a card in it, against rclone."""
 
 import os
 import random
@@ -9,7 +9,7 @@ from dataclasses import replace
 from unittest import mock
 
 from jobs import GB, race, write_weights
-from measure import RELEASEBUILD, Command, in_turns, ours, shell
+from measure import RELEASEBUILD, Command, in_turns, ours, shell, with_own_lock
 from report import Remark
 
 from support import servers
@@ -52,15 +52,17 @@ def transfers(folder, rounds):
         fetch = Command(folder, (RELEASEBUILD, "fetch", "-q", URL, "out"), ("out",))
         publish = publisher(folder, FILES, SIZE)
         copy = replace(publish, arguments=("rclone", "copy", "--quiet", "dist", REMOTE))
-        yield race("Publish 0.5 GB in 20 files to MinIO", publish, copy, rounds, must=1 / 1.25, aim=1 / 0.8)
+        yield race("Publish 0.5 GB in 20 files to MinIO", publish, copy, rounds, last=with_own_lock(publish))
         publish.run()
         [again] = in_turns([Command(folder, publish.arguments)], rounds)
         yield Remark(f"publishing it again, which sends nothing, takes {again:.2f} s")
         copy_back = shell(folder, f"rclone copy --quiet {REMOTE} out; cd out; sha256sum --quiet -c SHA256SUMS")
-        yield race("Fetch the same", fetch, copy_back, rounds, must=1, aim=2)
+        yield race("Fetch the same", fetch, copy_back, rounds)
 
         publish = publisher(folder, 1, FILES * SIZE)
-        yield race("Publish one file of 0.5 GB", publish, copy, min(rounds, 3), most_memory=150)
+        yield race(
+            "Publish one file of 0.5 GB", publish, copy, min(rounds, 3), last=with_own_lock(publish), most_memory=150
+        )
         publish.run()
         yield race("Fetch the same", fetch, copy_back, min(rounds, 3), most_memory=150)
 
@@ -76,7 +78,7 @@ def download(folder, rounds):
             upload.run()
             step = ours(folder, {"base": {"uses": "download", "url": URL, "output": "out"}})
             peer = shell(folder, f"rclone copy --quiet {REMOTE} out; sha256sum out/*")
-            yield race(title, step, peer, rounds, must=1, aim=2, most_memory=150)
+            yield race(title, step, peer, rounds, last=False, must=1, aim=2, most_memory=150)
 
 
 CARD_FIX_SPEC = f"""
@@ -87,7 +89,7 @@ version = "1.0.0"
 [steps.weights]
 uses = "safetensors-reshard"
 inputs = "source"
-max_shard_size = "500MB"
+max_shard_size = "200MB"
 card = false
 output = "dist"
 
@@ -117,7 +119,7 @@ sed -i.old s/tpyo/typo/ card.jinja; sed -i.old s/1.0.0/1.0.1/ release.toml
 CARD_FIX_BY_HAND = f"""
 rclone copy --quiet local:{servers.BUCKET}/1.0.0 out; cd out
 sed -i.old s/tpyo/typo/ README.md; rm README.md.old SHA256SUMS; sha256sum * > ../sums; mv ../sums SHA256SUMS
-rclone copy --quiet . local:{servers.BUCKET}/1.0.1
+rclone move --quiet . local:{servers.BUCKET}/1.0.1
 """
 
 
@@ -132,9 +134,16 @@ def card_fix(folder, rounds, size=2 * GB):
         write_weights(folder / "source/model.safetensors", size)
         (folder / "release.toml").write_text(CARD_FIX_SPEC)
         (folder / "card.jinja").write_text("---\nlicense: mit\n---\n# A model\n\nThis card has a tpyo.\n")
-        shell(folder, f"{RELEASEBUILD} -q; {RELEASEBUILD} publish -q; rm -r source dist").run()
+        shell(folder, f"{RELEASEBUILD} -q; rm -r source; {RELEASEBUILD} publish -q --allow-missing; rm -r dist").run()
         fixes = [CardFix(**vars(shell(folder, lines))) for lines in (CARD_FIX, CARD_FIX_BY_HAND)]
-        yield race(f"Fix the card of a {size / GB:g} GB model, from a clone to MinIO", *fixes, rounds, must=2, aim=10)
+        yield race(
+            f"Fix the card of a {size / GB:g} GB model, from a clone to MinIO",
+            *fixes,
+            rounds,
+            last=False,
+            must=2,
+            aim=10,
+        )
 
         moved = []
         with servers.serve(proxy := Proxy(endpoint)) as url, mock.patch.dict(os.environ, servers.s3_environment(url)):

@@ -10,6 +10,7 @@ from releasebuild.conventions.scores import holds_scores, is_card, values_of
 from releasebuild.conventions.weight_files import MANIFEST_STEM
 from releasebuild.diff.contents import AbsentError, Contents
 from releasebuild.formats.errors import FormatError
+from releasebuild.formats.text.credentials import mask_credentials
 
 MAX_SIZE = 1 << 20
 _BOOKKEEPING = re.compile(rf"{MANIFEST_STEM}.*|.*[.-]index\.(\w+\.)?json|(tokenizer|vocab)\.json")
@@ -43,6 +44,12 @@ def compare_values(old: Contents, new: Contents, unread: list[str]) -> Iterator[
             with suppress(FormatError):  # rows, or a damaged file, which the gates report
                 before, after = (values_of(name, side.read(name)) for side in (old, new))
                 keys = (key for key in before | after if repr(before.get(key)) != repr(after.get(key)))
-                yield from (ValueChange(name, key, before.get(key), after.get(key)) for key in keys)
+                yield from (ValueChange(name, *map(_masked, (key, before.get(key), after.get(key)))) for key in keys)
         except AbsentError:
             unread.append(name)
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_masked(each) for each in value]
+    return mask_credentials(value) if isinstance(value, str) else value
