@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("one_job", "real_loaders")
 
 def test_spare_weights_are_allowed_and_named(project):
     write(project, PAPERS)
-    save_model("llama", project.root / "model")
+    save_model("LlamaForCausalLM", project.root / "model")
     weights = project.root / "model/model.safetensors"
     save_file({**load_file(weights), "value_head.weight": torch.ones(2)}, weights, {"format": "pt"})
     warnings, _, steps = release(project, "model")
@@ -27,7 +27,7 @@ def test_spare_weights_are_allowed_and_named(project):
 
 
 def test_a_layer_that_the_config_lacks_is_not_spare(project):
-    save_model("llama", project.root / "model")
+    save_model("LlamaForCausalLM", project.root / "model")
     config = json.loads(project.read("model/config.json"))
     project.write("model/config.json", json.dumps({**config, "num_hidden_layers": 1}))
     project.run("init")

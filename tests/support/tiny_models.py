@@ -65,6 +65,7 @@ ARCHITECTURES = {
         "num_mel_bins": 8,
         "max_source_positions": 8,
         "max_target_positions": 8,
+        "decoder_start_token_id": 1,
     },
     "Wav2Vec2ForCTC": {**WAVE, "vocab_size": VOCABULARY, "num_conv_pos_embedding_groups": 2},
     # Multimodal
@@ -72,6 +73,7 @@ ARCHITECTURES = {
     "LlavaForConditionalGeneration": {
         "text_config": {"model_type": "llama", **DECODER},
         "vision_config": {"model_type": "clip_vision_model", **IMAGE, "num_hidden_layers": 3},
+        "image_token_index": VOCABULARY - 1,
     },
     "VisionEncoderDecoderModel": {
         "encoder": {"model_type": "vit", **IMAGE},
@@ -102,6 +104,8 @@ def save_model(name, folder, **options):
     tiny_model(name).save_pretrained(folder, **options)
     if "vocab_size" in str(ARCHITECTURES[name]):
         tiny_tokenizer().save_pretrained(folder)
+    if "num_channels" in (folder / "config.json").read_text():
+        transformers.ViTImageProcessorPil().save_pretrained(folder)
 
 
 def save_adapter(kind, base, folder):
