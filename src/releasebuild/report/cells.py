@@ -27,7 +27,8 @@ class Cell(NamedTuple):
 
 
 def cells_of(row: Record) -> list[Cell]:
-    return [_cell(as_text(column, 60), value) for column, value in list(row.items())[:_MOST_COLUMNS]]
+    cells = [_cell(as_text(column, 60), value) for column, value in list(row.items())[:_MOST_COLUMNS]]
+    return sorted(cells, key=lambda cell: cell.kind == "text")
 
 
 def page_bytes(cells: Iterable[Cell]) -> int:
