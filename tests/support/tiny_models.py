@@ -9,6 +9,7 @@ import torch
 import transformers
 
 VOCABULARY = 48
+TOKENIZER_SIZE = VOCABULARY - 8
 WIDTHS = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
 TEXT = {**WIDTHS, "vocab_size": VOCABULARY, "max_position_embeddings": 32}
 TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -73,7 +74,7 @@ ARCHITECTURES = {
     "LlavaForConditionalGeneration": {
         "text_config": {"model_type": "llama", **DECODER},
         "vision_config": {"model_type": "clip_vision_model", **IMAGE, "num_hidden_layers": 3},
-        "image_token_index": VOCABULARY - 1,
+        "image_token_index": TOKENIZER_SIZE - 1,
     },
     "VisionEncoderDecoderModel": {
         "encoder": {"model_type": "vit", **IMAGE},
@@ -93,7 +94,7 @@ def tiny_model(name, **changes):
     return cls(cls.config_class.from_dict(copy.deepcopy(ARCHITECTURES[name] | changes)))
 
 
-def tiny_tokenizer(size=VOCABULARY - 8):
+def tiny_tokenizer(size=TOKENIZER_SIZE):
     """By default smaller than the embeddings, which are then padded."""
     words = ["<pad>", "<s>", "</s>", "<unk>", *(f"w{number}" for number in range(size - 4))]
     model = tokenizers.models.WordLevel({word: number for number, word in enumerate(words)}, "<unk>")
