@@ -7,8 +7,7 @@ import pytest
 
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.distributed.load import read_save
-from releasebuild.formats.weights.tensors.joining import PieceError
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.tensor import PieceError, Tensor
 from support.checkpoints import Raw, torch_zip
 from support.fuzz import mutations
 from support.ranks import CASES

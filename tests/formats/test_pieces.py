@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors import joining
-from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
-from releasebuild.formats.weights.tensors.pieces import Piece, Weight, join
-from releasebuild.formats.weights.tensors.tensor import Storage, StridedView, Tensor
+from releasebuild.formats.weights.tensors import reader as reading
+from releasebuild.formats.weights.tensors.reader import WeightReader
+from releasebuild.formats.weights.tensors.tensor import Piece, PieceError, Storage, StridedView, Tensor, Weight, join
 from support.seed import SEED
 
 
@@ -43,9 +42,9 @@ def cut(rng, box, depth):
     return [part for span in pairwise(edges) for part in cut(rng, (*box[:axis], span, *box[axis + 1 :]), depth - 1)]
 
 
-@pytest.mark.parametrize("band_size", [8, 100, joining.BAND_SIZE])
+@pytest.mark.parametrize("band_size", [8, 100, reading.BAND_SIZE])
 def test_any_cut_is_joined_and_any_missing_piece_is_seen(tmp_path, monkeypatch, band_size):
-    monkeypatch.setattr(joining, "BAND_SIZE", band_size)
+    monkeypatch.setattr(reading, "BAND_SIZE", band_size)
     rng = random.Random(SEED + band_size)
     for _ in range(40):
         shape = tuple(rng.choice([1, 2, 5, 8]) for _ in range(rng.randrange(4)))
@@ -93,7 +92,7 @@ def test_a_damaged_piece_is_named(tmp_path, corner):
 
 
 def test_columns_in_1024_files_take_few_descriptors_and_little_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(joining, "BAND_SIZE", 4 << 20)
+    monkeypatch.setattr(reading, "BAND_SIZE", 4 << 20)
     whole = np.arange(1024 * 6144, dtype="<u4").reshape(1024, 6144)
     weight = join("U32", whole.shape, [save(tmp_path, str(n), whole[:, n : n + 6], (0, n)) for n in range(0, 6144, 6)])
     limits, crc = resource.getrlimit(resource.RLIMIT_NOFILE), 0

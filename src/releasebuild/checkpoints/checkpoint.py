@@ -13,7 +13,7 @@ from releasebuild.checkpoints.discovery import Files, Source, find_safetensors
 from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import Header, read_header
-from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.tensors.tensor import Weight
 from releasebuild.formats.weights.torch.tree import Node
 
 Select: TypeAlias = str | Sequence[str] | None

@@ -20,10 +20,8 @@ from releasebuild.formats.weights.distributed.discovery import find_saves, find_
 from releasebuild.formats.weights.distributed.hf_slices import CONSOLIDATED_FROM
 from releasebuild.formats.weights.distributed.load import read_save
 from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
-from releasebuild.formats.weights.tensors.joining import PieceError
-from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.formats.weights.torch.places import holds_moments, resolve
-from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
+from releasebuild.formats.weights.tensors.tensor import PieceError, Tensor
+from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain, holds_moments, resolve
 
 
 def paths_of(files: Files) -> Paths:

@@ -16,7 +16,7 @@ from releasebuild.checkpoints.shards import ShardItem
 from releasebuild.conventions.weight_files import CheckpointName, OutputNames
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import MAX_HEADER_SIZE, HeaderEntry, data_order, encode_header
-from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.tensors.tensor import Weight
 from releasebuild.formats.weights.torch.load import check_expansion
 
 MAX_SHARDS = 99_999

@@ -32,11 +32,9 @@ from releasebuild.conventions.weight_files import SAFETENSORS, parse_name
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
-from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
-from releasebuild.formats.weights.tensors.joining import WeightReader
-from releasebuild.formats.weights.tensors.pieces import Weight
-from releasebuild.formats.weights.tensors.reader import Checked
-from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS
+from releasebuild.formats.weights.tensors.casting import NUMPY_DTYPES
+from releasebuild.formats.weights.tensors.reader import Checked, WeightReader
+from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Weight
 
 Inputs: TypeAlias = Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str]
 Found: TypeAlias = tuple[SourceFormat, Source]

@@ -11,12 +11,10 @@ from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat
 from releasebuild.checkpoints.discovery import Source, find_torch
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
-from releasebuild.formats.weights.tensors.pieces import Weight
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.tensor import Tensor, Weight
 from releasebuild.formats.weights.torch.load import read_checkpoint
-from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
-from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain
+from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Place, Plain, find_places, resolve, select_line
 
 _MOST_PLACES_SHOWN = 20
 

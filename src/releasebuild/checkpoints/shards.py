@@ -14,8 +14,8 @@ from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.hashing import sha256_alongside
 from releasebuild.formats.weights.safetensors import HeaderEntry, encode_header, read_header
-from releasebuild.formats.weights.tensors.joining import PieceError, WeightReader
-from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.tensors.reader import WeightReader
+from releasebuild.formats.weights.tensors.tensor import PieceError, Weight
 
 
 class ShardItem(TypedDict):

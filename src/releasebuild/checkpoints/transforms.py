@@ -14,7 +14,7 @@ from releasebuild.checkpoints.tensor_patterns import TensorPatterns
 from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, PLAIN_FLOATS, PRECISIONS
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
-from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.tensors.tensor import Weight
 
 
 def transform(ctx: rb.Context, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:

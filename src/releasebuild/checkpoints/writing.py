@@ -21,9 +21,8 @@ from releasebuild.checkpoints.release import write_plans
 from releasebuild.conventions.weight_files import SINGLE_FILES, CheckpointName, OutputNames
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
-from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
-from releasebuild.formats.weights.tensors.pieces import Weight
-from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
+from releasebuild.formats.weights.tensors.casting import NUMPY_DTYPES
+from releasebuild.formats.weights.tensors.tensor import Storage, Tensor, Weight
 
 Value: TypeAlias = LazyTensor | NDArray[Any]
 

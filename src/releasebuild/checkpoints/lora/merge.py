@@ -13,7 +13,7 @@ from releasebuild.api.wording import listing
 from releasebuild.conventions.adapters import LoraSettings, parse_tensor_name
 from releasebuild.conventions.tensor_names import HEAD, PLAIN_FLOATS, is_conv1d, is_token_embedding, layout_free_name
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.pieces import Update, Weight
+from releasebuild.formats.weights.tensors.tensor import Update, Weight
 
 _WRONG_BASE = "check that base_model is the model that the adapter was trained on"
 _OTHER_CONFIG = "adapter_config.json may belong to another adapter"

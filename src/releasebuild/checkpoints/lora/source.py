@@ -30,7 +30,7 @@ from releasebuild.conventions.adapters import LoraSettings
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.weight_files import ADAPTER, SAFETENSORS
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.joining import are_equal
+from releasebuild.formats.weights.tensors.reader import are_equal
 
 
 def _find(files: Files) -> list[Source]:

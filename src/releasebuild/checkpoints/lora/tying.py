@@ -11,7 +11,7 @@ from releasebuild.checkpoints.config import TIED, text_config
 from releasebuild.checkpoints.lora.merge import SAVE_EMBEDDINGS, Change, Merger
 from releasebuild.conventions.tensor_names import HEAD, input_embedding, is_token_embedding, ties_to_lm_head
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.pieces import Weight
+from releasebuild.formats.weights.tensors.tensor import Weight
 
 AreEqual: TypeAlias = Callable[[Weight, Weight], bool]
 

@@ -12,12 +12,12 @@ from typing import Any, BinaryIO, NamedTuple
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.text.strict_json import parse_object
-from releasebuild.formats.weights.tensors.pieces import Weight
 from releasebuild.formats.weights.tensors.tensor import (
     DTYPE_BITS,
     MAX_DIMENSIONS,
     Storage,
     Tensor,
+    Weight,
     are_counts,
     is_valid_name,
 )

@@ -17,8 +17,7 @@ from releasebuild.checkpoints.distributed import DISTRIBUTED
 from releasebuild.conventions.tensor_names import PEFT_PREFIX, PRECISIONS
 from releasebuild.conventions.weight_files import ADAPTER
 from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.formats.weights.torch.places import Place, find_places, resolve, select_value
-from releasebuild.formats.weights.torch.tree import Branch, Node
+from releasebuild.formats.weights.torch.tree import Branch, Node, Place, find_places, resolve, select_value
 from releasebuild.scaffold.draft import Draft
 from releasebuild.scaffold.model.candidates import TRAINING_AID, Candidate
 

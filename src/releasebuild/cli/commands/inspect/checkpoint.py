@@ -16,9 +16,8 @@ from releasebuild.formats.weights.index import read_index
 from releasebuild.formats.weights.safetensors import looks_like_safetensors, read_header
 from releasebuild.formats.weights.tensors.tensor import Tensor
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch, read_checkpoint
-from releasebuild.formats.weights.torch.places import find_places, select_line
 from releasebuild.formats.weights.torch.rebuild import Unsupported
-from releasebuild.formats.weights.torch.tree import Branch, Node, Plain
+from releasebuild.formats.weights.torch.tree import Branch, Node, Plain, find_places, select_line
 
 _FORMATS = {"dcp": "torch-distributed", "zero": "deepspeed-zero", "ranks": "torch-rank-files", "slices": "torch-slices"}
 _MOST_SHOWN = 12

@@ -26,16 +26,12 @@ from releasebuild.formats.weights.distributed.save import (
     opened,
     shape_only,
 )
-from releasebuild.formats.weights.tensors.joining import PieceError
-from releasebuild.formats.weights.tensors.pieces import Piece, Weight
 from releasebuild.formats.weights.tensors.storage import read_exactly
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.tensor import Piece, PieceError, Tensor, Weight
 from releasebuild.formats.weights.torch import zip_directory
-from releasebuild.formats.weights.torch.containers import read_zip
-from releasebuild.formats.weights.torch.load import HEAD_SIZE
-from releasebuild.formats.weights.torch.places import holds_moments
+from releasebuild.formats.weights.torch.load import HEAD_SIZE, read_zip
 from releasebuild.formats.weights.torch.rebuild import DTYPES, PickledTensor, unsupported_dtype
-from releasebuild.formats.weights.torch.tree import MAX_DEPTH, Branch, Keys, Leaf, Node, Plain
+from releasebuild.formats.weights.torch.tree import MAX_DEPTH, Branch, Keys, Leaf, Node, Plain, holds_moments
 from releasebuild.formats.weights.torch.unpickle import Global, Placeholder, unpickle
 
 METADATA = ".metadata"

@@ -14,8 +14,7 @@ from releasebuild.formats.weights.distributed import hf_slices, zero
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.save import Paths, Save, missing, opened
 from releasebuild.formats.weights.safetensors import read_header
-from releasebuild.formats.weights.tensors.joining import PieceError
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.tensor import PieceError, Tensor
 from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.tree import Branch
 

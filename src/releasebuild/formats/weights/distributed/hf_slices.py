@@ -23,7 +23,7 @@ from releasebuild.formats.weights.distributed.save import (
     shape_only,
 )
 from releasebuild.formats.weights.safetensors import Header, read_header
-from releasebuild.formats.weights.tensors.pieces import Piece
+from releasebuild.formats.weights.tensors.tensor import Piece
 from releasebuild.formats.weights.torch.tree import Branch
 
 KEY = "DCP_SHARDING_INFO"

@@ -2,7 +2,7 @@
 
 from releasebuild.formats.weights.distributed import dcp, hf_slices, rank_files, zero
 from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
-from releasebuild.formats.weights.tensors.joining import blaming
+from releasebuild.formats.weights.tensors.tensor import blaming
 
 _READERS = {"dcp": dcp.read, "zero": zero.read, "ranks": rank_files.read, "slices": hf_slices.read}
 

@@ -24,10 +24,8 @@ from releasebuild.formats.weights.distributed.save import (
     opened,
     shape_only,
 )
-from releasebuild.formats.weights.tensors.pieces import Piece, Weight
-from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.formats.weights.torch.containers import Contents
-from releasebuild.formats.weights.torch.load import read_contents
+from releasebuild.formats.weights.tensors.tensor import Piece, Tensor, Weight
+from releasebuild.formats.weights.torch.load import Contents, read_contents
 from releasebuild.formats.weights.torch.rebuild import DTYPES, PickledTensor, Unsupported, unsupported_dtype
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain, build_tree
 from releasebuild.formats.weights.torch.unpickle import Global, Placeholder

@@ -7,9 +7,17 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.joining import PieceError, blaming
-from releasebuild.formats.weights.tensors.pieces import Piece, Weight, join
-from releasebuild.formats.weights.tensors.tensor import MAX_DIMENSIONS, Storage, Tensor, are_counts
+from releasebuild.formats.weights.tensors.tensor import (
+    MAX_DIMENSIONS,
+    Piece,
+    PieceError,
+    Storage,
+    Tensor,
+    Weight,
+    are_counts,
+    blaming,
+    join,
+)
 from releasebuild.formats.weights.torch.tree import Branch, Keys
 from releasebuild.formats.weights.torch.unpickle import Placeholder
 

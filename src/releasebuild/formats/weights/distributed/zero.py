@@ -26,11 +26,8 @@ from releasebuild.formats.weights.distributed.save import (
     opened,
     shape_only,
 )
-from releasebuild.formats.weights.tensors.joining import PieceError
-from releasebuild.formats.weights.tensors.pieces import Piece, Weight
-from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Tensor
-from releasebuild.formats.weights.torch.containers import Contents
-from releasebuild.formats.weights.torch.load import read_contents
+from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Piece, PieceError, Tensor, Weight
+from releasebuild.formats.weights.torch.load import Contents, read_contents
 from releasebuild.formats.weights.torch.rebuild import PickledTensor, Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Leaf, Node, build_tree
 

@@ -1,13 +1,27 @@
-"""Cast floats to the bits that torch gives."""
+"""The element types of safetensors as NumPy's, and casts between floats that give the same bits as torch's."""
 
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
 from releasebuild.formats.weights.tensors.finite import find_nonfinite
+
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "C64": np.dtype("<c8"),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+}
+"""Those narrower than a byte are missing: files pack them, and NumPy does not."""
 
 
 def cast(data: bytes | memoryview, source: str, target: str) -> bytes:

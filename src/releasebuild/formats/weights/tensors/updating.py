@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.arrays import NUMPY_DTYPES
-from releasebuild.formats.weights.tensors.pieces import Update, Weight
+from releasebuild.formats.weights.tensors.casting import NUMPY_DTYPES
+from releasebuild.formats.weights.tensors.tensor import Update, Weight
 
 Read: TypeAlias = Callable[[Weight], Iterator[bytes]]
 """Yields a weight's bytes as they are stored."""

@@ -1,25 +1,45 @@
-"""Tell PyTorch's formats apart by content, and describe what a file holds. No tensor data is read."""
+"""The two formats of `torch.save`. Each is a pickle, and the storages that it refers to. No tensor data is read."""
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Collection
-from typing import BinaryIO, Literal, NamedTuple
+from typing import IO, BinaryIO, Literal, NamedTuple
 
-from releasebuild.formats.errors import FormatError
+from releasebuild.formats.chunk_stream import ChunkStream
+from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.safetensors import looks_like_safetensors
-from releasebuild.formats.weights.tensors.tensor import Tensor
+from releasebuild.formats.weights.tensors.storage import read_exactly, read_storage
+from releasebuild.formats.weights.tensors.tensor import Storage, Tensor
 from releasebuild.formats.weights.torch import zip_directory
-from releasebuild.formats.weights.torch.containers import Contents, read_legacy, read_zip
+from releasebuild.formats.weights.torch.rebuild import CONSTRUCTORS, PickledTensor, StorageId, StorageIds
 from releasebuild.formats.weights.torch.tree import Node, build_tree
+from releasebuild.formats.weights.torch.unpickle import unpickle
+from releasebuild.formats.weights.torch.zip_directory import ZipDirectory
 
 HEAD_SIZE = 512
 EXPANSION_ALLOWANCE = 4_000_000_000
 MAX_EXPANSION = 100
 """A file may yield this many times its size, and the allowance on top."""
+MAX_PICKLE_SIZE = 2_000_000_000
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_LEGACY_VERSION = 1001
+_COUNT_SIZE = 8
+
+
+class Contents(NamedTuple):
+    format: Literal["zip", "legacy"]
+    value: object
+    storages: dict[str, Storage]
+    big_endian: bool
+    saved_as: str = ""
+    """The folder inside a ZIP. torch names it after the file that it writes, less the suffix."""
+
+    def locate(self, saved: PickledTensor) -> Tensor:
+        return saved.locate(self.storages, self.big_endian)
 
 
 class TorchFile(NamedTuple):
@@ -76,3 +96,91 @@ def _not_a_checkpoint(head: bytes) -> FormatError:
     if head.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
         return FormatError("is a plain or truncated pickle, not what torch.save writes", save_again)
     return FormatError("is not a PyTorch checkpoint: it is neither a ZIP archive nor in the older format")
+
+
+def read_zip(file: BinaryIO, size: int, start: int = 0) -> Contents:
+    """The format since torch 1.6."""
+    archive = _Archive(file.fileno(), size, start)
+    if archive.has("constants.pkl"):
+        raise FormatError(
+            "is a TorchScript archive: a program, not a state dict",
+            "save its weights with: torch.save(torch.jit.load(path).state_dict(), new_path)",
+        )
+    byte_order = archive.open("byteorder", 16).read().strip() if archive.has("byteorder") else b"little"
+    if byte_order not in (b"little", b"big"):
+        raise FormatError(f"has the unknown byte order {byte_order!r}")
+    pickled = archive.open("data.pkl", MAX_PICKLE_SIZE)
+    value, ids = _read_pickle(pickled)
+    while pickled.read(1 << 20):  # its CRC is checked at its end
+        pass
+    storages = {key: archive.locate(f"data/{key}") for key in ids}
+    for key, storage in storages.items():
+        if storage.size != ids[key].size:
+            raise FormatError(f"is corrupt: data/{key} has {storage.size:,} bytes, not {ids[key].size:,}", COPY_AGAIN)
+    if {storage.crc for storage in storages.values() if storage.size} == {0} and _is_blank(file, storages):
+        raise FormatError("holds no weights: it was saved with skip_data", "save it again outside skip_data")
+    return Contents("zip", value, storages, byte_order == b"big", archive.top.rstrip("/"))
+
+
+def _is_blank(file: BinaryIO, storages: dict[str, Storage]) -> bool:
+    """Tells a `skip_data` save from the few real storages whose CRC happens to be 0."""
+    storage = next(storage for storage in storages.values() if storage.size)
+    return not any(next(read_storage(file.fileno(), storage)))
+
+
+class _Archive:
+    """The members below the archive's top folder, whatever that is called."""
+
+    def __init__(self, fd: int, size: int, start: int) -> None:
+        self._fd = fd
+        self._directory = ZipDirectory(fd, size, start)
+        tops = [name.removesuffix("data.pkl") for name in self._directory.entries if f"/{name}".endswith("/data.pkl")]
+        if len(tops) != 1:
+            raise FormatError(
+                "is a ZIP archive, but not a PyTorch checkpoint: it needs exactly one data.pkl",
+                "if the checkpoint is inside it, unpack it first",
+            )
+        self.top = tops[0]
+        self._has_crcs = any(entry.crc for entry in self._directory.entries.values())
+
+    def has(self, name: str) -> bool:
+        return self.top + name in self._directory.entries
+
+    def locate(self, name: str) -> Storage:
+        if not self.has(name):
+            raise FormatError(f"is incomplete: its member {name} is missing", COPY_AGAIN)
+        storage = self._directory.locate(self.top + name)
+        return storage if self._has_crcs else storage._replace(crc=None)
+
+    def open(self, name: str, limit: int) -> IO[bytes]:
+        storage = self.locate(name)
+        if storage.size > limit:
+            raise FormatError(f"its member {name} exceeds the limit of {limit:,} bytes")
+        return io.BufferedReader(ChunkStream(read_storage(self._fd, storage)))
+
+
+def read_legacy(file: BinaryIO, file_size: int) -> Contents:
+    """The format before torch 1.6: five pickles, then the storages, little-endian on every machine."""
+    _magic, version, _system = (_read_pickle(file)[0] for _ in range(3))
+    if version != _LEGACY_VERSION:
+        raise FormatError("is in an unknown version of PyTorch's older format")
+    value, ids = _read_pickle(file)
+    keys, _ = _read_pickle(file)
+    if type(keys) is not list or not all(type(key) is str for key in keys) or sorted(keys) != sorted(ids):
+        raise FormatError("is corrupt: its list of storages does not match its tensors", COPY_AGAIN)
+    storages = {}
+    position = file.tell()
+    for key in keys:
+        storage = storages[key] = Storage(position + _COUNT_SIZE, ids[key].size)
+        if storage.offset + storage.size > file_size:
+            raise FormatError("is truncated: it ends before its tensor data does", COPY_AGAIN)
+        count = int.from_bytes(read_exactly(file.fileno(), position, _COUNT_SIZE), "little")
+        if count * ids[key].item_size != storage.size:
+            raise FormatError(f"is corrupt: the storage at byte {position:,} has the wrong size", COPY_AGAIN)
+        position = storage.offset + storage.size
+    return Contents("legacy", value, storages, big_endian=False)
+
+
+def _read_pickle(stream: IO[bytes]) -> tuple[object, dict[str, StorageId]]:
+    ids = StorageIds()
+    return unpickle(stream, CONSTRUCTORS, ids.load), ids.by_key
