@@ -118,6 +118,16 @@ def test_changes_since_a_revision(project):
     assert "config.json rope.theta 10000.0 1000000.0" in words
 
 
+def test_rows_that_changed(project):
+    reported.text(project)
+    project.build()
+    shutil.copytree(project.root / "dist", project.root / "old")
+    reported.text(project, extra="edited")
+    project.build()
+    assert "train 1 1 0" in page(project, "--since", "old", "--rows")[1]
+    assert "need --since" in project.run("report", "--rows", exit=2).stderr
+
+
 def test_the_page_is_no_input_and_replaces_no_other_file(project):
     project.write("mine.html", "<p>mine")
     project.spec('[steps.sums]\nuses = "sha256sums"\ninputs = "."\noutput = "SHA256SUMS"')

@@ -72,6 +72,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def not_empty(text: str) -> str:
+    """A script's unset variable must not mean the current folder, or no value."""
+    if not text:
+        raise argparse.ArgumentTypeError("is empty")
+    return text
+
+
 def sha256(text: str) -> str:
     digest = text.strip().lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", digest):

@@ -65,6 +65,8 @@ def _type_of(schema: Schema) -> str:
 def _plural(schema: Schema) -> str:
     if "enum" in schema:
         schema = {"type": "string"} if all(isinstance(choice, str) for choice in schema["enum"]) else {}
+    if schema.get("format") == "files":
+        return "files"
     noun, of, items = _type_of(schema).partition(" of ")
     if noun == "list" and schema.get("minItems") == schema.get("maxItems") == 2:
         noun = "pair"

@@ -45,7 +45,7 @@ class Page(NamedTuple):
     gaps: Sequence[str]
 
 
-def make_page(spec: Spec, since: str | None) -> Page:
+def make_page(spec: Spec, since: str | None, rows: bool, key: str | None) -> Page:
     checked, gaps = check_spec(spec, allow_missing=True), Gaps()
     lock = read_file(spec.file.lock) if os.path.exists(spec.file.lock) else Lock()
     assert isinstance(lock, Lock)
@@ -66,9 +66,11 @@ def make_page(spec: Spec, since: str | None) -> Page:
     if since is not None and lock.release is None:
         gaps.append("The changes: this release is not built yet.")
     elif since is not None:
-        changes = Comparer(spec.file, lambda: spec.local_plugins, for_notes=True).compare(since, spec.file.lock)
+        comparer = Comparer(spec.file, lambda: spec.local_plugins, for_notes=True, rows=rows, key=key)
+        changes = comparer.compare(since, spec.file.lock)
         parts |= {"since": without_secrets(since), "notes": list(sections(changes))}
-        gaps += [f"What changed in {listing(changes.unread, 5)}: not on this machine."] * bool(changes.unread)
+        if changes.unread:
+            gaps.append(f"What changed in {listing(changes.unread, 5)}: one of the versions is not on this machine.")
     return Page(_render(verdict=verdict, folders=folders, gaps=gaps, **parts), verdict, gaps)
 
 

@@ -21,7 +21,7 @@ _SWITCHES = {
     "rehash": (["--rehash"], "distrust the cached digests, and read every file"),
     "strict": (["--strict"], "make warnings failures"),
     "locked": (["--locked"], "never write the lock, commit nothing that differs from it, and exit 3 if anything does"),
-    "allow_missing": (["--allow-missing"], "take absent files at their locked digests, and list them"),
+    "allow_missing": (["--allow-missing"], "trust the lock for absent files, and list them"),
 }
 
 
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="RELEASE",
-        help="the same, and fetch what a step reads from this published version or URL; can be repeated",
+        help="like --allow-missing, and get what a step reads from this published version or URL (repeatable)",
     )
     parser.add_argument("--update", nargs="*", metavar="STEP", help="ask the sources of downloads again (default: all)")
     parser.add_argument(

@@ -15,7 +15,7 @@ EXAMPLE = "releasebuild check --allow-missing --against origin/main"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--allow-missing", action="store_true", help="take absent files at their locked digests, and list them")
+    add("--allow-missing", action="store_true", help="trust the lock for absent files, and list them")
     add("--against", metavar="REV", help="also exit 3 if outputs differ from that git revision's but not the version")
     add("--remote", action="store_true", help="also exit 3 if the source of a download has changed")
     add("--strict", action="store_true", help="make recorded warnings failures")

@@ -8,10 +8,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from releasebuild.api.errors import InvalidError, Message, StepError
+from releasebuild.api.errors import Message, StepError
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing, some
 from releasebuild.cli.answer import Answer
+from releasebuild.cli.arguments import not_empty
 from releasebuild.cli.catalogue import registry_for
 from releasebuild.diff import notes
 from releasebuild.diff.changes import Changes
@@ -32,16 +33,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("old", metavar="OLD", help="a published URL, a folder, a git revision, a lock, a checksum list or a checkpoint")
     add("new", nargs="?", metavar="NEW", help="the same (default: the spec's lock as it is now)")
     add("--markdown", action="store_true", help="write release notes for users")
-    add("--rows", action="store_true", help="show which rows of tables and shards differ")
-    add("--key", metavar="COLUMN", help="the column that identifies a row; implies --rows")
+    add_row_arguments(parser)
     add("--select", metavar="KEY", help="the model's key in a checkpoint that holds more")
+
+
+def add_row_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--rows", action="store_true", help="compare the rows of tables and shards too")
+    add("--key", type=not_empty, metavar="COLUMN", help="the column that identifies a row; implies --rows")
 
 
 def run(args: argparse.Namespace) -> Answer:
     spec, rows = SpecFile.at(args.spec), args.rows or args.key is not None
     comparer = Comparer(spec, lambda: registry_for(args).local_plugins, args.select, args.markdown, rows, args.key)
-    if args.key == "":
-        raise InvalidError(Message("--key is empty", hint="name a column, or leave it out"))
     try:
         found = comparer.compare(args.old, args.new or spec.lock)
     except FormatError as error:
@@ -78,6 +82,8 @@ def _lines(found: Comparison, verbose: bool) -> Iterator[str]:
         yield f"{split}: {notes.tally(_counts(rows), rows.unchanged, 'row')}{uncounted}"
         for kind, keys in _kinds(rows).items():
             yield from (f"  {kind:7}  {key}" for key in (keys if verbose else some(keys, 20)))
+        if not verbose and max(_counts(rows).values()) > 20:
+            yield "  -v lists them all"
 
 
 def _kinds(changes: object) -> Mapping[str, Sequence[str]]:
@@ -101,4 +107,4 @@ def _warnings(found: Comparison, *, asked: bool) -> Iterator[Message]:
         yield Message(f"compared {count} by digest alone, so a new shape may not show", hint=hint)
     if found.unread and asked:
         hint = "give the folder or the URL of each release"
-        yield Message(f"cannot look into {listing(found.unread, 5)}: one side is not on this machine", hint=hint)
+        yield Message(f"cannot look into {listing(found.unread, 5)}: one version is not on this machine", hint=hint)

@@ -10,7 +10,7 @@ from releasebuild.api.errors import Message
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
 from releasebuild.cli.answer import Answer
-from releasebuild.cli.arguments import positive, sha256
+from releasebuild.cli.arguments import not_empty, positive, sha256
 from releasebuild.cli.commands.verify import local_plugins
 from releasebuild.cli.reporters import console_reporter
 from releasebuild.publishing.fetch import fetch
@@ -25,7 +25,7 @@ releasebuild fetch hf://acme/tiny-lm@v1.2.0 tiny-lm --include '*.json'
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("url", metavar="URL", type=_not_empty, help="s3://, hf://, https://, a plugin's scheme, or a folder's path")
+    add("url", metavar="URL", type=not_empty, help="s3://, hf://, https://, a plugin's scheme, or a folder's path")
     add("folder", metavar="DIR", type=_folder, help="where the files go")
     add("--include", action="append", default=[], metavar="PATTERN", help="only these files, as in .gitignore")
     add("--sha256", metavar="HEX", type=sha256, help="what the checksum file must hash to")
@@ -64,11 +64,4 @@ def run(args: argparse.Namespace) -> Answer:
 def _folder(text: str) -> str:
     if "://" in text:
         raise argparse.ArgumentTypeError("is a URL, and fetch writes only to a local folder")
-    return _not_empty(text)
-
-
-def _not_empty(text: str) -> str:
-    """A script's unset variable must not mean the current folder."""
-    if not text:
-        raise argparse.ArgumentTypeError("is empty")
-    return text
+    return not_empty(text)

@@ -26,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--dry-run", action="store_true", help="say what would be sent and deleted")
     add("--read-back", action="store_true", help="download and hash every byte, even where the server checked them")
     add("--replace", action="store_true", help="overwrite another release, and delete the files that only it lists")
-    add("--allow-missing", action="store_true", help="take absent files at their locked digests")
-    copying = "the same, and copy unchanged files from that published release (can be repeated)"
+    add("--allow-missing", action="store_true", help="trust the lock for absent files")
+    copying = "like --allow-missing, and copy unchanged files from this published release (repeatable)"
     add("--from", dest="from_", action="append", default=[], metavar="VERSION|URL", help=copying)
     add("-j", "--jobs", type=positive, metavar="N", help="how many files travel at once (default: 8)")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from releasebuild.api.errors import InvalidError, Message
+from releasebuild.api.rules import RULESETS
 from releasebuild.api.wording import columns, suggest
 from releasebuild.cli.answer import Answer
 from releasebuild.cli.catalogue import description_of, registry_for
@@ -45,6 +46,8 @@ def _explanation(provided: ProvidedRule) -> Iterator[str]:
     if rule.hint:
         yield f"to fix it: {rule.hint}"
     yield f'to accept it: add ignore = ["{rule.name}"] to the step'
+    if rule.severity == "warning" and rule.since != RULESETS[0]:
+        yield f'in the steps of earlier versions, it is only a note unless the spec has ruleset = "{rule.since}"'
     if code.origin != BUILT_IN:
         yield f'to run it: add rules = ["{rule.name}"] to the step'
 
