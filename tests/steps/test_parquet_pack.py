@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import random
 
 import pyarrow as pa
@@ -22,8 +23,7 @@ QUESTION = "Natalia sold clips to 48 of her friends in April and then half as ma
 def tiny_batches(monkeypatch):
     """A few rows then take every path that gigabytes take."""
     monkeypatch.setattr(sources, "_BLOCK_SIZE", 300)
-    monkeypatch.setattr(writing, "_CHUNK_SIZE", 100)
-    monkeypatch.setattr(writing, "_CHUNKS_IN_ROW_GROUP", 4)
+    monkeypatch.setattr(writing, "_ROW_GROUP_SIZE", 100)
     monkeypatch.setattr(spill, "_MOST_RANGES", 4)
 
 
@@ -252,6 +252,10 @@ def test_a_takedown_names_a_key_a_group_or_a_digest(project, entries, left):
         ("2024-05-01, 007", "007"),
         ("doc/", "doc/a b"),
         ("00*", "007"),
+        ("007.json", "007"),
+        ("id=007", "007"),
+        ("- 007", "007"),
+        ('{"why": "asked", "id": "007"}', "007"),
     ],
 )
 def test_a_takedown_that_almost_fits_fails(project, entry, exact):
@@ -260,7 +264,65 @@ def test_a_takedown_that_almost_fits_fails(project, entry, exact):
     pack_spec(project, 'key = "id"\ngroup = "user"\nsplits = { train = 1 }\nremove = "remove.txt"')
     run = project.build(exit=1)
     assert f"not remove {exact}" in run.errors[0]
+    assert "gone already" not in run.stderr
     assert project.files("dist") == []
+
+
+@pytest.mark.parametrize(
+    ("options", "entry", "cause"),
+    [
+        ('key = "id"', "http://www.example.org/a%20b", "does not remove https://example.org/a%20b"),
+        ('key = "id"', "https://example.org/a b", "does not remove https://example.org/a%20b"),
+        ('key = "id"', "1.23457E+18", "is a number that a spreadsheet has rounded"),
+        ("", "1234567890", "is not a digest, and the step has no option key"),
+    ],
+)
+def test_a_takedown_that_cannot_fit_is_not_gone_already(project, options, entry, cause):
+    project.write("raw/a.csv", "id,user\nhttps://example.org/a%20b,ann\n1234567890,ann\nx,bob\n")
+    project.write("remove.txt", f"group:bob\n{entry}")
+    pack_spec(project, f'group = "user"\nsplits = {{ train = 1 }}\nremove = "remove.txt"\n{options}')
+    assert cause in error(project)
+
+
+def test_ids_that_look_like_fractions_stay_text(project):
+    project.write("raw/a.csv", "id,user\n2101.00010,a\n2101.12340,a\n2101.1234,a\n2101.5,7.0\n")
+    project.write("remove.txt", "2101.12340\ngroup:7.0")
+    pack_spec(project, 'key = "id"\ngroup = "user"\nremove = "remove.txt"')
+    project.build("--strict")
+    assert ids(project) == ["2101.00010", "2101.1234"]
+
+
+def test_a_space_after_a_column_name_is_a_warning_unless_columns_names_it(project):
+    project.write("raw/a.csv", "id ,text\n1,a\n")
+    pack_spec(project)
+    assert "ends with a space: 'id '" in project.build("--strict", exit=1).errors[0]
+    pack_spec(project, 'columns = { id = "id" }')
+    project.build("--strict")
+    assert packed_rows(project) == [{"id": 1}]
+
+
+def test_a_split_that_loses_all_rows_is_a_warning(project):
+    for name in ("train", "validation"):
+        project.write(f"raw/{name}.jsonl", jsonl(numbered(range(3))))
+    pack_spec(project, 'unique = "text"')
+    assert "all rows of split validation were dropped" in project.build("--strict", exit=1).errors[0]
+
+
+def test_the_temporary_files_hold_each_row_about_once(project, tiny_batches, monkeypatch):
+    spills, totals, write = set(), [], spill.Spill.write
+
+    def measured(self, rows):
+        piece = write(self, rows)
+        spills.add(self)
+        totals.append(sum(os.fstat(each._file.fileno()).st_size for each in spills))
+        return piece
+
+    monkeypatch.setattr(spill.Spill, "write", measured)
+    monkeypatch.setattr(writing, "_ROW_GROUP_SIZE", 400_000)
+    project.write("raw/a.jsonl", jsonl({"id": n, "text": "x" * 10_000} for n in range(100)))
+    pack_spec(project)
+    project.build("--strict")
+    assert 1_000_000 < max(totals) < 1_100_000
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ class MissingColumn(rb.Rule):
 
 
 class SuspectHeader(rb.Rule):
-    """A column that is kept has no name, or a name starts with a space.
+    """A column that is kept has no name, or a name starts or ends with a space.
 
     The file may have a title above its header, row numbers from pandas, or a space after each comma.
     """
@@ -52,6 +52,9 @@ class SuspectHeader(rb.Rule):
             elif name.startswith(" "):
                 hint = "remove the spaces after the commas, or they become part of the values"
                 yield rb.Finding(f"has a column whose name starts with a space: {name!r}", file, hint=hint)
+            elif name.endswith(" ") and name in selection.sources.kept:
+                hint = "remove the space, or name the column in columns"
+                yield rb.Finding(f"has a column whose name ends with a space: {name!r}", file, hint=hint)
 
 
 class RepeatedKey(rb.Rule):

@@ -1,15 +1,10 @@
 """The rules for the file of `remove`. They get its `Removals`. No sample that it names may ship unannounced."""
 
-import re
 from collections.abc import Iterator
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.data.shards.packing.names import EXTENSION
-from releasebuild.data.shards.packing.removals import Removals, group_in
-from releasebuild.formats.text.rows import Entry
-
-_CELL = re.compile(r'(?:"[^"]*"|[^\t;,|])+')
+from releasebuild.data.shards.packing.removals import Removals
 
 
 class NotRemoved(rb.Rule):
@@ -23,38 +18,8 @@ class NotRemoved(rb.Rule):
     hint = "start a line of its own with each name, and put remarks after a #"
 
     def check(self, removals: Removals) -> Iterator[rb.Finding]:
-        for line, cause, exact in removals.near_misses:
-            message = f"row {line} {cause}, so it does not remove {exact}"
-            yield rb.Finding(message, removals.file, hint=f"write {exact}, or delete the line if it means another")
-        for entry, name in removals.names.items():
-            yield from _other_names(removals, entry, name)
-
-
-def _other_names(removals: Removals, entry: Entry, name: str) -> Iterator[rb.Finding]:
-    line = entry.readings[0]
-    rest = re.split(r"(?:^|\s)#", line.partition(name)[2].removeprefix('"') if name else line)[0]
-    # After `7.jpg`, a bare number is a ticket's or a year.
-    numbers_count = not any(map(EXTENSION.search, entry.readings[1:]))
-    for column, cell in enumerate(_CELL.findall(rest)):
-        for text, is_mention in _possible_names(removals, cell, is_first=not (name or column)):
-            if (numbers_count or not text.isdecimal()) and (kept := removals.shipping(text)):
-                message = f"row {entry.line} has {text} among other text, so it does not remove {kept.spelled}"
-                yield rb.Finding(message, removals.file, severity="warning" if is_mention else "error")
-                return
-
-
-def _possible_names(removals: Removals, cell: str, *, is_first: bool) -> Iterator[tuple[str, bool]]:
-    """The cell and its words, each with whether a remark only mentions it. In a sentence, it has an extension."""
-    yield _unquoted(cell), False
-    words = list(map(_unquoted, cell.split()))
-    is_list = all(re.search(r"\d|^\W*$|^and$", word) or removals.matches(word) for word in words)
-    for at, word in enumerate(words):
-        if is_list or EXTENSION.search(word) or group_in(word) or (is_first and not at):
-            yield word, bool(at) and not (is_list or is_first)
-
-
-def _unquoted(text: str) -> str:
-    return text.rstrip(" .:").strip(" \"'`()[]<>")
+        for message, hint, is_remark in removals.near_misses:
+            yield rb.Finding(message, removals.file, hint=hint, severity="warning" if is_remark else "error")
 
 
 class NothingRemoved(rb.Rule):
@@ -66,10 +31,9 @@ class NothingRemoved(rb.Rule):
     hint = "if they are deleted for good, take them off the list"
 
     def check(self, removals: Removals) -> Iterator[rb.Finding]:
-        if removals.gone and not (removals.samples or removals.problems or any(NotRemoved().check(removals))):
-            yield rb.Finding(
-                f"matches no sample: {listing(entry.readings[0] for entry in removals.gone)}", removals.file
-            )
+        if removals.gone and not (removals.samples or removals.problems or removals.near_misses):
+            entries = listing(entry.readings[0] for entry in removals.gone)
+            yield rb.Finding(f"matches no sample: {entries}", removals.file)
 
 
 class UnknownDigest(rb.Rule):

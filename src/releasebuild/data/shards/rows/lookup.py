@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote_plus
 
-from releasebuild.data.shards.packing.names import folded, normalised, tails, wildcard_pattern
+from releasebuild.data.shards.packing.names import EXTENSION, folded, normalised, tails, wildcard_pattern
 from releasebuild.formats.text.rows import Entry, as_id
 
 DIGEST_DIGITS = 16
@@ -37,7 +37,8 @@ class Mentions:
     def may_mean(self, name: str) -> bool:
         if self._patterns and any(pattern.search(name) for pattern in self._patterns):
             return True
-        return self._words.issuperset(_words(name.replace("\\", "/").rpartition("/")[2]))
+        ending = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+        return any(self._words.issuperset(_words(each)) for each in {ending, _unescaped(ending)})
 
 
 class RowLookup:
@@ -51,7 +52,7 @@ class RowLookup:
         for row in rows:
             self._by_name[folded(row.spelled)].append(row)
             self._by_digest[row.digest[:DIGEST_DIGITS]].append(row)
-            for tail in tails(path := folded(normalised(row.spelled))):
+            for tail in tails(path := _bare(row.spelled)):
                 self._by_tail[tail].append(row)
             self._by_tail[f"/{path}"].append(row)
 
@@ -66,14 +67,22 @@ class RowLookup:
         return [rows] if rows and name else []
 
     def resembling(self, text: str) -> list[KeyedRow]:
-        path = folded(normalised(text))
-        return [
-            row for name in (path, f"/{path}", *(f"/{t}" for t in tails(path))) for row in self._by_tail.get(name, ())
-        ]
+        paths = dict.fromkeys([path := _bare(text), EXTENSION.sub("", path)])
+        names = [path, *(f"/{whole}" for each in paths for whole in (each, *tails(each)))]
+        return [row for name in names for row in self._by_tail.get(name, ())]
 
     def covered_by(self, text: str) -> KeyedRow | None:
         pattern = _pattern(text)
         return next((row for row in self.samples if pattern.search(row.spelled)), None) if pattern else None
+
+
+def _bare(name: str) -> str:
+    """Without a URL's scheme and escapes."""
+    return folded(normalised(re.sub(r"^\w+://(www\.)?", "", _unescaped(name))))
+
+
+def _unescaped(name: str) -> str:
+    return unquote_plus(name) if "%" in name else name
 
 
 def _words(text: str) -> list[str]:

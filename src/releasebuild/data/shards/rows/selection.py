@@ -152,6 +152,10 @@ class Selection:
         names, batches = sorted(set(map(str, by_name.values()))), self.sources.batches
         numbers = np.array([names.index(str(by_name[batch.file])) for batch in batches], np.uint16)
         splits = np.repeat(numbers, [batch.rows for batch in batches])
+        for number in np.setdiff1d(numbers, splits[self.is_kept]).tolist():
+            self._ctx.warn(
+                f"all rows of split {names[number]} were dropped", hint="exclude its files, or keep some rows"
+            )
         if groups is not None:
             self._check_groups(groups, splits)
         return names, splits

@@ -50,11 +50,11 @@ def find_sources(ctx: rb.Context) -> list[rb.InputFile]:
 
 class Sources:
     def __init__(self, ctx: rb.Context, files: Sequence[rb.InputFile], spill: Spill) -> None:
-        self.files, self._ctx, self._spill = files, ctx, spill
+        self.files, self._ctx, self.spill = files, ctx, spill
         self.size, options = sum(file.size for file in files), ctx.options
-        used = [*filter(None, [options.get("key"), options.get("group")]), *options["unique"]]
+        self._ids = [options[option] for option in ("key", "group") if option in options]
         self._aliases: dict[str, list[str]] = dict(options.get("columns", {}))
-        for name in [*used, *options["classes"]]:
+        for name in [*self._ids, *options["unique"], *options["classes"]]:
             self._aliases.setdefault(name, [name])
         self.names_seen: dict[str, rb.InputFile] = {}
         """The names of the columns in the sources, each with a file that has it."""
@@ -67,6 +67,8 @@ class Sources:
             ctx.info(f"the column {name} is text, not numbers, because of cells such as {cell[:40]!r}")
         if mixed := types.mixed_paths():
             ctx.info(f"values of different kinds, kept as text: {listing(dict.fromkeys(map(_dotted, mixed)))}")
+            for batch in self.batches:
+                self.spill.free(batch.piece)
             # Only a second reading gives those values as they are written.
             self._read([[alias, *path[1:]] for path in mixed for alias in self._aliases_of(str(path[0]))])
         if not (self.count and self.names_seen):
@@ -79,7 +81,7 @@ class Sources:
         """The columns to write. The others are only looked at."""
 
     def load(self, batch: Batch) -> pa.Table:
-        rows = pa.ipc.read_record_batch(self._spill.read(batch.piece), batch.schema)
+        rows = self.spill.read(batch.piece, batch.schema)
         with rb.blame(batch.file, FormatError):
             columns = [
                 cast_column(field.name, rows[field.name], field.type)
@@ -101,7 +103,7 @@ class Sources:
                 source = parse()
                 rows = self._renamed(with_class_names(source))
             [whole] = rows.combine_chunks().to_batches() or [pa.RecordBatch.from_pylist([], rows.schema)]
-            return file, source, rows, self._spill.write(whole.serialize())
+            return file, source, rows, self.spill.write(whole)
 
         self._ctx.progress(total=(3 if as_text else 2) * self.size)  # writing takes about as long as reading
         types, self.count = ColumnTypes(), 0
@@ -110,9 +112,11 @@ class Sources:
         for file, source, rows, piece in self._ctx.stream(store, jobs):
             self._note_features(file, source.schema)
             for name in rows.column_names if len(source) else ():
-                types.add(name, rows[name], is_csv=_is_csv(file))
+                types.add(name, rows[name], is_csv=_is_csv(file), is_id=name in self._ids)
             if len(source):
                 self.batches.append(Batch(file, self.count, len(source), rows.schema, piece))
+            else:
+                self.spill.free(piece)
             self.count += len(source)
         self.schema = types.schema()
         return types

@@ -4,9 +4,8 @@ import math
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +14,14 @@ from numpy.typing import NDArray
 import releasebuild.api as rb
 
 Numbers = NDArray[np.int64]
+Piece = tuple[int, int]
+"""An offset and a size."""
+Load = Callable[[], pa.RecordBatch]
+"""Gives some rows. Their last column is the position that each has in the result, or -1 to drop it."""
 
-_MOST_RANGES = 100
-"""A batch is cut into at most so many pieces in one pass. Pieces are costly, so more rows take more passes."""
-_BATCH_SIZE = 8 << 20
-
-
-class Piece(NamedTuple):
-    offset: int
-    size: int
+_MOST_RANGES = 250
+"""A batch is cut into at most so many pieces. Smaller pieces would cost more than another pass over all rows."""
+_BATCH_SIZE = 4 << 20
 
 
 class Spill:
@@ -36,65 +34,68 @@ class Spill:
         self._file = tempfile.TemporaryFile(dir=ctx.output.path(), buffering=0)  # noqa: SIM115 (closed by `close`)
         self._lock = threading.Lock()
         self._size = 0
+        self._unused: dict[int, int] = {}
+        """The start of each piece that is no longer needed, by its end."""
 
-    def write(self, data: pa.Buffer) -> Piece:
+    def write(self, rows: pa.RecordBatch) -> Piece:
+        data, done = memoryview(rows.serialize()), 0
         with self._lock:
-            piece = Piece(self._size, data.size)
-            self._size += data.size
-        done, view = 0, memoryview(data)
-        while done < piece.size:
-            done += os.pwrite(self._file.fileno(), view[done:], piece.offset + done)
-        return piece
+            offset = self._size
+            self._size += len(data)
+        while done < len(data):
+            done += os.pwrite(self._file.fileno(), data[done:], offset + done)
+        return offset, len(data)
 
-    def read(self, piece: Piece) -> pa.Buffer:
-        data, done = pa.allocate_buffer(piece.size), 0
-        while done < piece.size:
-            done += os.preadv(self._file.fileno(), [memoryview(data)[done:]], piece.offset + done)
-        return data
+    def read(self, piece: Piece, schema: pa.Schema) -> pa.RecordBatch:
+        offset, size = piece
+        data, done = pa.allocate_buffer(size), 0
+        while done < size:
+            done += os.preadv(self._file.fileno(), [memoryview(data)[done:]], offset + done)
+        return pa.ipc.read_record_batch(data, schema)
+
+    def join(self, pieces: Numbers, schema: pa.Schema) -> pa.RecordBatch:
+        return pa.concat_batches([self.read(piece, schema) for piece in pieces.tolist()])
+
+    def free(self, piece: Piece) -> None:
+        """Only the file's end can be cut off, so free the last pieces first."""
+        with self._lock:
+            self._unused[sum(piece)] = piece[0]
+            while self._size in self._unused:
+                self._size = self._unused.pop(self._size)
+            self._file.truncate(self._size)
 
     def close(self) -> None:
         self._file.close()
 
 
-Load = Callable[[], tuple[pa.RecordBatch, Numbers]]
-"""Gives some rows, and the position that each has in the result. A row at -1 is dropped."""
-
-
-def reorder(
+def partition(
     ctx: rb.Context, spill: Spill, loads: Sequence[Load], schema: pa.Schema, starts: Numbers
-) -> Iterator[Callable[[], pa.RecordBatch]]:
-    """For each range between two `starts`, a function that gives the rows at those positions, in order."""
+) -> list[Numbers]:
+    """For each range of positions between two `starts`, the pieces that hold its rows."""
     count = len(starts) - 1
     passes = max(1, math.ceil(math.log(count, _MOST_RANGES)))
     step = math.ceil(count ** (1 - 1 / passes))
     ranges = [starts[at : at + step + 1] for at in range(0, count, step)]
     bounds = np.array([*(each[0] for each in ranges), starts[-1]])
-    placed = schema.append(pa.field("position", pa.int64()))
 
     def cut(load: Load) -> Numbers:
-        rows, positions = load()
-        order = np.argsort(positions)
-        cuts = np.searchsorted(positions[order], bounds)
-        rows = pa.RecordBatch.from_arrays([*rows.columns, pa.array(positions)], schema=placed).take(order)
+        rows = by_position(load())
+        cuts = np.searchsorted(rows.columns[-1].to_numpy(), bounds).tolist()
         pieces = np.zeros((len(ranges), 2), np.int64)
-        for at in np.flatnonzero(np.diff(cuts)):
-            pieces[at] = spill.write(rows[cuts[at] : cuts[at + 1]].serialize())
+        for at in np.flatnonzero(np.diff(cuts)).tolist():
+            pieces[at] = spill.write(rows.slice(cuts[at], cuts[at + 1] - cuts[at]))
         return pieces
 
-    def join(pieces: Numbers) -> tuple[pa.RecordBatch, Numbers]:
-        rows = pa.concat_batches(
-            [pa.ipc.read_record_batch(spill.read(Piece(*each)), placed) for each in pieces.tolist()]
-        )
-        return rows.remove_column(len(schema)), rows.column(len(schema)).to_numpy()
-
-    def in_order(pieces: Numbers) -> pa.RecordBatch:
-        rows, positions = join(pieces)
-        return rows.take(np.argsort(positions))
-
+    found = []
     for inner, pieces in zip(ranges, np.stack(list(ctx.stream(cut, loads)), axis=1), strict=True):
         filled = pieces[pieces[:, 1] > 0]
         if len(inner) == 2:
-            yield partial(in_order, filled)
+            found.append(filled)
         else:
             batches = np.split(filled, np.flatnonzero(np.diff(filled[:, 1].cumsum() // _BATCH_SIZE)) + 1)
-            yield from reorder(ctx, spill, [partial(join, each) for each in batches], schema, inner)
+            found += partition(ctx, spill, [partial(spill.join, each, schema) for each in batches], schema, inner)
+    return found
+
+
+def by_position(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.take(np.argsort(rows.columns[-1].to_numpy()))

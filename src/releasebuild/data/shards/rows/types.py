@@ -18,6 +18,8 @@ _CELL_PATTERNS = {
     pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?$",
     pa.bool_(): r"^(?i:true|false)$",
 }
+_ID_PATTERNS = _CELL_PATTERNS | {pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.0)?$"}
+"""As a number, the id `2101.12340` would lose its last digit, and its takedown would miss it."""
 _PLAIN = {
     **dict.fromkeys((pa.large_string(), pa.string_view()), pa.string()),
     **dict.fromkeys((pa.large_binary(), pa.binary_view()), pa.binary()),
@@ -35,12 +37,13 @@ class ColumnTypes:
         self._numbers_lead: Counter[str] = Counter()
         self._first_text: dict[str, str] = {}
 
-    def add(self, name: str, values: pa.ChunkedArray, *, is_csv: bool) -> None:
+    def add(self, name: str, values: pa.ChunkedArray, *, is_csv: bool, is_id: bool = False) -> None:
         types = self._typed.setdefault(name, {})
         if not is_csv:
             types[map_types(values.type, lambda kind: _PLAIN.get(kind, kind))] = None
         elif len(cells := values.drop_null()):
-            fits = {kind: pc.match_substring_regex(cells, pattern) for kind, pattern in _CELL_PATTERNS.items()}
+            patterns = _ID_PATTERNS if is_id else _CELL_PATTERNS
+            fits = {kind: pc.match_substring_regex(cells, pattern) for kind, pattern in patterns.items()}
             self._cells[name] = [kind for kind in self._cells.get(name, fits) if pc.all(fits[kind]).as_py()]
             self._numbers_lead[name] += 2 * pc.sum(fits[pa.float64()]).as_py() - len(cells)
             if (at := pc.index(fits[pa.float64()], False).as_py()) >= 0:

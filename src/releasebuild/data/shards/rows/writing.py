@@ -1,10 +1,9 @@
 """Writes the chosen rows as Parquet shards, as `datasets` writes its own."""
 
 import json
-from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
-from itertools import islice, pairwise
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,59 +17,50 @@ from releasebuild.data.shards.packing import placement
 from releasebuild.data.shards.packing.options import PARQUET_SHARD_SIZE
 from releasebuild.data.shards.rows.selection import Draws, Selection
 from releasebuild.data.shards.rows.sources import Batch
-from releasebuild.data.shards.rows.spill import Numbers, Spill, reorder
+from releasebuild.data.shards.rows.spill import Numbers, Spill, by_position, partition
 from releasebuild.data.shards.rows.types import feature_of
 from releasebuild.formats.text.labels import in_order
 
-_CHUNK_SIZE = 4_000_000
-"""Rows are put in order in chunks of this size. A chunk's bounds depend on its own shard alone, and so do the bytes."""
-_CHUNKS_IN_ROW_GROUP = 12
+_ROW_GROUP_SIZE = 32_000_000
+"""Each thread holds one row group twice. Its bounds depend on its own shard alone, and so do the bytes."""
 
 
-class ParquetShard(NamedTuple):
-    name: str
-    chunk_starts: Numbers
-    """As positions among all rows that are written."""
-
-
-def write_rows(ctx: rb.Context, selection: Selection, spill: Spill) -> None:
+def write_rows(ctx: rb.Context, selection: Selection) -> None:
     sources = selection.sources
     classes = _class_names(selection)
     schema = _schema(ctx, selection, classes)
+    placed = schema.append(pa.field("position", pa.int64()))
     positions, shards = _place(ctx, selection)
+    starts = np.concatenate([*shards.values(), [np.count_nonzero(selection.is_kept)]])
 
-    def load(batch: Batch) -> tuple[pa.RecordBatch, Numbers]:
+    def load(batch: Batch) -> pa.RecordBatch:
         rows = sources.load(batch)
-        columns = [rows[name].chunk(0) for name in schema.names]
+        sources.spill.free(batch.piece)
+        columns = {name: rows[name].chunk(0) for name in schema.names}
         for name, names in classes.items():
-            at = schema.get_field_index(name)
-            numbers = pc.index_in(scalar_texts(columns[at]), pa.array(names, pa.string())).cast(pa.int64())
-            columns[at] = numbers.fill_null(-1) if name in sources.classes else numbers
-        return pa.RecordBatch.from_arrays(columns, schema=schema), positions[batch.start : batch.start + batch.rows]
+            numbers = pc.index_in(scalar_texts(columns[name]), pa.array(names, pa.string())).cast(pa.int64())
+            columns[name] = numbers.fill_null(-1) if name in sources.classes else numbers
+        return pa.record_batch([*columns.values(), positions[batch.start : batch.start + batch.rows]], schema=placed)
 
-    starts = np.concatenate([*(shard.chunk_starts for shard in shards), [np.count_nonzero(selection.is_kept)]])
-    loads = [partial(load, batch) for batch in sources.batches]
-    chunks = ctx.stream(lambda gather: gather(), reorder(ctx, spill, loads, schema, starts))
-    for shard in shards:
-        _write_shard(ctx, shard.name, schema, islice(chunks, len(shard.chunk_starts)), sources.size // len(starts))
+    def write_shard(name: str) -> None:
+        # With content-defined chunks, the Hub stores only the parts of a shard that changed.
+        with (
+            ctx.output.open(name) as file,
+            pq.ParquetWriter(file, schema, write_page_index=True, use_content_defined_chunking=True) as writer,
+        ):
+            for start in shards[name]:
+                writer.write_batch(by_position(spill.join(row_groups[start], placed)).remove_column(len(schema)))
+                ctx.progress(sources.size // len(row_groups))
 
-
-def _write_shard(ctx: rb.Context, name: str, schema: pa.Schema, chunks: Iterator[pa.RecordBatch], share: int) -> None:
-    """`share` is the progress that one chunk makes."""
-    # With content-defined chunks, the Hub stores only the parts of a shard that changed.
-    with (
-        ctx.output.open(name) as file,
-        pq.ParquetWriter(file, schema, write_page_index=True, use_content_defined_chunking=True) as writer,
-    ):
-        while row_group := list(islice(chunks, _CHUNKS_IN_ROW_GROUP)):
-            writer.write_table(pa.Table.from_batches(row_group, schema))
-            ctx.progress(share * len(row_group))
-            row_group.clear()
+    with closing(Spill(ctx)) as spill:
+        loads = [partial(load, batch) for batch in reversed(sources.batches)]
+        row_groups = dict(zip(starts[:-1], partition(ctx, spill, loads, placed, starts), strict=True))
+        list(ctx.stream(write_shard, shards))
 
 
-def _place(ctx: rb.Context, selection: Selection) -> tuple[Numbers, list[ParquetShard]]:
-    """The position of each row among those that are written, or -1, and the shards."""
-    draws, shards = selection.draws("shard"), []
+def _place(ctx: rb.Context, selection: Selection) -> tuple[Numbers, dict[str, Numbers]]:
+    """The position of each row among those that are written, or -1. And for each shard, where its row groups start."""
+    draws, shards = selection.draws("shard"), {}
     positions, done, filled = np.full(len(draws), -1), 0, []
     for number, split in enumerate(selection.split_names):
         if not len(rows := np.flatnonzero(selection.is_kept & (selection.splits == number))):
@@ -81,8 +71,8 @@ def _place(ctx: rb.Context, selection: Selection) -> tuple[Numbers, list[Parquet
         rank = partial(_rank, draws[rows])
         starts = placement.shard_starts(ctx, split, int(offsets[-1]), PARQUET_SHARD_SIZE, rank, "row")
         for at, (start, end) in enumerate(pairwise(starts)):
-            chunks = np.flatnonzero(np.diff((offsets[start:end] - offsets[start]) // _CHUNK_SIZE, prepend=-1))
-            shards.append(ParquetShard(f"{split}-{at:05}-of-{len(starts) - 1:05}.parquet", done + start + chunks))
+            groups = np.flatnonzero(np.diff((offsets[start:end] - offsets[start]) // _ROW_GROUP_SIZE, prepend=-1))
+            shards[f"{split}-{at:05}-of-{len(starts) - 1:05}.parquet"] = done + start + groups
         done += len(rows)
         filled.append(split)
     placement.check_splits(ctx, filled, "row")

@@ -85,7 +85,8 @@ class _Deleted:
 
     def __init__(self, removals: Removals) -> None:
         self._groups = {group_in(text) for entry in removals.names for text in entry.readings}
-        self._paths = {key for entry in removals.gone for text in entry.readings for key in _keys_of(text)}
+        unmatched = [entry for entry, name in removals.names.items() if not (name or entry.is_comment)]
+        self._paths = {key for entry in unmatched for text in entry.readings for key in _keys_of(text)}
         self._tails = {tail for path in self._paths for tail in tails(path)}
 
     def has(self, name: str, group: str) -> bool:

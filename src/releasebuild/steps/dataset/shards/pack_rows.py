@@ -19,4 +19,4 @@ def pack_rows(gate: Gate, ctx: rb.Context) -> None:
         fail(ctx, selection.removals.problems)
         found = at_most([*find(rules_in(takedowns), selection.removals), *find(rules_in(rows), selection)])
         if gate.report(ctx, found) and not selection.removals.problems:
-            write_rows(ctx, selection, spill)
+            write_rows(ctx, selection)
