@@ -253,3 +253,45 @@ def test_a_source_is_no_place_to_publish_to(project, tmp_path):
     more = f'[steps.base]\nuses = "download"\nurl = "file://{tmp_path}/shelf/42"\noutput = "base"'
     build(project, {"42/a": b"b"}, "../shelf", more=more)
     assert "shelf/42, which the build reads" in refusal(project, "publish", "--replace")
+
+
+def test_a_fragment_is_no_part_of_a_files_name(project, site):
+    write_spec(project, f"{site.url}/data.bin#sha256=00")
+    project.build()
+    assert downloaded(project) == {"data.bin": WEIGHTS}
+
+
+@pytest.mark.parametrize("name", ["config.json", "weights.bin"])
+def test_a_file_that_is_edited_beside_its_list_has_changed_and_keeps_its_pin(project, repository, name):
+    repository.commit(release := with_list(FIRST))
+    write_spec(project, "hf://acme/base")
+    project.build()
+    lock = project.read("release.lock")
+    repository.commit(release | {name: release[name][::-1]})
+    assert project.check("--remote", exit=3).reasons("base")[1:] == [f"{name} changed at the source"]
+    assert f"{name} was changed there, and no longer matches" in refusal(project, "build", "--update")
+    project.build()
+    assert project.read("release.lock") == lock
+    other = clone(project)
+    other.build("--locked")
+    assert downloaded(other) == release
+
+
+def test_a_file_in_a_folder_is_compared_though_its_list_is_the_same(project, tmp_path):
+    for name, data in with_list({"a": b"a"}).items():
+        project.write(f"../shelf/{name}", data)
+    write_spec(project, f"file://{tmp_path}/shelf")
+    project.build()
+    project.check("--remote")
+    project.write("../shelf/a", "b")
+    assert project.check("--remote", exit=3).reasons("base") == ["a changed at the source"]
+
+
+def test_a_link_to_a_folder_is_named_with_the_way_to_leave_it_out(project, tmp_path):
+    project.write("../shelf/42/a", "a")
+    (tmp_path / "shelf/latest").symlink_to("42")
+    write_spec(project, f"file://{tmp_path}/shelf")
+    assert 'add "!/latest" to include' in refusal(project, "build")
+    write_spec(project, f"file://{tmp_path}/shelf", 'include = ["!/latest"]')
+    project.build()
+    assert downloaded(project) == {"42/a": b"a"}

@@ -50,7 +50,6 @@ class Checksum(NamedTuple):
 
     @property
     def is_sha256(self) -> bool:
-        """Whether it is the plain SHA-256 of the file."""
         return self == Checksum(self.digest)
 
     def start(self) -> hashlib._Hash:
@@ -219,10 +218,6 @@ class Store(ABC):
         """The same text for every spelling of this place. It ends in `/`. For a local folder it is the real path."""
         return None
 
-    def as_repository(self) -> Repository | None:
-        """The store itself, if it has commits and tags."""
-        return None
-
     def finish_writing(self) -> None:  # noqa: B027 (most have nothing to do)
         """Called when a whole release has been written."""
 
@@ -239,10 +234,7 @@ class Change(NamedTuple):
 
 
 class Repository(Store):
-    """The files of one commit. Each has a checksum on record."""
-
-    def as_repository(self) -> Repository:
-        return self
+    """A store with commits and tags, seen at one commit. Each file has a checksum on record."""
 
     @abstractmethod
     def at(self, revision: str | None) -> Repository:

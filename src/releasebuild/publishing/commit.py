@@ -1,10 +1,9 @@
 """Publishing to a store that has commits and tags: one commit, compared afterwards, and then the tag."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from releasebuild.api.store import Change, ConflictError, LockedFile, Progress, Repository, StoreError
 from releasebuild.api.wording import listing
@@ -19,56 +18,47 @@ MOST_CHANGES = 1000
 
 def commit(destination: Destination, branch: Repository, target: Target, tag: str | None) -> Outcome:
     """Make the branch hold the release. The tag is only consulted."""
-    options = destination.options
-    # A commit names a large file by its digest, so to send it again would not mend what a reading found.
-    quick = _by_record(destination, branch)
-    tagged = branch.at(tag) if tag else None
-    is_taken = tagged is not None and tagged.commit_id() is not None
-    is_released = tagged is not None and is_taken and replace(quick, store=tagged).has_release()
-    if is_taken and not is_released and not options.replace:
+    quick, tagged = _by_record(destination, branch), branch.at(tag)
+    is_taken = bool(tag and tagged.commit_id())
+    if is_taken and _by_record(destination, tagged).has_release():
+        if not quick.proven([destination.release.listing], quick.sizes()):  # the branch has moved on, and stays there
+            return Outcome(_by_record(destination, tagged).plan(), _compare(replace(destination, store=tagged)))
+    elif is_taken and not destination.options.replace:
         raise StoreError(f"its tag {tag} holds other files", hint=REPLACE_HINT)
-    if tagged and is_released and not quick.proven([destination.release.listing], quick.sizes()):
-        plan = replace(quick, store=tagged).plan()  # the branch has moved on to another release, and stays there
-        return Outcome(plan, _compare(destination, tagged, destination.release.files))
     plan = quick.plan(supersede=tag is not None and not is_taken)
-    if options.dry_run:
+    if destination.options.dry_run:
         return Outcome(plan, ())
     if branch.commit_id() is None:
         branch = branch.create(private=target.private)
-        plan = replace(quick, store=branch).plan()
-    message = target.message or (f"Release {tag}" if tag else "Release")
-    [branch] = destination.transfer.each(
-        "uploading",
-        lambda start, progress: _commit_all(quick, start, plan, message, progress),
-        [branch],
-        sum(file.size for file in plan.send),
-    )
-    return Outcome(plan, _compare(destination, branch, destination.release.files, plan.obsolete), branch.commit_id())
+        plan = _by_record(destination, branch).plan()
+    commit_all = partial(_commit_all, quick, plan, target.message or (f"Release {tag}" if tag else "Release"))
+    branch = destination.transfer.each("uploading", commit_all, {branch: sum(file.size for file in plan.send)})[branch]
+    return Outcome(plan, _compare(replace(destination, store=branch), deleted=plan.obsolete), branch.commit_id())
 
 
-def make_tag(tag: str, commit_id: str, folders: Sequence[Destination], *, move: bool) -> None:
+def make_tag(tag: str, state: Repository, folders: Sequence[Destination]) -> None:
     """Tag a commit that holds each of these releases, which lie in one repository."""
-    repositories = [(one, repository) for one in folders if (repository := one.store.as_repository())]
-    if all(is_released(one, tag) for one in folders):
+    if all(at(one, tag).has_release() for one in folders):
         return
-    for one, repository in repositories:
-        _compare(_by_record(one, repository), repository.at(commit_id), one.release.files)
-    repositories[0][1].at(commit_id).tag(tag, move=move)
-    for one, repository in repositories:  # another publisher may have taken the name
-        _compare(_by_record(one, repository), repository.at(tag), one.release.files)
+    for one in folders:
+        _compare(at(one, state.commit_id()))
+    state.tag(tag, move=folders[0].options.replace)
+    for one in folders:  # another publisher may have taken the name
+        _compare(at(one, tag))
 
 
-def is_released(destination: Destination, revision: str) -> bool:
-    repository = destination.store.as_repository()
-    return repository is not None and _by_record(destination, repository.at(revision)).has_release()
+def at(destination: Destination, revision: str | None) -> Destination:
+    assert isinstance(destination.store, Repository)
+    return _by_record(destination, destination.store.at(revision))
 
 
 def _by_record(destination: Destination, state: Repository) -> Destination:
+    """Reads nothing back. A commit names a large file by its digest, so to send it again would mend nothing."""
     return replace(destination, store=state, options=destination.options._replace(read_back=False))
 
 
 def _commit_all(
-    quick: Destination, branch: Repository, plan: UploadPlan, message: str, progress: Progress
+    quick: Destination, plan: UploadPlan, message: str, branch: Repository, progress: Progress
 ) -> Repository:
     """Where one commit cannot take it all, the first takes the old list down, and the last brings the new one."""
 
@@ -91,14 +81,16 @@ def _commit_all(
             branch, had_moved = branch.commit(changes[start:end], message, progress)
             if had_moved and end < len(changes):  # only a commit of our own, whose answer was lost, lets us go on
                 done = {change.name: change.file for change in changes[:end]}
-                _compare(quick, branch, [file for file in done.values() if file], [n for n in done if not done[n]])
+                deleted = [name for name, file in done.items() if not file]
+                _compare(replace(quick, store=branch), list(filter(None, done.values())), deleted)
     return branch
 
 
 def _compare(
-    destination: Destination, state: Repository, files: Sequence[LockedFile], deleted: Collection[str] = ()
+    destination: Destination, files: Sequence[LockedFile] | None = None, deleted: Collection[str] = ()
 ) -> list[Proof]:
-    destination = replace(destination, store=state)
+    """Raise unless the store has these files, or the whole release."""
+    files = destination.release.files if files is None else files
     sizes = destination.sizes()
     proofs = destination.proven(files, sizes)
     if wrong := sorted(({file.name for file in files} - proofs.keys()) | (sizes.keys() & deleted)):

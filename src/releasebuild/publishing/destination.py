@@ -1,17 +1,14 @@
 """What a destination holds, compared with the release, and whether it may be changed."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from releasebuild.api.store import Checksum, LockedFile, Store, StoredFile, StoreError
+from releasebuild.api.store import Checksum, LockedFile, Progress, Repository, Store, StoredFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.conventions.precedence import shadowing
-from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.release import LockedRelease
@@ -19,7 +16,7 @@ from releasebuild.publishing.supply import Supply
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import writing
 from releasebuild.stores.release import NEW_LIST, OLD_LIST, read_confirmed
-from releasebuild.stores.transfer import retrying, stream
+from releasebuild.stores.transfer import digest_of, retrying
 
 Proof = Literal["checksum", "read-back"]
 
@@ -77,9 +74,8 @@ class Destination:
         is_ours = checksums.NAME in lists.keys() - foreign.keys()
         others = [] if is_ours else [list_entries(foreign[name]) for name in sorted(foreign)]
         if others and not may_replace:
-            state = (
-                "another release, with a different" if checksums.NAME in foreign else "an unfinished release, with no"
-            )
+            is_whole = checksums.NAME in foreign
+            state = "another release, with a different" if is_whole else "an unfinished release, with no"
             raise StoreError(f"holds {state} {checksums.NAME}", hint=REPLACE_HINT)
         others += [earlier.superseded] if earlier and earlier.superseded and not is_ours else []
         superseded = {name: digest for entries in others for name, digest in entries.items()} if others else None
@@ -96,14 +92,13 @@ class Destination:
         edited: Sequence[str] = ()
         if is_ours:
             edited = self._check_repairs([file.name for file in changed])
-        elif others and self.store.as_repository():
+        elif others and isinstance(self.store, Repository):
             edited = self._check_edits([*(file.name for file in changed), *obsolete], others, sizes)
         elif not (others or self.options.replace):
             self._refuse_other_bytes(changed, sizes)
         originals = earlier.originals if earlier and send == earlier.send else self._originals(send)
-        return UploadPlan(
-            send, kept, sizes.keys(), superseded, obsolete, unlisted, edited, NEW_LIST in foreign, originals
-        )
+        is_claimed = NEW_LIST in foreign
+        return UploadPlan(send, kept, sizes.keys(), superseded, obsolete, unlisted, edited, is_claimed, originals)
 
     def sizes(self) -> Mapping[str, int]:
         sizes = retrying(self.store.files)
@@ -113,12 +108,11 @@ class Destination:
 
     def proven(self, files: Iterable[LockedFile], sizes: Mapping[str, int]) -> dict[str, Proof]:
         """The files that are provably there."""
-        likely = [file for file in files if sizes.get(file.name) == file.size]
-        keys = {file: self._key(file) for file in likely}
-        new = [file for file in likely if keys[file] not in self.proofs or file is self.release.listing]
-        proofs = self.transfer.each("comparing", self.prove, new, sum(file.size for file in new))
-        self.proofs.update(zip(map(keys.get, new), proofs, strict=True))
-        return {file.name: proof for file in likely if (proof := self.proofs[keys[file]])}
+        keys = {file: self._key(file) for file in files if sizes.get(file.name) == file.size}
+        new = {file: file.size for file in keys if keys[file] not in self.proofs or file is self.release.listing}
+        for file, proof in self.transfer.each("comparing", self.prove, new).items():
+            self.proofs[keys[file]] = proof
+        return {file.name: proof for file in keys if (proof := self.proofs[keys[file]])}
 
     def note_written(self, file: LockedFile, proof: Proof) -> None:
         self.proofs[self._key(file)] = proof
@@ -141,7 +135,7 @@ class Destination:
             if recorded is not None and (self.options.dry_run or self.store.checks(file)):
                 progress(file.size)
                 return "checksum" if recorded else None
-            if Checksum(file.sha256).matches(stream(self.store, file.name, progress)):
+            if digest_of(self.store, file.name, progress) == file.sha256:
                 return "read-back"
         return None
 
@@ -152,9 +146,9 @@ class Destination:
 
     def _originals(self, send: Sequence[LockedFile]) -> dict[str, StoredFile]:
         """Raises if some file can be had from nowhere. The list is always sent from here, as a copy may overwrite."""
-        files = [file for file in send if file is not self.release.listing]
+        files = {file: 0 for file in send if file is not self.release.listing}
         found = self.transfer.each("comparing", lambda file, bar: self.supply.original(file, self.store, bar), files)
-        originals = {file.name: original for file, original in zip(files, found, strict=True) if original}
+        originals = {file.name: original for file, original in found.items() if original}
         if lacking := [file.name for file in files if file.name not in originals and file.is_absent]:
             raise self.supply.unavailable(lacking)
         return originals
@@ -188,11 +182,9 @@ class Destination:
             if sizes[file.name] >= file.size or self.options.dry_run or not self.store.keeps_fragments(file):
                 return False
             start = Checksum("").compute(file._replace(size=sizes[file.name]).chunks(verify=False))
-            with suppress(FileNotFoundError):
-                return Checksum(start).matches(stream(self.store, file.name, progress))
-            return True
+            return digest_of(self.store, file.name, progress) in (start, None)
 
-        verdicts = zip(files, self.transfer.each("comparing", is_ours, files), strict=True)
+        verdicts = self.transfer.each("comparing", is_ours, dict.fromkeys(files, 0)).items()
         if other := [file.name for file, verdict in verdicts if not verdict]:
             raise StoreError(f"has no {checksums.NAME}, but holds other bytes as {listing(other)}", hint=REPLACE_HINT)
 

@@ -1,7 +1,5 @@
 """Downloading a release, so that a file has its name only once it is verified, and the list comes last."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -9,10 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.api.store import Checksum, DeniedError, StoredFile, StoreError
+from releasebuild.api.store import Checksum, DeniedError, Progress, StoredFile, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.conventions.precedence import shadowing
-from releasebuild.engine.report.events import Progress
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.listings import checksums
@@ -20,7 +17,7 @@ from releasebuild.formats.listings.names import folders_of
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.release import OLD_LIST, PublishedRelease, included, read_recorded
-from releasebuild.stores.transfer import no_progress, stream
+from releasebuild.stores.transfer import digest_of, no_progress
 
 
 class Fetched(NamedTuple):
@@ -65,18 +62,16 @@ def fetch(
             return Message(f"missing, though {source.listing} lists it", name)
         return Message(f"changed: it does not match {source.listing}", name)
 
-    sizes = source.sizes or {}
-    names = sorted(wanted.keys() - kept, key=lambda name: (-sizes.get(name, 0), name))
-    failures = transfer.each("downloading", download, names, sum(sizes.get(name, 0) for name in names))
-    downloaded = [name for name, failure in zip(names, failures, strict=True) if not failure]
-    if not any(failures):
+    results = transfer.each("downloading", download, source.sizes_of(sorted(wanted.keys() - kept)))
+    downloaded, failures = [name for name in results if not results[name]], list(filter(None, results.values()))
+    if not failures:
         for name in (name for name in small if name not in kept):
             target.receive(name, expected[name], partial(_from_offset, small[name]), no_progress, name in other)
             downloaded.append(name)
         target.delete(OLD_LIST)
         if not include:
             target.finish_writing()
-    return Fetched(sorted(downloaded), sorted(kept), list(filter(None, failures)), sorted(stale))
+    return Fetched(sorted(downloaded), sorted(kept), failures, sorted(stale))
 
 
 def _refuse_aliases(target: FolderStore, names: Iterable[str]) -> None:
@@ -106,9 +101,8 @@ def _superseded(target: FolderStore, source: PublishedRelease) -> set[str]:
     with suppress(FormatError, FileNotFoundError):
         data = b"".join(target.read(OLD_LIST))
         names.update(checksums.signature_names(source.listing))
-        names.update(
-            name for name, digest in checksums.parse(data).items() if source.checksums.get(name) != Checksum(digest)
-        )
+        old = checksums.parse(data)
+        names.update(name for name in old if source.checksums.get(name) != Checksum(old[name]))
     return names
 
 
@@ -137,23 +131,16 @@ def _signatures_and_list(source: PublishedRelease, transfer: Transfer) -> dict[s
         return None
 
     names = [name for name in checksums.signature_names(source.listing) if name not in source.checksums]
-    found = zip(names, transfer.each("downloading", read, names), strict=True)
+    found = transfer.each("downloading", read, dict.fromkeys(names, 0)).items()
     return {**{name: data for name, data in found if data is not None}, source.listing: source.data}
 
 
 def _compare(target: FolderStore, expected: Mapping[str, Checksum], transfer: Transfer) -> tuple[set[str], set[str]]:
     """The names under which the folder has the right bytes already, and those under which it has something else."""
-
-    def is_right(name: str, progress: Progress) -> bool:
-        with suppress(FileNotFoundError):
-            return expected[name].matches(stream(target, name, progress))
-        return False
-
-    paths = {name: path for name in expected if os.path.lexists(path := target.locate(name))}
-    total = sum(os.lstat(path).st_size for path in paths.values())
-    verdicts = zip(paths, transfer.each("comparing", is_right, list(paths), total), strict=True)
-    right = {name for name, verdict in verdicts if verdict}
-    return right, paths.keys() - right
+    sizes = {name: os.lstat(path).st_size for name in expected if os.path.lexists(path := target.locate(name))}
+    digests = transfer.each("comparing", lambda name, bar: digest_of(target, name, bar, expected[name]), sizes)
+    right = {name for name, digest in digests.items() if digest == expected[name].digest}
+    return right, sizes.keys() - right
 
 
 def _from_offset(data: bytes, offset: int) -> list[bytes]:

@@ -1,7 +1,5 @@
 """`releasebuild publish` and `rb.publish`: the gate, and then each target in turn."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,13 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
+from releasebuild.api.store import Repository
 from releasebuild.api.wording import counted, listing
 from releasebuild.engine.check import check_spec
 from releasebuild.engine.lock.reader import read_lock
 from releasebuild.engine.report.events import Reporter
 from releasebuild.engine.report.results import Result, Status, StepResult, message_as_json
 from releasebuild.formats.listings import checksums
-from releasebuild.publishing.commit import commit, is_released, make_tag
+from releasebuild.publishing.commit import at, commit, make_tag
 from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions, UploadPlan
 from releasebuild.publishing.release import LockedRelease, LockedReleases
 from releasebuild.publishing.supply import open_supply
@@ -111,8 +110,7 @@ def publish(
                 name: Destination(one.store, releases.of(one.target), Transfer(name, reporter, jobs), options, supply)
                 for name, one in targets_by_name.items()
             }
-            for name, result in _publish_all(chosen, targets_by_name, destinations, warnings):
-                done[name] = result
+            done.update(_publish_all(chosen, targets_by_name, destinations, warnings))
             warnings += supply.problems
     except (ReleaseError, OSError) as error:
         failure = Result.of_error(error)
@@ -122,10 +120,10 @@ def publish(
 
 def _choose(spec: Spec, words: Sequence[str]) -> list[str]:
     if not spec.targets:
-        hint = (
-            'add a table such as:\n  [publish.bucket]\n  folder = "dist/model"\n  to = "s3://BUCKET/${name}/${version}"'
+        example = '  [publish.bucket]\n  folder = "dist/model"\n  to = "s3://BUCKET/${name}/${version}"'
+        raise InvalidError(
+            Message("has no target to publish to", spec.file.shown, hint=f"add a table such as:\n{example}")
         )
-        raise InvalidError(Message("has no target to publish to", spec.file.shown, hint=hint))
     return spec.select_targets(words)
 
 
@@ -150,18 +148,19 @@ def _publish_all(
             left_out = listing(destination.release.left_out, 20)
             destination.transfer.note(f"left out, as the list does not name them: {left_out}")
         with errors_about(one.title):
-            repository = one.store.as_repository()
-            outcome = commit(destination, repository, one.target, one.tag) if repository else upload(destination)
-            head = heads[one.shared_tag] = outcome.commit_id or heads.get(one.shared_tag)
-            if one.tag and head and last[one.shared_tag] == name:
-                group = tag_groups[one.shared_tag]
-                skipped = sorted(set(group).difference(chosen))
-                if waiting := [other for other in skipped if not is_released(destinations[other], head)]:
-                    message = f"gets the tag {one.tag} only when these targets are published too: {listing(waiting)}"
-                    warnings.append(Message(message, one.title))
-                else:
-                    folders = [destinations[member] for member in group]
-                    make_tag(one.tag, head, folders, move=destination.options.replace)
+            if isinstance(one.store, Repository):
+                outcome = commit(destination, one.store, one.target, one.tag)
+                head = heads[one.shared_tag] = outcome.commit_id or heads.get(one.shared_tag)
+                if one.tag and head and last[one.shared_tag] == name:
+                    group = tag_groups[one.shared_tag]
+                    skipped = sorted(set(group).difference(chosen))
+                    if waiting := [other for other in skipped if not at(destinations[other], head).has_release()]:
+                        message = f"gets the tag {one.tag} only when these targets are published too"
+                        warnings.append(Message(f"{message}: {listing(waiting)}", one.title))
+                    else:
+                        make_tag(one.tag, one.store.at(head), [destinations[member] for member in group])
+            else:
+                outcome = upload(destination)
         warnings += _warnings(one, destination.release, outcome.plan, targets.values())
         yield name, _summary(one.title, destination.release, outcome, dry_run=destination.options.dry_run)
 

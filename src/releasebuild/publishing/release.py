@@ -1,7 +1,5 @@
 """Which files a target sends, with the digests that the lock vouches for."""
 
-from __future__ import annotations
-
 import base64
 import json
 import os

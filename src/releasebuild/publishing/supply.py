@@ -1,7 +1,5 @@
 """Where the bytes of a file come from: this disk, a copy inside the store, or an earlier release."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.api.store import AlteredError, LockedFile, Progress, Store, StoredFile
+from releasebuild.api.store import AlteredError, LockedFile, Progress, Repository, Store, StoredFile
 from releasebuild.api.wording import listing
 from releasebuild.engine.lock.record import Lock
 from releasebuild.spec.model import Spec
@@ -41,7 +39,7 @@ class Supply:
     def original(self, file: LockedFile, store: Store, progress: Progress) -> StoredFile | None:
         """The published file to send in its place: one that the store can copy or, if this one is absent, any."""
         # Outside a repository, publishing over a release destroys its files.
-        own = None if store.as_repository() else store.canonical_address()
+        own = None if isinstance(store, Repository) else store.canonical_address()
         found = [one for one in self._earlier.find(file.sha256) if not own or one[0].store.canonical_address() != own]
         usable = [one for one in found if store.can_copy(one[0])] or (found if found and file.is_absent else [])
         if not usable:
@@ -72,9 +70,8 @@ class Supply:
 def open_supply(spec: Spec, lock: Lock, places: Sequence[Place]) -> Iterator[Supply]:
     """What it downloads stays after a failure, so that the next run carries on."""
     inputs = (file for record in lock.steps.values() if record.fingerprint for file in record.fingerprint.files)
-    sizes = {file.sha256 or "": file.size for file in inputs} | {
-        file.sha256: file.size for file in lock.outputs.values()
-    }
+    sizes = {file.sha256: file.size for file in inputs if file.sha256}
+    sizes |= {file.sha256: file.size for file in lock.outputs.values()}
     folder = os.path.join(spec.file.state, "publishing")
     with (
         closing(PublishedFiles(places, spec.local_plugins)) as earlier,

@@ -1,7 +1,5 @@
 """Opening the targets of a spec, and refusing those that would do harm before anything is sent."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -12,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.api.pins import PinnedStep, without_secrets
-from releasebuild.api.store import Store
+from releasebuild.api.store import Repository, Store
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.record import Lock
@@ -42,7 +40,7 @@ def open_targets(spec: Spec, lock: Lock, chosen: Sequence[str], stack: ExitStack
         if name in wanted or shared.get(name) in wanted_tags:
             title = spec.file.locate(target.to) if target.to.startswith("${") else without_secrets(target.to)
             store = stack.enter_context(open_store(places[name].url, lambda: spec.local_plugins, title))
-            if target.tag and not store.as_repository():
+            if target.tag and not isinstance(store, Repository):
                 raise _mistake(spec, target, f"tag is set, but {title} has no tags", "remove tag, or put it into `to`")
             opened[name] = OpenTarget(target, title, store, places[name].tag, shared.get(name))
     _refuse_same_place(spec, opened.values())

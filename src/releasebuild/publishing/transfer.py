@@ -1,6 +1,6 @@
 """The progress bars and notes of the work on one destination or source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from releasebuild.api.store import Progress
@@ -14,11 +14,11 @@ class Transfer(NamedTuple):
     jobs: int | None = None
 
     def each(
-        self, activity: str, function: Callable[[Item, Progress], Value], items: Sequence[Item], total: int = 0
-    ) -> list[Value]:
+        self, activity: str, function: Callable[[Item, Progress], Value], sizes: Mapping[Item, int]
+    ) -> dict[Item, Value]:
         meter = Meter(self.reporter, self.label, activity, ())
-        meter.extend(total)
-        return in_parallel(function, items, meter.advance, self.jobs or JOBS)
+        meter.extend(sum(sizes.values()))
+        return in_parallel(function, sizes, meter.advance, self.jobs or JOBS)
 
     def note(self, text: str, *, detail: bool = False) -> None:
         self.reporter.note(self.label, text, detail=detail)

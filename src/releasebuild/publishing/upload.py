@@ -8,8 +8,6 @@ A folder is locked. A bucket has no lock that a kill would free, so publishers t
 - A request may still arrive after the turn has passed. So the loser takes down a list that it may have made untrue.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -56,20 +54,20 @@ class _Upload:
         self._changed: set[str] = set()
 
     def run(self, plan: UploadPlan) -> Collection[Proof]:
-        rounds = count(1)
+        attempt = 1
         while True:
-            is_first = (number := next(rounds)) == 1
             try:
                 if self._has_claim:
-                    if not self._destination.prove(self._claim, no_progress):
-                        self._send(self._claim, no_progress, replace=is_first and NEW_LIST in plan.present)
+                    if not self._is_claim_ours():
+                        self._send(self._claim, no_progress, replace=attempt == 1 and NEW_LIST in plan.present)
                     plan = self._plan_again(plan)
                 return self._carry_out(plan)
             except ConflictError:
                 with suppress(StoreError):
                     self._withdraw_untrue_list()
-                if number == _ROUNDS or not self._may_start_again():
+                if attempt == _ROUNDS or not self._may_start_again():
                     raise
+                attempt += 1
 
     def _plan_again(self, plan: UploadPlan) -> UploadPlan:
         """All that was seen before the claim may have changed. A claim that is not used must not stop others."""
@@ -77,9 +75,7 @@ class _Upload:
             return self._destination.plan(earlier=plan)
         except StoreError:
             with suppress(StoreError):
-                if not (self._changed or NEW_LIST in plan.present) and self._destination.prove(
-                    self._claim, no_progress
-                ):
+                if not (self._changed or NEW_LIST in plan.present) and self._is_claim_ours():
                     self._store.delete(NEW_LIST)
             raise
 
@@ -92,8 +88,7 @@ class _Upload:
             self._delete_all([checksums.NAME] if checksums.NAME in plan.present else [])
             self._delete_all(plan.obsolete)
         if plan.send:
-            # The largest go first, so that none is left alone at the end.
-            self._send_all(sorted(set(plan.send) - {self._list}, key=lambda file: (-file.size, file.name)), plan)
+            self._send_all([file for file in plan.send if file != self._list], plan)
             if checksums.NAME not in self._confirm(self._destination.release.contents):
                 self._send_list()
             proofs = self._confirm(self._destination.release.files).values()
@@ -107,7 +102,7 @@ class _Upload:
     def _confirm(self, files: Sequence[LockedFile]) -> dict[str, Proof]:
         """Raise unless these files are there, and neither the list nor the claim of another release."""
         sizes = self._destination.sizes()
-        if NEW_LIST in sizes and not self._destination.prove(self._claim, no_progress):
+        if NEW_LIST in sizes and not self._is_claim_ours():
             raise _lost_turn()
         proofs = self._destination.proven({*files, self._list}, sizes)
         if wrong := sorted(({file.name for file in files} | sizes.keys() & {checksums.NAME}) - proofs.keys()):
@@ -128,13 +123,12 @@ class _Upload:
         def send(file: LockedFile, progress: Progress) -> None:
             self._require_turn()
             self._changed.add(file.name)
-            is_copy = self._send(
-                file, progress, replace=file.name in plan.present, original=plan.originals.get(file.name)
-            )
+            original = plan.originals.get(file.name)
+            is_copy = self._send(file, progress, replace=file.name in plan.present, original=original)
             if not (is_copy or file.is_absent):  # the server would not copy it
                 plan.originals.pop(file.name, None)
 
-        self._destination.transfer.each("uploading", send, files, sum(file.size for file in files))
+        self._destination.transfer.each("uploading", send, {file: file.size for file in files})
 
     def _send(
         self, file: LockedFile, progress: Progress, *, replace: bool = False, original: StoredFile | None = None
@@ -178,7 +172,10 @@ class _Upload:
             self._changed.update({name} - {checksums.NAME})
             retrying(partial(self._store.delete, name), progress)
 
-        self._destination.transfer.each("deleting", delete, names)
+        self._destination.transfer.each("deleting", delete, dict.fromkeys(names, 0))
+
+    def _is_claim_ours(self) -> bool:
+        return self._destination.prove(self._claim, no_progress) is not None
 
     def _require_turn(self) -> None:
         """Only by the server's record, as reading the claim for each file would take too long."""
@@ -192,7 +189,7 @@ class _Upload:
         if not self._has_claim:
             return False
         is_abandoned = not self._destination.sizes().keys() & {NEW_LIST, checksums.NAME}
-        return bool(self._destination.prove(self._claim, no_progress)) or is_abandoned
+        return self._is_claim_ours() or is_abandoned
 
     def _withdraw_untrue_list(self) -> None:
         if not self._changed:

@@ -1,7 +1,5 @@
 """The built-in stores, and finding the one behind a URL."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -36,17 +34,10 @@ def errors_about(title: str) -> Iterator[None]:
         raise ReleaseError(*(replace(message, file=title) for message in error.messages)) from None
 
 
-def require_existing(store: Store) -> None:
-    """A repository that is missing looks empty, which only a publisher may accept."""
-    if (repository := store.as_repository()) and not repository.commit_id():
-        hint = "if it is private, log in with `hf auth login`, or set HF_TOKEN"
-        raise StoreError("there is no such repository, or it has no such revision", hint=hint)
-
-
 def split_url(url: str) -> tuple[str, str]:
     """The URL of the folder above, which keeps any query, and the last name in it. A host or a repository has none."""
     is_web = url.lower().startswith(("http://", "https://"))
-    path, mark, query = url.partition("?") if is_web else (url, "", "")
+    path, mark, query = url.partition("#")[0].partition("?") if is_web else (url, "", "")
     folder, _, name = path.rpartition("/")
     if not folder or re.fullmatch(r"(?i).*:/|hf://((dataset|model|space)s/)?[^/]+", folder):
         return url, ""

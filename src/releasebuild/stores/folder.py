@@ -1,7 +1,5 @@
 """A folder on this machine: a store, and where `fetch` puts what it downloads."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fnmatch

@@ -1,7 +1,5 @@
 """`http://` and `https://`: a folder on a web server, which can only be read."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -20,29 +18,28 @@ _MOST_REDIRECTS = 10
 _CONNECTIONS = 64
 
 
-class HttpClient:
-    """Downloads, through the proxy that the environment names."""
+class HttpStore(Store):
+    """`headers` go to the URL's own server only."""
 
-    def __init__(self) -> None:
-        self._proxies = getproxies()
-        self._managers: dict[str | None, urllib3.PoolManager] = {}
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+        self._base, self._headers = urlsplit(url), headers
+        self._pools: dict[tuple[str, ...], urllib3.PoolManager] = {}
 
-    def get(
-        self, url: str, headers: Mapping[str, str], name: str, offset: int, size: int = 0, etag: str | None = None
-    ) -> Iterator[bytes]:
-        """The bytes from `offset` on. `headers` go to the URL's own server only, and `name` is for messages.
+    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        return self.read_state(name, offset, FileState())
 
-        With `etag`, a file that has another one counts as missing.
-        """
+    def read_state(self, name: str, offset: int, state: FileState, folder: str = "") -> Iterator[bytes]:
+        """`folder` goes before the name in the URL, and not in messages."""
+        size = state.size or 0
         with _translated():
             while True:
                 last = min(offset + HUGE, size) - 1 if size > HUGE else ""
                 wanted = {"Range": f"bytes={offset}-{last}"} if offset or last else {}
-                with closing(self._follow(url, headers, wanted)) as response:
+                with closing(self._get(folder + name, wanted)) as response:
                     if response.status == 416:  # there is nothing after the offset
                         return
                     position, has_more = _extent(response, name, offset)
-                    if etag and _etag(response) not in (None, etag):
+                    if state.etag and not state.sha256 and _etag(response) not in (None, state.etag):
                         raise FileNotFoundError(name)
                     while chunk := response.read(CHUNK_SIZE, decode_content=False):
                         if position + len(chunk) > offset:
@@ -54,23 +51,24 @@ class HttpClient:
                     raise StoreError(f"{name}: the server sends another part than was asked for", retry_after=0)
                 offset = position
 
-    def describe(self, url: str, headers: Mapping[str, str], name: str) -> FileState:
+    def describe(self, name: str) -> FileState:
         """With the start of a GET, as a signed URL allows no other method."""
-        with _translated(), closing(self._follow(url, headers, {})) as response:
+        with _translated(), closing(self._get(name, {})) as response:
             _extent(response, name, 0)
             length = response.headers.get("Content-Length", "")
             return FileState(int(length) if length.isdecimal() else None, etag=_etag(response))
 
     def close(self) -> None:
-        for manager in self._managers.values():
-            manager.clear()
+        for pool in self._pools.values():
+            pool.clear()
 
-    def _follow(self, url: str, private: Mapping[str, str], public: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
-        home = urlsplit(url)[:2]
-        common = {"User-Agent": f"releasebuild/{__version__}", **public}
+    def _get(self, name: str, public: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
+        path = f"{self._base.path.rstrip('/')}/{quote(name, errors='surrogateescape')}"
+        url = self._base._replace(path=path).geturl()
         for _ in range(_MOST_REDIRECTS):
-            headers = {**common, **(private if urlsplit(url)[:2] == home else {})}
-            response = self._manager(url).request(
+            private = self._headers if urlsplit(url)[:2] == self._base[:2] else {}
+            headers = {"User-Agent": f"releasebuild/{__version__}", **public, **private}
+            response = self._pool(url).request(
                 "GET", url, headers=headers, redirect=False, retries=False, preload_content=False, timeout=TIMEOUT
             )
             if not (location := response.get_redirect_location()):
@@ -81,46 +79,24 @@ class HttpClient:
                 raise StoreError(f"redirects from {scheme} to {urlsplit(url).scheme}")
         raise StoreError(f"redirects more than {_MOST_REDIRECTS} times")
 
-    def _manager(self, url: str) -> urllib3.PoolManager:
-        parts = urlsplit(url)
-        proxy = self._proxies.get(parts.scheme)
-        if proxy and proxy_bypass(parts.netloc):
-            proxy = None
-        if proxy not in self._managers:
-            self._managers[proxy] = _through(proxy) if proxy else urllib3.PoolManager(maxsize=_CONNECTIONS)
-        return self._managers[proxy]
-
-
-class HttpStore(Store):
-    def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        login, _, host = parts.netloc.rpartition("@")
-        self._base = parts._replace(netloc=host, fragment="")
-        self._headers = urllib3.make_headers(basic_auth=unquote(login)) if login else {}
-        self._client = HttpClient()
-
-    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
-        return self._client.get(self._url(name), self._headers, name, offset)
-
-    def describe(self, name: str) -> FileState:
-        return self._client.describe(self._url(name), self._headers, name)
-
-    def read_state(self, name: str, offset: int, state: FileState) -> Iterator[bytes]:
-        return self._client.get(self._url(name), self._headers, name, offset, etag=None if state.sha256 else state.etag)
-
-    def _url(self, name: str) -> str:
-        path = f"{self._base.path.rstrip('/')}/{quote(name, errors='surrogateescape')}"
-        return self._base._replace(path=path).geturl()
-
-    def close(self) -> None:
-        self._client.close()
+    def _pool(self, url: str) -> urllib3.PoolManager:
+        """The connections to the URL's server, through the proxy that the environment names for it."""
+        origin = urlsplit(url)[:2]
+        if origin not in self._pools:
+            proxy = getproxies().get(origin[0])
+            proxy = None if proxy and proxy_bypass(origin[1]) else proxy
+            self._pools[origin] = _through(proxy) if proxy else urllib3.PoolManager(maxsize=_CONNECTIONS)
+        return self._pools[origin]
 
 
 def open_url(url: str) -> Store:
     try:
-        return HttpStore(url)
+        parts = urlsplit(url)
     except ValueError:
         raise StoreError("is not a valid URL") from None
+    login, _, host = parts.netloc.rpartition("@")
+    headers = urllib3.make_headers(basic_auth=unquote(login)) if login else {}
+    return HttpStore(parts._replace(netloc=host, fragment="").geturl(), headers)
 
 
 @contextmanager

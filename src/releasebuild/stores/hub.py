@@ -11,16 +11,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from huggingface_hub import (
-    CommitOperationAdd,
-    CommitOperationCopy,
-    CommitOperationDelete,
-    HfApi,
-    constants,
-    errors,
-    hf_hub_url,
-    utils,
-)
+import huggingface_hub as hf
+from huggingface_hub import constants, errors, utils
 from huggingface_hub.hf_api import RepoFile
 
 from releasebuild.api.errors import ReleaseError
@@ -32,12 +24,11 @@ from releasebuild.api.store import (
     LockedFile,
     Progress,
     Repository,
-    Store,
     StoredFile,
     StoreError,
 )
 from releasebuild.formats.text.hub_url import HubUrl
-from releasebuild.stores.http import TIMEOUT, HttpClient, refusal, unreachable
+from releasebuild.stores.http import TIMEOUT, HttpStore, refusal, unreachable
 from releasebuild.stores.transfer import no_progress, retrying
 
 _LOGIN_HINT = "log in with `hf auth login`, or set HF_TOKEN"
@@ -54,20 +45,19 @@ class _MovedError(StoreError):
     """The branch is no longer at the commit that was compared with."""
 
 
-class _Api(HfApi):
+class _Api(hf.HfApi):
     def _validate_yaml(self, *_: Any, **__: Any) -> None:
         """`check_files` has done it, before the uploads and with retries."""
 
 
 class HubStore(Repository):
-    def __init__(self, address: HubUrl, client: HttpClient, trees: dict[str, dict[str, RepoFile]]) -> None:
-        self._address = address
-        self._client = client
-        self._trees = trees
+    def __init__(self, address: HubUrl, web: HttpStore, trees: dict[str, dict[str, RepoFile]]) -> None:
+        """The states of one repository share the connections for downloads, and the listing of each commit."""
+        self._address, self._web, self._trees = address, web, trees
         self._api = _Api()
 
     def at(self, revision: str | None) -> HubStore:
-        return HubStore(self._address._replace(revision=revision), self._client, self._trees)
+        return HubStore(self._address._replace(revision=revision), self._web, self._trees)
 
     def canonical_address(self) -> str:
         return f"hf://{self._address.repository}@{quote(self._address.branch, safe='')}/{self._address.prefix}"
@@ -79,11 +69,9 @@ class HubStore(Repository):
         return {name: file.size for name, file in self._tree.items()}
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
-        if name not in self._tree:
-            raise FileNotFoundError(name)
         kind, repo, _, prefix = self._address
-        url = hf_hub_url(repo, prefix + name, repo_type=kind, revision=self._commit)
-        return self._client.get(url, self._headers, name, offset, self._tree[name].size)
+        folder = f"{constants.REPO_TYPES_URL_PREFIXES.get(kind, '')}{repo}/resolve/{self._commit}/{prefix}"
+        return self._web.read_state(name, offset, self.describe(name)._replace(etag=None), folder)
 
     def checksum(self, name: str) -> Checksum:
         if (file := self._tree.get(name)) is None:
@@ -109,7 +97,7 @@ class HubStore(Repository):
         if not isinstance(source, HubStore) or not (file := source._tree.get(original.name)) or not file.lfs:
             return False
         is_ours = source._address.repository == self._address.repository
-        return is_ours or bool(hasattr(CommitOperationCopy, "src_repo_id") and file.xet_hash)
+        return is_ours or bool(hasattr(hf.CommitOperationCopy, "src_repo_id") and file.xet_hash)
 
     def check_files(self, files: Sequence[LockedFile]) -> list[str]:
         card = next((file for file in files if self._address.prefix + file.name == "README.md"), None)
@@ -120,7 +108,7 @@ class HubStore(Repository):
         def validate() -> list[str]:
             with _translated():
                 url = f"{self._api.endpoint}/api/validate-yaml"
-                response = utils.get_session().post(url, json=question, headers=self._headers)
+                response = utils.get_session().post(url, json=question, headers=_headers())
                 if response.status_code == 400 and (faults := response.json().get("errors")):
                     reasons = "; ".join(str(fault.get("message")) for fault in faults)
                     raise StoreError(f"the Hub refuses README.md: {reasons}", hint="correct the card's front matter")
@@ -143,7 +131,7 @@ class HubStore(Repository):
             first = self._call("list_repo_commits")[-1].commit_id
         with suppress(_MovedError):  # it is there by now
             self._call("create_branch", branch=branch, revision=first)
-        root = HubStore(self._address._replace(prefix=""), self._client, {})
+        root = HubStore(self._address._replace(prefix=""), self._web, {})
         if root._commit != (first or self.at(None)._commit):
             raise ConflictError(f"someone else has just made the branch {branch}")
         if inherited := [Change(name) for name in root._tree if name != ".gitattributes"]:
@@ -154,7 +142,7 @@ class HubStore(Repository):
 
     def commit(self, changes: Sequence[Change], message: str, progress: Progress) -> tuple[HubStore, bool]:
         _, _, branch, prefix = self._address
-        deletions = [CommitOperationDelete(prefix + name, is_folder=False) for name, file, _ in changes if not file]
+        deletions = [hf.CommitOperationDelete(prefix + name, is_folder=False) for name, file, _ in changes if not file]
         files = [file for _, file, original in changes if file and not original]
         copies = [self._copy(original, name) for name, _, original in changes if original]
         progress(sum(file.size for _, file, original in changes if file and original))
@@ -172,11 +160,7 @@ class HubStore(Repository):
         self._call("create_tag", tag=name, revision=self._commit, exist_ok=True)
 
     def close(self) -> None:
-        self._client.close()
-
-    @cached_property
-    def _headers(self) -> dict[str, str]:
-        return utils.build_hf_headers(library_name="releasebuild")
+        self._web.close()
 
     @cached_property
     def _commit(self) -> str | None:
@@ -206,20 +190,20 @@ class HubStore(Repository):
             self._trees[self._commit] = retrying(listed)
         return self._trees.get(self._commit or "", {})
 
-    def _copy(self, original: StoredFile, name: str) -> CommitOperationCopy:
+    def _copy(self, original: StoredFile, name: str) -> hf.CommitOperationCopy:
         assert isinstance(original.store, HubStore)
         source = original.store._address
         is_ours = source.repository == self._address.repository
         other: dict[str, Any] = {} if is_ours else {"src_repo_id": source.repo, "src_repo_type": source.kind}
         paths = source.prefix + original.name, self._address.prefix + name
         with _translated():
-            return CommitOperationCopy(*paths, src_revision=original.store._commit, **other)
+            return hf.CommitOperationCopy(*paths, src_revision=original.store._commit, **other)
 
-    def _upload(self, files: Sequence[LockedFile], progress: Progress) -> list[CommitOperationAdd]:
+    def _upload(self, files: Sequence[LockedFile], progress: Progress) -> list[hf.CommitOperationAdd]:
         """Upload the large files. The small ones travel in the commit."""
         stamps = [_stamp(file) for file in files]
         with _translated():
-            additions = [CommitOperationAdd(self._address.prefix + file.name, file.location) for file in files]
+            additions = [hf.CommitOperationAdd(self._address.prefix + file.name, file.location) for file in files]
         with _without_bars():
             self._call("preupload_lfs_files", additions=additions, revision=self._address.revision)
         for file, stamp, addition in zip(files, stamps, additions, strict=True):
@@ -241,10 +225,15 @@ class HubStore(Repository):
         return retrying(call)
 
 
-def open_url(url: str) -> Store:
+def open_url(url: str) -> HubStore:
     if (address := HubUrl.parse(url)) is None:
         raise StoreError("is not of the form hf://OWNER/NAME or hf://datasets/OWNER/NAME")
-    return HubStore(address, HttpClient(), {})
+    return HubStore(address, HttpStore(constants.ENDPOINT, _headers()), {})
+
+
+def _headers() -> dict[str, str]:
+    with _translated():
+        return utils.build_hf_headers(library_name="releasebuild")
 
 
 def _stamp(file: LockedFile) -> tuple[int, ...]:

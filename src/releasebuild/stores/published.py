@@ -1,27 +1,22 @@
 """Finding a file by its digest in releases that are published already, for `--from`."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
 from releasebuild.api.pins import without_secrets
-from releasebuild.api.store import AlteredError, Checksum, Progress, StoredFile
+from releasebuild.api.store import AlteredError, Checksum, Progress, Repository, StoredFile
 from releasebuild.plugins.code import Code
 from releasebuild.stores import errors_about, open_store
 from releasebuild.stores.folder import FolderStore
 from releasebuild.stores.release import PublishedRelease, read_release, split_list_name
+from releasebuild.stores.transfer import digest_of, no_progress
 
-
-class _Index(NamedTuple):
-    title: str
-    release: PublishedRelease
-    names: dict[Checksum, str]
+_Index = tuple[str, PublishedRelease, dict[Checksum, str]]
+"""A release's title, the release, and its names by digest."""
 
 
 class PublishedFiles:
@@ -40,10 +35,8 @@ class PublishedFiles:
         """The files that are listed with this digest, each with its size now: -1 if gone, or None if unknown."""
         for title, release, names in self._opened():
             if name := names.get(Checksum(sha256)):
-                yield (
-                    StoredFile(release.store, name, title),
-                    None if release.sizes is None else release.sizes.get(name, -1),
-                )
+                size = None if release.sizes is None else release.sizes.get(name, -1)
+                yield StoredFile(release.store, name, title), size
 
     def fetch(self, sha256: str, location: str, progress: Progress, name: str | None = None) -> bool:
         """Put the file with this digest at `location`, whole and verified. False if no release has it.
@@ -51,30 +44,29 @@ class PublishedFiles:
         `name` helps to find a file that no list covers, such as a signature.
         """
         folder, base = os.path.split(location)
-        target, checksum = FolderStore(folder or os.curdir), Checksum(sha256)
+        target = FolderStore(folder or os.curdir)
 
         def download(original: StoredFile) -> bool:
             with errors_about(original.url), suppress(FileNotFoundError):
-                return bool(target.download(original, base, checksum, progress, replace=True))
+                return bool(target.download(original, base, Checksum(sha256), progress, replace=True))
             return False
 
         with self._writing[location]:
-            with suppress(FileNotFoundError):
-                if checksum.matches(target.read(base)):
-                    return True
+            if digest_of(target, base, no_progress) == sha256:
+                return True
             for original, _ in self.find(sha256):
                 if not download(original):
                     raise AlteredError(original)
                 return True
-            unlisted = os.path.basename(name or "")
-            return any(
-                download(StoredFile(release.store, unlisted, title))
-                for title, release, _ in (self._opened() if unlisted else ())
-                if unlisted not in release.checksums and (release.sizes is None or unlisted in release.sizes)
-            )
+            return name is not None and any(map(download, self._unlisted(os.path.basename(name))))
 
     def close(self) -> None:
         self._stores.close()
+
+    def _unlisted(self, name: str) -> Iterator[StoredFile]:
+        for title, release, _ in self._opened():
+            if name not in release.checksums and (release.sizes is None or name in release.sizes):
+                yield StoredFile(release.store, name, title)
 
     def _opened(self) -> Iterator[_Index]:
         for place in self._places:
@@ -89,8 +81,8 @@ class PublishedFiles:
         title = without_secrets(url)
         try:
             store = self._stores.enter_context(open_store(url, lambda: self._local_plugins))
-            if tag and (repository := store.as_repository()):
-                store, title = repository.at(tag), f"{title} at {tag}"
+            if tag and isinstance(store, Repository):
+                store, title = store.at(tag), f"{title} at {tag}"
             with errors_about(title):
                 release = read_release(store, title, list_name)
         except ReleaseError as error:
@@ -99,4 +91,4 @@ class PublishedFiles:
         names = {checksum: name for name, checksum in release.checksums.items()}
         if release.data is not None:
             names[Checksum.of(release.data)] = release.listing
-        return _Index(title, release, names)
+        return title, release, names

@@ -1,7 +1,5 @@
 """A published release as `fetch` and `verify` find it. Nothing that the store says is trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -9,13 +7,13 @@ from typing import NamedTuple
 from releasebuild.api.errors import blame
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.pins import without_secrets
-from releasebuild.api.store import Checksum, DeniedError, Store, StoreError
+from releasebuild.api.store import Checksum, DeniedError, Repository, Store, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.listings.names import inner_name, refuse_clashes
 from releasebuild.plugins.code import Code
-from releasebuild.stores import open_store, require_existing, split_url
+from releasebuild.stores import open_store, split_url
 from releasebuild.stores.transfer import retrying, stream
 
 OLD_LIST = f".{checksums.NAME}.old"
@@ -37,6 +35,10 @@ class PublishedRelease(NamedTuple):
     sizes: Mapping[str, int] | None
     """Of all that is there, listed or not, if the store tells."""
 
+    def sizes_of(self, names: Iterable[str]) -> dict[str, int]:
+        """0 where it is unknown."""
+        return {name: (self.sizes or {}).get(name, 0) for name in names}
+
 
 @contextmanager
 def open_release(
@@ -55,10 +57,7 @@ def split_list_name(url: str) -> tuple[str, str | None]:
 
 def read_release(store: Store, title: str, name: str | None = None, sha256: str | None = None) -> PublishedRelease:
     """`name` is the list's, if it is known."""
-    require_existing(store)
-    sizes = None
-    with suppress(DeniedError):  # many a public bucket cannot be listed
-        sizes = retrying(store.files)
+    sizes = list_files(store)
     name = name or checksums.find_list(sizes or ()) or checksums.NAME
     data = read_confirmed(store, name, Checksum(sha256)) if sha256 else read_recorded(store, name)
     if data is not None and sha256 and (actual := Checksum.of(data).digest) != sha256:
@@ -67,6 +66,20 @@ def read_release(store: Store, title: str, name: str | None = None, sha256: str 
         expected = _own_checksums(store, sizes, name, sha256) if data is None else parse_list(store, name, data)
         refuse_clashes([name, *expected])
     return PublishedRelease(store, name, data, expected, sizes)
+
+
+def require_existing(store: Store) -> None:
+    """A repository that is missing looks empty, which only a publisher may accept."""
+    if isinstance(store, Repository) and not store.commit_id():
+        hint = "if it is private, log in with `hf auth login`, or set HF_TOKEN"
+        raise StoreError("there is no such repository, or it has no such revision", hint=hint)
+
+
+def list_files(store: Store) -> Mapping[str, int] | None:
+    require_existing(store)
+    with suppress(DeniedError):  # many a public bucket cannot be listed
+        return retrying(store.files)
+    return None
 
 
 def included(names: Collection[str], include: Sequence[str]) -> set[str]:
@@ -125,7 +138,7 @@ def parse_list(store: Store, name: str, data: bytes) -> dict[str, Checksum]:
 
 def _own_checksums(store: Store, sizes: Mapping[str, int] | None, name: str, pin: str | None) -> dict[str, Checksum]:
     names = set(sizes or ()) - {".gitattributes"}  # which every new repository has
-    if pin or not names or names & {OLD_LIST, NEW_LIST} or not store.as_repository():
-        hint = "give the address of the release's folder, not of a file in it; a release has no list until it is whole"
+    if pin or not names or names & {OLD_LIST, NEW_LIST} or not isinstance(store, Repository):
+        hint = "check the version, and name the release's folder, not a file. An unfinished release has no list."
         raise StoreError(f"has no {name}", hint=hint)
     return {inner_name(other): checksum for other in sizes or () if (checksum := store.checksum(other))}

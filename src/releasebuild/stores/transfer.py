@@ -1,15 +1,14 @@
 """How calls to a store are made: in parallel, and again after a temporary fault."""
 
-from __future__ import annotations
-
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import count
 from typing import TypeVar
 
-from releasebuild.api.store import FileState, Progress, Store, StoreError
+from releasebuild.api.store import Checksum, FileState, Progress, Store, StoreError
 from releasebuild.threads import POLL_SECONDS, Pool
 
 Item = TypeVar("Item")
@@ -27,12 +26,12 @@ class _Cancelled(BaseException):
 
 
 def in_parallel(
-    function: Callable[[Item, Progress], Value], items: Sequence[Item], progress: Progress, jobs: int = JOBS
-) -> list[Value]:
-    """The results for all items, which are started in order. The first error stops the others."""
+    function: Callable[[Item, Progress], Value], sizes: Mapping[Item, int], progress: Progress, jobs: int = JOBS
+) -> dict[Item, Value]:
+    """The result for each key of `sizes`. The first error stops the others."""
     stop = threading.Event()
-    waiting = iter(list(enumerate(items)))
-    results: dict[int, Value] = {}
+    waiting = iter(sorted(sizes, key=sizes.__getitem__, reverse=True))  # so that no large one is left alone at the end
+    results: dict[Item, Value] = {}
     errors: list[BaseException] = []
 
     def advance(count: int) -> None:
@@ -42,22 +41,22 @@ def in_parallel(
 
     def work() -> None:  # one loop for each thread, as a future for each file costs more than hashing a small one
         try:
-            for index, item in waiting:
+            for item in waiting:
                 advance(0)
-                results[index] = function(item, advance)
+                results[item] = function(item, advance)
         except BaseException as error:
             errors.append(error)
             stop.set()
 
     try:
         with Pool(jobs) as pool:
-            for worker in [pool.submit(work) for _ in items[:jobs]]:
+            for worker in [pool.submit(work) for _ in range(min(jobs, len(sizes)))]:
                 pool.result(worker)
     finally:
         stop.set()
     if errors:
         raise errors[0]
-    return [results[index] for index in range(len(items))]
+    return {item: results[item] for item in sizes}
 
 
 def no_progress(_: int) -> None:
@@ -70,10 +69,10 @@ def retrying(call: Callable[[], Value], progress: Progress = no_progress) -> Val
         try:
             return call()
         except StoreError as error:
-            back_off(error, next(attempts), progress)
+            _back_off(error, next(attempts), progress)
 
 
-def back_off(error: StoreError, attempt: int, progress: Progress) -> None:
+def _back_off(error: StoreError, attempt: int, progress: Progress) -> None:
     """Wait for the next attempt, or raise an error that no caller further out retries."""
     if error.retry_after is None:
         raise error
@@ -101,5 +100,12 @@ def stream(
                 yield chunk
             return
         except StoreError as error:
-            back_off(error, attempt, progress)
+            _back_off(error, attempt, progress)
             attempt += 1
+
+
+def digest_of(store: Store, name: str, progress: Progress, like: Checksum | None = None) -> str | None:
+    """A file's SHA-256, or its digest of the same kind as `like`. None if there is no such file."""
+    with suppress(FileNotFoundError):
+        return (like or Checksum("")).compute(stream(store, name, progress))
+    return None

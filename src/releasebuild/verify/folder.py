@@ -4,7 +4,6 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from releasebuild.api.errors import Message
 from releasebuild.engine.files.hashing import hash_file
@@ -17,34 +16,27 @@ from releasebuild.stores.transfer import in_parallel
 from releasebuild.verify.report import Verification, compare, is_never_extra
 
 
-class CoveringList(NamedTuple):
-    """A list, and the name that a file or a subfolder has in it."""
-
-    path: str
-    part: str
-
-
 def own_listing(folder: str) -> str | None:
     """The path of the file in a folder that says what it should hold."""
     usual = checksums.find_list(os.listdir(folder or os.curdir), manifest.NAME)
     return usual and os.path.join(folder, usual)
 
 
-def listing_above(path: str) -> CoveringList | None:
-    """The nearest list in a folder above that covers a file or folder."""
+def listing_above(path: str) -> tuple[str, str] | None:
+    """The nearest list in a folder above that covers a file or folder, and the name that it has there."""
     folder, part = os.path.split(os.path.abspath(path))
     while True:
         with suppress(FormatError, OSError):  # not every manifest.json is ours
             listing = own_listing(folder)
             if listing and listing != os.path.abspath(path) and _within(_load(listing), part):
-                return CoveringList(listing if os.path.isabs(path) else os.path.relpath(listing), part)
+                return listing if os.path.isabs(path) else os.path.relpath(listing), part
         folder, name = os.path.split(folder)
         if not name:
             return None
         part = f"{name}/{part}"
 
 
-def verify_listing(path: str, meter: Meter, part: str = "", *, pinned: bool = False) -> Verification:
+def verify_listing(path: str, part: str, meter: Meter, *, pinned: bool = False) -> Verification:
     """`part` is the subfolder or the one file to verify, as the list names it.
 
     If the list is `pinned` to a trusted digest, a manifest that it does not cover cannot vouch for further files.
@@ -90,14 +82,13 @@ def _hash_all(folder: str, names: Iterable[str], meter: Meter) -> tuple[dict[str
     for name in names:
         try:
             status = os.stat(os.path.join(folder, name))
-        except OSError as error:
-            if not isinstance(error, FileNotFoundError | NotADirectoryError):
-                unreadable[name] = error.strerror
-            continue
-        if stat.S_ISREG(status.st_mode):
-            sizes[name] = status.st_size
-        else:  # opening a FIFO would block
             found[name] = None
+            if stat.S_ISREG(status.st_mode):  # opening a FIFO would block
+                sizes[name] = status.st_size
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            unreadable[name] = error.strerror
 
     def read(name: str, progress: Progress) -> None:
         try:
@@ -106,6 +97,5 @@ def _hash_all(folder: str, names: Iterable[str], meter: Meter) -> tuple[dict[str
             unreadable[name] = error.strerror
 
     meter.extend(sum(sizes.values()))
-    # The largest go first, so that no core is left alone with one at the end.
-    in_parallel(read, sorted(sizes, key=sizes.__getitem__, reverse=True), meter.advance, cpu_count())
+    in_parallel(read, sizes, meter.advance, cpu_count())
     return found, unreadable

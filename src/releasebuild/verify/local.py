@@ -28,7 +28,7 @@ def verify(path: str, sha256: str | None, reporter: Reporter) -> Verification:
         return _verify_archive(path, sha256, meter)
     elif not _is_listing(path):
         path, part = _listing_of_file(path)
-    return _pinned(path, sha256, meter, partial(verify_listing, path, meter, part, pinned=bool(sha256)))
+    return _pinned(path, sha256, meter, partial(verify_listing, path, part, meter, pinned=bool(sha256)))
 
 
 def _listing_of(folder: str) -> tuple[str, str]:
@@ -69,7 +69,7 @@ def _is_listing(path: str) -> bool:
 def _verify_archive(path: str, sha256: str | None, meter: Meter) -> Verification:
     """An archive that a list names must have that digest too."""
     above = None if sha256 else listing_above(path)
-    if above and not (listed := verify_listing(above.path, meter, above.part)).verified:
+    if above and not (listed := verify_listing(*above, meter)).verified:
         return listed
     meter.extend(os.path.getsize(path))
     with open(path, "rb") as file:

@@ -4,19 +4,20 @@ import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from releasebuild.api.pins import without_secrets
-from releasebuild.api.store import DeniedError, Store, StoreError
-from releasebuild.engine.report.events import Progress, Reporter
+from releasebuild.api.store import DeniedError, Progress, Store, StoreError
+from releasebuild.engine.report.events import Reporter
 from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.plugins.code import Code
 from releasebuild.publishing.transfer import Transfer
-from releasebuild.stores import open_store, require_existing, split_url
-from releasebuild.stores.release import PublishedRelease, open_release, read_recorded
-from releasebuild.stores.transfer import no_progress, stream
+from releasebuild.stores import open_store, split_url
+from releasebuild.stores.release import open_release, read_recorded, require_existing
+from releasebuild.stores.transfer import digest_of, no_progress, stream
 from releasebuild.verify.archive import verify_archive
 from releasebuild.verify.report import Verification, check_pinned_digest, compare, is_never_extra, reported
 
@@ -31,25 +32,15 @@ def verify_url(
         with open_store(folder, local_plugins, without_secrets(url)) as store:
             require_existing(store)
             pin = sha256 or _listed_digest(store, name)
-            return transfer.each("hashing", lambda _, progress: _verify_archive(store, name, pin, progress), [name])[0]
+            return transfer.each("hashing", partial(_verify_archive, store, pin), {name: 0})[name]
     with open_release(url, sha256, local_plugins) as source:
         if strict and source.sizes is None:
             raise StoreError("cannot be listed, so --strict cannot show that it has no extra file")
-        return _verify_files(source, transfer)
-
-
-def _verify_files(source: PublishedRelease, transfer: Transfer) -> Verification:
-    def digest(name: str, progress: Progress) -> str | None:
-        with suppress(FileNotFoundError):
-            return source.checksums[name].compute(stream(source.store, name, progress))
-        return None
-
-    sizes = source.sizes or {}
-    names = sorted(source.checksums, key=lambda name: -sizes.get(name, 0))
-    digests = transfer.each("hashing", digest, names, sum(sizes.get(name, 0) for name in names))
-    found = {name: value for name, value in zip(names, digests, strict=True) if value}
-    unlisted = [name for name in sizes.keys() - source.checksums.keys() if not is_never_extra(name, source.listing)]
-    expected = {name: checksum.digest for name, checksum in source.checksums.items()}
+        listed, sizes = source.checksums, source.sizes_of(source.checksums)
+        digests = transfer.each("hashing", lambda name, bar: digest_of(source.store, name, bar, listed[name]), sizes)
+    found = {name: digest for name, digest in digests.items() if digest}
+    unlisted = [name for name in source.sizes or () if name not in listed and not is_never_extra(name, source.listing)]
+    expected = {name: checksum.digest for name, checksum in listed.items()}
     return compare(source.listing if source.data is not None else "the repository", expected, found, unlisted)
 
 
@@ -61,7 +52,7 @@ def _listed_digest(store: Store, name: str) -> str | None:
     return None
 
 
-def _verify_archive(store: Store, name: str, sha256: str | None, progress: Progress) -> Verification:
+def _verify_archive(store: Store, sha256: str | None, name: str, progress: Progress) -> Verification:
     """One download serves both the manifest and the digest of the whole."""
     whole = hashlib.sha256()
 

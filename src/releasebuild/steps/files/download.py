@@ -1,16 +1,10 @@
 """The `download` step."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import releasebuild.api as rb
-
-if TYPE_CHECKING:
-    from releasebuild.api.store import Progress
-    from releasebuild.stores.snapshot import Snapshot
 
 
 class Download(rb.PinnedStep):
@@ -42,79 +36,75 @@ class Download(rb.PinnedStep):
 
     def configure(self, setup: rb.Setup) -> None:
         self.origin = setup.options["url"]
-        self._replaced: Snapshot | None = None
+        self._old_pin: Any = {"files": {}}
+        self._changed: set[str] = set()
         if "://" not in self.origin:
             raise rb.OptionError("url", "is not a URL", hint='for local files, use the step "copy"')
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.stores.download import digest_of, download
         from releasebuild.stores.folder import FolderStore
-        from releasebuild.stores.snapshot import Snapshot, open_snapshot
-        from releasebuild.stores.transfer import in_parallel
+        from releasebuild.stores.release import included
+        from releasebuild.stores.source import open_source, pinned_files
+        from releasebuild.stores.transfer import digest_of, in_parallel
 
         remote, earlier = ctx.remote, FolderStore(str(ctx.output.destination))
-        pinned = remote.pin and Snapshot.from_json(remote.pin)
-        with open_snapshot(remote.options["url"], remote.open_store, pinned) as (store, snapshot):
-            names, stated = self._select(snapshot, remote), remote.options.get("sha256", "").lower()
-            files, scratch = snapshot.files, str(remote.scratch)
-            snapshot.describe(store, [name for name in names if not (pinned and files[name].sha256)], remote.progress)
-            self._keep_known_digests(snapshot)
-            remote.save_pin(snapshot.as_json())
-            remote.progress(total=sum(files[name].size or 0 for name in names))
+        with open_source(remote, remote.pin) as source:
+            files, stated = source.files, remote.options.get("sha256", "").lower()
+            names = sorted(included(files, remote.options["include"]))
+            self._check_choice(names, stated)
+            source.describe([name for name in names if not (remote.pin and files[name].sha256)], remote.progress)
+            if not remote.pin:
+                source.follow(pinned_files(self._old_pin), self._changed)
+            remote.save_pin(source.as_pin())
+            sizes, scratch = {name: files[name].size or 0 for name in names}, str(remote.scratch)
+            remote.progress(total=sum(sizes.values()))
 
-            def get(name: str, progress: Progress) -> None:
-                state = files[name]._replace(sha256=stated or files[name].sha256)
-                if files[name].sha256 not in (None, state.sha256):
+            def get(name: str, progress: Callable[[int], None]) -> None:
+                sha256 = stated or files[name].sha256
+                if files[name].sha256 not in (None, sha256):
                     hint = "correct sha256 or, if the source has changed, run: releasebuild build --update"
                     raise rb.StepError(f"{name} has the SHA-256 {files[name].sha256}, not {stated}", hint=hint)
-                if state.sha256 and digest_of(earlier, name, progress) == state.sha256:
-                    path, digest = str(ctx.output.destination / name), state.sha256
-                else:
-                    path, digest = download(store, name, state, scratch, progress)
-                files[name] = state._replace(sha256=digest, size=Path(path).stat().st_size)
-                ctx.output.adopt(path, digest, name)
+                path = str(ctx.output.destination / name)
+                if not sha256 or digest_of(earlier, name, progress) != sha256:
+                    path, sha256 = source.download(name, sha256, scratch, progress)
+                files[name] = files[name]._replace(sha256=sha256, size=Path(path).stat().st_size)
+                ctx.output.adopt(path, sha256, name)
 
             try:
-                in_parallel(get, sorted(names, key=lambda name: (-(files[name].size or 0), name)), remote.progress)
+                in_parallel(get, sizes, remote.progress)
             finally:
-                remote.save_pin(snapshot.as_json())
+                remote.save_pin(source.as_pin())
 
     def changes(self, remote: rb.Remote) -> Sequence[str]:
-        from releasebuild.stores.download import differences
-        from releasebuild.stores.snapshot import Snapshot, open_snapshot
+        from releasebuild.stores.release import included
+        from releasebuild.stores.source import open_source, pinned_files
 
-        self._replaced = pinned = Snapshot.from_json(remote.pin)
-        with open_snapshot(remote.options["url"], remote.open_store) as (store, now):
-            found = list(differences(store, now, pinned, remote.options["include"], remote.progress))
-        moved = [f"the source moved from commit {pinned.commit} to {now.commit}"] if now.commit != pinned.commit else []
-        return [*moved, *found] if found else []
+        self._old_pin, old, found = remote.pin, pinned_files(remote.pin), []
+        with open_source(remote) as source:
+            for name in sorted(included({*old, *source.files}, remote.options["include"])):
+                if name not in source.files:
+                    found.append(f"{name} was removed at the source")
+                elif name not in old:
+                    found.append(f"{name} was added at the source")
+                elif source.has_changed(name, old[name], remote.progress):
+                    found.append(f"{name} changed at the source")
+                    self._changed.add(name)
+        if found and source.commit != remote.pin.get("commit"):
+            found.insert(0, f"the source moved from commit {remote.pin.get('commit')} to {source.commit}")
+        return found
 
     def restore(self, remote: rb.Remote, name: str, sha256: str) -> Path:
-        from releasebuild.stores.download import download
-        from releasebuild.stores.snapshot import Snapshot, open_snapshot
+        from releasebuild.stores.source import open_source
 
-        pinned = Snapshot.from_json(remote.pin)
-        with open_snapshot(remote.options["url"], remote.open_store, pinned) as (store, _):
-            state = pinned.files[name]._replace(sha256=sha256)
-            return Path(download(store, name, state, str(remote.scratch), remote.progress)[0])
+        with open_source(remote, remote.pin) as source:
+            return Path(source.download(name, sha256, str(remote.scratch), remote.progress)[0])
 
-    def _select(self, snapshot: Snapshot, remote: rb.Remote) -> set[str]:
-        from releasebuild.stores.release import included
-
-        names = included(snapshot.files, remote.options["include"])
+    def _check_choice(self, names: Sequence[str], sha256: str) -> None:
         if not names:
             raise rb.StepError("has no file that include leaves", file=self.origin)
-        if "sha256" in remote.options and len(names) > 1:
+        if sha256 and len(names) > 1:
             hint = "name one file in url or include, or remove sha256"
             raise rb.StepError(f"has {len(names)} files, and sha256 is the digest of one", file=self.origin, hint=hint)
-        return names
-
-    def _keep_known_digests(self, snapshot: Snapshot) -> None:
-        """So that `--update` downloads only what has changed."""
-        for name, old in self._replaced.files.items() if self._replaced else ():
-            new = snapshot.files.get(name)
-            if new and new.etag and (new.etag, new.size) == (old.etag, old.size):
-                snapshot.files[name] = new._replace(sha256=new.sha256 or old.sha256)
 
 
 @rb.hookimpl

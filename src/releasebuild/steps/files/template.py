@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.steps.files.templating.languages import KNOWN_SUFFIXES, LANGUAGES
 
+LANGUAGES = {".json": "JSON", ".toml": "TOML", ".yaml": "YAML", ".yml": "YAML"}
+KNOWN_SUFFIXES = f"names end in {', '.join(LANGUAGES)}"
 _FILE = {"type": "string", "minLength": 1, "format": "file"}
 
 

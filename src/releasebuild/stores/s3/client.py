@@ -1,7 +1,5 @@
 """Requests about the keys below one prefix, with botocore's errors turned into a store's."""
 
-from __future__ import annotations
-
 import base64
 import os
 from collections.abc import Callable, Iterator, Mapping

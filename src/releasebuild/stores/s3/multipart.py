@@ -1,7 +1,5 @@
 """Uploads in parts, which carry on from those that a killed one has sent."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress

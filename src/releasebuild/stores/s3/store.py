@@ -1,7 +1,5 @@
 """The store's methods as S3 requests, and learning whether the server checks what it is sent."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
