@@ -66,10 +66,17 @@ def test_a_model_index_is_refused_exactly_when_the_hubs_library_refuses_it():
         ("# {{ model_id }}", True),
         ("```jinja\n{{ bos_token }}\n```\nUse `{{ name }}`. <!-- [More Information Needed] -->", False),
         ("title={{BERT}: Pre-training}. More information needed to say more is in the paper.", False),
+        ("The accuracy is {{ scores.accuracy }}.", True),
+        ('{{ summary | default("", true) }}', True),
+        ("~~~\n{{ prompt }}\n~~~", False),
+        ("The prompt:\r\n\r\n    Q: {{ question }}\r\n    A: {{ answer }}\r\n", False),
+        ("Write ``{{ prompt }}``, <code>{{ prompt }}</code> or <pre>\n{{ prompt }}\n</pre>", False),
     ],
 )
 def test_placeholders(project, text, found):
-    assert warnings(project, CARD.format("") + text) == ["[card-placeholders]"] * found
+    assert (
+        warnings(project, CARD.format("widget: [text: 'Hello {{ name }}']\n") + text) == ["[card-placeholders]"] * found
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,6 +86,7 @@ def test_placeholders(project, text, found):
         ({"tokenizer_config.json": '{"chat_template": null}'}, True),
         ({"tokenizer_config.json": json.dumps({"chat_template": "x"})}, False),
         ({"tokenizer_config.json": "{}", "chat_template.json": json.dumps({"chat_template": "x"})}, False),
+        ({"tokenizer.json": "{}"}, True),
         ({"adapter_config.json": "{}"}, False),
     ],
 )

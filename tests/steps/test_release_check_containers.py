@@ -175,6 +175,29 @@ def test_pieces_are_read_as_one_archive(project, data, prefix, marks, missing):
         assert run.errors == [f"dist/{names[2]} is missing from the numbered pieces [missing-shard]"]
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "a.tgz.aaa a.tgz.aab a.tgz.aac",
+        "A.TAR.GZ.001 A.TAR.GZ.002 A.TAR.GZ.003",
+        "a.tar.gzaa a.tar.gzab a.tar.gzac",
+        "a.tar.gz00 a.tar.gz01 a.tar.gz02",
+        "a.tgz.chunk0 a.tgz.chunk1 a.tgz.chunk2",
+        "images_part_aa images_part_ab images_part_ac",
+    ],
+)
+def test_pieces_are_known_by_any_name_that_split_gives_them(project, names):
+    first, second, third = names.split()
+    files = cut(gzip.compress(tar({"a": random.Random(0).randbytes(3000)})), [first, second, third])
+    assert check(project, files, exit=0).warnings == []
+    (project.root / "dist" / second).unlink()
+    assert project.build(exit=1).errors == [f"dist/{second} is missing from the numbered pieces [missing-shard]"]
+
+
+def test_a_piece_of_json_lines_may_end_inside_a_row(project):
+    assert check(project, {"a.jsonl.part_aa": '{"a": 1}\n{"a"', "a.jsonl.part_ab": ": 2}\n"}, exit=0).warnings == []
+
+
 def test_a_token_is_found_across_two_pieces(project):
     data = gzip.compress(tar({"a.txt": TEXT}))
     [error] = check(project, cut(data, ["a.tgz.00", "a.tgz.01"]), exit=1).errors
@@ -184,6 +207,7 @@ def test_a_token_is_found_across_two_pieces(project):
 def test_whole_archives_with_numbers_are_no_pieces(project):
     packed = gzip.compress(tar({"a": b"x"}))
     files = {"a.zip": ARCHIVE, "a.zip.1": ARCHIVE, "a.zip.2": ARCHIVE, "b.tar.gz": packed, "c.tgz.2024": packed}
+    files |= {"b.tar.gz.asc": "a signature", "d.tar.zst": zstandard.compress(tar({"a": b"x"})), "e.gzip": packed}
     assert check(project, files, exit=0).warnings == []
 
 

@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, pairwise, product
-from string import ascii_lowercase
+from itertools import chain, pairwise
+from string import ascii_lowercase, digits
 from typing import NamedTuple
 
 from releasebuild.conventions.splits import SPLIT_WORDS
@@ -19,10 +19,12 @@ _UNCOUNTED = re.compile(
 _COUNTED_FROM_ONE = (".safetensors", ".bin", ".gguf", ".h5", ".msgpack")
 """Checkpoints start at `00001-of-`, and datasets at `00000-of-`."""
 _PIECE = re.compile(
-    r"((.+\.(?:zip|7z|rar|tar|tgz|gz|zst|xz|bz2))[-_.](?:part[-_.]?)?)(\d{1,5}|[a-z]{2})", re.DOTALL | re.ASCII
+    r"(?P<before>(?P<whole>.+\.(?i:zip|7z|rar|npz|tar|tgz|gz|zst|xz|bz2)|.+(?=[-_.]part[-_.]?[a-z]{2}$))"
+    r"[-_.]?(?i:part|split|chunk)?[-_.]?)(?P<mark>\d{1,5}|[a-z]{2,3})",
+    re.DOTALL | re.ASCII,
 )
-"""As `split` and 7-Zip name them: `a.zip.001`, `a.tar.gz.part03` or `a.tar.aa`."""
-_LETTERS = ["".join(pair) for pair in product(ascii_lowercase, repeat=2)]
+"""As `split` and 7-Zip name them: `a.zip.001`, `a.tar.gz.part03`, `a.tar.aa` or `a_part_aa`."""
+_TO_BASE_26 = str.maketrans(ascii_lowercase, (digits + ascii_lowercase)[:26])
 _SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(chain(*SPLIT_WORDS.values()))})(?![a-z])", re.IGNORECASE)
 
 
@@ -54,10 +56,8 @@ def find_gaps(names: Iterable[str]) -> Iterator[Gap]:
             found[parsed[0]].add(parsed[1])
     for series, numbers, present in _across_splits(found):
         if expected := _expected(series, numbers):
-            fenced = [expected.start - 1, *sorted(n for n in present if n in expected), expected.stop]
-            for low, high in pairwise(fenced):
-                if high - low > 1:
-                    yield Gap(f"{series.before}{low + 1:0{series.digits}}{series.after}", high - low - 1)
+            for first, length in _missing_runs(present, expected):
+                yield Gap(f"{series.before}{first:0{series.digits}}{series.after}", length)
 
 
 def find_mixed_exports(names: Iterable[str]) -> Iterator[list[str]]:
@@ -73,26 +73,35 @@ def find_mixed_exports(names: Iterable[str]) -> Iterator[list[str]]:
 
 
 def find_cut_archives(names: Collection[str]) -> Iterator[CutArchive]:
-    series: defaultdict[tuple[str, str, bool], dict[int, str]] = defaultdict(dict)
+    series: defaultdict[tuple[str, str, int], dict[int, str]] = defaultdict(dict)
     for match in filter(None, map(_PIECE.fullmatch, names)):
         before, whole, mark = match.groups()
         if mark.isdigit():
-            series[before, whole, True][int(mark)] = mark
-        elif mark.startswith("a") or before + _LETTERS[_LETTERS.index(mark) - 1] in names:  # which `a.tar.gz` is not
-            series[before, whole, False][_LETTERS.index(mark)] = mark
-    for (before, whole, has_digits), marks in series.items():
-        numbers = sorted(marks)
-        first = marks[numbers[0]]
-        # `a.zip.1` alone, or beside `a.zip`, is a second download. `a.tar.2024` has a year.
-        if not first.startswith(("0", "aa", "ab")) and (first not in ("1", "2") or len(marks) == 1 or whole in names):
+            series[before, whole, 0][int(mark)] = mark
             continue
-        fenced = [min(numbers[0], 1 if has_digits else 0) - 1, *numbers]
-        gaps = [
-            Gap(before + (f"{low + 1:0{len(first)}}" if has_digits else _LETTERS[low + 1]), high - low - 1)
-            for low, high in pairwise(fenced)
-            if high - low > 1
-        ]
-        yield CutArchive(whole, [before + marks[number] for number in numbers], gaps)
+        number = int(mark.translate(_TO_BASE_26), 26)
+        if number < 26 or before + _in_letters(number - 1, len(mark)) in names:  # which `a.tar.gz` is not
+            series[before, whole, len(mark)][number] = mark
+    for (before, whole, letters), marks in series.items():
+        first = marks[low := min(marks)]
+        # `a.zip.1` alone, or beside `a.zip`, is a second download. `a.tar.2024` has a year.
+        is_start = low < 2 if letters else first.startswith("0")
+        if is_start or (first in ("1", "2") and len(marks) > 1 and whole not in names):
+            gaps = [
+                Gap(before + (_in_letters(number, letters) if letters else f"{number:0{len(first)}}"), length)
+                for number, length in _missing_runs(marks, range(0 if letters else min(low, 1), max(marks) + 1))
+            ]
+            yield CutArchive(whole, [before + marks[number] for number in sorted(marks)], gaps)
+
+
+def _in_letters(number: int, width: int) -> str:
+    return "".join(ascii_lowercase[number // 26**place % 26] for place in reversed(range(width)))
+
+
+def _missing_runs(present: Iterable[int], expected: range) -> Iterator[tuple[int, int]]:
+    """The first number and the length of each."""
+    fenced = [expected.start - 1, *sorted(number for number in present if number in expected), expected.stop]
+    return ((low + 1, high - low - 1) for low, high in pairwise(fenced) if high - low > 1)
 
 
 def _parse(name: str) -> tuple[_Series, int] | None:

@@ -16,9 +16,13 @@ from releasebuild.conventions.repository import Repository
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.front_matter import MAX_SIZE, states_licence
 
-_CODE_OR_COMMENT = re.compile(r"```.*?```|`[^`\n]*`|<!--.*?-->", re.DOTALL)
+_NOT_PROSE = re.compile(
+    r"\A\s*---\n.*?\n---|(```|~~~).*?\1|(`+)[^`\n]+\2|<(pre|code)\b.*?</\3>|<!--.*?-->|\n\n(?:(?: {4}|\t)[^\n]*\n?)+",
+    re.DOTALL,
+)
+"""Front matter, code and comments. Cards show their prompts' templates there."""
 _PLACEHOLDER = re.compile(
-    r"\[More\sInformation\sNeeded\]|^More\sinformation\sneeded(?=\s*$)|\{\{ \w+ \}\}", re.I | re.M
+    r"\[More\sInformation\sNeeded\]|^More\sinformation\sneeded(?=\s*$)|\{\{ [\w.]+ (?:\|[^{}\n]+)?\}\}", re.I | re.M
 )
 """As the forms of huggingface_hub and the Trainer leave them, and a template that was never rendered."""
 _MAY_HOLD_TEMPLATE = re.compile(r"(tokenizer|processor)_config\.json|chat_template\.\w+|additional_chat_templates/.+")
@@ -98,7 +102,7 @@ class Placeholders(_CardRule):
     hint = "fill them in, or delete those sections"
 
     def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
-        if found := _PLACEHOLDER.findall(_CODE_OR_COMMENT.sub("", card_text(card).replace("\r", "\n"))):
+        if found := _PLACEHOLDER.findall(_NOT_PROSE.sub("\n", re.sub("\r\n?", "\n", card_text(card)))):
             yield rb.Finding(f"has {counted(len(found), 'unfilled placeholder')}, such as {found[0]}", card)
 
 
@@ -117,7 +121,7 @@ class NoChatTemplate(ReleaseRule):
         for repository in release.repositories:
             card, files, fields = repository.card, repository.files, repository.fields
             # Mistral's tekken.json has its own chat format.
-            if not card or TOKENIZER_CONFIG not in files or "tekken.json" in files:
+            if not card or files.keys().isdisjoint((TOKENIZER_CONFIG, "tokenizer.json")) or "tekken.json" in files:
                 continue
             items = [{"file": file, "path": path} for path, file in files.items() if _MAY_HOLD_TEMPLATE.fullmatch(path)]
             if any(learn(release.ctx, has_chat_template, items)):

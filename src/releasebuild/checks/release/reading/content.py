@@ -33,7 +33,7 @@ class Content:
         feature: Feature,
         pieces: Sequence[rb.InputFile] | None = None,
     ) -> None:
-        self.file, self.name = file, name
+        self.file, self.name, self._is_piece = file, name, pieces is not None
         self._progress = lambda _: task.progress()
         self.container = Container(self._progress, feature)
         with file.open() as stream:
@@ -51,7 +51,7 @@ class Content:
 
     @cached_property
     def json_error(self) -> FormatError | None:
-        if not self.name.endswith((".json", ".jsonl", ".ndjson")) or is_lfs_pointer(self.head):
+        if not self.name.endswith((".json", ".jsonl", ".ndjson")) or self._is_piece or is_lfs_pointer(self.head):
             return None
         try:
             lines = not self.name.endswith(".json") or (
