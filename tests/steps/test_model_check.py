@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from releasebuild.checks.model import finite_scan
+from releasebuild.checks.model.reading import finite_scan
 from support.checkpoints import LFS_POINTER, Stored, f32, failure, safetensors_file, use_step, write_sharded
 
 pytestmark = pytest.mark.usefixtures("one_job")

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
-from releasebuild.checks.model import finite_scan
+from releasebuild.checks.model.reading import finite_scan
 from releasebuild.checks.model.reading.tensor_table import fold, unfold
 from releasebuild.formats.weights.gguf import BLOCK_TYPES
 from support.checkpoints import Stored, failure, notes

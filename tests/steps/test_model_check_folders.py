@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from releasebuild.checks.model import finite_scan
+from releasebuild.checks.model.reading import finite_scan
 from support.checkpoints import Stored, f32, notes, use_step, write_sharded
 from support.model_folders import (
     CONFIG,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -71,7 +71,19 @@ class Gate(rb.Step):
         return [*built_in_rules(self.name), *task.plugin_rules]
 
     def report(self, ctx: rb.Context, found: Iterable[Sequence[Any]]) -> bool:
-        return report(ctx, found, {"ruleset": self.since, **ctx.options})
+        """Fail, warn or note, once for each `Found`. Returns whether nothing failed."""
+        passed = True
+        for each in dict.fromkeys(Found(*fields) for fields in found):
+            if each.rule in ctx.options.get("ignore", ()):
+                continue
+            if each.severity == "error":
+                passed = ctx.check(False, each.text, file=each.file, hint=each.hint)
+            elif each.severity == "warning" and each.since <= ctx.options.get("ruleset", self.since):
+                ctx.warn(each.text, file=each.file, hint=each.hint)
+            else:
+                later = f' (a warning with ruleset = "{each.since}")' if each.severity == "warning" else ""
+                ctx.info(": ".join(filter(None, [each.file, each.text + later])))
+        return passed
 
     def judge(self, ctx: rb.Context, release: object) -> bool:
         """Run all rules, and report what they find. Returns whether nothing failed."""
@@ -99,22 +111,3 @@ def blaming(rule: type[rb.Rule]) -> Iterator[None]:
 
         message, hint = f"the rule {rule.name} raised {type(error).__name__}: {error}", "this is a bug in its plugin"
         raise ReleaseError(Message(message, hint=hint, traceback=traceback.format_exc())) from None
-
-
-def report(task: rb.Task, found: Iterable[Sequence[Any]], options: Mapping[str, Any]) -> bool:
-    """Fail, warn or note, once for each `Found`, and return whether none failed.
-
-    Of the step's options it reads `ignore` and `ruleset`. Only a step shows notes: its tasks cannot.
-    """
-    passed = True
-    for each in dict.fromkeys(Found(*fields) for fields in found):
-        if each.rule in options.get("ignore", ()):
-            continue
-        if each.severity == "error":
-            passed = task.check(False, each.text, file=each.file, hint=each.hint)
-        elif each.severity == "warning" and each.since <= options.get("ruleset", RULESETS[0]):
-            task.warn(each.text, file=each.file, hint=each.hint)
-        elif isinstance(task, rb.Context):
-            later = f' (a warning with ruleset = "{each.since}")' if each.severity == "warning" else ""
-            task.info(": ".join(filter(None, [each.file, each.text + later])))
-    return passed

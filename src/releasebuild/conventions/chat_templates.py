@@ -1,7 +1,5 @@
 """Where transformers finds a model's chat templates, and what they make of a conversation."""
 
-from __future__ import annotations
-
 import json
 import posixpath
 import subprocess
@@ -115,10 +113,8 @@ def try_template(template: str, tokens: Mapping[str, str], *, render: bool = Tru
             # Some formats need no such prompt: `[/INST]` ends the question and also starts the answer.
             is_never_added = between.strip() not in prompt.text.rpartition(_QUESTION)[2]
             is_always_added = between.strip() not in ("", tokens.get("eos_token")) and between.strip() in ending
-            has_bom = prompt.text.startswith("\ufeff")
-            failure = (
-                "the chat template starts with a byte order mark, which gets into every prompt" if has_bom else None
-            )
+            bom = "the chat template starts with a byte order mark, which gets into every prompt"
+            failure = bom if prompt.text.startswith("\ufeff") else None
             return TemplateTrial(None, failure, prompt == bare and (is_never_added or is_always_added), ending[:200])
     if error_text := next((each.error for each in rendered[:3] if each.error), None):
         return TemplateTrial(failure=f"the chat template does not render a question and an answer: {error_text}")

@@ -1,7 +1,5 @@
 """How transformers, diffusers and PEFT read their JSON files."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

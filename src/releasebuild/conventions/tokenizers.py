@@ -1,7 +1,5 @@
 """What the files of a transformers tokenizer say about it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from itertools import chain
@@ -18,14 +16,9 @@ def token_ids(documents: Config, lines: Iterable[str]) -> dict[str, int]:
     pairs: Iterable[tuple[object, object]]
     if tokenizer := as_table(documents.get("tokenizer.json")):
         vocabulary = as_table(tokenizer.get("model")).get("vocab")
-        pairs = chain(
-            as_table(vocabulary).items(),
-            ((next(iter(as_list(piece)), None), number) for number, piece in enumerate(as_list(vocabulary))),
-            (
-                (token.get("content"), token.get("id"))
-                for token in map(as_table, as_list(tokenizer.get("added_tokens")))
-            ),
-        )
+        pieces = ((next(iter(as_list(piece)), None), number) for number, piece in enumerate(as_list(vocabulary)))
+        added = ((t.get("content"), t.get("id")) for t in map(as_table, as_list(tokenizer.get("added_tokens"))))
+        pairs = chain(as_table(vocabulary).items(), pieces, added)
     else:
         pairs = chain(
             ((line, number) for number, line in enumerate(filter(None, lines))),

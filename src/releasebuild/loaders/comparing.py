@@ -1,11 +1,13 @@
 """Compares the outputs of a release with those of the model that was trained."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from releasebuild.loaders import running
 from releasebuild.loaders.models import read_json
 from releasebuild.loaders.protocol import Request, Result
 from releasebuild.loaders.running import (
@@ -14,12 +16,10 @@ from releasebuild.loaders.running import (
     Tensors,
     coarsest,
     fingerprints,
-    is_adapter,
     load,
     make_inputs,
     rounded,
     run,
-    stored_dtype,
 )
 from releasebuild.loaders.tokens import check_stopping, compare_tokenizers, load_tokenizer
 
@@ -52,7 +52,7 @@ def compare(release: Path, request: Request) -> Iterator[Result]:
         yield Result("note", "not compared: neither reference nor expected is set")
     is_chat = tokenizer is not None and tokenizer.chat_template
     # Users run it in its own type, and float16 overflows where float32 does not.
-    if (dtype := stored_dtype(release)) == torch.float16 or is_chat or inputs is None:
+    if (dtype := running.stored_dtype(release)) == torch.float16 or is_chat or inputs is None:
         model = load(release, request, dtype)
         if not _is_finite(run(model, inputs or make_inputs(model, prompts))):
             yield Result("different-logits", f"its outputs are not finite in {_name(dtype)}")
@@ -61,11 +61,11 @@ def compare(release: Path, request: Request) -> Iterator[Result]:
 
 
 def _with_reference(release: Path, reference: Path, prompts: Sequence[Sequence[int]], request: Request) -> Compared:
-    ours, theirs = stored_dtype(release), stored_dtype(reference)
+    ours, theirs = running.stored_dtype(release), running.stored_dtype(reference)
     model = load(reference, request)
     inputs = make_inputs(model, prompts)
     wanted = run(model, inputs)
-    model = rounded(model, ours, merge=not is_adapter(release))
+    model = rounded(model, ours, merge=not running.is_adapter(release))
     honest, honest_weights = run(model, inputs), fingerprints(model)
     del model
     model = load(release, request)
@@ -112,10 +112,8 @@ def _with_record(release: Path, record: Mapping[str, Any], request: Request) -> 
         yield Result("different-logits", f"does not give the {len(rows[0]):,} logits that expected has in a row")
         return inputs
     # Logits that were computed in 16 bits fit into 16 bits.
-    exact = [
-        dtype for dtype in (torch.bfloat16, torch.float16) if all(row.to(dtype).float().equal(row) for row in rows)
-    ]
-    dtype = coarsest(stored_dtype(release), *exact)
+    exact = [half for half in (torch.bfloat16, torch.float16) if all(row.to(half).float().equal(row) for row in rows)]
+    dtype = coarsest(running.stored_dtype(release), *exact)
     noise = {} if dtype == torch.float32 else _gaps(run(load(release, request, dtype), inputs), got)
     last = Run({"logits": [logits.flatten(end_dim=-2)[-1] for logits in got.outputs["logits"]]}, {})
     yield _judge(release, last, Run({"logits": rows}, {}), noise, _RECORDED_NOISE, request, "the expected one")
@@ -138,26 +136,20 @@ def _judge(
         for name in gaps
     }
     name = next((name for name in gaps if gaps[name] > limits[name]), next(iter(gaps)))
-    if gaps[name] == torch.inf:
-        return Result(
-            "different-logits", f"its output {name} cannot be compared with {whose}: another shape, or not finite"
-        )
-    message = (
-        f"its output {name} differs from {whose} by up to {gaps[name]:.3g}, and the tolerance is {limits[name]:.3g}"
-    )
+    gap, limit = gaps[name], limits[name]
+    if gap == torch.inf:
+        message = f"its output {name} cannot be compared with {whose}: another shape, or not finite"
+        return Result("different-logits", message)
+    message = f"its output {name} differs from {whose} by up to {gap:.3g}, and the tolerance is {limit:.3g}"
     is_quantised = read_json(release / "config.json").get("quantization_config") and request.tolerance is None
     hint = "for a quantised model, set tolerance to the difference that you accept" if is_quantised else None
-    return Result("different-logits" if gaps[name] > limits[name] else "note", message, hint=hint)
+    return Result("different-logits" if gap > limit else "note", message, hint=hint)
 
 
 def _gaps(got: Run, wanted: Run) -> dict[str, float]:
     """The largest difference in each output that both have."""
-    pairs = {
-        name: zip(got.outputs[name], wanted.outputs[name], strict=True)
-        for name in wanted.outputs
-        if name in got.outputs
-    }
-    return {name: max(_gap(ours, theirs) for ours, theirs in each) for name, each in pairs.items()}
+    shared = [name for name in wanted.outputs if name in got.outputs]
+    return {name: max(starmap(_gap, zip(got.outputs[name], wanted.outputs[name], strict=True))) for name in shared}
 
 
 def _gap(ours: Any, theirs: Any) -> float:
@@ -188,9 +180,8 @@ def _name(dtype: Any) -> str:
 
 def _changed_settings(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """A merged model has none of its adapter's settings, and that is no change."""
-    keys = (
-        ours.keys() | theirs.keys() if ("peft_type" in ours) == ("peft_type" in theirs) else ours.keys() & theirs.keys()
-    )
+    is_merged = ("peft_type" in ours) != ("peft_type" in theirs)
+    keys = ours.keys() & theirs.keys() if is_merged else ours.keys() | theirs.keys()
     return [
         f"{key} is {ours.get(key)!r:.60}, and {theirs.get(key)!r:.60} in the reference"
         for key in sorted(keys)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from releasebuild.loaders.adapters import check_adapter
-from releasebuild.loaders.models import check_companions, check_model, read_json, variants
+from releasebuild.loaders.models import check_adapter, check_companions, check_model, read_json, variants
 from releasebuild.loaders.pipelines import check_pipeline, check_pipeline_adapter
 from releasebuild.loaders.protocol import Check, Request, Result, attempt, describe
 
@@ -67,9 +66,8 @@ def _exports(paths: Iterable[Path]) -> list[str]:
 
 
 def _export(folder: Path, request: Request) -> Iterator[Result]:
-    yield Result(
-        "note", f"not loaded: its {' and '.join(_exports(folder.rglob('*')))} files, which need other runtimes"
-    )
+    formats = " and ".join(_exports(folder.rglob("*")))
+    yield Result("note", f"not loaded: its {formats} files, which need other runtimes")
     if (folder / "config.json").exists() and (folder / "tokenizer_config.json").exists():
         yield from check_companions(folder, request)
 

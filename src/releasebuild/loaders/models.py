@@ -1,6 +1,6 @@
-"""Loads one model with transformers or diffusers.
+"""Loads one model with transformers or diffusers, or a PEFT adapter onto its base model.
 
-By default it goes onto torch's meta device: the library matches every name and shape, and keeps no values.
+By default a model goes onto torch's meta device: the library matches every name and shape, and keeps no values.
 """
 
 import json
@@ -15,6 +15,15 @@ from releasebuild.loaders.protocol import Request, Result, describe
 _WEIGHTS = re.compile(
     r"(model|pytorch_model|diffusion_pytorch_model)(\.(?P<a>[\w-]+))?\.(safetensors|bin)(\.index(\.(?P<b>[\w-]+))?\.json)?"
 )
+_TASKS = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "FEATURE_EXTRACTION": "AutoModel",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+}
+_CLASSIFIER = re.compile(r"base_model\.model\.(score|classifier)(\.out_proj)?\.weight")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -130,9 +139,7 @@ def check_companions(folder: Path, request: Request) -> Iterator[Result]:
         transformers.GenerationConfig.from_pretrained(folder)
     try:
         if has("tokenizer_config.json", "tokenizer.json"):
-            yield from check_vocabulary(
-                transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=request.trust_remote_code)
-            )
+            yield from check_vocabulary(read_tokenizer(folder, request))
         if has("preprocessor_config.json", "processor_config.json"):
             # A whole processor wants a tokenizer too, which a release need not have.
             is_whole = has("tokenizer_config.json", "tokenizer.json", "processor_config.json")
@@ -143,7 +150,52 @@ def check_companions(folder: Path, request: Request) -> Iterator[Result]:
         yield Result("note", f"not checked: its tokenizer or processor: {describe(error):.200}")
 
 
+def read_tokenizer(folder: Path, request: Request) -> Any:
+    import transformers
+
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=request.trust_remote_code)
+
+
 def check_vocabulary(tokenizer: Any) -> Iterator[Result]:
     """Without its files a tokenizer may still load, with its special tokens and one for a space."""
     if len(tokenizer) - len({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}) <= 1:
         yield Result("missing-vocabulary", f"its {type(tokenizer).__name__} loads without a vocabulary")
+
+
+def check_adapter(folder: Path, request: Request) -> Iterator[Result]:
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(str(folder))
+    if not any((folder / f"adapter_model.{suffix}").exists() for suffix in ("safetensors", "bin")):
+        raise FileNotFoundError("there is no adapter_model.safetensors")
+    if not (weights := peft.load_peft_weights(str(folder), device="cpu")):
+        raise ValueError("the adapter holds no weights")
+    if (folder / "tokenizer_config.json").exists():
+        yield from check_companions(folder, request)
+    if request.base_model is None:
+        yield Result("note", "not checked: whether the adapter fits its model, as base_model is not set")
+        return
+    base = load_base(folder, config, weights, request)
+    model = peft.get_peft_model(base, config, low_cpu_mem_usage=True)
+    loaded = model.load_adapter(str(folder), "default", torch_device="cpu", low_cpu_mem_usage=True)
+    yield from in_loading_info("the adapter", loaded._asdict())
+    yield Result("note", f"loaded the adapter onto {type(base).__name__}")
+
+
+def load_base(adapter: Path, config: Any, weights: Mapping[str, Any], request: Request, **options: Any) -> Any:
+    """Of the class that AutoPeftModel chooses. An adapter may bring a head of its own, so the base is not judged."""
+    import transformers
+
+    base = Path(str(request.base_model))
+    variant = (variants(base) or [None])[0]
+    name = _TASKS.get(config.task_type) or (config.auto_mapping or {}).get("base_model_class", "")
+    if cls := getattr(transformers, name, None):
+        heads = [len(tensor) for name, tensor in weights.items() if _CLASSIFIER.fullmatch(name)]
+        model, _ = load_as(cls, base, request, variant, **options, **({"num_labels": heads[0]} if heads else {}))
+    else:
+        model, _ = load_model(base, request, variant, **options)
+    # As AutoPeftModel does for an adapter that was trained with added tokens.
+    tokens = len(read_tokenizer(adapter, request)) if (adapter / "tokenizer_config.json").exists() else 0
+    if tokens and tokens > len(model.get_input_embeddings().weight):
+        model.resize_token_embeddings(tokens, mean_resizing=False)
+    return model

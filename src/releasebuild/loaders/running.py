@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from releasebuild.loaders.adapters import load_base
-from releasebuild.loaders.models import load_model, variants
+from releasebuild.loaders.models import load_base, load_model, variants
 from releasebuild.loaders.protocol import Request
 
 Tensors = Mapping[str, Any]

@@ -1,12 +1,13 @@
 """Compares two tokenizers, and tries whether a chat model stops."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
+from releasebuild.loaders.models import read_tokenizer
 from releasebuild.loaders.protocol import Request, Result, describe
 from releasebuild.loaders.running import context_length, is_adapter
 
@@ -18,7 +19,7 @@ def load_tokenizer(folder: Path, request: Request) -> Any:
     """An adapter without one uses that of its base."""
     for home in (folder, *([Path(str(request.base_model))] if is_adapter(folder) else [])):
         if any((home / name).exists() for name in _TOKENIZER_FILES):
-            return transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=request.trust_remote_code)
+            return read_tokenizer(home, request)
     return None
 
 
@@ -32,10 +33,8 @@ def compare_tokenizers(ours: Any, theirs: Any, prompts: Sequence[str]) -> Iterat
         id, token = moved[0]
         example = f"{token!r} has the id {ids.get(token, 'none')}, not {id}"
         yield Result("different-tokens", f"{len(moved):,} of the reference's tokens have another id or none: {example}")
-    elif problem := next(
-        filter(None, (_differ(ours.encode(text), theirs.encode(text), text) for text in prompts)), None
-    ):
-        yield Result("different-tokens", f"its tokenizer {problem}")
+    elif problems := [each for text in prompts for each in _differences(ours.encode(text), theirs.encode(text), text)]:
+        yield Result("different-tokens", f"its tokenizer {problems[0]}")
     elif theirs.chat_template and not ours.chat_template:
         yield Result("different-tokens", "has no chat template, but the reference has one")
     elif theirs.chat_template and (problem := next(_chat_differences(ours, theirs, prompts), None)):
@@ -51,7 +50,7 @@ def _chat_differences(ours: Any, theirs: Any, prompts: Sequence[str]) -> Iterato
             except Exception:  # a template may refuse a system message, and then the release need not take one
                 continue
             try:
-                yield from filter(None, [_differ(_chat_ids(ours, turns[start:stop]), wanted, text)])
+                yield from _differences(_chat_ids(ours, turns[start:stop]), wanted, text)
             except Exception as error:
                 yield f"fails where the reference's does not: {describe(error)}"
 
@@ -62,12 +61,11 @@ def _chat_ids(tokenizer: Any, turns: Sequence[tuple[str, str]]) -> list[int]:
     return list(tokenizer.apply_chat_template(messages, add_generation_prompt=asks, return_dict=True)["input_ids"])
 
 
-def _differ(ours: list[int], theirs: list[int], text: str) -> str | None:
-    if ours == theirs:
-        return None
-    at = next((at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs)))
-    ids = f"from position {at} on, {ours[at : at + 5]} and not {theirs[at : at + 5]}"
-    return f"gives other ids than the reference's for {text[:40]!r}: {ids}"
+def _differences(ours: list[int], theirs: list[int], text: str) -> Iterator[str]:
+    if ours != theirs:
+        at = next(at for at, (one, other) in enumerate(zip_longest(ours, theirs)) if one != other)
+        ids = f"from position {at} on, {ours[at : at + 5]} and not {theirs[at : at + 5]}"
+        yield f"gives other ids than the reference's for {text[:40]!r}: {ids}"
 
 
 def check_stopping(model: Any, tokenizer: Any, request: Request) -> Iterator[Result]:

@@ -31,16 +31,13 @@ _NEVER_LOADED = (CARD, checksums.NAME)
 
 def ask(ctx: rb.Context, gate: LoaderGate, python: str | None) -> list[Found]:
     """The child sees no more of a card than the answer is kept under. So a fix to its text needs no other file."""
-    trees = {"release": _tree(ctx.inputs)} | {
-        key: _tree(ctx.options[key]) for key in _FOLDER_OPTIONS if key in ctx.options
-    }
+    folders = {"release": ctx.inputs} | {key: ctx.options[key] for key in _FOLDER_OPTIONS if key in ctx.options}
+    trees = {key: _tree(files) for key, files in folders.items()}
     path, first = next(iter(trees["release"].items()))
     top = os.path.join(first.spelled, *[".."] * len(Path(path).parts))
     card = _loader_card(trees["release"].get(CARD))
-    trees = {
-        key: {p: file for p, file in tree.items() if os.path.basename(p) not in _NEVER_LOADED}
-        for key, tree in trees.items()
-    }
+    for key, tree in trees.items():
+        trees[key] = {path: file for path, file in tree.items() if os.path.basename(path) not in _NEVER_LOADED}
     if isinstance(card, rb.InputFile):
         trees["release"][CARD] = card
 
@@ -78,11 +75,9 @@ def _loader_card(card: rb.InputFile | None) -> str | rb.InputFile | None:
     """A card with only the fields that `datasets` reads, if there are any. One that it may misread is given whole."""
     if card is None:
         return None
-    start = card_start(card)
     try:
-        fields = loader_fields(
-            read_front_matter(codecs.getincrementaldecoder("utf-8")().decode(start).replace("\r\n", "\n"))
-        )
+        text = codecs.getincrementaldecoder("utf-8")().decode(card_start(card))
+        fields = loader_fields(read_front_matter(text.replace("\r\n", "\n")))
     except (FormatError, UnicodeDecodeError):
         return card
     return f"---\n{yaml.safe_dump(fields, sort_keys=False)}---\n" if fields else None

@@ -1,7 +1,4 @@
 """What `model-check` looks for."""
 
 GATES = ("model-check",)
-FAMILIES = (
-    *("files", "names", "shapes", "missing", "values", "claims"),
-    *("tokenizer", "chat", "references", "base_model", "gguf"),
-)
+FAMILIES = ("files", "names", "tensors", "claims", "tokenizer", "references", "base_model")

@@ -3,11 +3,12 @@
 import math
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
-from releasebuild.checks.model.release import ModelFolder, ModelRelease, ModelRule, Weights
+from releasebuild.checks.model.equality import are_equal, sample_digest
+from releasebuild.checks.model.release import Findings, ModelFolder, ModelRelease, ModelRule, Weights
 from releasebuild.conventions.architectures.layers import UNUSED_BUFFERS, TensorType, layers_of
 from releasebuild.conventions.model_config import is_quantised, positional_settings
 from releasebuild.conventions.model_files import CONFIG, TOKENIZER_CONFIG
@@ -29,7 +30,7 @@ class SameAsBase(ModelRule):
     since = "0.3"
     hint = "the merge may have dropped the adapter, or the base was saved in place of the trained model"
 
-    def check(self, release: ModelRelease) -> Iterator[rb.Finding]:
+    def check(self, release: ModelRelease) -> Findings:
         models: defaultdict[object, list[Weights]] = defaultdict(list)
         for weights in release.checkpoints:
             # A tuned pipeline keeps most of its parts, so the parts are judged together.
@@ -38,10 +39,10 @@ class SameAsBase(ModelRule):
             else:
                 models[folder.path if "modules.json" in folder.files else weights].append(weights)
         for parts in models.values():
-            if all(self._is_same(release, weights) for weights in parts):
+            if all(self._is_same(release.ctx, weights) for weights in parts):
                 yield rb.Finding("is identical to the base model: every tensor is equal to the base's", parts[0].file)
 
-    def _is_same(self, release: ModelRelease, weights: Weights) -> bool:
+    def _is_same(self, ctx: rb.Context, weights: Weights) -> bool:
         if not (base := weights.folder.base) or not base.tensors:
             return False
         names = _names_in_base(weights.tensors, base.tensors, weights.config.get("model_type"))
@@ -49,9 +50,9 @@ class SameAsBase(ModelRule):
             return False
         # One save may store a tied head that the other leaves out.
         added = [name for name in weights.tensors if name not in names and not UNUSED_BUFFERS.search(name)]
-        if not all(name in weights.heads and release.is_tied(weights, name) for name in added):
+        if not all(name in weights.heads and weights.is_tied(ctx, name) for name in added):
             return False
-        return bool(names) and release.are_equal(weights.shards, base.shards, names)
+        return bool(names) and are_equal(ctx, weights.shards, base.shards, names)
 
 
 class LostTensors(ModelRule):
@@ -62,7 +63,7 @@ class LostTensors(ModelRule):
     since = "0.3"
     hint = "the class that loaded the base may have skipped them; copy them from the base"
 
-    def check_weights(self, weights: Weights) -> Iterator[rb.Finding]:
+    def check_weights(self, weights: Weights) -> Findings:
         folder = weights.folder
         if not (base := folder.base) or not base.tensors or weights not in folder.models:
             return
@@ -100,7 +101,7 @@ class ChangedChatTemplate(ModelRule):
     since = "0.3"
     hint = "release the template that training used; if that is this one, ignore the finding"
 
-    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
+    def check_folder(self, folder: ModelFolder) -> Findings:
         if not folder.base or folder.base.template in (None, folder.template_digest):
             return
         if folder.templates:
@@ -121,16 +122,16 @@ class ChangedPositions(ModelRule):
     since = "0.3"
     hint = "use the value that training had; if that is this one, ignore the finding"
 
-    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
+    def check_folder(self, folder: ModelFolder) -> Findings:
         if not folder.base or CONFIG not in folder.configs or not folder.models:
             return
-        ours = positional_settings(folder.table(CONFIG))
+        ours = positional_settings(folder.config)
         for key, values in folder.base.positions.items():
             # Versions of transformers keep some values under other keys.
             held = ours.get(key) or [value for each in ours.values() for value in each]
             if any(value not in held for value in values):
                 now, before = (listing(f"{each!s:.40}" for each in side) for side in (ours.get(key, ["unset"]), values))
-                yield rb.Finding(f"its {key} is {now}, but the base model's is {before}", folder.files[CONFIG])
+                yield rb.Finding(f"its {key} is {now}, but the base model's is {before}")
 
 
 class EqualCheckpoints(ModelRule):
@@ -141,8 +142,8 @@ class EqualCheckpoints(ModelRule):
     since = "0.3"
     hint = "export each from its own training step, or release only one"
 
-    def check(self, release: ModelRelease) -> Iterator[rb.Finding]:
-        alike = defaultdict(list)
+    def check(self, release: ModelRelease) -> Findings:
+        ctx, alike = release.ctx, defaultdict(list)
         # Pipelines share parts, and a variant may repeat the default.
         for weights in release.checkpoints:
             if not weights.folder.part_name:
@@ -150,8 +151,8 @@ class EqualCheckpoints(ModelRule):
         for series in (each for each in alike.values() if len({w.source.naming.model for w in each}) > 1):
             seen: defaultdict[str, list[Weights]] = defaultdict(list)
             for weights in series:
-                earlier, names = seen[release.sample(weights.shards)], {name: name for name in weights.tensors}
-                twin = next((each for each in earlier if release.are_equal(weights.shards, each.shards, names)), None)
+                earlier, names = seen[sample_digest(ctx, weights.shards)], {name: name for name in weights.tensors}
+                twin = next((each for each in earlier if are_equal(ctx, weights.shards, each.shards, names)), None)
                 if not twin:
                     earlier.append(weights)
                 elif twin.source.naming.model != weights.source.naming.model:

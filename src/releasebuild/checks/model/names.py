@@ -1,11 +1,10 @@
 """Whether a loader will know the names of the tensors."""
 
 import re
-from collections.abc import Iterator
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.checks.model.release import ModelRule, Weights
+from releasebuild.checks.model.release import Findings, ModelRule, Weights
 from releasebuild.conventions.adapters import LoraSettings, parse_tensor_name
 from releasebuild.conventions.architectures.layouts import architecture_of
 from releasebuild.conventions.model_files import CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG
@@ -24,15 +23,13 @@ class WrapperNames(ModelRule):
     name = "wrapper-names"
     hint = "take it out with strip_prefix or rename, in the step that writes them"
 
-    def check_weights(self, weights: Weights) -> Iterator[rb.Finding]:
+    def check_weights(self, weights: Weights) -> Findings:
         for wrapper in WRAPPERS:
             if names := [name for name in weights.tensors if wrapper in name.split(".")]:
                 yield rb.Finding(f"has {wrapper} in names, so a loader would not find them: {listing(names, 3)}")
                 return
         # transformers removes the base model's prefix from a name that has it once too often.
-        prefixes = [
-            model.wrapper for model in weights.known_models if model.wrapper not in ("", *model.layout.prefixes)
-        ]
+        prefixes = [each.wrapper for each in weights.known_models if each.wrapper not in ("", *each.layout.prefixes)]
         if "_diffusers_version" in weights.config and all(name.startswith("module.") for name in weights.tensors):
             prefixes.append("module.")
         if weights.known_models and (lora := [n for n in weights.tensors if n.endswith(".base_layer.weight")]):
@@ -49,10 +46,10 @@ class ForeignNames(ModelRule):
     severity = "warning"
     hint = "the loader may give the model random weights; try the option rename"
 
-    def check_weights(self, weights: Weights) -> Iterator[rb.Finding]:
+    def check_weights(self, weights: Weights) -> Findings:
         if any(WrapperNames().check_weights(weights)):
             return
-        if weights.adapter_config and (names := [name for name in weights.tensors if PEFT_PREFIX in name[1:]]):
+        if weights.adapter_config and (names := _wrapped_twice(weights)):
             hint = "PEFT would load none of these; the model may have been wrapped twice, so try rename"
             yield rb.Finding(f"has names with a prefix before {PEFT_PREFIX!r}: {listing(names, 3)}", hint=hint)
         for model in (model for model in weights.known_models if not model.prefixes):
@@ -77,14 +74,10 @@ class AdapterNames(ModelRule):
     since = "0.3"
     hint = "save the adapter with save_pretrained, or correct the names with the option rename"
 
-    def check_weights(self, weights: Weights) -> Iterator[rb.Finding]:
+    def check_weights(self, weights: Weights) -> Findings:
         config = weights.adapter_config
         # Prompt tuning saves its few tensors without a prefix.
-        if (
-            "peft_type" not in config
-            or config.get("num_virtual_tokens")
-            or any(PEFT_PREFIX in n[1:] for n in weights.tensors)
-        ):
+        if "peft_type" not in config or config.get("num_virtual_tokens") or _wrapped_twice(weights):
             return
         is_lora = config["peft_type"] == "LORA"
         bare = [name for name in weights.tensors if not name.startswith(PEFT_PREFIX if is_lora else "base_model.")]
@@ -95,6 +88,10 @@ class AdapterNames(ModelRule):
         elif is_lora and not config.get("target_parameters") and (others := _untargeted(weights)):
             hint = "the config may be another adapter's"
             yield rb.Finding(f"has modules that are not among the target_modules: {listing(others, 3)}", hint=hint)
+
+
+def _wrapped_twice(weights: Weights) -> list[str]:
+    return [name for name in weights.tensors if PEFT_PREFIX in name[1:]]
 
 
 def _untargeted(weights: Weights) -> list[str]:
@@ -113,7 +110,7 @@ class NoModelType(ModelRule):
     severity = "warning"
     hint = "release the config that save_pretrained writes"
 
-    def check_weights(self, weights: Weights) -> Iterator[rb.Finding]:
+    def check_weights(self, weights: Weights) -> Findings:
         config, files = weights.config, weights.folder.files
         # A tokenizer alone proves nothing: other libraries keep one beside a config of their own.
         has_its_names = TOKENIZER_CONFIG in files and "model.embed_tokens.weight" in weights.tensors

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.checks.model.release import ModelFolder, ModelRule
+from releasebuild.checks.model.release import Findings, ModelFolder, ModelRule
 from releasebuild.conventions.architectures.layouts import layout_of
 from releasebuild.conventions.model_config import Config, as_list, as_table
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, PIPELINE_INDEX
@@ -34,7 +34,7 @@ class MissingCode(ModelRule):
 
     name = "missing-code"
 
-    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
+    def check_folder(self, folder: ModelFolder) -> Findings:
         pending = [(folder.files[name], module) for name in folder.configs for module in _modules(folder.table(name))]
         seen = set()
         while pending:
@@ -74,13 +74,13 @@ class MissingComponent(ModelRule):
 
     name = "missing-component"
 
-    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
+    def check_folder(self, folder: ModelFolder) -> Findings:
         files, adapter = folder.files, f"{ADAPTER}.{SAFETENSORS}"
         # Only a model's save_pretrained writes this file.
         if GENERATION_CONFIG in files and CONFIG not in files and folder.models:
             yield rb.Finding(f"has no {CONFIG} beside it, which transformers needs", folder.models[0].file)
-        if isinstance(named := folder.table(CONFIG).get("transformers_weights"), str) and named not in folder.below():
-            yield rb.Finding(f"names the weights {named}, which are missing", files[CONFIG])
+        if isinstance(named := folder.config.get("transformers_weights"), str) and named not in folder.below():
+            yield rb.Finding(f"names the weights {named}, which are missing")
         if "peft_type" in folder.table(ADAPTER_CONFIG) and files.keys().isdisjoint((adapter, f"{ADAPTER}.bin")):
             message = f"has no {adapter} beside it, and PEFT reads no other name, shard or variant"
             yield rb.Finding(message, files[ADAPTER_CONFIG])
@@ -142,24 +142,21 @@ class MisplacedWeights(ModelRule):
     severity = "warning"
     hint = "move or rename the weights"
 
-    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
-        config, stems = folder.table(CONFIG), _stems(folder.files)
+    def check_folder(self, folder: ModelFolder) -> Findings:
+        config, stems = folder.config, _stems(folder.files)
         if isinstance(config.get("transformers_weights"), str):
             return
-        if (
-            "transformers_version" in config
-            and layout_of(config)
-            and not stems & {None, "model", "consolidated", ADAPTER}
-        ):
+        is_found = stems & {None, "model", "consolidated", ADAPTER}
+        if "transformers_version" in config and layout_of(config) and not is_found:
             below = folder.below()
             found = [name for name in below if name.endswith(SAFETENSORS)]
             strays = [name for name in found if f"{posixpath.dirname(name)}/{CONFIG}" not in below]
             if strays and PIPELINE_INDEX not in folder.files:
                 message = f"has no model.{SAFETENSORS} beside it, and transformers will not find {listing(strays, 3)}"
-                yield rb.Finding(message, folder.files[CONFIG])
+                yield rb.Finding(message)
         elif "_diffusers_version" in config and "model_type" not in config and stems == {"model"}:
             message = f"is for diffusers, which will not find model.{SAFETENSORS}"
-            yield rb.Finding(message, folder.files[CONFIG], hint=f'set prefix = "{_STEMS["diffusers"]}"')
+            yield rb.Finding(message, hint=f'set prefix = "{_STEMS["diffusers"]}"')
 
 
 class LocalPath(ModelRule):
@@ -169,7 +166,7 @@ class LocalPath(ModelRule):
     severity = "warning"
     hint = "give the id of a repository on the Hub"
 
-    def check_folder(self, folder: ModelFolder) -> Iterator[rb.Finding]:
+    def check_folder(self, folder: ModelFolder) -> Findings:
         for name in (CONFIG, ADAPTER_CONFIG):
             for key, path in folder.table(name).items():
                 if _FOLLOWED.fullmatch(key) and isinstance(path, str) and _LOCAL.match(path) and not folder.below(path):

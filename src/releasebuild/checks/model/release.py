@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.checkpoints.discovery import Files, Source
+from releasebuild.checks.model.equality import Shards, are_equal
 from releasebuild.conventions.architectures.known_model import KnownModel
 from releasebuild.conventions.architectures.layers import Layers, TensorType, layers_of, stacks_in
 from releasebuild.conventions.architectures.layouts import layout_of
@@ -28,7 +29,7 @@ _PAIRS = ("encoder-decoder", "speech-encoder-decoder", "vision-encoder-decoder")
 _MAY_BE_EMPTY = re.compile(r"(_extra_state|lora_[ABE]|min_val|max_val)$")
 _GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration")
 
-Shards = Sequence[rb.InputFile]
+Findings = Iterator[rb.Finding]
 
 
 class Vocabulary(NamedTuple):
@@ -81,6 +82,10 @@ class ModelFolder:
         """A JSON file's object, or an empty one."""
         return as_table(self.configs.get(name))
 
+    @property
+    def config(self) -> Config:
+        return self.table(CONFIG)
+
     def below(self, name: str = "") -> list[str]:
         """The paths, from this subfolder, of the inputs in it at any depth."""
         top = posixpath.normpath(posixpath.join(self.path, name)).rstrip("/") + "/"
@@ -89,7 +94,7 @@ class ModelFolder:
     @property
     def models(self) -> list[Weights]:
         """The checkpoints that `config.json` describes: one for each variant."""
-        if named := self.table(CONFIG).get("transformers_weights"):
+        if named := self.config.get("transformers_weights"):
             return [weights for weights in self.checkpoints if posixpath.basename(weights.source.name) == named]
         return [each for each in self.checkpoints if each.source.naming.stem in ("model", "diffusion_pytorch_model")]
 
@@ -101,7 +106,7 @@ class ModelFolder:
 
     @property
     def class_name(self) -> str:
-        return str(next(iter(as_list(self.table(CONFIG).get("architectures"))), ""))
+        return str(next(iter(as_list(self.config.get("architectures"))), ""))
 
     @property
     def generates_text(self) -> bool:
@@ -127,7 +132,7 @@ class ModelFolder:
         """As the config states them, since an embedding may be packed. 0 if they are not known."""
         if known := [rows for each in self.models for model in each.known_models for *_, rows in model.embeddings]:
             return max(known)
-        stated = {**self.table(CONFIG), **as_table(self.table(CONFIG).get("text_config"))}.get("vocab_size")
+        stated = {**self.config, **as_table(self.config.get("text_config"))}.get("vocab_size")
         held = {t.shape[0] for each in self.models for t in each.tensors.values() if len(t.shape) == 2}
         # Another architecture may add rows to what its config states.
         return stated if type(stated) is int and stated in held else 0
@@ -157,7 +162,7 @@ class Weights:
     @property
     def config(self) -> Config:
         """The `config.json` that describes it, or an empty one."""
-        return self.folder.table(CONFIG) if self in self.folder.models else {}
+        return self.folder.config if self in self.folder.models else {}
 
     @property
     def adapter_config(self) -> Config:
@@ -203,6 +208,9 @@ class Weights:
         }
         return {head: others for head, others in alike.items() if others}
 
+    def is_tied(self, ctx: rb.Context, head: str) -> bool:
+        return any(are_equal(ctx, self.shards, self.shards, {head: other}) for other in self.heads[head])
+
     @property
     def claims_tied(self) -> bool:
         stated = {**as_table(self.config.get("text_config")), **self.config}.get("tie_word_embeddings")
@@ -234,19 +242,19 @@ class GgufFile:
 
 @dataclass(frozen=True)
 class ModelRelease:
+    ctx: rb.Context
     files: Sequence[rb.InputFile]
     folders: Sequence[ModelFolder]
-    checkpoints: Sequence[Weights]
-    """Those that are whole."""
+    all_checkpoints: Sequence[Weights]
     gguf_files: Sequence[GgufFile]
-    damaged: Sequence[Weights]
     unreadable: Sequence[rb.Finding]
     """Why some configs could not be parsed."""
     base: BasePart | None
-    sample: Callable[[Shards], str]
-    """A digest that is the same for equal checkpoints, and differs for most others."""
-    are_equal: Callable[[Shards, Shards, Mapping[str, str]], bool]
-    """Whether tensors of one checkpoint have the values of the same-shaped ones that they map to in another."""
+
+    @property
+    def checkpoints(self) -> list[Weights]:
+        """Those that are whole."""
+        return [weights for weights in self.all_checkpoints if not weights.damage]
 
     @property
     def trials(self) -> list[tuple[rb.InputFile, TemplateTrial]]:
@@ -254,22 +262,18 @@ class ModelRelease:
         in_gguf = [(gguf.file, trial) for gguf in self.gguf_files for trial in gguf.trials]
         return [each for folder in self.folders for each in folder.trials] + in_gguf
 
-    def is_tied(self, weights: Weights, head: str) -> bool:
-        return any(self.are_equal(weights.shards, weights.shards, {head: other}) for other in weights.heads[head])
-
 
 class ModelRule(rb.Rule):
-    """A rule that looks at one folder, checkpoint or known model at a time. The last two need not name the file."""
+    """A rule that looks at one thing at a time. A finding with no file is that thing's, or a folder's `config.json`."""
 
     gate = "model-check"
 
-    def check(self, release: ModelRelease) -> Iterator[rb.Finding]:
+    def check(self, release: ModelRelease) -> Findings:
         for folder in release.folders:
-            yield from self.check_folder(folder)
+            yield from _about(folder.files.get(CONFIG), self.check_folder(folder))
         for weights in release.checkpoints:
             in_models = (self.check_model(model) for model in weights.known_models if model.prefixes)
-            for finding in chain(self.check_weights(weights), *in_models):
-                yield replace(finding, file=finding.file or weights.file)
+            yield from _about(weights.file, chain(self.check_weights(weights), *in_models))
 
     def check_folder(self, folder: ModelFolder) -> Iterable[rb.Finding]:
         return ()
@@ -280,3 +284,7 @@ class ModelRule(rb.Rule):
     def check_model(self, model: KnownModel) -> Iterable[rb.Finding]:
         """Only for a model that has its architecture's names."""
         return ()
+
+
+def _about(file: rb.InputFile | None, findings: Iterable[rb.Finding]) -> Findings:
+    return (replace(finding, file=finding.file or file) for finding in findings)

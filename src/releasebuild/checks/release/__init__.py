@@ -1,4 +1,4 @@
 """What `release-check` looks for: in the set of files, and inside each one."""
 
 GATES = ("release-check",)
-FAMILIES = ("policy", "parts", "layout", "contents", "checksum_lists", "cards", "dataset", "configs", "samples")
+FAMILIES = ("policy", "layout", "contents", "checksum_lists", "cards", "dataset", "unloadable")

@@ -2,13 +2,12 @@
 
 import codecs
 import re
-from abc import abstractmethod
 from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
+from releasebuild.checks.release.reading import Item, learn
 from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
-from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.conventions.cards import LICENCE_ID, REPOSITORY_ID, card_start, card_text, model_index_problem
 from releasebuild.conventions.chat_templates import find_chat_templates
 from releasebuild.conventions.model_files import TOKENIZER_CONFIG
@@ -28,72 +27,62 @@ _PLACEHOLDER = re.compile(
 _MAY_HOLD_TEMPLATE = re.compile(r"(tokenizer|processor)_config\.json|chat_template\.\w+|additional_chat_templates/.+")
 
 
-class _CardRule(ReleaseRule):
-    @abstractmethod
-    def judge(self, card: rb.InputFile, repository: Repository) -> Findings: ...
-
-    def check(self, release: Audit) -> Findings:
-        for repository in release.repositories:
-            if repository.card:
-                yield from release.checked(self.judge(repository.card, repository))
-
-
-class FrontMatter(_CardRule):
+class FrontMatter(ReleaseRule):
     """The card's front matter is not a YAML table in UTF-8, repeats a key, or has `configs` after a byte order mark."""
 
     name = "front-matter"
 
-    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+    def check_card(self, card: rb.InputFile, repository: Repository) -> Findings:
         if repository.problem:
-            yield rb.Finding(str(repository.problem), card, hint=repository.problem.hint)
+            yield rb.Finding(str(repository.problem), hint=repository.problem.hint)
         elif repository.fields and not _is_utf8(card_start(card)):
-            yield rb.Finding("is not UTF-8, so loaders cannot read its front matter", card, hint="save it as UTF-8")
+            yield rb.Finding("is not UTF-8, so loaders cannot read its front matter", hint="save it as UTF-8")
         elif repository.fields.get("configs") and card_start(card).startswith(codecs.BOM_UTF8):
             message = "starts with a byte order mark, so datasets does not see the configs in its front matter"
-            yield rb.Finding(message, card, hint="save it as UTF-8 without one")
+            yield rb.Finding(message, hint="save it as UTF-8 without one")
 
 
-class UnseenLicence(_CardRule):
+class UnseenLicence(ReleaseRule):
     """The Hub would not see the card's licence. It only reads `license`, with an id in lower case, at the very top."""
 
     name = "unseen-license"
     hint = "write license, in lower case, between two lines of exactly --- at the very top"
 
-    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+    def check_card(self, card: rb.InputFile, repository: Repository) -> Findings:
         licences = _listed(repository.fields.get("license"))
         if not (licences or repository.problem) and states_licence(card_text(card)):
-            yield rb.Finding("the Hub would not see the licence in its front matter", card)
+            yield rb.Finding("the Hub would not see the licence in its front matter")
         for licence in licences:
             if not LICENCE_ID.fullmatch(licence):
                 message = f"the Hub would not know the license {licence!r} in its front matter"
-                yield rb.Finding(message, card, hint="write an id in lower case, such as apache-2.0, or other")
+                yield rb.Finding(message, hint="write an id in lower case, such as apache-2.0, or other")
 
 
-class BaseModel(_CardRule):
+class BaseModel(ReleaseRule):
     """`base_model` in the front matter is not the id of a repository. Often it is a path on the training machine."""
 
     name = "base-model"
     severity = "warning"
     hint = "write its id on the Hub, such as owner/name, or leave it out"
 
-    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+    def check_card(self, card: rb.InputFile, repository: Repository) -> Findings:
         if not all(map(REPOSITORY_ID.fullmatch, _listed(repository.fields.get("base_model")))):
-            yield rb.Finding("base_model in its front matter is not the id of a repository", card)
+            yield rb.Finding("base_model in its front matter is not the id of a repository")
 
 
-class ModelIndex(_CardRule):
+class ModelIndex(ReleaseRule):
     """The Hub's library cannot parse the card's `model-index`, so `ModelCard.load` raises an error."""
 
     name = "model-index"
     since = "0.3"
     hint = "each result needs a task with a type, a dataset with a type and a name, and metrics with a type and a value"
 
-    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+    def check_card(self, card: rb.InputFile, repository: Repository) -> Findings:
         if problem := model_index_problem(repository.fields.get("model-index")):
-            yield rb.Finding(f"in its front matter, {problem}", card)
+            yield rb.Finding(f"in its front matter, {problem}")
 
 
-class Placeholders(_CardRule):
+class Placeholders(ReleaseRule):
     """The card is a form that was not filled in: it still says `[More Information Needed]` or `{{ name }}`."""
 
     name = "card-placeholders"
@@ -101,9 +90,9 @@ class Placeholders(_CardRule):
     since = "0.3"
     hint = "fill them in, or delete those sections"
 
-    def judge(self, card: rb.InputFile, repository: Repository) -> Findings:
+    def check_card(self, card: rb.InputFile, repository: Repository) -> Findings:
         if found := _PLACEHOLDER.findall(_NOT_PROSE.sub("\n", re.sub("\r\n?", "\n", card_text(card)))):
-            yield rb.Finding(f"has {counted(len(found), 'unfilled placeholder')}, such as {found[0]}", card)
+            yield rb.Finding(f"has {counted(len(found), 'unfilled placeholder')}, such as {found[0]}")
 
 
 class NoChatTemplate(ReleaseRule):

@@ -3,12 +3,12 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.checks.release.reading import Item, learn, peek
 from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
-from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.formats.text.decoding import decode_text
@@ -36,7 +36,10 @@ class StaleChecksums(ReleaseRule):
         ctx = release.ctx
         inputs = {os.path.normpath(file.place): file for file in release.inputs}
         entries = []
-        for listing, content in _read_lists(ctx, release.files):
+        lists = [file for file in release.files if _LIST_NAME.fullmatch(os.path.basename(file.place).lower())]
+        known = peek(ctx, _read_list, (file for file in lists if file.size <= _MOST_IN_LOCK))
+        for listing in lists:
+            content = known[listing] if listing in known else _read_list(listing)
             if "error" in content:
                 yield rb.Finding(content["error"], listing, hint=content["hint"])
             folder = _folder_of(listing.place, content, lambda p: p in inputs or os.path.exists(p))
@@ -61,18 +64,9 @@ def hash_file(task: rb.Task, item: Item) -> str:
     return digest.hexdigest()
 
 
-def _read_lists(ctx: rb.Context, files: Iterable[rb.InputFile]) -> list[tuple[rb.InputFile, Mapping[str, Any]]]:
-    named = ((file, os.path.basename(file.place)) for file in files)
-    items: list[Item] = [{"file": file, "name": name} for file, name in named if _LIST_NAME.fullmatch(name.lower())]
-    known = iter(learn(ctx, read_list, [item for item in items if item["file"].size <= _MOST_IN_LOCK]))
-    return [
-        (item["file"], next(known) if item["file"].size <= _MOST_IN_LOCK else read_list(ctx, item)) for item in items
-    ]
-
-
-def read_list(task: rb.Task, item: Item) -> dict[str, Any]:
+def _read_list(file: rb.InputFile) -> dict[str, Any]:
     """Its `algorithm` and `digests`, or an `error`. A file that is only named somewhat like a list has neither."""
-    file, name = item["file"], item["name"]
+    name = os.path.basename(file.place)
     with file.open() as stream:
         head = decode_text(stream.read(_HEAD_SIZE), errors="replace").strip()
     first, match = _DIGEST.search(head), _LIST_NAME.fullmatch(name.lower())

@@ -3,15 +3,14 @@
 import hashlib
 import posixpath
 import re
-from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
-from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
+from releasebuild.checks.release.reading import Item, peek
+from releasebuild.checks.release.reading.audit import Findings, ReleaseRule
 from releasebuild.checks.release.reading.datasets import Dataset
-from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.conventions import media_tables
 from releasebuild.conventions.data_files import MEDIA, MEDIA_TABLES, TABLES, Config, find_splits, format_of
 from releasebuild.formats.tar.header import BLOCK
@@ -21,19 +20,7 @@ SAY_WHICH = "name the data files under configs, in the front matter of README.md
 _HUB_SHARD = re.compile(r"data/[^/]*-\d{5}-of-\d{5}[^/]*")
 
 
-class ConfigRule(ReleaseRule):
-    """Judges each config of each dataset."""
-
-    @abstractmethod
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings: ...
-
-    def check(self, release: Audit) -> Findings:
-        for dataset in release.datasets:
-            for config in dataset.configs:
-                yield from release.checked(self.judge(release.ctx, dataset, config))
-
-
-class DataFiles(ConfigRule):
+class DataFiles(ReleaseRule):
     """`datasets` cannot use the card's `configs`: they are malformed, or a split or a plain path matches no file.
 
     It also fails if `dataset_info` describes a config that `configs` lacks, or if a `metadata` table that `configs`
@@ -42,42 +29,38 @@ class DataFiles(ConfigRule):
 
     name = "data-files"
 
-    def check(self, release: Audit) -> Findings:
-        yield from release.checked(finding for dataset in release.datasets for finding in self._in_card(dataset))
-        yield from super().check(release)
-
-    def _in_card(self, dataset: Dataset) -> Findings:
-        card, fields = dataset.repository.card, dataset.repository.fields
+    def check_dataset(self, dataset: Dataset) -> Findings:
+        fields = dataset.repository.fields
         if dataset.error:
-            yield rb.Finding(f"in its front matter, {dataset.error}", card, hint=dataset.error.hint)
+            yield rb.Finding(f"in its front matter, {dataset.error}", hint=dataset.error.hint)
         # The loader takes the only config that is described for the default, and then does not find it.
         match fields.get("dataset_info") if dataset.formats and not fields.get("configs") else None:
             case {"config_name": name} | [{"config_name": name}] if name != "default":
                 message = f"its dataset_info is for the config {name}, but it has no configs, so it does not load"
-                yield rb.Finding(message, card, hint=SAY_WHICH)
+                yield rb.Finding(message, hint=SAY_WHICH)
 
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
         yield from _matching_nothing(config.unmatched, dataset, config)
         yield from _tables_without_names(ctx, dataset, config) if config.settings else ()
 
 
-class UnusedPattern(ConfigRule):
+class UnusedPattern(ReleaseRule):
     """A pattern in `data_files` matches no file, though another pattern of its split does."""
 
     name = "unused-pattern"
     severity = "warning"
 
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
         return _matching_nothing(config.unused, dataset, config)
 
 
-class MistakenForData(ConfigRule):
+class MistakenForData(ReleaseRule):
     """`datasets` would take another file for data, such as `0.tar.index` for a shard or `eval.py` for a test split."""
 
     name = "mistaken-for-data"
     severity = "warning"
 
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
         files, data = dataset.repository.files, dataset.data
         hint = "make the card's data_files narrower" if config.settings.get("data_files") else SAY_WHICH
         formats = {split: format_of(paths) for split, paths in config.splits.items()}
@@ -100,18 +83,19 @@ class MistakenForData(ConfigRule):
             if kind and kind != usual and not any(mistaken.values()):
                 message = f"is {kind}, but datasets.load_dataset needs every split in the format of the first, {usual}"
                 yield rb.Finding(message, files[config.splits[split][0]])
-        yield from () if config.settings else _tables_without_names(ctx, dataset, config)
-        yield from () if config.settings else _taken_for_tasks(dataset)
+        if not config.settings:
+            yield from _tables_without_names(ctx, dataset, config)
+            yield from _taken_for_tasks(dataset)
 
 
-class LoadedTwice(ConfigRule):
+class LoadedTwice(ReleaseRule):
     """`datasets` would read one file twice, as it does `train/train_a/0.csv`."""
 
     name = "loaded-twice"
     severity = "warning"
     hint = f"{SAY_WHICH}, each by one pattern"
 
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
         # Splits that a card makes overlap, such as `full` and `train`, are meant to.
         for paths in config.splits.values() if config.settings else [_paths(config)]:
             if twice := [path for path, count in Counter(paths).items() if count > 1]:
@@ -120,13 +104,13 @@ class LoadedTwice(ConfigRule):
                 yield rb.Finding(message, dataset.repository.files[twice[0]])
 
 
-class MissingMedia(ConfigRule):
+class MissingMedia(ReleaseRule):
     """A row of `metadata.csv` or `metadata.jsonl` has a `file_name` that is not among the inputs."""
 
     name = "missing-media"
     hint = "add the files, or take their rows out"
 
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
         files = dataset.repository.files
 
         def read(items: Sequence[Item]) -> Iterator[str]:
@@ -142,14 +126,14 @@ class MissingMedia(ConfigRule):
             yield from (rb.Finding(message, item["file"]) for message, item in messages if message)
 
 
-class EqualShards(ConfigRule):
+class EqualShards(ReleaseRule):
     """Two shards or tables of a dataset have the same bytes, so their samples count twice."""
 
     name = "equal-shards"
     severity = "warning"
     hint = "remove it, or write it again"
 
-    def judge(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
         if MEDIA & dataset.formats and not config.settings:
             return  # the labels of two images may well be equal
         kinds = (dataset.formats or TABLES) & {*TABLES, "WebDataset"}
@@ -169,18 +153,16 @@ def _matching_nothing(patterns: Sequence[str], dataset: Dataset, config: Config)
     data = dataset.data
     hint = f"among this step's inputs are {listing(data, 3)}" if data else "this step's inputs hold no data files"
     for pattern in patterns:
-        message = f"{pattern}, in the data_files of the config {config.name}, matches no data file"
-        yield rb.Finding(message, dataset.repository.card, hint=hint)
+        yield rb.Finding(f"{pattern}, in the data_files of the config {config.name}, matches no data file", hint=hint)
 
 
 def _taken_for_tasks(dataset: Dataset) -> Findings:
     """Unless it finds shards, the loader takes `instruction.md` for an agent's task. A real task has a `task.toml`."""
     files = dataset.repository.files
     by_base = {posixpath.basename(path): file for path, file in files.items()}
-    if "instruction.md" in by_base and "task.toml" not in by_base and not any(map(_HUB_SHARD.fullmatch, files)):
-        yield rb.Finding(
-            "datasets.load_dataset would take it for the only data", by_base["instruction.md"], hint=SAY_WHICH
-        )
+    task = by_base.get("instruction.md")
+    if task and "task.toml" not in by_base and not any(map(_HUB_SHARD.fullmatch, files)):
+        yield rb.Finding("datasets.load_dataset would take it for the only data", task, hint=SAY_WHICH)
 
 
 def _it(paths: Sequence[str]) -> str:
@@ -199,12 +181,8 @@ def _media_tables(config: Config) -> list[str]:
 
 
 def _tables_without_names(ctx: rb.Context, dataset: Dataset, config: Config) -> Findings:
-    items = [{"file": dataset.repository.files[path]} for path in _media_tables(config)]
-    for item, lacks in zip(items, learn(ctx, lacks_file_names, items), strict=True):
-        if lacks:
+    tables = (dataset.repository.files[path] for path in _media_tables(config))
+    for table, lacks_column in peek(ctx, media_tables.names_no_files, tables).items():
+        if lacks_column:
             hint = "give that name to the column of paths, or leave the table out of the card's configs"
-            yield rb.Finding("has no column file_name, so datasets cannot load the files", item["file"], hint=hint)
-
-
-def lacks_file_names(task: rb.Task, item: Item) -> bool:
-    return media_tables.names_no_files(item["file"])
+            yield rb.Finding("has no column file_name, so datasets cannot load the files", table, hint=hint)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import releasebuild.api as rb
+from releasebuild.checks.release.reading import peek
 from releasebuild.checks.release.reading.audit import Audit, ContentRule, Findings, ReleaseRule
 from releasebuild.checks.release.reading.content import Content
-from releasebuild.checks.release.reading.learning import Item, learn
 from releasebuild.conventions.cards import LICENCE, README, card_text
 from releasebuild.conventions.repository import top_folder
 from releasebuild.conventions.training_state import TRAINING_STATE
@@ -40,7 +40,7 @@ class NoLicence(ReleaseRule):
     def check(self, release: Audit) -> Findings:
         if "require" in release.options or _documents(release.inputs, LICENCE):
             return
-        if not any(learn(release.ctx, licence_in, [{"file": file} for file in _documents(release.inputs, README)])):
+        if not any(peek(release.ctx, _states_licence, _documents(release.inputs, README)).values()):
             yield rb.Finding("no licence: there is no LICENSE file, and no license in the front matter of README.md")
 
 
@@ -143,12 +143,12 @@ def forbidden_by_default(names: Sequence[str]) -> dict[str, str]:
 def missing_docs(files: Sequence[rb.InputFile]) -> list[type[rb.Rule]]:
     """Which of `NoReadme` and `NoLicence` these files would fail."""
     readmes = _documents(files, README)
-    has_licence = _documents(files, LICENCE) or any(states_licence(card_text(file)) for file in readmes)
+    has_licence = _documents(files, LICENCE) or any(map(_states_licence, readmes))
     return [rule for rule, found in ((NoReadme, readmes), (NoLicence, has_licence)) if not found]
 
 
-def licence_in(task: rb.Task, item: Item) -> bool:
-    return states_licence(card_text(item["file"]))
+def _states_licence(readme: rb.InputFile) -> bool:
+    return states_licence(card_text(readme))
 
 
 def _documents(files: Sequence[rb.InputFile], names: Sequence[str]) -> list[rb.InputFile]:

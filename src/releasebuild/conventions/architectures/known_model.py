@@ -1,7 +1,5 @@
 """A checkpoint of a known architecture, read with its config and its layout."""
 
-from __future__ import annotations
-
 import functools
 import posixpath
 import re

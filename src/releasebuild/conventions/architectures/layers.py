@@ -1,7 +1,5 @@
 """Compare the layers of a list with each other, to find a tensor that is missing or has another shape."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping

@@ -75,15 +75,12 @@ def _read_record(data: bytes) -> dict[str, list[Any]]:
     from releasebuild.formats.text.json_syntax import parse_json
 
     document, record = parse_json(decode_text(data).encode()), {}
-    for key, kinds in (("input_ids", (int,)), ("last_logits", (int, float))):
+    for key, kinds, noun in (("input_ids", (int,), "ids"), ("last_logits", (int, float), "finite numbers")):
         value = document.get(key) if isinstance(document, dict) else None
         rows = value if isinstance(value, list) and value and isinstance(value[0], list) else [value]
-        if not all(
-            isinstance(row, list) and row and all(type(n) in kinds and isfinite(n) for n in row) for row in rows
-        ):
-            raise FormatError(
-                f"has no list of {'ids' if key == 'input_ids' else 'finite numbers'} under {key}", _RECORD
-            )
+        for row in rows:
+            if not (isinstance(row, list) and row and all(type(n) in kinds and isfinite(n) for n in row)):
+                raise FormatError(f"has no list of {noun} under {key}", _RECORD)
         record[key] = rows
     if len(record["input_ids"]) != len(record["last_logits"]):
         raise FormatError("needs one list in last_logits for each list in input_ids", _RECORD)

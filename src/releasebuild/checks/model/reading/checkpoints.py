@@ -3,43 +3,37 @@
 No question here depends on a config. So a changed config is judged by the answers that the lock has.
 """
 
-from __future__ import annotations
-
-import hashlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checkpoints.discovery import Files, Source
-from releasebuild.checks.model import finite_scan
+from releasebuild.checkpoints.discovery import Source
 from releasebuild.checks.model.reading.tensor_table import fold, unfold
+from releasebuild.checks.model.release import GgufFile, ModelFolder, Weights
 from releasebuild.conventions.architectures.layers import TensorType
-from releasebuild.conventions.tensor_names import PLAIN_FLOATS
-from releasebuild.formats.errors import FormatError
+from releasebuild.conventions.chat_templates import TemplateTrial, try_template
+from releasebuild.conventions.numbering import find_gaps
+from releasebuild.formats.errors import FormatError, LimitError
 from releasebuild.formats.weights.distributed.hf_slices import is_rank_slice
-from releasebuild.formats.weights.gguf import read_gguf
+from releasebuild.formats.weights.gguf import GgufArray, read_gguf
 from releasebuild.formats.weights.index import read_index
 from releasebuild.formats.weights.safetensors import read_header
-from releasebuild.formats.weights.tensors.casting import cast
-from releasebuild.formats.weights.tensors.storage import read_exactly
-from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Tensor
 
-_SAMPLE_SIZE = 256
-_CHUNK_VALUES = 1 << 18
-
-
-class CheckpointFiles(TypedDict):
-    shards: Files
-    index: rb.InputFile | None
+_GGUF_KEYS = re.compile(
+    r"general\.(type|finetune)|split\.(no|count|tensors\.count)|\w+\.pooling_type"
+    r"|tokenizer\.ggml\.(model|pre|tokens|\w+_token_id)"
+)
+"""The metadata that rules read. Other keys may hold a machine's paths, which must stay out of the lock."""
+_TEMPLATE_KEY = "tokenizer.chat_template"
 
 
-def files_of(source: Source) -> CheckpointFiles:
+def files_of(source: Source) -> dict[str, Any]:
     return {"shards": source.shards, "index": source.file if source.index and not source.problem else None}
 
 
-def read_headers(files: CheckpointFiles) -> dict[str, Any]:
+def read_headers(files: Mapping[str, Any]) -> dict[str, Any]:
     """`damage` has rows of a shard's name, or None for the index, a message and a hint."""
     headers, damage = {}, list[tuple[str | None, str, str | None]]()
     for shard, file in files["shards"].items():
@@ -59,82 +53,56 @@ def read_headers(files: CheckpointFiles) -> dict[str, Any]:
     return {"tensors": fold(tensors), "damage": damage, "is_slice": is_slice}
 
 
+def weights_of(source: Source, folder: ModelFolder, facts: Mapping[str, Any]) -> Weights:
+    """From the `facts` of `read_headers`. A checkpoint that is whole is also added to its folder."""
+    damage = [rb.Finding(str(source.problem), source.file, hint=source.problem.hint)] if source.problem else []
+    for shard, text, hint in facts["damage"]:
+        damage.append(rb.Finding(text, source.shards.get(shard, source.file), hint=hint))
+    if not facts["tensors"] and not damage:
+        damage.append(rb.Finding("is an empty checkpoint: it holds no tensors", source.file))
+    for gap in find_gaps(source.index.shards if source.index else source.shards):
+        more = f" and the {gap.length - 1:,} after it" if gap.length > 1 else ""
+        damage.append(rb.Finding(f"has a gap in the numbering of its shards: missing {gap.first}{more}", source.file))
+    can_scan = not any(shard for shard, *_ in facts["damage"])
+    weights = Weights(source, folder, tensor_types(facts["tensors"]), damage, facts["is_slice"], can_scan)
+    if not damage:
+        folder.checkpoints.append(weights)
+    return weights
+
+
 def tensor_types(rows: Sequence[Any]) -> dict[str, TensorType]:
     return {name: TensorType(dtype, tuple(shape)) for name, (dtype, shape) in sorted(unfold(rows).items())}
 
 
-def learn_values(ctx: rb.Context, checkpoints: Sequence[Sequence[rb.InputFile]]) -> list[dict[str, str]]:
-    """For the files of each checkpoint, the tensors that hold `"NaN"` or `"infinity"`, or only zeros."""
-
-    def scan(unknown: list[Sequence[rb.InputFile]]) -> Iterator[list[Any]]:
-        found = finite_scan.scan(ctx, {file: _extents(file) for files in unknown for file in files})
-        return (fold({name: kind for file in files for name, kind in found[file].items()}) for files in unknown)
-
-    return list(map(unfold, ctx.learn("values", checkpoints, scan)))
-
-
-def _extents(file: rb.InputFile) -> list[finite_scan.Extent]:
-    with rb.blame(file, FormatError), file.open() as stream:
-        if file.name.lower().endswith(".gguf"):
-            return [(name, t.dtype, t.offset, t.size or 0) for name, t in read_gguf(stream).tensors.items()]
-        return [(name, t.dtype, t.storage.offset, t.size) for name, t in read_header(stream).tensors.items()]
+def read_gguf_files(ctx: rb.Context) -> list[GgufFile]:
+    files = [file for file in ctx.inputs if file.name.lower().endswith(".gguf")]
+    found = []
+    for file, facts in zip(files, ctx.learn("gguf", files, partial(map, _describe_gguf)), strict=True):
+        trials = [TemplateTrial(*each) for each in facts.pop("trials", ())]
+        found.append(GgufFile(file, tensor_types(facts.pop("tensors", ())), trials, **facts))
+    return found
 
 
-def learn_sample(ctx: rb.Context, shards: Sequence[rb.InputFile]) -> str:
-    """A digest of a few bytes from the middle of each tensor. Checkpoints in which it differs are not equal."""
-    return str(ctx.learn("sample", [shards], partial(map, _sample))[0])
-
-
-def _sample(shards: Sequence[rb.InputFile]) -> str:
-    samples = {}
-    for file in shards:
+def _describe_gguf(file: rb.InputFile) -> dict[str, Any]:
+    try:
         with file.open() as stream:
-            for name, tensor in read_header(stream).tensors.items():
-                middle, size = tensor.storage.offset + tensor.size // 2, min(_SAMPLE_SIZE, tensor.size // 2)
-                samples[name] = os.pread(stream.fileno(), size, middle)
-    return hashlib.sha256(b"".join(samples[name] for name in sorted(samples))).hexdigest()[:16]
-
-
-def learn_equality(
-    ctx: rb.Context, first: Sequence[rb.InputFile], second: Sequence[rb.InputFile], names: Mapping[str, str]
-) -> bool:
-    """Whether each named tensor of the first checkpoint is its namesake in the second, rounded to the same dtype."""
-    item = {"first": first, "second": second, "names": names}
-    return bool(ctx.learn("equality", [item], lambda _: [_are_equal(ctx, first, second, names)])[0])
-
-
-def _are_equal(
-    ctx: rb.Context, first: Sequence[rb.InputFile], second: Sequence[rb.InputFile], names: Mapping[str, str]
-) -> bool:
-    ours, theirs = _places(first), _places(second)
-    # A trained tensor nearly always differs at its start, so that is read first, and the rest only if all starts agree.
-    for most in (_SAMPLE_SIZE, None):
-        for name, other in names.items():
-            dtype = ours[name][1].dtype
-            if dtype != theirs[other][1].dtype and not {dtype, theirs[other][1].dtype} <= PLAIN_FLOATS.keys():
-                return False
-            for one, two in zip(_chunks(*ours[name], dtype, most), _chunks(*theirs[other], dtype, most), strict=False):
-                ctx.progress()
-                if one != two:
-                    return False
-    return True
-
-
-def _places(shards: Sequence[rb.InputFile]) -> dict[str, tuple[rb.InputFile, Tensor]]:
-    places = {}
-    for file in shards:
-        with file.open() as stream:
-            places.update({name: (file, tensor) for name, tensor in read_header(stream).tensors.items()})
-    return places
-
-
-def _chunks(file: rb.InputFile, tensor: Tensor, dtype: str, most: int | None) -> Iterator[bytes | None]:
-    """The tensor's values as this dtype, or only the first few. None stands for values that the dtype cannot hold."""
-    step = (most or _CHUNK_VALUES) * DTYPE_BITS[tensor.dtype] // 8
-    with rb.blame(file, FormatError), file.open() as stream:
-        for start in range(0, min(step, tensor.size) if most else tensor.size, step):
-            data = read_exactly(stream.fileno(), tensor.storage.offset + start, min(step, tensor.size - start))
-            try:
-                yield data if dtype == tensor.dtype else cast(data, tensor.dtype, dtype)
-            except OverflowError:
-                yield None
+            metadata, tensors, big_endian = read_gguf(stream)
+    except LimitError as error:
+        return {"unchecked": f"it {error}"}
+    except FormatError as error:
+        return {"damage": [str(error), error.hint]}
+    kept = {key: value.length if isinstance(value, GgufArray) else value for key, value in metadata.items()}
+    tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+    unknown = sorted({tensor.dtype for tensor in tensors.values() if tensor.size is None})
+    return {
+        "tensors": fold({name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()}),
+        "metadata": {key: v if type(v) is int else str(v)[:80] for key, v in kept.items() if _GGUF_KEYS.fullmatch(key)},
+        # llama.cpp also takes the name of a template that it has built in, such as `chatml`.
+        "trials": [
+            try_template(text, tokens, render=key == _TEMPLATE_KEY and "{" in text)
+            for key, text in metadata.items()
+            if key.startswith(_TEMPLATE_KEY) and text and isinstance(text, str)
+        ],
+        "can_scan": not big_endian,
+        "unchecked": "its big-endian values" if big_endian else f"its tensors of {unknown[0]}" if unknown else None,
+    }

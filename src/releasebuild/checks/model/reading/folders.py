@@ -1,7 +1,5 @@
 """Groups files into folders, and reads the configs, chat templates and tokenizer of each."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checkpoints.discovery import Files
+from releasebuild.checkpoints.discovery import Source, find_safetensors
 from releasebuild.checks.model.release import ModelFolder, Vocabulary
 from releasebuild.conventions.chat_templates import DEFAULT, find_chat_templates, try_template
 from releasebuild.conventions.model_config import parse_config
@@ -28,17 +26,14 @@ _CONFIGS = {
 _MARKER = re.compile(r"<.+>|\[.+\]")
 
 
-def by_path(files: Iterable[rb.InputFile]) -> Files:
-    """Not by name: what matters is which files are beside each other."""
-    return {posixpath.normpath(file.spelled): file for file in files}
-
-
-def find_folders(inputs: Files) -> dict[str, ModelFolder]:
+def discover(files: Iterable[rb.InputFile]) -> tuple[dict[str, ModelFolder], list[Source]]:
+    """The folders by path, and the checkpoints. Names do not count: what matters is which files are side by side."""
+    inputs = {posixpath.normpath(file.spelled): file for file in files}
     folders: dict[str, ModelFolder] = {}
     for path, file in sorted(inputs.items()):
         parent, name = posixpath.split(path)
         folders.setdefault(parent, ModelFolder(parent, {}, inputs)).files[name] = file
-    return folders
+    return folders, find_safetensors(inputs)
 
 
 def is_model_folder(folder: ModelFolder) -> bool:

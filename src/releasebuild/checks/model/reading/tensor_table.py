@@ -1,7 +1,5 @@
 """A table by tensor name, folded so that it is small in the lock: layers and experts that are alike share a row."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -4,14 +4,17 @@ import posixpath
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.checks.catalogue import built_in_rules
+from releasebuild.checks.release.reading import Item, learn
 from releasebuild.checks.release.reading.content import Content
 from releasebuild.checks.release.reading.datasets import Dataset, find_datasets
-from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.conventions.data_files import Config
 from releasebuild.conventions.numbering import find_cut_archives
 from releasebuild.conventions.repository import Repository, find_repositories, top_folder
 from releasebuild.formats.text.credentials import mask_credentials
@@ -35,9 +38,10 @@ class Audit:
     def allows(self, name: str) -> bool:
         return self.matches(self._allow, name)
 
-    def checked(self, findings: Iterable[rb.Finding]) -> Findings:
+    def checked(self, findings: Iterable[rb.Finding], card: rb.InputFile | None = None) -> Findings:
         """A loader sees the exempt files too, so they are read with the others, and only their findings are dropped."""
-        return (each for each in findings if not (isinstance(each.file, rb.InputFile) and self.allows(each.file.name)))
+        named = (replace(each, file=each.file or card) for each in findings)
+        return (each for each in named if not (isinstance(each.file, rb.InputFile) and self.allows(each.file.name)))
 
     @cached_property
     def repositories(self) -> list[Repository]:
@@ -55,36 +59,45 @@ class Audit:
             for file in shards.files:
                 if shards.feature not in features[file]:
                     features[file].append(shards.feature)
-        pieces = self._pieces()
-        items = [
-            {
-                "file": file,
-                "name": posixpath.basename(file.name).lower(),
-                "feature": feature,
-                **pieces.get(file.name, {}),
-            }
-            for file in self.files
-            for feature in features.get(file) or [None]
-        ]
+        items = [item | {"feature": feature} for item in self._items() for feature in features[item["file"]] or [None]]
         found = defaultdict(list)
         for item, findings in zip(items, learn(self.ctx, inspect_file, items), strict=True):
             for rule, message, hint, severity in findings:
                 found[rule].append((item, rb.Finding(message, item["file"], hint=hint, severity=severity)))
         return found
 
-    def _pieces(self) -> dict[str, Item]:
-        """What the item of each piece of a cut archive has more. With a gap, there is no archive to read."""
+    def _items(self) -> list[dict[str, Any]]:
+        """The arguments of `Content`. With a gap among the pieces of a cut archive, there is no archive to read."""
         by_name = {file.name: file for file in self.inputs}
-        more: dict[str, Item] = {}
+        cut: dict[str, Item] = {}
         for whole, names, gaps in find_cut_archives(by_name):
-            more |= {name: {"pieces": []} for name in names}
+            cut |= {name: {"pieces": []} for name in names}
             if not gaps:
-                more[names[0]] = {"name": posixpath.basename(whole).lower(), "pieces": [by_name[n] for n in names]}
-        return more
+                cut[names[0]] = {"name": posixpath.basename(whole).lower(), "pieces": [by_name[n] for n in names]}
+        return [{"file": f, "name": posixpath.basename(f.name).lower(), **cut.get(f.name, {})} for f in self.files]
 
 
 class ReleaseRule(rb.Rule):
+    """A rule that looks at one card, or one config of a dataset, at a time. A finding with no file is the card's."""
+
     gate = "release-check"
+
+    def check(self, release: Audit) -> Findings:
+        for repository in release.repositories:
+            if repository.card:
+                yield from release.checked(self.check_card(repository.card, repository), repository.card)
+        for dataset in release.datasets:
+            in_configs = (self.check_config(release.ctx, dataset, config) for config in dataset.configs)
+            yield from release.checked(chain(self.check_dataset(dataset), *in_configs), dataset.repository.card)
+
+    def check_card(self, card: rb.InputFile, repository: Repository) -> Iterable[rb.Finding]:
+        return ()
+
+    def check_dataset(self, dataset: Dataset) -> Iterable[rb.Finding]:
+        return ()
+
+    def check_config(self, ctx: rb.Context, dataset: Dataset, config: Config) -> Iterable[rb.Finding]:
+        return ()
 
 
 class ContentRule(ReleaseRule):

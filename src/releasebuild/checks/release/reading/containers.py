@@ -63,9 +63,8 @@ class Container:
             elif is_header(head[:BLOCK]) or (codec_of(head[:BLOCK]) and tar_suffix(name)):
                 self._read_tar(stream)
             elif codec := codec_of(head[:BLOCK]):
-                self._search(
-                    self._place, "", Decompressor(codec, read_chunks(stream, stream.read(BLOCK), self._progress))
-                )
+                chunks = read_chunks(stream, stream.read(BLOCK), self._progress)
+                self._search(self._place, "", Decompressor(codec, chunks))
             elif head.startswith(endings.PARQUET_MAGICS) and (name.endswith(".parquet") or head[4:5] == b"\x15"):
                 endings.check_parquet_footer(stream)
                 self._read_parquet(stream, head)

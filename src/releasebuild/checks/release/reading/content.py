@@ -1,13 +1,15 @@
-"""One file, as the rules that look inside it see it."""
+"""One file, or the pieces of a cut archive, as the rules that look inside see it."""
 
 import io
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
+from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.checks.release.reading.containers import Container
-from releasebuild.checks.release.reading.pieces import JoinedPieces
 from releasebuild.checks.release.reading.secrets import HEAD_SIZE, as_utf8
 from releasebuild.conventions.sample_features import Feature
 from releasebuild.formats.errors import FormatError
@@ -39,7 +41,7 @@ class Content:
         with file.open() as stream:
             self.head = stream.read(HEAD_SIZE)
             if pieces != [] and not is_lfs_pointer(self.head):
-                self.container.read(io.BufferedReader(JoinedPieces(pieces), 1 << 16) if pieces else stream, name)
+                self.container.read(io.BufferedReader(_JoinedPieces(pieces), 1 << 16) if pieces else stream, name)
         if pieces and self.container.misnamed:
             self.container.error = FormatError(f"is not the start of {name}: the first piece is missing or damaged")
             self.container.misnamed = None
@@ -61,3 +63,33 @@ class Content:
         except FormatError as error:
             return error
         return None
+
+
+class _JoinedPieces(io.RawIOBase):
+    """Several files, read as one."""
+
+    def __init__(self, pieces: Sequence[rb.InputFile]) -> None:
+        self._pieces, self._position = pieces, 0
+        self._starts = [0, *accumulate(piece.size for piece in pieces)]
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._starts[-1])[whence]) < 0:
+            raise OSError("cannot seek before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if (number := bisect_right(self._starts, self._position) - 1) == len(self._pieces):
+            return 0
+        with self._pieces[number].open() as stream:
+            stream.seek(self._position - self._starts[number])
+            data = stream.read(len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import releasebuild.api as rb
-from releasebuild.checks.release.reading.learning import Item, learn
+from releasebuild.checks.release.reading import Item, learn, peek
 from releasebuild.conventions.cards import DATASET_FIELDS
 from releasebuild.conventions.data_files import MEDIA, TABLES, Config, format_of, holds_rows, own_format
 from releasebuild.conventions.repository import SHARD_NAME, Repository
@@ -65,17 +65,13 @@ def _dataset(ctx: rb.Context, repository: Repository) -> Dataset:
         configs = repository.configs()
     except FormatError as error:
         return Dataset(repository, error=error)
-    items = [{"file": file, "path": path} for path, file in repository.files.items() if path.endswith(".json")]
-    answers = zip(items, learn(ctx, json_document, items), strict=True)
-    data = repository.data({str(item["path"]) for item, is_document in answers if is_document})
+    json_files = {file: path for path, file in repository.files.items() if path.endswith(".json")}
+    has_rows = peek(ctx, holds_rows, json_files)
+    data = repository.data({path for file, path in json_files.items() if not has_rows[file]})
     formats = _own_formats(data, repository)
     configs = [config for config in configs if formats or config.settings]
     shards = [each for config in configs for each in _shards(ctx, repository, config)]
     return Dataset(repository, data, formats, configs, shards)
-
-
-def json_document(task: rb.Task, item: Item) -> bool:
-    return not holds_rows(item["file"])
 
 
 def _own_formats(data: Mapping[str, str], repository: Repository) -> frozenset[str]:

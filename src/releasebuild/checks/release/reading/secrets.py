@@ -47,9 +47,8 @@ class SecretSearch:
     def add_cells(self, place: str, column: str, cells: list[str], rows: Iterable[int]) -> None:
         if len(self._found) < MOST_SECRETS and find_credentials(["\n".join(cells).encode()]):
             for row, cell in zip(rows, cells, strict=True):
-                self._found += (
-                    f"{kind}{place} in row {row} of column {column}" for kind, _ in find_credentials([cell.encode()])
-                )
+                for kind, _ in find_credentials([cell.encode()]):
+                    self._found.append(f"{kind}{place} in row {row} of column {column}")
             del self._found[MOST_SECRETS:]
 
     def results(self) -> list[str]:
