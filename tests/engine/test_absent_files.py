@@ -76,6 +76,34 @@ def test_a_step_that_lacks_only_files_does_not_run(laptop):
     assert laptop.build(exit=1).errors == ["data/*: matches no file"]
 
 
+def test_a_plain_build_in_a_clone_names_the_flags_but_a_typo_does_not(laptop, full):
+    def hints(project):
+        return [error.get("hint") for error in project.build(exit=1).json["steps"]["loud"]["errors"]]
+
+    assert hints(laptop) == ["if the files are only on another machine, pass --from VERSION or --allow-missing"]
+    replace_in(full, "release.toml", '"data/*"', '"dta/*"')
+    assert hints(full) == [None]
+
+
+def test_a_damaged_digest_is_not_taken_for_an_absent_file(laptop):
+    replace_in(laptop, "release.lock", lock(laptop)["steps"]["loud"]["inputs"][0]["sha256"], "oops")
+    error = "data/a.txt: is absent, and its digest in the lock is damaged"
+    assert f"input {error}" in laptop.check("--allow-missing", exit=3).reasons("loud")
+    assert laptop.build("--allow-missing", exit=1).errors == [error]
+
+
+def test_another_clone_can_write_the_new_files_again_and_publish_them(laptop, clone):
+    laptop.write("card.md", "fixed")
+    replace_in(laptop, "release.toml", '"1"', '"2"')
+    laptop.build("--from", "1")
+    runner = clone(laptop, "card.md", name="runner")
+    runner.run("publish", "--from", "1", exit=1)
+    assert runner.build("-B", "files", "sums", "--from", "1", "--locked").ran == ["files", "sums"]
+    runner.run("publish", "--from", "1")
+    runner.run("verify", "../shelf/2")
+    assert runner.read("../shelf/2/card.md") == b"fixed"
+
+
 def test_a_new_card_needs_no_other_bytes(laptop, full):
     laptop.write("card.md", "fixed")
     replace_in(laptop, "release.toml", '"1"', '"2"')

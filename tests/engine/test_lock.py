@@ -77,3 +77,23 @@ def test_locked_keeps_the_bytes_that_differ_and_shows_how_a_text_does(project, m
     project.run("clean")
     assert not (project.root / kept).exists()
     assert f"kept the new o as {kept}" in project.build("--locked", exit=3).stderr
+
+
+@pytest.mark.parametrize("name", ["模" * 50, "a" * 50])
+def test_locked_shows_other_line_ends_whatever_the_step_is_called(project, monkeypatch, name):
+    project.spec(
+        f"""
+        [matrix]
+        kind = ["{name}"]
+        [steps."{name}"]
+        uses = "command"
+        description = "${{kind}}"
+        run = ["sh", "-c", 'printf "$TEXT" > "$0"', "{{output}}"]
+        output = "out.txt"
+        """
+    )
+    monkeypatch.setenv("TEXT", "one\n")
+    project.build()
+    monkeypatch.setenv("TEXT", "one\r\n")
+    [step] = project.build("--locked", "-B", exit=3).json["steps"].values()
+    assert step["notes"][-1].endswith("-one\n+one\r")

@@ -63,7 +63,9 @@ def build(
             allow_missing=allow_missing or bool(releases),
         ) as state:
             names = state.graph.select(wanted)
-            flags = Flags(dry_run, always, force, strict, locked, update=set(state.graph.select(updated)))
+            # Without its files, a step before the named ones could not run.
+            rerun = set(wanted if state.absent else names) if always else ()
+            flags = Flags(dry_run, rerun, force, strict, locked, update=set(state.graph.select(updated)))
             with _open_fetcher(state, releases, vars) as fetcher:
                 if dry_run:
                     from releasebuild.engine.check import survey

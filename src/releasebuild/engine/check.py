@@ -78,7 +78,7 @@ def survey(state: State, names: Iterable[str], reporter: Reporter, flags: Flags)
         reasons = [*verdict.reasons, *(verdict.unrecorded if flags.locked else ())]
         if flags.dry_run:
             errors += () if waits else tuple(inputs.missing)  # a step that would run first may write it
-            reasons = reasons + waits or (["-B reruns every step"] if flags.always else [])
+            reasons = reasons + waits or (["-B reruns every step"] if step.name in flags.always else [])
         else:
             reasons = reasons + [f"input {message}" for message in inputs.missing] or waits
         if errors:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import InvalidError, Message
@@ -80,6 +81,12 @@ class StepSpec(NamedTuple):
     needs: tuple[str, ...]
     description: str | None
     line: int | None
+
+    @property
+    def file_name(self) -> str:
+        """For its log and other state. An instance's name can be longer than a file system allows."""
+        name = self.name.replace(":", "%3A")
+        return name if len(name.encode()) < 250 else f"{name[:50]}-{sha256(name.encode()).hexdigest()[:12]}"
 
     @property
     def all_code(self) -> list[str]:

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from urllib.parse import quote
+from pathlib import Path
 
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
@@ -25,7 +25,7 @@ def keep_differing(
 ) -> Iterator[str]:
     """Set aside the files, given by path, whose bytes the lock does not have. Yields what to tell the user."""
     spec, old = state.spec.file, {file.path: file for file in locked.outputs}
-    folder = os.path.join(spec.differing, quote(step, safe=""))
+    folder = os.path.join(spec.differing, step)
     shutil.rmtree(folder, ignore_errors=True)
     paths = [
         path for path, new in files.items() if new.location and (path not in old or old[path].sha256 != new.sha256)
@@ -46,8 +46,9 @@ def keep_differing(
 
 
 def _difference(old: str, new: str, old_name: str, new_name: str) -> Iterator[str]:
-    with suppress(UnicodeDecodeError), open(old, encoding="utf-8") as was, open(new, encoding="utf-8") as now:
-        lines = difflib.unified_diff(was.readlines(), now.readlines(), old_name, new_name, n=1)
+    with suppress(UnicodeDecodeError):
+        was, now = (Path(each).read_bytes().decode().splitlines(keepends=True) for each in (old, new))
+        lines = difflib.unified_diff(was, now, old_name, new_name, n=1)
         shown = [line.rstrip("\n")[:200] for line in islice(lines, _MOST_LINES + 1)]
         if shown and "\0" not in "".join(shown):
             yield "\n".join(shown[:_MOST_LINES] + ["..."] * (len(shown) > _MOST_LINES))

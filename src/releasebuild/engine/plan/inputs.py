@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ from releasebuild.spec.model import InputEntry, Spec, StepSpec, below
 
 if TYPE_CHECKING:
     from releasebuild.engine.plan.absent import AbsentFiles, ByKey
+
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class FoundFile(NamedTuple):
@@ -143,10 +146,13 @@ class _Finder:
         absent.take(paths := {record.path for record in records})
         if self.missing[start:] and (records or absent.may_match_nothing(step, entry, outputs)):
             self.missing[start:] = absent.unexplained(step, self.missing[start:], paths)
-        return found + [
-            FoundFile(name, path, Stamp.absent(size, sha256 or ""), executable, producer)
-            for name, path, size, sha256, executable, producer in records
-        ]
+        for name, path, size, sha256, executable, producer in records:
+            if sha256 and _DIGEST.fullmatch(sha256):
+                found.append(FoundFile(name, path, Stamp.absent(size, sha256), executable, producer))
+            else:
+                hint = "restore the lock from git"
+                self.missing.append(Message("is absent, and its digest in the lock is damaged", path, hint=hint))
+        return found
 
     def _outputs_of(self, entry: InputEntry, producer: str) -> list[FoundFile]:
         if self._spec.steps[producer].output is None:

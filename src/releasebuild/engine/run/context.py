@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
-from urllib.parse import quote
 
 from releasebuild.api.context import Context, Item, Task, Value
 from releasebuild.api.errors import ReleaseError
@@ -52,7 +51,7 @@ class StepContext(BaseTask, Context):
         ]
         self.output = StagedOutput(staging, self._files, report.running.advance, items.reusable_size)
         self.jobs = jobs
-        self.log = os.path.relpath(os.path.join(spec.state, "logs", f"{quote(step.name, safe='[]=,')}.log"), spec.root)
+        self.log = os.path.relpath(os.path.join(spec.state, "logs", f"{step.file_name}.log"), spec.root)
         self._log = child_process.Log(self.root, self.log, report.output)
         self._running, self._hashing, self._note = report.running, report.hashing, report.note
         self._stamps = inputs.stamps

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 class Flags(NamedTuple):
     dry_run: bool = False
-    always: bool = False
+    always: Collection[str] = ()
+    """The steps that `-B` reruns."""
     force: bool = False
     strict: bool = False
     locked: bool = False
@@ -97,15 +98,25 @@ class Runner:
     def _inputs(self, step: StepSpec, report: StepReporter) -> Inputs:
         inputs = self.state.resolver.inputs(step)
         if inputs.missing or inputs.faults:
-            raise ReleaseError(*dict.fromkeys([*inputs.missing, *inputs.faults]))
+            *errors, last = dict.fromkeys([*inputs.missing, *inputs.faults])
+            if not (inputs.faults or last.hint or self.fetcher) and self._lacks_locked_sources(step):
+                hint = "if the files are only on another machine, pass --from VERSION or --allow-missing"
+                last = replace(last, hint=hint)
+            raise ReleaseError(*errors, last)
         for note in inputs.notes:
             report.note(note)
         return inputs
 
+    def _lacks_locked_sources(self, step: StepSpec) -> bool:
+        record = self.ownership.record(step.name)
+        if record is None or (read := record.last_read) is None:
+            return False
+        return not all(map(self.ownership.places.exists, (*read.sources, *(folder.path for folder in read.folders))))
+
     def _bring_up_to_date(self, step: StepSpec, inputs: Inputs, verdict: Verdict, report: StepReporter) -> StepResult:
         if self.flags.locked and (differences := (*verdict.changes, *verdict.unrecorded)):
             return StepResult("out-of-date", differences)
-        if self.flags.always:
+        if step.name in self.flags.always:
             verdict = verdict._replace(record=None)
         self.judge.require_known_sources(step, inputs, verdict, report.hashing)
         if verdict.lacks_sources and self.fetcher is None and not self.flags.force:
@@ -143,9 +154,12 @@ class Runner:
         from releasebuild.engine.run.pins import StepRemote
 
         step, _, inputs, staging, report, _ = call
-        old, learner = self.ownership.record(step.name), Learner(call, self.state, afresh=self.flags.always)
+        old, learner = (
+            self.ownership.record(step.name),
+            Learner(call, self.state, afresh=step.name in self.flags.always),
+        )
         remote = StepRemote(step, self.state, report.running, running=True, update=step.name in self.flags.update)
-        run = execute(call, self.state, learner, remote, afresh=self.flags.always)
+        run = execute(call, self.state, learner, remote, afresh=step.name in self.flags.always)
         if run.errors:
             return StepResult("failed", report.reasons, run.warnings, run.errors)
         files = {staging.path_of(file.name): file for file in run.files if staging}
@@ -161,7 +175,7 @@ class Runner:
         if self.flags.locked and old and (differences := made.differences(old)):
             from releasebuild.engine.outputs.differing import keep_differing
 
-            for note in keep_differing(step.name, files, old, staging, self.state) if staging else ():
+            for note in keep_differing(step.file_name, files, old, staging, self.state) if staging else ():
                 report.note(note)
             return StepResult("out-of-date", tuple(differences), run.warnings)
         if staging is None:
