@@ -9,8 +9,6 @@ Turn it on with `pytest_plugins = ["releasebuild.testing"]` in `conftest.py`, th
         assert project.build().ran == []
 """
 
-from __future__ import annotations
-
 import io
 import json
 import subprocess

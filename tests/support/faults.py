@@ -18,8 +18,8 @@ _SYSTEM_CALLS = (os.fsync, os.replace, os.rename, os.unlink, os.rmdir, os.mkdir,
 _processes = multiprocessing.get_context("forkserver")
 # Importing under the profile hook would take most of each trial's time.
 _PRELOADED = """
-    cli.commands.build engine.run.execution engine.outputs.commit steps.files.sha256sums
-    steps.model.safetensors_reshard engine.run.fetching engine.run.learning stores.published
+    cli.commands.build engine.run.execution steps.files.sha256sums
+    steps.model.safetensors_reshard stores.published
 """
 _processes.set_forkserver_preload(
     ["pytest", "jsonschema", "releasebuild.cli.main", *(f"releasebuild.{name}" for name in _PRELOADED.split())]

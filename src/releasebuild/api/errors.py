@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from releasebuild.api.files import InputFile
 
-FileName: TypeAlias = "InputFile | str | os.PathLike[str]"
+FileName: TypeAlias = InputFile | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@
 call on the worker, and keeps the sum in an int attribute `bytes_done` of the call's future.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Patterns over `/`-separated names, as in `.gitignore`."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence

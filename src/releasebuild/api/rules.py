@@ -1,7 +1,5 @@
 """The class that a plugin subclasses to add a check to a gate."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass

@@ -1,7 +1,5 @@
 """The class that a plugin subclasses."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal

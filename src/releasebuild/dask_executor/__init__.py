@@ -3,8 +3,6 @@
 `distributed` takes most of a second to import, so nothing in this package imports it before there is a task to run.
 """
 
-from __future__ import annotations
-
 from concurrent.futures import Executor
 from contextlib import suppress
 from importlib.util import find_spec

@@ -3,8 +3,6 @@
 The one that Dask offers connects before there is work, waits without end for a worker, and carries no progress.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import pickle

@@ -3,8 +3,6 @@
 Started in the driver itself, it would run the caller's main script again in each worker, and be slow to stop.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import signal

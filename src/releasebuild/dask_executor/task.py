@@ -1,7 +1,5 @@
 """A call as Dask carries it, and as a worker runs it."""
 
-from __future__ import annotations
-
 import pickle
 import time
 from collections.abc import Callable

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
-from releasebuild.engine.plan.consistency import Consistency
-from releasebuild.engine.plan.state import State, open_state
-from releasebuild.engine.report.events import Meter, Reporter
-from releasebuild.engine.report.last_failures import save_failures
+from releasebuild.engine.outputs.staging import recover
+from releasebuild.engine.plan.state import Flags, State, open_state
+from releasebuild.engine.report.events import SILENT, Reporter
+from releasebuild.engine.report.failures import save_failures
 from releasebuild.engine.report.results import Result, StepResult, messages_of, worst
-from releasebuild.engine.run.runner import Flags, Runner
+from releasebuild.engine.run.runner import Runner, require_still_true, survey
 from releasebuild.engine.run.schedule import Schedule
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
 
@@ -53,26 +53,11 @@ def build(
         updated = [] if not update else spec.select_steps([] if update is True else _words(update))
         if update and locked:
             raise InvalidError(Message("--update changes the lock, so it cannot go with --locked"))
-        with open_state(
-            spec,
-            exclusive=not dry_run,
-            write_lock=not (dry_run or locked),
-            jobs=jobs,
-            executor=executor,
-            rehash=rehash,
-            allow_missing=allow_missing or bool(releases),
-        ) as state:
+        allow_missing, rerun = allow_missing or bool(releases), wanted if always else ()
+        flags = Flags(jobs, executor, keep_going, dry_run, force, rehash, strict, locked, allow_missing, rerun, updated)
+        with open_state(spec, flags, exclusive=not dry_run) as state, _open_fetcher(state, releases, vars) as fetcher:
             names = state.graph.select(wanted)
-            # Without its files, a step before the named ones could not run.
-            rerun = set(wanted if state.absent else names) if always else ()
-            flags = Flags(dry_run, rerun, force, strict, locked, update=set(state.graph.select(updated)))
-            with _open_fetcher(state, releases, vars) as fetcher:
-                if dry_run:
-                    from releasebuild.engine.check import survey
-
-                    result = survey(state, names, reporter, flags)
-                else:
-                    result = _run_steps(state, names, Runner(state, reporter, flags, fetcher), keep_going=keep_going)
+            result = survey(state, names, reporter) if dry_run else _run_steps(Runner(state, reporter, fetcher), names)
             leftovers = tuple(dict.fromkeys(old.path for old in state.ownership.leftovers()))
             return replace(result, leftovers=leftovers, unseen=state.absent.unseen(names) if state.absent else ())
     except (ReleaseError, OSError) as error:
@@ -89,24 +74,23 @@ def _open_fetcher(
     if state.absent is None:
         return nullcontext()
     from releasebuild.engine.run.fetching import Fetcher
-    from releasebuild.spec.published import published_places
-    from releasebuild.stores.published import PublishedFiles
 
-    spec = state.spec
-    published = PublishedFiles(published_places(spec, releases, vars), spec.local_plugins) if releases else None
-    return closing(Fetcher(state, published))
+    return closing(Fetcher(state, releases, vars))
 
 
-def _run_steps(state: State, names: Sequence[str], runner: Runner, *, keep_going: bool) -> Result:
-    runner.recover()
+def _run_steps(runner: Runner, names: Sequence[str]) -> Result:
+    state = runner.state
+    # What is rescued after a killed build belongs to no step of this one, so the spec announces it.
+    for message in recover(state):
+        runner.reporter.note(state.spec.file.shown, "\n".join(message.lines()))
     try:
-        results = Schedule(state.graph, names, runner, jobs=state.workers.jobs, keep_going=keep_going).run(runner.stop)
+        results = Schedule(runner, names).run()
     except KeyboardInterrupt:
         state.recorder.catch_up(now=True)
         raise
     save_failures(state.spec.file, results)
     try:
-        _finish_lock(state, results, runner.consistency)
+        _finish_lock(state, results)
     except (ReleaseError, OSError) as error:
         return Result("failed", messages_of(error), results)
     finally:
@@ -114,22 +98,21 @@ def _run_steps(state: State, names: Sequence[str], runner: Runner, *, keep_going
     if worst(results) == "ok" and len(results) == len(state.spec.steps) and state.absent is None:
         state.digests.forget_unused()
         state.ownership.written.forget_fetched_sources()
-    errors = state.recorder.header_errors() if runner.flags.locked and worst(results) != "failed" else ()
+    errors = state.recorder.header_errors() if state.flags.locked and worst(results) != "failed" else ()
     return Result(worst(results, "out-of-date" if errors else "ok"), errors, results)
 
 
-def _finish_lock(state: State, results: Mapping[str, StepResult], consistency: Consistency) -> None:
+def _finish_lock(state: State, results: Mapping[str, StepResult]) -> None:
     recorder, succeeded = state.recorder, worst(results) == "ok"
     for name in recorder.unconfirmed:  # it has not had its turn
         step = state.spec.steps[name]
         with suppress(ReleaseError, OSError):
-            if not state.judge.verdict(step, state.resolver.inputs(step), Meter.silent(), thorough=False).changes:
+            if not state.judge.verdict(step, state.resolver.inputs(step), SILENT, thorough=False).changes:
                 recorder.confirm(name)
     if not recorder.deferred:
         recorder.save(complete=succeeded)
     # Where nothing ran, every step has just been found true of the one lock.
-    ran = succeeded and any(result.status == "built" for result in results.values())
-    if ran and (errors := [*consistency.errors(results, Meter.silent())]):
-        raise ReleaseError(*errors)
+    if succeeded and any(result.status == "built" for result in results.values()):
+        require_still_true(state, results, SILENT)
     if recorder.deferred and succeeded:
         recorder.save(complete=True)

@@ -1,10 +1,8 @@
 """Removes what builds wrote and nobody has modified since."""
 
-from __future__ import annotations
-
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from releasebuild.api.errors import Message
@@ -13,10 +11,8 @@ from releasebuild.engine.lock.listings import Listings
 from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Leftover
 from releasebuild.engine.outputs.staging import discard, recover
-from releasebuild.engine.plan.inputs import Resolver
-from releasebuild.engine.plan.state import State, open_state
+from releasebuild.engine.plan.state import Flags, State, open_state
 from releasebuild.engine.plan.visibility import swapped
-from releasebuild.engine.report.events import Meter
 from releasebuild.spec.model import Spec, means
 
 _MODIFIED = "it was modified after it was built"
@@ -32,16 +28,16 @@ class Cleaned(NamedTuple):
 
 def clean(spec: Spec, words: Collection[str], *, leftovers_only: bool, dry_run: bool) -> Cleaned:
     """The steps' records stay in the lock, so `build --locked` can then prove that the release is reproducible."""
-    with open_state(spec, exclusive=True, write_lock=not dry_run) as state:
+    with open_state(spec, Flags(dry_run=dry_run), exclusive=True) as state:
         ownership = state.ownership
         names, leftovers = _selected(spec, ownership, words)
         steps = [] if leftovers_only else [spec.steps[name] for name in names]
         rescued = [] if dry_run else recover(state, discarding=steps)
         files = leftovers + [Leftover(*f, s.name, s.output or "") for s in steps for f in ownership.current_files(s)]
-        damage = state.digests.damage(files, Meter.silent())
+        damage = state.digests.damage([old.file for old in files])
         kept = {path: _MODIFIED for path, how in damage.items() if how == "changed"}
         kept |= {old.path: f"{_MODIFIED}. {_STAYS_OUT} {old.step}" for old in leftovers if old.path in kept}
-        needed = dict(_swapped(state)) | _needed(spec, state.resolver, ownership.places)
+        needed = _needed(state)
         kept |= {file.path: why for file in files if (why := needed.get(ownership.places.key(file.path)))}
         intact = {file.path: file for file in files if file.path not in damage and file.path not in kept}
         if not dry_run:
@@ -55,7 +51,7 @@ def clean(spec: Spec, words: Collection[str], *, leftovers_only: bool, dry_run: 
 
 def disown(spec: Spec, words: Collection[str], *, dry_run: bool) -> list[str]:
     """Make sources of what removed steps wrote, or of all the leftovers of the steps that are named."""
-    with open_state(spec, exclusive=True, write_lock=not dry_run) as state:
+    with open_state(spec, Flags(dry_run=dry_run), exclusive=True) as state:
         ownership = state.ownership
         leftovers = [old for old in _selected(spec, ownership, words)[1] if words or old.step not in spec.steps]
         paths = sorted({old.path for old in leftovers})
@@ -78,21 +74,18 @@ def _selected(spec: Spec, ownership: Ownership, words: Collection[str]) -> tuple
     return names, [old for old in leftovers if not words or old.step in meant]
 
 
-def _needed(spec: Spec, resolver: Resolver, places: Places) -> dict[str, str]:
+def _needed(state: State) -> dict[str, str]:
     """By key, why a file may be someone's only copy. A leftover is a source once the spec names it."""
     needed: dict[str, str] = {}
-    for inputs in map(resolver.inputs, spec.steps.values()):
-        needed |= {places.key(file.path): "a step reads it" for file in inputs if file.producer is None}
-        needed |= {link.target: f"{link.path} leads to it" for link in inputs.links}
-    return needed
-
-
-def _swapped(state: State) -> Iterator[tuple[str, str]]:
-    """The same for the sources in the lock, which no entry may match now, as after a build with `--set`."""
+    # No entry may match a locked source now, as after a build with `--set`.
     for name, record in state.recorder.file.lock.steps.items():
         sources = Listings(state.cache).unfold(record.fingerprint).sources if record.fingerprint else ()
         for path, claim in swapped(name, sources, state.graph, state.ownership):
-            yield state.ownership.places.key(claim.path), f"it is one file with the source {path}"
+            needed[state.ownership.places.key(claim.path)] = f"it is one file with the source {path}"
+    for inputs in map(state.resolver.inputs, state.spec.steps.values()):
+        needed |= {state.ownership.places.key(file.path): "a step reads it" for file in inputs if file.producer is None}
+        needed |= {link.target: f"{link.path} leads to it" for link in inputs.links}
+    return needed
 
 
 def _remove(files: Sequence[Leftover], places: Places) -> None:

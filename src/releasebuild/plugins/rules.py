@@ -1,7 +1,5 @@
 """Finds the rule behind a name: built-in, local or installed."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from typing import Any, NamedTuple

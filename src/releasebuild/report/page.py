@@ -23,7 +23,7 @@ from releasebuild.diff.splits import find_splits, stated_statistics
 from releasebuild.engine.check import check_spec
 from releasebuild.engine.files.walk import REPORT_MARK
 from releasebuild.engine.lock.record import Lock
-from releasebuild.engine.report.last_failures import load_failures
+from releasebuild.engine.report.failures import load_failures
 from releasebuild.formats.text.credentials import mask_credentials
 from releasebuild.report.cells import page_bytes
 from releasebuild.report.datasets import SplitSummary, summarise_split

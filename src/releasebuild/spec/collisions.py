@@ -1,7 +1,5 @@
 """Steps and targets that would write over each other, as far as the spec alone shows it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Mapping
 

@@ -1,8 +1,7 @@
 """From a file to a `Spec`, or to all of its mistakes."""
 
-from __future__ import annotations
-
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +11,9 @@ from releasebuild.plugins.registry import Registry
 from releasebuild.spec import collisions, schema
 from releasebuild.spec.entries import EntryReader
 from releasebuild.spec.matrix import Matrix
-from releasebuild.spec.model import NAME, NAME_HINT, Spec, SpecFile, StepSpec, Target, tidy
+from releasebuild.spec.model import NAME, NAME_HINT, Spec, SpecFile, StepSpec, Target, declared_name, tidy
 from releasebuild.spec.source import SpecText
 from releasebuild.spec.step import StepReader
-from releasebuild.spec.target import read_target
 from releasebuild.spec.validation import validate
 from releasebuild.spec.variables import Variables
 
@@ -37,7 +35,7 @@ def load_spec(path: str | os.PathLike[str], overrides: Mapping[str, str] | None 
     registry = _registry(source, variables)
     steps = _steps(source, variables, matrix, registry, plugins_loaded=source.problem_count == problems)
     release = variables.release()
-    targets = _targets(source, variables, matrix)
+    targets = matrix.instances("publish", lambda name, binding: _target(name, variables.bound(binding)))
     collisions.check_outputs(source, steps, matrix)
     collisions.check_targets(source, targets, matrix)
     source.raise_problems()
@@ -100,20 +98,24 @@ def _steps(
     entries = EntryReader(source, variables)
     entries.check_sets({name: values[0] for name, values in matrix.values.items()})
     reader = StepReader(source, variables, entries, registry, plugins_loaded, {})
-
-    def read(name: str, binding: Mapping[str, str]) -> StepSpec | None:
-        return reader.bound(binding).read(name)
-
-    steps: dict[str, StepSpec] = {}
-    for name in source.document.get("steps", {}):
-        steps |= matrix.instances(("steps", name), read)
-    return matrix.linked(steps)
+    return matrix.linked(matrix.instances("steps", lambda name, binding: reader.bound(binding).read(name)))
 
 
-def _targets(source: SpecText, variables: Variables, matrix: Matrix) -> dict[str, Target]:
-    targets: dict[str, Target] = {}
-    for name in source.document.get("publish", {}):
-        targets |= matrix.instances(
-            ("publish", name), lambda name, binding: read_target(name, variables.bound(binding))
-        )
-    return targets
+def _target(name: str, variables: Variables) -> Target | None:
+    """Whether a store knows its URL shows only when it is published, so that a build needs none of their extras."""
+    source, keys = variables.source, ("publish", declared_name(name))
+    table = source.document["publish"].get(keys[1], {})
+    texts = {key: variables.expand_path(table[key], (*keys, key)) for key in ("folder", "to") if key in table}
+    texts |= {key: variables.expand(table[key], (*keys, key)) for key in ("tag", "message") if key in table}
+    for key, text in texts.items():
+        if not text:
+            source.problem((*keys, key), "is empty once its variables are replaced")
+        elif text.partition("/")[0] == "~":
+            source.problem((*keys, key), "starts with ~, which is not expanded", "name the folder under [paths]")
+    if slip := re.match(r"(?i)(s3|hf|gs|https?|file)(:(?!//)|//)/*", texts.get("to", "")):
+        source.problem((*keys, "to"), "would be a local folder", f"start it with {slip[1]}://, or with ./")
+    if "folder" not in texts or "to" not in texts:
+        return None
+    to = texts["to"] if "://" in texts["to"] else tidy(texts["to"])
+    private = table.get("private", True)
+    return Target(name, tidy(texts["folder"]), to, texts.get("tag"), private, source.line(keys), texts.get("message"))

@@ -1,7 +1,5 @@
 """`[matrix]`: the instances that a step or a target stands for, and those that `@step` and `needs` mean."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from itertools import product
@@ -15,6 +13,7 @@ from releasebuild.spec.variables import UnboundError
 MAX_COMBINATIONS = 10_000
 
 _T = TypeVar("_T")
+Read = Callable[[str, Mapping[str, str]], _T | None]
 
 
 class Matrix:
@@ -26,7 +25,12 @@ class Matrix:
             source.problem(("matrix",), f"has more combinations than the limit of {MAX_COMBINATIONS:,}")
             self.values = {name: values[:1] for name, values in self.values.items()}
 
-    def instances(self, keys: Keys, read: Callable[[str, Mapping[str, str]], _T | None]) -> dict[str, _T]:
+    def instances(self, section: str, read: Read[_T]) -> dict[str, _T]:
+        """Those of every table in `[steps]` or `[publish]`, by name."""
+        tables = (self._instances((section, name), read) for name in self._source.document.get(section, {}))
+        return {name: instance for instances in tables for name, instance in instances.items()}
+
+    def _instances(self, keys: Keys, read: Read[_T]) -> dict[str, _T]:
         """Read the table at these keys with each instance's name and values, up to the first that has a mistake.
 
         Which names it uses, through whatever vars and sets, shows as it is read: each new one starts it afresh.

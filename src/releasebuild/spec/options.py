@@ -1,7 +1,5 @@
 """From a step's options as typed to its effective options. Each pass is made by `json_schema.rewrite`."""
 
-from __future__ import annotations
-
 import datetime
 import json
 import math

@@ -1,7 +1,5 @@
 """Where a spec's releases are published: the URL of each target, and its tag."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

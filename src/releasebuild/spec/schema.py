@@ -1,7 +1,5 @@
 """The shape of a spec, as JSON Schema: the parts that loading checks, and the whole that editors complete from."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 

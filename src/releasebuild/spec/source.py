@@ -1,7 +1,5 @@
 """The spec's text: its TOML, the line of each key, and the mistakes found in it."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The digests that are known, each for as long as its file's stamp holds."""
 
-from __future__ import annotations
-
 import os
 import struct
 import threading

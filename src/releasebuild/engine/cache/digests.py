@@ -1,41 +1,25 @@
 """The digests of a build, computed once however many steps ask."""
 
-from __future__ import annotations
-
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from releasebuild.api.errors import StepError
 from releasebuild.engine.cache.digest_table import DigestTable
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.executors.workers import Workers
 from releasebuild.engine.files.hashing import hash_stamped
-from releasebuild.engine.files.stamps import Stamp, settle, stamp_at
-from releasebuild.engine.report.events import Meter, Stopped
+from releasebuild.engine.files.stamps import Stamp, Stamps, settle, stamp_at
+from releasebuild.engine.report.events import SILENT, Meter, Stopped
+from releasebuild.engine.report.results import OutputFile
 from releasebuild.threads import POLL_SECONDS
 
 _BATCH_FILES = 1024
 _BATCH_BYTES = 8_000_000
 # Threads that open small files spend their time on passing the GIL around. So many are worth starting processes.
 _MANY_FILES = 4000
-
-Files = Mapping[str, Stamp]
-"""Files by their path as spelled, each as it was when it was found."""
-
-
-class Recorded(Protocol):
-    """A file as the lock describes it."""
-
-    @property
-    def path(self) -> str: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def sha256(self) -> str: ...
 
 
 @dataclass
@@ -56,7 +40,7 @@ class Digests(DigestTable):
         self._pool = workers.pool()
         self._closed = False
 
-    def start(self, files: Files, meter: Meter) -> None:
+    def start(self, files: Stamps, meter: Meter) -> None:
         """Hash, in the background, those that are neither known nor under way."""
         files = self.unknown(files)
         settle(files.values(), meter.advance)
@@ -79,13 +63,13 @@ class Digests(DigestTable):
                 raise pending.errors[path]
         return digest
 
-    def get_all(self, files: Files, meter: Meter) -> dict[str, str]:
+    def get_all(self, files: Stamps, meter: Meter) -> dict[str, str]:
         if len(known := self.known_among(files)) == len(files):
             return known
         self.start(files, meter)
         return {path: self.known(path, stamp) or self.get(path, stamp, meter) for path, stamp in files.items()}
 
-    def damage(self, files: Sequence[Recorded], meter: Meter) -> dict[str, str]:
+    def damage(self, files: Sequence[OutputFile], meter: Meter = SILENT) -> dict[str, str]:
         """By path, `is missing` or `changed` for each file that has none of the digests recorded for it."""
         locations = {file.path: self._locate(file.path) for file in files}
         stamps = {path: stamp for path, location in locations.items() if (stamp := stamp_at(location))}
@@ -100,7 +84,7 @@ class Digests(DigestTable):
         return {path: "changed" if path in stamps else "is missing" for path in locations if path not in intact}
 
     @contextmanager
-    def claim(self, files: Files) -> Iterator[Files]:
+    def claim(self, files: Stamps) -> Iterator[Stamps]:
         """Undertake to `remember` those that are neither known nor under way. Others who want them wait meanwhile."""
         pending = _Pending()
         claimed = self._reserve(files, pending)
@@ -109,19 +93,19 @@ class Digests(DigestTable):
         finally:
             self._release(claimed, pending)
 
-    def require_unchanged(self, files: Files) -> None:
+    def require_unchanged(self, files: Stamps) -> None:
         """An absent file may have arrived since, with its locked digest."""
         for path, stamp in files.items():
             if (now := stamp_at(self._locate(path))) != stamp:
                 locked = stamp.locked_digest
-                if locked is None or (now is not None and self.get(path, now, Meter.silent()) != locked):
+                if locked is None or (now is not None and self.get(path, now, SILENT) != locked):
                     raise changed(path)
 
     def close(self) -> None:
         self._closed = True
         self._pool.close(wait=False)
 
-    def _reserve(self, files: Files, pending: _Pending) -> Files:
+    def _reserve(self, files: Stamps, pending: _Pending) -> Stamps:
         with self._mutex:
             return {
                 path: stamp
@@ -129,13 +113,13 @@ class Digests(DigestTable):
                 if self._pending.setdefault((path, stamp), pending) is pending
             }
 
-    def _release(self, files: Files, pending: _Pending) -> None:
+    def _release(self, files: Stamps, pending: _Pending) -> None:
         with self._mutex:
             for key in files.items():
                 del self._pending[key]
         pending.done.set()
 
-    def _hash(self, batch: Files, pending: _Pending, meter: Meter, isolate: bool) -> None:
+    def _hash(self, batch: Stamps, pending: _Pending, meter: Meter, isolate: bool) -> None:
         def progress(count: int) -> None:
             if self._closed:
                 raise Stopped
@@ -168,7 +152,7 @@ def changed(path: str) -> StepError:
     return StepError("changed during the build", file=path, hint=hint)
 
 
-def _batches(files: Files) -> Iterable[Files]:
+def _batches(files: Stamps) -> Iterable[Stamps]:
     """Small files travel together, since handing one over costs more than hashing it."""
     batch: dict[str, Stamp] = {}
     size = 0

@@ -1,7 +1,5 @@
 """One build per spec at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

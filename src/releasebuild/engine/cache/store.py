@@ -3,8 +3,6 @@
 Losing it costs time, and the memory of files that this checkout wrote but the lock lacks. Those then count as sources.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sqlite3

@@ -4,8 +4,6 @@
 task, carries no progress, and leaves its workers behind when the parent is killed.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import queue
@@ -20,7 +18,7 @@ from typing import Any, cast
 
 from releasebuild import posix
 from releasebuild.api.executor import WorkerLostError
-from releasebuild.engine.executors.workers import Argument
+from releasebuild.engine.executors.workers import Work
 from releasebuild.engine.report.events import Progress
 from releasebuild.threads import Value
 
@@ -43,7 +41,7 @@ class WorkerProcess:
                 env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
             )
 
-    def call(self, function: Callable[[Argument, Progress], Value], argument: Argument, progress: Progress) -> Value:
+    def call(self, function: Work[Value], argument: object, progress: Progress) -> Value:
         """If this raises, the process has ended."""
         try:
             self._pipe.send((function, argument))

@@ -1,10 +1,8 @@
 """Work on a plugin's executor, whose workers may be on other machines that share the file system."""
 
-from __future__ import annotations
-
 import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from concurrent.futures import TimeoutError as NotYet
 from contextlib import contextmanager, suppress
@@ -13,14 +11,13 @@ from typing import cast
 
 from releasebuild.api.errors import InvalidError, Message, ReleaseError
 from releasebuild.api.executor import FILE_TIMEOUT, WorkerLostError
-from releasebuild.engine.executors.remote_call import SAME_INSTALL, RemoteCall, installation, run_call
-from releasebuild.engine.executors.shared_files import SharedFile
-from releasebuild.engine.executors.workers import Argument, Workers
-from releasebuild.engine.files.stamps import Stamp
+from releasebuild.engine.executors.remote_call import SAME_INSTALL, SharedFile, installation, run_call
+from releasebuild.engine.executors.workers import Work, Workers
+from releasebuild.engine.files.stamps import Stamp, Stamps
 from releasebuild.engine.report.events import Progress
 from releasebuild.plugins.code import BUILT_IN, Code
 from releasebuild.plugins.registry import candidates, loaded, offers, plugin_error
-from releasebuild.spec.model import Spec, SpecFile
+from releasebuild.spec.model import Spec
 from releasebuild.threads import Pool, Value
 
 _DASK = Code(BUILT_IN, "releasebuild.dask_executor", "")
@@ -31,7 +28,7 @@ _TRAVELLING = 4
 _INTERVAL = 0.2
 
 
-def find_executor(spec: Spec, name: str, jobs: int) -> Executor:
+def _find_executor(spec: Spec, name: str, jobs: int) -> Executor:
     plugins = chain(candidates(spec.local_plugins, name.partition(":")[0]), loaded([_DASK]))
     for origin, executor in offers(plugins, "releasebuild_executor", name=name, jobs=jobs):
         if not (hasattr(executor, "submit") and hasattr(executor, "shutdown")):
@@ -43,15 +40,15 @@ def find_executor(spec: Spec, name: str, jobs: int) -> Executor:
 
 
 class RemoteWorkers(Workers):
-    def __init__(self, executor: Executor, spec: SpecFile, jobs: int) -> None:
-        self.jobs = jobs
-        self._executor = executor
-        self._locate = spec.locate
+    def __init__(self, spec: Spec, executor: str, jobs: int) -> None:
+        super().__init__(jobs)
+        self._executor = _find_executor(spec, executor, jobs)
+        self._locate = spec.file.locate
         self._installation = installation()
         self._file_timeout = FILE_TIMEOUT.seconds()
         # The spec stands for the project's folder. It has been read, so editing it meanwhile does no harm.
-        stamp = Stamp.of(os.stat(spec.location))
-        self._spec = SharedFile.of(spec.location, stamp, self._file_timeout)._replace(size_and_time=None)
+        stamp = Stamp.of(os.stat(spec.file.location))
+        self._spec = SharedFile.of(spec.file.location, stamp, self._file_timeout)._replace(size_and_time=None)
 
     @property
     def slots(self) -> int:
@@ -61,17 +58,9 @@ class RemoteWorkers(Workers):
         # Twice what can run, so that each worker has its next task at hand.
         return Pool(lambda: min(2 * self.slots + _TRAVELLING, _MOST_IN_FLIGHT))
 
-    def run(
-        self,
-        function: Callable[[Argument, Progress], Value],
-        argument: Argument,
-        progress: Progress,
-        *,
-        reads: Mapping[str, Stamp],
-        isolate: bool,
-    ) -> Value:
+    def run(self, work: Work[Value], argument: object, progress: Progress, *, reads: Stamps, isolate: bool) -> Value:
         files = [SharedFile.of(self._locate(path), reads[path], self._file_timeout) for path in reads]
-        call = pickle.dumps(RemoteCall(function, argument, [self._spec, *files]))
+        call = pickle.dumps((work, argument, [self._spec, *files]))
         with _blaming_executor():
             future = self._executor.submit(run_call, self._installation, call)
         shown = _follow(future, progress)

@@ -2,26 +2,57 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import time
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from releasebuild import __version__, posix
 from releasebuild.api.executor import WorkerLostError, relay
-from releasebuild.engine.executors.shared_files import SharedFile
+from releasebuild.engine.files.stamps import Stamp
 from releasebuild.engine.report.events import Progress
 from releasebuild.plugins.code import Code
 
 SAME_INSTALL = "install the same releasebuild on every machine, then restart the workers"
+_OTHER_FILE = "the file there has another size or date"
+_SECOND = 1_000_000_000
 
 
-@dataclass(frozen=True)
-class RemoteCall:
-    function: Callable[[Any, Progress], object]
-    argument: object
-    files: Sequence[SharedFile]
+class SharedFile(NamedTuple):
+    """A file as another machine saw it. A network file system may show it here only after a while."""
+
+    location: str
+    patience: float
+    """For how many seconds it may still be on its way."""
+    size_and_time: tuple[int, int] | None = None
+    """None if any file will do."""
+
+    @classmethod
+    def of(cls, location: str, stamp: Stamp, timeout: float) -> SharedFile:
+        """Only a file that changed lately is worth waiting for."""
+        age = max(time.time() - stamp.ctime / _SECOND, 0)
+        return cls(location, timeout - age, _size_and_time(stamp))
+
+    def fault(self, progress: Progress) -> str | None:
+        """Wait for the file. If it does not show, say what is there instead."""
+        deadline = time.monotonic() + self.patience
+        while (fault := self._fault_now()) and time.monotonic() < deadline:
+            progress(0)
+            time.sleep(0.1)
+        return fault
+
+    def _fault_now(self) -> str | None:
+        try:
+            found = Stamp.of(os.stat(self.location))
+        except OSError as error:
+            return error.strerror
+        return None if self.size_and_time in (None, _size_and_time(found)) else _OTHER_FILE
+
+
+def _size_and_time(stamp: Stamp) -> tuple[int, int]:
+    """What every mount of a file agrees on. Inodes, ctimes and fractions of a second can differ."""
+    return stamp.size, stamp.mtime // _SECOND
 
 
 @cache
@@ -36,9 +67,9 @@ def run_call(wanted: str, pickled_call: bytes) -> tuple[object, int]:
     worker = f"the worker on {posix.host_name()}"
     if installation() != wanted:
         raise WorkerLostError(f"{worker} has {installation()}, and this machine has {wanted}", hint=SAME_INSTALL)
-    call: RemoteCall = pickle.loads(pickled_call)
+    work, argument, files = pickle.loads(pickled_call)
     report = relay.get()
-    for file in call.files:
+    for file in files:
         if fault := file.fault(report):
             hint = "every machine needs the project and its inputs at the same paths, on a shared file system"
             raise WorkerLostError(f"{worker} cannot see {file.location}: {fault}", hint=hint)
@@ -49,4 +80,4 @@ def run_call(wanted: str, pickled_call: bytes) -> tuple[object, int]:
         done += advance
         report(advance)
 
-    return call.function(call.argument, count), done
+    return work(argument, count), done

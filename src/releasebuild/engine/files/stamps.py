@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from stat import S_IXUSR
 from typing import NamedTuple
 
@@ -42,6 +42,10 @@ class Stamp(NamedTuple):
     @property
     def tick(self) -> int:
         return _FINE_TICK if self.ctime % _SECOND else LONGEST_TICK
+
+
+Stamps = Mapping[str, Stamp]
+"""Files by their path as spelled, each as it was when it was found."""
 
 
 def is_executable(stat: os.stat_result) -> bool:

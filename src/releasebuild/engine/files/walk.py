@@ -1,7 +1,5 @@
 """Finds the files below a folder, following links, and skipping what never belongs in a release."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

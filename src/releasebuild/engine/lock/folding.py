@@ -1,7 +1,5 @@
 """A step's inputs as the lock has them: one by one, or by folder where they are too many to commit."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """The files behind a folder's digest. The cache keeps them, so that a reason can name the file that changed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from releasebuild.engine.cache.store import Cache

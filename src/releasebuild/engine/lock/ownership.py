@@ -1,7 +1,5 @@
 """Who owns which file: by the steps' records, and by what earlier builds left over."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import defaultdict
@@ -71,7 +69,7 @@ class Ownership:
         """Others that it wrote there, under a lock that git has since swapped or before `output` changed and back."""
         with self.mutex:
             former = [old for old in self._former_of.get(step.name, ()) if old.output == step.output]
-        return [OutputFile(old.path, old.size, old.sha256) for old in self._on_disk(self._unclaimed(former))]
+        return [old.file for old in self._on_disk(self._unclaimed(former))]
 
     def written_files(self, step: StepSpec) -> list[OutputFile]:
         return [*self.current_files(step), *self.former_files(step)]

@@ -1,7 +1,5 @@
 """Reads `release.lock`, and says what is wrong with one that cannot be used."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -35,25 +33,16 @@ def lock_bytes(location: str) -> bytes | None:
 
 
 def parse_lock(data: bytes, shown: str) -> Lock:
-    return parse_with_version(data, shown)[0]
-
-
-def parse_with_version(data: bytes, shown: str) -> tuple[Lock, int]:
     try:
         document = json.loads(data)
         if (version := _expect(int, document["lock_version"])) > LOCK_VERSION:
             message = f"has lock_version {version}, and this releasebuild reads up to {LOCK_VERSION}"
             raise InvalidError(Message(message, shown, hint="upgrade releasebuild"))
         release = document["release"]
-        return Lock(
-            ReleaseHeader(release["name"], release["version"], _expect(dict, release["vars"])),
-            {name: _record(record) for name, record in document["steps"].items()},
-            [
-                Leftover(*_output(item), _expect(str, item["step"]), _expect(str, item["output"]))
-                for item in document["leftovers"]
-            ],
-            tuple(_expect(list, document.get("unconfirmed", []))),
-        ), version
+        header = ReleaseHeader(release["name"], release["version"], _expect(dict, release["vars"]))
+        steps = {name: _record(record) for name, record in document["steps"].items()}
+        leftovers = list(map(_leftover, document["leftovers"]))
+        return Lock(header, steps, leftovers, tuple(_expect(list, document.get("unconfirmed", []))))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         if marker := re.search(rb"^(<{7}|={7}|>{7})", data, re.MULTILINE):
             hint = f"take either side (git checkout --theirs {shown}), then build, which brings it up to date"
@@ -127,6 +116,10 @@ def _inputs(items: Sequence[Mapping[str, Any]]) -> list[InputRecord]:
         if {*map(type, column)} != {kind} or (field == "path" and not _is_path("".join(column))):
             raise TypeError(f"an input has a wrong {field}")
     return list(map(partial(tuple.__new__, InputRecord), rows))
+
+
+def _leftover(item: Mapping[str, Any]) -> Leftover:
+    return Leftover(*_output(item), _expect(str, item["step"]), _expect(str, item["output"]))
 
 
 def _folder(item: Mapping[str, Any]) -> FolderRecord:

@@ -33,6 +33,10 @@ class Leftover(NamedTuple):
     step: str
     output: str
 
+    @property
+    def file(self) -> OutputFile:
+        return OutputFile(self.path, self.size, self.sha256)
+
 
 @dataclass(frozen=True)
 class Record:

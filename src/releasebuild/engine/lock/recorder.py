@@ -1,7 +1,5 @@
 """Keeps `release.lock` in step with a build."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """What this checkout wrote. The cache remembers it, because git may swap the lock for one that does not know."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Sequence
 
@@ -9,7 +7,6 @@ from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.places import Places
 from releasebuild.engine.lock.record import Leftover, Lock
-from releasebuild.engine.report.events import Meter
 
 _KIND = "written"
 _PLACES = "written at"
@@ -54,7 +51,7 @@ class WrittenFiles:
             (path, row) for path, row in self._cache.all(_KIND).items() if (path, row.split('"', 2)[1]) not in recorded
         ]
         files = [Leftover(path, *json.loads(row)) for path, row in rows]
-        self._cache.delete(_KIND, damaged := digests.damage(files, Meter.silent()))
+        self._cache.delete(_KIND, damaged := digests.damage([old.file for old in files]))
         return [file for file in files if file.path not in damaged]
 
     def _place(self, path: str) -> str:

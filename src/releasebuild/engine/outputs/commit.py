@@ -1,7 +1,5 @@
 """Gives a step's staged files their final names, so that a kill at any point leaves the lock telling the truth."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -11,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from releasebuild import posix
 from releasebuild.api.errors import Message, ReleaseError, StepError
-from releasebuild.engine.cache.digests import Files, changed
+from releasebuild.engine.cache.digests import changed
 from releasebuild.engine.files.places import PRIVATE_PREFIX, folders_above
-from releasebuild.engine.files.stamps import Stamp, stamp_at
+from releasebuild.engine.files.stamps import Stamp, Stamps, stamp_at
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.plan.state import State
@@ -24,13 +22,13 @@ from releasebuild.spec.model import StepSpec
 
 
 class Commit:
-    def __init__(self, state: State, step: StepSpec, staging: Staging, meter: Meter, *, force: bool) -> None:
+    def __init__(self, state: State, step: StepSpec, staging: Staging, meter: Meter) -> None:
         self.spec, self.ownership, self.recorder = state.spec.file, state.ownership, state.recorder
         self.digests, self.resolver = state.digests, state.resolver
-        self.step, self.staging, self.meter, self.force = step, staging, meter, force
+        self.step, self.staging, self.meter, self.force = step, staging, meter, state.flags.force
 
-    def apply(self, files: Sequence[StagedFile], record: Record, inputs: Files) -> None:
-        ownership, new = self.ownership, {self.staging.path_of(file.name): file for file in files}
+    def apply(self, new: Mapping[str, StagedFile], record: Record, inputs: Stamps) -> None:
+        ownership = self.ownership
         with ownership.mutex:
             old = ownership.written_files(self.step)
             gone = [file for file in old if file.path not in new and self._is_file(file.path)]
@@ -68,7 +66,7 @@ class Commit:
             if (stamp := self._stamp(path)) and stamp in by_stamp and self._are_one(by_stamp[stamp], path):
                 yield by_stamp[stamp], path
 
-    def _sources(self, paths: Iterable[str], inputs: Files) -> Iterator[Message]:
+    def _sources(self, paths: Iterable[str], inputs: Stamps) -> Iterator[Message]:
         sources = {stamp: path for path, stamp in inputs.items()}
         sources |= {stamp: own for own in (self.spec.location, self.spec.lock) if (stamp := stamp_at(own))}
         for path in paths:

@@ -1,7 +1,5 @@
 """What `--locked` built and may not commit. It is kept, so that the user can compare it with the locked release."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import shutil
@@ -13,7 +11,6 @@ from pathlib import Path
 from releasebuild.engine.lock.record import Record
 from releasebuild.engine.outputs.staging import StagedFile, Staging
 from releasebuild.engine.plan.state import State
-from releasebuild.engine.report.events import Meter
 
 _MOST_BYTES = 200_000
 _MOST_LINES = 40
@@ -39,7 +36,7 @@ def keep_differing(
             shown = os.path.relpath(kept, spec.root)
             yield f"kept the new {path} as {shown}"
             yield f"its SHA-256 is {file.sha256}, and the lock has {was.sha256 if was else 'no such file'}"
-            if was and max(was.size, file.size) <= _MOST_BYTES and not state.digests.damage([was], Meter.silent()):
+            if was and max(was.size, file.size) <= _MOST_BYTES and not state.digests.damage([was]):
                 yield from _difference(spec.locate(path), kept, path, shown)
     if len(paths) > _MOST_FILES:
         yield f"all {len(paths):,} files that differ are in {os.path.relpath(folder, spec.root)}"

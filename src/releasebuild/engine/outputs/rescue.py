@@ -1,7 +1,5 @@
 """A program may move its input into staging, which then holds the only copy and must not be discarded."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

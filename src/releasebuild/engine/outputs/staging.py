@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 from releasebuild.api.errors import Message, StepError
 from releasebuild.api.executor import WorkerLostError
-from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.places import PRIVATE_PREFIX
 from releasebuild.engine.files.stamps import Stamp, is_executable
-from releasebuild.engine.lock.file import temporary_lock
 from releasebuild.engine.outputs.rescue import rescue
 from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Stopped
@@ -98,24 +96,21 @@ class Staging(NamedTuple):
 
 
 @contextlib.contextmanager
-def staged(step: StepSpec, spec: SpecFile, cache: Cache) -> Iterator[Staging | None]:
-    """The step's staging folder, which goes afterwards unless the next build can carry on from it."""
-    if (staging := Staging.of(step, spec)) is None:
-        yield None
-        return
+def staged(staging: Staging, state: State) -> Iterator[None]:
+    """The staging folder goes afterwards, unless the next build can carry on from it."""
     created = staging.missing_folders()
-    cache.put(_KIND, {staging.location: ""})
+    state.cache.put(_KIND, {staging.location: ""})
     resumable = False
     try:
-        yield staging
+        yield
     except BaseException as error:
         resumable = isinstance(error, Stopped | WorkerLostError | ContestedError)
         raise
     finally:
         if not resumable:
-            list(rescue(staging.location, spec))
+            list(rescue(staging.location, state.spec.file))
             discard(staging.location, created)
-            cache.delete(_KIND, [staging.location])
+            state.cache.delete(_KIND, [staging.location])
 
 
 def make_scratch(step: StepSpec, state: State) -> str:
@@ -145,8 +140,8 @@ def recover(state: State, discarding: Iterable[StepSpec] = ()) -> list[Message]:
     for location in unwanted:
         discard(location)
     cache.delete(_KIND, unwanted)
-    if os.path.lexists(temporary_lock(spec.file.lock)):
-        os.unlink(temporary_lock(spec.file.lock))
+    if os.path.lexists(state.recorder.file.temporary):
+        os.unlink(state.recorder.file.temporary)
     return rescued
 
 

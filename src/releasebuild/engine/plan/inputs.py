@@ -74,15 +74,12 @@ class Resolver:
 
     def inputs(self, step: StepSpec) -> Inputs:
         """Find a step's files. It sees what its ancestors wrote, and no other output or leftover."""
-        seen = Visibility(step, self._spec, self._graph, self._ownership)
+        seen, absent = Visibility(step, self._spec, self._graph, self._ownership), self._absent
         finder = _Finder(step, self._spec, self._ownership, seen, self._own_files)
-        absent = self._absent
-        find = (
-            finder.find if absent is None else partial(finder.find_with_absent, step, absent, absent.candidates(step))
-        )
+        find = finder.find if absent is None else partial(finder.find_with_absent, absent, absent.candidates(step))
         files = _sorted(chain.from_iterable(map(find, step.entries)))
         tracked = {entry: _sorted(find(entry)) for entry in step.tracked}
-        faults = [*finder.faults, *seen.faults, *_non_ascii_name_errors(chain(files, *tracked.values()))]
+        faults = [*seen.faults, *_non_ascii_name_errors(chain(files, *tracked.values()))]
         for entry in step.file_options.values():
             if entry.file_only and len(tracked[entry]) > 1:
                 faults.append(Message(f"is {len(tracked[entry])} files, where one is expected", entry.text))
@@ -104,15 +101,11 @@ class Resolver:
 
 
 class _Finder:
-    def __init__(
-        self, step: StepSpec, spec: Spec, ownership: Ownership, visibility: Visibility, own_files: set[str]
-    ) -> None:
-        self._record = ownership.record(step.name)
+    def __init__(self, step: StepSpec, spec: Spec, ownership: Ownership, seen: Visibility, own_files: set[str]) -> None:
+        self._step, self._spec, self._ownership, self._places = step, spec, ownership, ownership.places
+        self._visibility, self._faults, self._own_files = seen, seen.faults, own_files
         self.hidden: list[str] = []
         self.missing: list[Message] = []
-        self.faults: list[Message] = []
-        self._spec, self._ownership, self._places = spec, ownership, ownership.places
-        self._visibility, self._own_files = visibility, own_files
 
     def find(self, entry: InputEntry) -> list[FoundFile]:
         if entry.step is not None:
@@ -138,10 +131,8 @@ class _Finder:
             return self._one(selector.name, base) if self._visibility.admits(base, target, named=True) else []
         return []
 
-    def find_with_absent(
-        self, step: StepSpec, absent: AbsentFiles, outputs: ByKey, entry: InputEntry
-    ) -> list[FoundFile]:
-        start = len(self.missing)
+    def find_with_absent(self, absent: AbsentFiles, outputs: ByKey, entry: InputEntry) -> list[FoundFile]:
+        step, start = self._step, len(self.missing)
         found, records = self.find(entry), absent.matches(step, entry, outputs)
         absent.take(paths := {record.path for record in records})
         if self.missing[start:] and (records or absent.may_match_nothing(step, entry, outputs)):
@@ -165,7 +156,7 @@ class _Finder:
         name, path = (below(folder, "-")[:-1] for folder in (selector.name, selector.base))
         claims, admits, owner = self._ownership.claims, self._visibility.admits, self._ownership.owner
         self.hidden += (path + each for each in listing.hidden if self._places.key(path + each) not in claims)
-        faults = len(self.missing) + len(self.faults) + len(self._visibility.faults)
+        faults = len(self.missing) + len(self._faults)
         for relative, cause in listing.faults:
             key = self._places.key(spelled := below(selector.base, relative))
             if admits(spelled, key if key in claims else os.path.realpath(key)):
@@ -177,9 +168,7 @@ class _Finder:
                 files.append(make(FoundFile, (name + relative, path + relative, stamp, executable, None)))
             elif self._admits(path + relative, key, listing.targets.get(relative, key)):
                 files.append(FoundFile(name + relative, path + relative, stamp, executable, owner(path + relative)))
-        if not (
-            files or listing.excluded or faults < len(self.missing) + len(self.faults) + len(self._visibility.faults)
-        ):
+        if not (files or listing.excluded or faults < len(self.missing) + len(self._faults)):
             self._unmatched(entry, "matches no file" + (" but hidden ones" if listing.hidden else ""))
         return files
 
@@ -209,7 +198,8 @@ class _Finder:
         top, below_top, _ = entry.path.partition("/")
         if not (below_top and top.startswith("${")) or self._places.exists(top):
             return None
-        locked = self._record and self._record.fingerprint
+        record = self._ownership.record(self._step.name)
+        locked = record and record.fingerprint
         return top if not entry.file_only or (locked and any(f.path == entry.path for f in locked.tracked)) else None
 
     def _dangling(self, path: str) -> str | None:
@@ -218,7 +208,7 @@ class _Finder:
 
     def _fault(self, path: str, cause: object) -> None:
         there = os.path.exists(self._places.location(path))
-        (self.faults if there else self.missing).append(Message(str(cause), path))
+        (self._faults if there else self.missing).append(Message(str(cause), path))
 
     def _unmatched(self, entry: InputEntry, cause: str) -> None:
         if not entry.optional:

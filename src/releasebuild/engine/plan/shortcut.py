@@ -4,8 +4,6 @@ A digest stands for as long as its file's stamp does. So if the lock, the step a
 record was last found true, it still is, and no digest need be loaded.
 """
 
-from __future__ import annotations
-
 import json
 import marshal
 from collections.abc import Iterable, Mapping, Sequence

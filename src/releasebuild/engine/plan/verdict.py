@@ -101,7 +101,7 @@ class Judge:
         """Before a build records a step, it must know all the absent sources, and their digests."""
         if (absent := self._absent) is None:
             return
-        from releasebuild.engine.plan.unknown import WITH_THE_FILES, unknown_sources
+        from releasebuild.engine.plan.absent import WITH_THE_FILES, unknown_sources
 
         errors = [Message(reason, hint=WITH_THE_FILES) for reason in absent.disagreements(step)]
         if verdict.record is None or verdict.unrecorded:

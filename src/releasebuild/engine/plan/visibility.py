@@ -1,7 +1,5 @@
 """Which of the files that steps wrote a step may see, and what follows when a link leads it to one."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """How the engine tells the outside what it does, and how it is stopped."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -47,10 +45,6 @@ class Meter:
         self._done = 0
         self.total = 0
 
-    @classmethod
-    def silent(cls) -> Meter:
-        return cls(Reporter(), "", "hashing", ())
-
     def advance(self, count: int = 0) -> None:
         for stop in self._stops:
             if stop.is_set():
@@ -65,6 +59,10 @@ class Meter:
             self.total += count
 
 
+SILENT = Meter(Reporter(), "", "hashing", ())
+"""For work that belongs to no step."""
+
+
 class StepReporter:
     """One step's events, from the start of its turn to its result."""
 
@@ -76,6 +74,7 @@ class StepReporter:
         self.running = Meter(reporter, step, "running", (*stops, self._over))
         self.hashing = Meter(reporter, step, "hashing", (*stops, self._over))
         self.fetching = Meter(reporter, step, "fetching", (*stops, self._over))
+        self.output = partial(reporter.output, step)
         self.reasons: tuple[str, ...] = ()
         """Why it was started."""
 
@@ -86,9 +85,6 @@ class StepReporter:
     def note(self, text: str, *, detail: bool = False) -> None:
         self._notes.append(text)
         self._reporter.note(self.step, text, detail=detail)
-
-    def output(self, lines: Sequence[str]) -> None:
-        self._reporter.output(self.step, lines)
 
     def stop(self) -> None:
         """Stop whatever still works for this step."""

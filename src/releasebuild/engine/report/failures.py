@@ -1,15 +1,19 @@
-"""From an exception in a step to what the user is told."""
+"""From an exception in a step to what the user is told, now and in `releasebuild report`."""
 
-from __future__ import annotations
-
+import json
+import os
 import re
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import astuple, replace
 
 from releasebuild.api.errors import Message, ReleaseError, StepError
-from releasebuild.engine.report.results import messages_of
+from releasebuild.engine.report.results import StepResult, messages_of
 from releasebuild.formats.errors import FormatError
 from releasebuild.plugins.code import BUILT_IN, Code
 from releasebuild.spec.model import SpecFile
+
+_FAILURES = "failures.json"
 
 
 class MisuseError(StepError):
@@ -74,3 +78,19 @@ def spelling(location: str, spec: SpecFile) -> str:
         if f"{location}/".startswith(f"{folder}/"):
             return (spelled + location[len(folder) + 1 :]).rstrip("/") or "."
     return location
+
+
+def load_failures(spec: SpecFile) -> dict[str, StepResult]:
+    with suppress(OSError, ValueError, TypeError), open(os.path.join(spec.state, _FAILURES), "rb") as file:
+        stored = {step: [tuple(Message(*m) for m in kind) for kind in kinds] for step, kinds in json.load(file).items()}
+        return {step: StepResult("failed", (), warnings, errors) for step, (warnings, errors) in stored.items()}
+    return {}
+
+
+def save_failures(spec: SpecFile, results: Mapping[str, StepResult]) -> None:
+    """The lock does not have the findings of a step that failed. Steps that this build did not come to keep theirs."""
+    old = load_failures(spec)
+    latest = old | {name: result for name, result in results.items() if result.status != "skipped"}
+    if (failed := {name: (step.warnings, step.errors) for name, step in latest.items() if step.errors}) or old:
+        with suppress(OSError), open(os.path.join(spec.state, _FAILURES), "w") as file:
+            json.dump(failed, file, default=astuple)

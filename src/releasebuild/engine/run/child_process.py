@@ -1,7 +1,5 @@
 """Running a program so that it can be interrupted, and leaves no process behind."""
 
-from __future__ import annotations
-
 import os
 import selectors
 import signal

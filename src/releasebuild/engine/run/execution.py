@@ -1,90 +1,102 @@
-"""Runs one step's own code, from a prepared staging folder to its finished files."""
-
-from __future__ import annotations
+"""Runs one step's own code, and commits its files and its record."""
 
 import inspect
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from typing import NamedTuple
+from dataclasses import replace
 
 from releasebuild.api.errors import Message, StepError
 from releasebuild.api.executor import WorkerLostError
-from releasebuild.api.pins import Remote
-from releasebuild.engine.cache.digests import Digests
 from releasebuild.engine.files.places import folders_above
 from releasebuild.engine.files.stamps import settle
+from releasebuild.engine.lock.record import Record
+from releasebuild.engine.outputs.commit import Commit
 from releasebuild.engine.outputs.rescue import rescue
-from releasebuild.engine.outputs.staging import StagedFile, Staging
+from releasebuild.engine.outputs.staging import StagedFile, Staging, discard
 from releasebuild.engine.outputs.writers import written_twice
-from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.events import Stopped
 from releasebuild.engine.report.failures import MisuseError, explain
+from releasebuild.engine.report.results import OutputFile, StepResult
 from releasebuild.engine.run.context import StepContext
 from releasebuild.engine.run.invocation import Invocation
-from releasebuild.engine.run.item_cache import ItemCache
 from releasebuild.engine.run.learning import Learner
 from releasebuild.engine.run.mapping import Mapper
 
 
-class StepRun(NamedTuple):
-    """What came of running a step. Its files count only if it has no errors."""
+def rebuild(call: Invocation) -> StepResult:
+    step, state, inputs, staging, report, _ = call
+    old, learner = state.ownership.record(step.name), Learner(call)
+    ctx, staged, errors = _execute(call, learner)
+    warnings = sorted(set(ctx.warnings), key=lambda warning: (warning.file or "", warning.message, warning.hint or ""))
+    if errors or ctx.failures:
+        return StepResult("failed", report.reasons, tuple(warnings), (*dict.fromkeys(ctx.failures), *errors))
+    files = {staging.path_of(file.name): file for file in staged if staging}
+    outputs = [OutputFile(path, file.size, file.sha256) for path, file in files.items()]
+    executable = frozenset(path for path, file in files.items() if file.executable)
+    made = Record("built", step.output, outputs, warnings=warnings, executable=executable, pin=ctx.remote.saved)
+    record, changes = state.judge.record(step, inputs, made, learner.to_lock)
+    result = call.judged(replace(record.result("built"), reasons=tuple(changes) or report.reasons))
+    if result.errors:
+        return result
+    if state.flags.locked and old and (differences := made.differences(old)):
+        from releasebuild.engine.outputs.differing import keep_differing
 
-    files: Sequence[StagedFile]
-    warnings: tuple[Message, ...]
-    errors: tuple[Message, ...]
+        for note in keep_differing(step.file_name, files, old, staging, state) if staging else ():
+            report.note(note)
+        return StepResult("out-of-date", tuple(differences), tuple(warnings))
+    if staging is None:
+        state.recorder.put(step.name, record)
+    else:
+        Commit(state, step, staging, report.hashing).apply(files, record, inputs.stamps)
+        discard(staging.scratch)
+    state.judge.confirm(step, inputs, record)
+    return result
 
 
-def execute(call: Invocation, state: State, learner: Learner, remote: Remote, *, afresh: bool) -> StepRun:
-    """Run the step, and make sure that its files come from the inputs as they were found."""
-    step, spec, inputs, staging, report, _ = call
-    digests, workers = state.digests, state.workers
-    items = ItemCache(call, state.cache, digests, afresh=afresh)
+def _execute(call: Invocation, learner: Learner) -> tuple[StepContext, list[StagedFile], tuple[Message, ...]]:
+    """Run the step. What it raises comes back as messages."""
+    step, state, inputs, staging, report, _ = call
+    mapper = Mapper(call)
     if staging is not None and staging.is_folder and os.path.isfile(staging.destination):
         hint = f"move it away, or if the step wrote it: releasebuild clean {step.name}"
         raise StepError("is a file, where the step writes a folder", file=staging.output, hint=hint)
     if staging is not None and os.path.isdir(staging.location):
-        staging.sweep(keep=items.staged_locations())
-    settle(digests.unknown(inputs.stamps).values(), report.hashing.advance)
-    mapper = Mapper(call, digests, items, workers)
-    ctx = StepContext(call, state, items, mapper, learner, remote)
-    files: list[StagedFile] = []
-    errors: tuple[Message, ...] = ()
+        staging.sweep(keep=mapper.cache.staged_locations())
+    settle(state.digests.unknown(inputs.stamps).values(), report.hashing.advance)
+    ctx = StepContext(call, mapper, learner)
     try:
         with closing(ctx):
-            files = _run(call, ctx, digests)
+            files = _run(call, ctx)
         if staging is not None and not ctx.failures:
             _require_one_tree(files, staging)
     except (Stopped, KeyboardInterrupt, WorkerLostError):
         raise
     except BaseException as error:
-        errors = (
-            *explain(error, step.step.name, step.code, spec),
-            *(rescue(staging.location, spec) if staging else ()),
-        )
-    if mapper.recalled and not errors:
+        errors = explain(error, step.step.name, step.code, state.spec.file)
+        return ctx, [], (*errors, *(rescue(staging.location, state.spec.file) if staging else ()))
+    if mapper.recalled:
         report.note(f"{mapper.recalled.count(False)} of {len(mapper.recalled)} items ran", detail=True)
-    if not (errors or ctx.failures):
-        items.forget_unused()
-    warnings = sorted(set(ctx.warnings), key=lambda warning: (warning.file or "", warning.message, warning.hint or ""))
-    return StepRun(files, tuple(warnings), (*dict.fromkeys(ctx.failures), *errors))
+    if not ctx.failures:
+        mapper.cache.forget_unused()
+    return ctx, files, ()
 
 
-def _run(call: Invocation, ctx: StepContext, digests: Digests) -> list[StagedFile]:
-    step, inputs, report = call.step, call.inputs, call.report
+def _run(call: Invocation, ctx: StepContext) -> list[StagedFile]:
+    """Make sure that the step's files come from the inputs as they were found."""
+    stamps, digests = call.inputs.stamps, call.state.digests
     try:
-        _require_no_answer(step.step.run(ctx))
+        _require_no_answer(call.step.step.run(ctx))
         files, read = ctx.finish()
-        unread = {path: stamp for path, stamp in inputs.stamps.items() if path not in read}
         if not ctx.failures:
-            digests.get_all(unread, report.hashing)
+            digests.get_all({path: stamp for path, stamp in stamps.items() if path not in read}, call.report.hashing)
     except BaseException as error:
-        report.stop()
+        call.report.stop()
         if isinstance(error, Exception):  # whatever broke, an input that moved is the likelier cause
-            digests.require_unchanged(inputs.stamps)
+            digests.require_unchanged(stamps)
         raise
-    digests.require_unchanged(inputs.stamps)
-    digests.remember(inputs.stamps, read)
+    digests.require_unchanged(stamps)
+    digests.remember(stamps, read)
     return sorted(files)
 
 

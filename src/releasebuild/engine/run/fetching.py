@@ -1,43 +1,86 @@
-"""Brings an absent input to its place when a step reads it: from a published release, or by its pinned step."""
+"""Files from elsewhere: the source of a pinned step, and the absent inputs that a step reads."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
+import json
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from releasebuild.api.errors import Message, ReleaseError, StepError
 from releasebuild.api.files import InputFile
-from releasebuild.api.pins import PinnedStep
+from releasebuild.api.pins import PinnedStep, Remote
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
 from releasebuild.engine.files.hashing import hash_file
 from releasebuild.engine.files.stamps import Stamp, backdate
-from releasebuild.engine.lock.record import LOCK_VERSION, Leftover
+from releasebuild.engine.lock.record import Leftover, Pin, Record
 from releasebuild.engine.outputs.absent_input import AbsentInput
 from releasebuild.engine.outputs.commit import move_file
-from releasebuild.engine.outputs.staging import Staging
+from releasebuild.engine.outputs.staging import Staging, make_scratch
+from releasebuild.engine.plan.absent import WITH_THE_FILES
 from releasebuild.engine.plan.state import State
-from releasebuild.engine.plan.unknown import WITH_THE_FILES
-from releasebuild.engine.report.events import StepReporter
-from releasebuild.engine.report.failures import UnavailableError, explain
+from releasebuild.engine.report.events import Meter, StepReporter
+from releasebuild.engine.report.failures import MisuseError, UnavailableError, explain
 from releasebuild.engine.report.results import messages_of
-from releasebuild.engine.run.pins import StepRemote
 from releasebuild.spec.model import StepSpec
 from releasebuild.threads import POLL_SECONDS, Pool
 
 if TYPE_CHECKING:
-    from releasebuild.stores.published import PublishedFiles
+    from releasebuild.api.store import Store
+
 
 _AT_ONCE = 8
 
 
+class StepRemote(Remote):
+    def __init__(self, step: StepSpec, state: State, meter: Meter, *, running: bool = False) -> None:
+        self._step, self._state, self._meter, self._running = step, state, meter, running
+        self.options, self.root, self.jobs = step.local_options, Path(state.spec.file.root), state.workers.jobs
+        self.saved = None if running and step.name in state.flags.update else state.ownership.pin(step)
+        self.pin = copy.deepcopy(self.saved.value) if self.saved else None
+
+    def save_pin(self, pin: object) -> None:
+        step = self._step
+        if not (self._running and isinstance(step.step, PinnedStep)):
+            raise MisuseError("saves a pin, which only the `run` of an rb.PinnedStep may do")
+        text = json.dumps(pin)
+        self.pin, self.saved = json.loads(text), Pin(step.step.origin, json.loads(text))
+        record = self._state.ownership.record(step.name) or Record("failed", step.output, ())
+        if record.pin != self.saved:  # until the step has succeeded, its files are not those of the pin
+            self._state.recorder.put(step.name, record.unfinished("failed", pin=self.saved), now=True)
+
+    @property
+    def scratch(self) -> Path:
+        return Path(make_scratch(self._step, self._state))
+
+    def progress(self, advance: int = 0, *, total: int | None = None) -> None:
+        if total is not None and self._running:
+            self._meter.total = total
+        self._meter.advance(advance)
+
+    def open_store(self, url: str) -> AbstractContextManager[Store]:
+        from releasebuild.stores import open_store
+
+        spec = self._state.spec
+        return open_store(url if "://" in url else spec.file.locate(url), lambda: spec.local_plugins)
+
+
 class Fetcher:
-    def __init__(self, state: State, published: PublishedFiles | None) -> None:
-        self._state, self._published = state, published
+    """Brings an absent input to its place: from a release under `--from`, or by the pinned step that wrote it."""
+
+    def __init__(self, state: State, releases: Sequence[str], vars: Mapping[str, str] | None) -> None:
+        from releasebuild.spec.published import published_places
+        from releasebuild.stores.published import PublishedFiles
+
+        self._state, places = state, published_places(state.spec, releases, vars)
+        self._published = PublishedFiles(places, state.spec.local_plugins) if releases else None
         self._turns: dict[str, threading.Lock] = {}
         self._scratch: set[str] = set()
         self.lacking: set[str] = set()
@@ -130,9 +173,8 @@ class Fetcher:
         hints = ["get it from a published release with --from VERSION or --from URL", f"or {WITH_THE_FILES}"]
         if self._published is not None:
             hints[0] = "no release under --from has a file with its digest: name another release"
-        if self._state.recorder.file.version < LOCK_VERSION:
-            hints.append(
-                "this lock is too old to hold what the steps learnt: first run releasebuild -B where the files are"
-            )
+        if self._state.recorder.file.was_old:
+            hint = "this lock is too old to hold what the steps learnt: first run releasebuild -B where the files are"
+            hints.append(hint)
         problems = self._published.problems if self._published else ()
         return ReleaseError(Message(message, paths[0], hint="\n".join(hints)), *problems)

@@ -1,7 +1,5 @@
 """The finished items of a step, which outlive a failure or a kill."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,8 +7,6 @@ from dataclasses import astuple
 from typing import Any
 
 from releasebuild.api.errors import Message
-from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import Stamp, stamp_at
 from releasebuild.engine.outputs.staging import StagedFile
 from releasebuild.engine.run.invocation import Invocation
@@ -20,16 +16,14 @@ from releasebuild.engine.run.task import ItemOutcome, MapItem
 class ItemCache:
     """An item is filed under all but its files' digests, so a new one is known to be new before they are hashed."""
 
-    def __init__(self, call: Invocation, cache: Cache, digests: Digests, *, afresh: bool) -> None:
-        self._kind = f"item {call.step.name}"
-        self._stamps, self._staging, self._meter = call.inputs.stamps, call.staging, call.report.hashing
-        self._cache, self._digests, self._afresh = cache, digests, afresh
+    def __init__(self, call: Invocation) -> None:
+        self._call, self._cache, self._kind = call, call.state.cache, f"item {call.step.name}"
         self._used: set[str] = set()
 
     def recall(self, items: Sequence[MapItem]) -> list[ItemOutcome | None]:
         """Each one's earlier success, if its inputs are the same and the files that it wrote are intact."""
         self._used.update(item.key for item in items)
-        rows = {} if self._afresh else self._cache.some(self._kind, [item.key for item in items])
+        rows = {} if self._call.afresh else self._cache.some(self._kind, [item.key for item in items])
         digests = self._digests_of(item for item in items if item.key in rows)
         return [self._outcome(item, rows[item.key], digests) if item.key in rows else None for item in items]
 
@@ -52,8 +46,8 @@ class ItemCache:
 
     def reusable_size(self) -> int:
         """The most that need not be written again. It errs high, so that no build is refused that might fit."""
-        known = self._digests.known_among(self._stamps)
-        unsure, digests = len(known) < len(self._stamps), set(known.values())
+        known = self._call.state.digests.known_among(self._call.inputs.stamps)
+        unsure, digests = len(known) < len(self._call.inputs.stamps), set(known.values())
         return sum(file.size for row, file in self._files() if unsure or digests.issuperset(row["digests"]))
 
     def forget_unused(self) -> None:
@@ -65,8 +59,8 @@ class ItemCache:
             yield from ((row, StagedFile(*file)) for file, _ in row["files"])
 
     def _digests_of(self, items: Iterable[MapItem]) -> dict[str, str]:
-        stamps = {file.spelled: self._stamps[file.spelled] for item in items for file in item.files}
-        return self._digests.get_all(stamps, self._meter)
+        stamps = self._call.stamps_of(file for item in items for file in item.files)
+        return self._call.state.digests.get_all(stamps, self._call.report.hashing)
 
     def _outcome(self, item: MapItem, text: str, digests: Mapping[str, str]) -> ItemOutcome | None:
         head, _, value = text.partition("\n")
@@ -81,10 +75,10 @@ class ItemCache:
 
     def _intact(self, file: StagedFile, stamp: Stamp) -> StagedFile | None:
         """The file where it was staged, or else where it was committed."""
-        if self._staging is None or self._staging.is_folder != bool(file.name):
+        if (staging := self._call.staging) is None or staging.is_folder != bool(file.name):
             return None
-        if file.location.startswith(f"{self._staging.location}/") and stamp_at(file.location) == stamp:
+        if file.location.startswith(f"{staging.location}/") and stamp_at(file.location) == stamp:
             return file
-        if self._staging.is_in_place(file, lambda path, stamp: self._digests.get(path, stamp, self._meter)):
-            return file._replace(location=self._staging.location_of(file.name))
+        if staging.is_in_place(file, self._call.digest):
+            return file._replace(location=staging.location_of(file.name))
         return None

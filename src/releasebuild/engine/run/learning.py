@@ -1,7 +1,5 @@
 """`ctx.learn`: what a step found out about its files, kept in the lock so that it need not read them again."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import ChainMap, Counter
@@ -12,7 +10,6 @@ from releasebuild.api.errors import Message
 from releasebuild.api.files import InputFile
 from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.record import Learnt
-from releasebuild.engine.plan.state import State
 from releasebuild.engine.report.failures import MisuseError
 from releasebuild.engine.run.invocation import Invocation
 from releasebuild.engine.run.task import BaseTask, encode_item
@@ -27,9 +24,8 @@ class Learner:
     A failed check needs no place there. It fails the step, and a failed step adds nothing to the lock.
     """
 
-    def __init__(self, call: Invocation, state: State, *, afresh: bool) -> None:
-        self._step, self._stamps, self._meter = call.step, call.inputs.stamps, call.report.hashing
-        self._digests, self._ownership, self._afresh = state.digests, state.ownership, afresh
+    def __init__(self, call: Invocation) -> None:
+        self._call, self._stamps = call, call.inputs.stamps
         self._used: list[tuple[str, Encoded, list[Any]]] = []
 
     def learn(self, ctx: BaseTask, topic: str, items: Sequence[Any], read: Read) -> list[Any]:
@@ -53,19 +49,17 @@ class Learner:
 
     def _recall(self, topic: str, items: Sequence[Encoded]) -> dict[int, list[Any]]:
         """By position. Where nothing is known, nothing is hashed here: the reading can do that on its way."""
-        records = self._ownership.records_for(self._step)
+        call = self._call
+        records = call.state.ownership.records_for(call.step)
         known = ChainMap(*(record.learnt[topic] for record in records if topic in record.learnt))
-        wanted = [i for i, item in enumerate(items) if known and (not self._afresh or any(f.absent for f in item[1]))]
-        stamps = {file.spelled: self._stamps[file.spelled] for index in wanted for file in items[index][1]}
-        self._digests.start(stamps, self._meter)
+        wanted = [i for i, item in enumerate(items) if known and (not call.afresh or any(f.absent for f in item[1]))]
+        call.state.digests.start(call.stamps_of(file for i in wanted for file in items[i][1]), call.report.hashing)
         return {index: known[key] for index in wanted if (key := self._key(topic, items[index])) in known}
 
     def _key(self, topic: str, item: Encoded) -> str:
-        files = [
-            (f.name, f.spelled, f.executable, self._digests.get(f.spelled, self._stamps[f.spelled], self._meter))
-            for f in item[1]
-        ]
-        return hashlib.sha256(json.dumps([self._step.all_code, topic, item[0], files]).encode()).hexdigest()[:32]
+        digest, code = self._call.digest, self._call.step.all_code
+        files = [(f.name, f.spelled, f.executable, digest(f.spelled, self._stamps[f.spelled])) for f in item[1]]
+        return hashlib.sha256(json.dumps([code, topic, item[0], files]).encode()).hexdigest()[:32]
 
     def _read(self, ctx: BaseTask, items: list[Any], files: list[Sequence[InputFile]], read: Read) -> list[list[Any]]:
         start = len(ctx.warnings)

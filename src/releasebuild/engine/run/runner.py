@@ -1,67 +1,46 @@
-"""Takes one step from its inputs to its record."""
+"""Takes a step from its inputs to its verdict, and in a build on to its record."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from releasebuild.api.errors import ReleaseError, StepError
-from releasebuild.api.files import InputFile
+from releasebuild.api.errors import Message, ReleaseError, StepError
+from releasebuild.api.pins import PinnedStep
 from releasebuild.api.wording import listing
-from releasebuild.engine.lock.record import Record
-from releasebuild.engine.outputs.staging import Staging, discard, recover, staged
-from releasebuild.engine.plan.consistency import Consistency
+from releasebuild.engine.files.stamps import Stamp
+from releasebuild.engine.outputs.staging import Staging, discard, staged
 from releasebuild.engine.plan.inputs import Inputs
 from releasebuild.engine.plan.state import State
 from releasebuild.engine.plan.verdict import Verdict
 from releasebuild.engine.plan.visibility import orphan_warnings
-from releasebuild.engine.report.events import Reporter, StepReporter, Stopped
+from releasebuild.engine.report.events import Meter, Reporter, StepReporter, Stopped
 from releasebuild.engine.report.failures import ContestedError, explain
-from releasebuild.engine.report.results import OutputFile, StepResult
+from releasebuild.engine.report.results import Result, StepResult
 from releasebuild.engine.run.invocation import Invocation
-from releasebuild.engine.run.schedule import Postponed
 from releasebuild.spec.model import StepSpec
 
 if TYPE_CHECKING:
     from releasebuild.engine.run.fetching import Fetcher
 
 
-class Flags(NamedTuple):
-    dry_run: bool = False
-    always: Collection[str] = ()
-    """The steps that `-B` reruns."""
-    force: bool = False
-    strict: bool = False
-    locked: bool = False
-    update: Collection[str] = ()
-    """The steps whose sources are asked whether they have moved."""
+class Postponed(NamedTuple):
+    """The step asks for another turn after this one has had its own."""
 
-
-def verdict_of(
-    step: StepSpec, inputs: Inputs, state: State, flags: Flags, report: StepReporter, *, thorough: bool
-) -> Verdict:
-    verdict = state.judge.verdict(step, inputs, report.hashing, thorough=thorough)
-    if step.name not in flags.update:
-        return verdict
-    from releasebuild.engine.run.pins import with_source_changes
-
-    return with_source_changes(verdict, step, state, report)
+    after: str
 
 
 class Runner:
-    def __init__(self, state: State, reporter: Reporter, flags: Flags, fetcher: Fetcher | None) -> None:
-        self.state, self.reporter, self.flags, self.fetcher = state, reporter, flags, fetcher
-        self.spec, self.judge, self.ownership, self.recorder = state.spec, state.judge, state.ownership, state.recorder
-        self.consistency, self.stop = Consistency(state), threading.Event()
-
-    def recover(self) -> None:
-        """Tidy up after a killed build. What is rescued belongs to no step of this one, so the spec announces it."""
-        for message in recover(self.state):
-            self.reporter.note(self.spec.file.shown, "\n".join(message.lines()))
+    def __init__(self, state: State, reporter: Reporter, fetcher: Fetcher | None) -> None:
+        self.state, self.reporter, self.fetcher = state, reporter, fetcher
+        self.spec, self.flags, self.ownership = state.spec, state.flags, state.ownership
+        self.stop = threading.Event()
+        self._seen: dict[str, Stamp] = {}
+        self._mutex = threading.Lock()
 
     def run(self, name: str, may_wait_for: Callable[[str], bool]) -> StepResult | Postponed:
         step = self.spec.steps[name]
@@ -69,8 +48,9 @@ class Runner:
         verdict = Verdict()
         try:
             inputs = self._inputs(step, report)
-            verdict = verdict_of(step, inputs, self.state, self.flags, report, thorough=self.flags.locked)
-            result = self._bring_up_to_date(step, inputs, verdict, report)
+            verdict = _verdict(step, inputs, self.state, report, thorough=self.flags.locked)
+            call = Invocation(step, self.state, inputs, Staging.of(step, self.spec.file), report, self.fetcher)
+            result = self._bring_up_to_date(call, verdict)
         except (Stopped, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -85,15 +65,12 @@ class Runner:
             now = verdict.record is not None and self.fetcher is not None and name not in self.fetcher.lacking
             # If the lock cannot be written, its record is of the last good build, which is still true of the files.
             with contextlib.suppress(OSError):
-                self.recorder.put(name, record.unfinished("failed"), now=now)
+                self.state.recorder.put(name, record.unfinished("failed"), now=now)
         return report.finished(self._with_stale(name, result))
 
     def skip(self, name: str, reason: str) -> StepResult:
         report = StepReporter(self.reporter, name, self.spec.steps[name].line)
         return report.finished(self._with_stale(name, StepResult("skipped", (reason,))))
-
-    def idle(self) -> None:
-        self.recorder.catch_up()
 
     def _inputs(self, step: StepSpec, report: StepReporter) -> Inputs:
         inputs = self.state.resolver.inputs(step)
@@ -113,31 +90,38 @@ class Runner:
             return False
         return not all(map(self.ownership.places.exists, (*read.sources, *(folder.path for folder in read.folders))))
 
-    def _bring_up_to_date(self, step: StepSpec, inputs: Inputs, verdict: Verdict, report: StepReporter) -> StepResult:
+    def _bring_up_to_date(self, call: Invocation, verdict: Verdict) -> StepResult:
+        step, state, inputs, staging, report, _ = call
         if self.flags.locked and (differences := (*verdict.changes, *verdict.unrecorded)):
             return StepResult("out-of-date", differences)
-        if step.name in self.flags.always:
+        if call.afresh:
             verdict = verdict._replace(record=None)
-        self.judge.require_known_sources(step, inputs, verdict, report.hashing)
+        state.judge.require_known_sources(step, inputs, verdict, report.hashing)
         if verdict.lacks_sources and self.fetcher is None and not self.flags.force:
             self._require_no_fetched_part(inputs)
-        self.consistency.admit(step, inputs, report.hashing)
+        if self._has_moved(inputs):
+            require_still_true(state, sorted(state.graph.ancestors(step.name)), report.hashing)
         if verdict.record is not None:
-            self.recorder.put(step.name, verdict.record)
-            self.judge.confirm(step, inputs, verdict.record)
-            if (staging := Staging.of(step, self.spec.file)) and os.path.lexists(staging.location):
+            state.recorder.put(step.name, verdict.record)
+            state.judge.confirm(step, inputs, verdict.record)
+            if staging and os.path.lexists(staging.location):
                 discard(staging.location)
-            return self._judged(verdict.record.result("up-to-date"), inputs)
+            return call.judged(verdict.record.result("up-to-date"))
         report.started(verdict.reasons or ["-B reruns every step"])
         if inputs.hidden:
             report.note(f"skipped hidden {listing(sorted(set(inputs.hidden)))}")
+        # With the context, the writers and the worker processes, it is a third of the start-up.
+        from releasebuild.engine.run.execution import rebuild
 
-        def fetch(files: Iterable[InputFile]) -> None:
-            if self.fetcher is not None:
-                self.fetcher.fetch(files, report)
+        with staged(staging, state) if staging else contextlib.nullcontext():
+            return rebuild(call)
 
-        with staged(step, self.spec.file, self.state.cache) as staging:
-            return self._rebuild(Invocation(step, self.spec.file, inputs, staging, report, fetch))
+    def _has_moved(self, inputs: Inputs) -> bool:
+        """Whether a file has changed since an earlier step of this build saw it."""
+        if len(self.spec.steps) == 1:
+            return False
+        with self._mutex:
+            return any(self._seen.setdefault(path, stamp) != stamp for path, stamp in inputs.stamps.items())
 
     def _require_no_fetched_part(self, inputs: Inputs) -> None:
         """A folder that `--from` has filled in part looks like one whose other files were deleted."""
@@ -145,57 +129,65 @@ class Runner:
             hint = "pass --allow-missing or --from again. If you deleted the others on purpose, pass --force"
             raise StepError("was fetched by an earlier build, and other sources are still absent", file=path, hint=hint)
 
-    def _rebuild(self, call: Invocation) -> StepResult:
-        """Run the step, and commit its files and its record unless something speaks against them."""
-        # With the context, the writers and the worker processes, these are a third of the start-up.
-        from releasebuild.engine.outputs.commit import Commit
-        from releasebuild.engine.run.execution import execute
-        from releasebuild.engine.run.learning import Learner
-        from releasebuild.engine.run.pins import StepRemote
-
-        step, _, inputs, staging, report, _ = call
-        old, learner = (
-            self.ownership.record(step.name),
-            Learner(call, self.state, afresh=step.name in self.flags.always),
-        )
-        remote = StepRemote(step, self.state, report.running, running=True, update=step.name in self.flags.update)
-        run = execute(call, self.state, learner, remote, afresh=step.name in self.flags.always)
-        if run.errors:
-            return StepResult("failed", report.reasons, run.warnings, run.errors)
-        files = {staging.path_of(file.name): file for file in run.files if staging}
-        outputs = [OutputFile(path, file.size, file.sha256) for path, file in files.items()]
-        executable = frozenset(path for path, file in files.items() if file.executable)
-        made = Record(
-            "built", step.output, outputs, warnings=list(run.warnings), executable=executable, pin=remote.saved
-        )
-        record, changes = self.judge.record(step, inputs, made, learner.to_lock)
-        result = self._judged(replace(record.result("built"), reasons=tuple(changes) or report.reasons), inputs)
-        if result.errors:
-            return result
-        if self.flags.locked and old and (differences := made.differences(old)):
-            from releasebuild.engine.outputs.differing import keep_differing
-
-            for note in keep_differing(step.file_name, files, old, staging, self.state) if staging else ():
-                report.note(note)
-            return StepResult("out-of-date", tuple(differences), run.warnings)
-        if staging is None:
-            self.recorder.put(step.name, record)
-        else:
-            Commit(self.state, step, staging, report.hashing, force=self.flags.force).apply(
-                run.files, record, inputs.stamps
-            )
-            discard(staging.scratch)
-        self.judge.confirm(step, inputs, record)
-        return result
-
-    def _judged(self, result: StepResult, inputs: Inputs) -> StepResult:
-        orphans = orphan_warnings(inputs.orphans, {file.path for file in result.outputs} if inputs.orphans else ())
-        result = replace(result, warnings=(*result.warnings, *orphans))
-        return result.strictly() if self.flags.strict else result
-
     def _with_stale(self, name: str, result: StepResult) -> StepResult:
         record = self.ownership.record(name)
         if record is None or result.status not in ("failed", "skipped"):
             return result
         paths = {file.path for file in record.outputs}
         return replace(result, stale=tuple(sorted(filter(self.ownership.places.exists, paths))))
+
+
+def survey(state: State, names: Iterable[str], reporter: Reporter) -> Result:
+    """What a build with the state's flags would find. It fails only if an input is known to be bad."""
+    results: dict[str, StepResult] = {}
+    flags, bad_input = state.flags, False
+    for step in map(state.spec.steps.__getitem__, names):
+        report, inputs = StepReporter(reporter, step.name, step.line), state.resolver.inputs(step)
+        errors, warnings = tuple(inputs.faults), orphan_warnings(inputs.orphans)
+        try:
+            verdict = _verdict(step, inputs, state, report, thorough=True)
+            if flags.dry_run:
+                state.judge.require_known_sources(step, inputs, verdict, report.hashing)
+        except Exception as error:
+            verdict, errors = Verdict(), errors + explain(error, step.step.name, step.code, state.spec.file)
+        before = [name for name in state.graph.before[step.name] if results[name].status != "up-to-date"]
+        waits = [f"comes after {name}, which is not up to date" for name in before]
+        reasons = [*verdict.reasons, *(verdict.unrecorded if flags.locked else ())]
+        if flags.dry_run:
+            errors += () if waits else tuple(inputs.missing)  # a step that would run first may write it
+            reasons = reasons + waits or (["-B reruns every step"] if step.name in flags.always else [])
+        else:
+            reasons = reasons + [f"input {message}" for message in inputs.missing] or waits
+        if errors:
+            result, bad_input = StepResult("failed", tuple(reasons), errors=errors), True
+        elif reasons or verdict.record is None:
+            result = StepResult("out-of-date", tuple(reasons), warnings, inputs=tuple(sorted(inputs.stamps)))
+        else:
+            result = replace(verdict.record.result("up-to-date"), warnings=(*verdict.record.warnings, *warnings))
+        results[step.name] = report.finished(result.strictly() if flags.strict else result)
+    return Result("failed" if bad_input else "ok", state.recorder.header_errors() if flags.locked else (), results)
+
+
+def require_still_true(state: State, names: Iterable[str], meter: Meter) -> None:
+    """Steps that have had their turn must still pass `check`, so no gate passes one file while another is packed."""
+    errors = []
+    for step in map(state.spec.steps.__getitem__, names):
+        inputs = state.resolver.inputs(step)
+        reasons = [f"input {message}" for message in (*inputs.missing, *inputs.faults)]
+        if reasons := reasons or state.judge.verdict(step, inputs, meter, thorough=True).reasons:
+            hint = "build again when nothing else writes there. If a step writes there, exclude its files"
+            errors.append(Message(f"{step.name}: its files changed during the build: {listing(reasons, 4)}", hint=hint))
+    if errors:
+        raise ReleaseError(*errors)
+
+
+def _verdict(step: StepSpec, inputs: Inputs, state: State, report: StepReporter, *, thorough: bool) -> Verdict:
+    """A source that has moved since it was pinned is one more reason to run."""
+    verdict = state.judge.verdict(step, inputs, report.hashing, thorough=thorough)
+    if step.name in state.flags.update and isinstance(step.step, PinnedStep) and state.ownership.pin(step):
+        from releasebuild.engine.run.fetching import StepRemote
+
+        if changes := list(step.step.changes(StepRemote(step, state, report.fetching))):
+            return verdict._replace(changes=[*changes, *verdict.changes], record=None)
+        report.note(f"{step.step.origin} has not changed")
+    return verdict

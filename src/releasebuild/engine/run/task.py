@@ -1,7 +1,5 @@
 """Items of `ctx.map`, as they travel to a worker, run there, and come back."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -10,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from releasebuild.api.context import Task
@@ -29,8 +28,10 @@ from releasebuild.spec.model import SpecFile
 FILE_MARK = "\0file"
 """In an item's JSON, `{FILE_MARK: n}` stands for its nth file."""
 
-THIS_PROCESS = os.urandom(8).hex()
+FunctionName = tuple[str, str]
+"""Its module, and its name there."""
 
+_THIS_PROCESS = os.urandom(8).hex()
 _SAME = "every worker needs the same plugin files as this machine, and they must not change during a build"
 _verified: set[Code] = set()
 
@@ -47,15 +48,14 @@ class Job:
     uses: str
     code: Code
     spec: SpecFile
-    function: tuple[str, str]
-    """Its module, and its name there."""
+    function: FunctionName
     items: Sequence[MapItem]
     digests: Mapping[str, str]
     """Those that are known already, by path."""
     to_hash: Collection[str]
     """The files that the tasks hash while they are still in the page cache."""
     staging: Staging | None
-    driver: str
+    driver: str = _THIS_PROCESS
     """Identifies the process that sent it."""
 
 
@@ -207,14 +207,11 @@ def _run_item(job: Job, item: MapItem, task: _Task) -> ItemOutcome:
 
 
 def find_function(module: str, name: str) -> Any:
-    found: Any = import_module(module)
-    for part in name.split("."):
-        found = getattr(found, part)
-    return found
+    return attrgetter(name)(import_module(module))
 
 
 def _function(job: Job) -> Callable[[Task, Any], object]:
-    if job.driver != THIS_PROCESS and job.code not in _verified:
+    if job.driver != _THIS_PROCESS and job.code not in _verified:
         try:
             same = job.code.is_same_here()
         except (ImportError, OSError) as error:
