@@ -150,12 +150,20 @@ PIXELS = {"pixel_values": torch.linspace(-1, 1, 192).reshape(1, 3, 8, 8)}
             {"input_ids": torch.tensor([[5, 5, 5, 5, 9]]), **PIXELS},
         ),
         ("ResNetForImageClassification", {}, {"target_modules": ["convolution"], "use_dora": True}, PIXELS),
+        ("ViTForImageClassification", {}, {"target_modules": "all-linear", "modules_to_save": ["classifier"]}, PIXELS),
     ],
 )
 def test_other_architectures(project, name, changes, settings, inputs):
     cls = save_base(project, tiny_model(name, decoder_start_token_id=0, **changes))
     train(project, cls, **settings)
     assert_merges(project, cls, **inputs)
+
+
+@pytest.mark.parametrize("name", ["Dinov2", "DeiT", "Beit"])
+def test_image_models_whose_layers_transformers_renames(project, name):
+    cls = getattr(transformers, f"{name}ForImageClassification")
+    train(project, save_base(project, cls(cls.config_class(**IMAGE))), target_modules="all-linear")
+    assert_merges(project, cls, **PIXELS)
 
 
 def test_gpt2_as_the_hub_has_it_with_no_prefix_in_its_names(project):

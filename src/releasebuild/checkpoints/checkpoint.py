@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import releasebuild.api as rb
-from releasebuild.api.errors import FileName
 from releasebuild.checkpoints.discovery import Files, Source, find_safetensors
 from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.formats.errors import FormatError
@@ -44,27 +43,26 @@ class Checkpoint:
     """From each name that was joined from several keys to the first of them."""
     config_changes: Mapping[str, object] = field(default_factory=dict)
     """What the language model's config must state, to describe these weights."""
+    oddities: Sequence[str] = ()
+    """What its file says that is wrong, and does no harm to the weights."""
 
     @property
     def size(self) -> int:
         return sum(weight.size for weight in self.weights.values())
 
-
-class Warner(Protocol):
-    """All that loading a source needs of a step, so that a script can do without one."""
-
-    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None: ...
-
-
-class NullWarner:
-    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None:
-        """For a reader that leaves the warnings to the step."""
+    def warnings(self) -> Iterator[tuple[str, str | None]]:
+        """Messages about its file, with their hints."""
+        yield from ((oddity, None) for oddity in self.oddities)
+        dropped = set(self.dropped)
+        if nested := [key for name, key in self.nested.items() if name not in dropped]:
+            hint = "if the model has other names, select the inner mapping"
+            yield f"has tensors nested below {nested[0]!r}, so their keys are joined with dots", hint
 
 
 class SourceFormat(NamedTuple):
     name: str
     find: Callable[[Files], list[Source]]
-    load: Callable[[Warner, Source, Select], Checkpoint]
+    load: Callable[[Source, Select], Checkpoint]
     hint: str
     """For inputs that hold no such checkpoint."""
     read_tree: Callable[[Source], Node | None] = lambda source: None
@@ -83,34 +81,20 @@ class SourceFormat(NamedTuple):
         return self.find({name: file for name, file in files.items() if not state.matches(name)})
 
 
-def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
-    headers = {shard: header_of(file) for shard, file in source.shards.items()}
-    weights = {
-        name: Weight.whole(shard, tensor)
-        for shard, header in headers.items()
-        for name, tensor in header.tensors.items()
-    }
+def _load(source: Source, select: Select) -> Checkpoint:
+    headers = {}
+    weights: dict[str, Weight] = {}
+    for shard, file in source.shards.items():
+        with rb.blame(file, FormatError), file.open() as stream:
+            headers[shard] = read_header(stream)
+        weights |= {name: Weight.whole(shard, tensor) for name, tensor in headers[shard].tensors.items()}
     check_index(source, {shard: header.tensors for shard, header in headers.items()})
     if not weights:
         raise rb.StepError("is an empty checkpoint: it holds no tensors", file=source.file)
-    size = sum(weight.size for weight in weights.values())
+    size, oddities = sum(weight.size for weight in weights.values()), []
     if source.index and (stated := source.index.metadata.get("total_size", size)) != size:
-        task.warn(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes", file=source.file)
-    return Checkpoint(source, weights, _merge_metadata(source, headers))
-
-
-def warn_of_nesting(task: Warner, checkpoint: Checkpoint, dropped: Collection[str] = ()) -> None:
-    if nested := [key for name, key in checkpoint.nested.items() if name not in dropped]:
-        task.warn(
-            f"has tensors nested below {nested[0]!r} in the selected mapping, so their keys are joined with dots",
-            file=checkpoint.source.file,
-            hint="if those are not the names that the model has, select the inner mapping",
-        )
-
-
-def header_of(file: rb.InputFile) -> Header:
-    with rb.blame(file, FormatError), file.open() as stream:
-        return read_header(stream)
+        oddities.append(f"states a total_size of {stated!r:.40}, but its tensors take {size} bytes")
+    return Checkpoint(source, weights, _merge_metadata(source, headers), oddities=oddities)
 
 
 def check_index(source: Source, held: Mapping[str, Collection[str]]) -> None:
@@ -128,12 +112,9 @@ def _merge_metadata(source: Source, headers: Mapping[str, Header]) -> dict[str, 
             if value != first_value and _ABOUT_ONE_FILE.search(key):
                 differing.add(key)
             elif value != first_value:
-                raise rb.StepError(
-                    f"its metadata conflicts with that of {first_shard}: "
-                    f"{key!r} is {value!r:.80} here and {first_value!r:.80} there",
-                    file=source.shards[shard],
-                    hint="the shards may come from different saves",
-                )
+                conflict = f"{key!r} is {value!r:.80} here and {first_value!r:.80} there"
+                message = f"its metadata conflicts with that of {first_shard}: {conflict}"
+                raise rb.StepError(message, file=source.shards[shard], hint="the shards may come from different saves")
     return {key: value for key, (value, _) in merged.items() if key not in differing}
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import releasebuild.api as rb
+from releasebuild.checkpoints.checkpoint import Checkpoint
 from releasebuild.checkpoints.discovery import Files
-from releasebuild.checkpoints.planning import ShardPlan
 from releasebuild.conventions.model_files import CONFIG
 from releasebuild.conventions.tensor_names import PRECISIONS
 
@@ -45,27 +45,19 @@ def text_config(config: dict[str, Any]) -> dict[str, Any]:
     return inner if isinstance(inner := config.get("text_config"), dict) else config
 
 
-def edit_configs(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files) -> dict[str, bytes]:
-    """The new contents of the configs that no longer describe the weights beside them."""
-    precision = PRECISIONS.get(ctx.options.get("dtype", "").lower())
-    contents = {}
-    for plan in plans:
-        checkpoint, name = plan.checkpoint, plan.naming.path(CONFIG)
-        if (file := sidecars.get(name)) and checkpoint.config_changes:
-            contents[name] = _with_values(read_config(file), checkpoint.config_changes)
-        if not (file and precision and any(weight.dtype == precision.dtype for weight in checkpoint.weights.values())):
-            continue
-        try:
-            contents[name] = with_dtype((contents.get(name) or ctx.read(file)).decode(), precision.torch).encode()
-        except (ValueError, RecursionError) as error:
-            raise rb.StepError(f"is not JSON in UTF-8, so its dtype cannot be set: {error}", file=file) from None
-        if checkpoint.cast and not ctx.options["keep_dtype"] and read_config(file).get("quantization_config"):
-            ctx.warn(
-                "describes a quantised model, and dtype has cast its scales too",
-                file=file,
-                hint="list the tensors that must keep their precision in keep_dtype",
-            )
-    return contents
+def edit_config(ctx: rb.Context, checkpoint: Checkpoint, file: rb.InputFile, dtype: str) -> bytes | None:
+    """The config's new content, if it no longer describes the weights. `dtype` is the option, or empty."""
+    content = _with_values(read_config(file), checkpoint.config_changes) if checkpoint.config_changes else None
+    precision = PRECISIONS.get(dtype.lower())
+    if not precision or all(weight.dtype != precision.dtype for weight in checkpoint.weights.values()):
+        return content
+    if checkpoint.cast and not ctx.options["keep_dtype"] and read_config(file).get("quantization_config"):
+        hint = "list the tensors that must keep their precision in keep_dtype"
+        ctx.warn("describes a quantised model, and dtype has cast its scales too", file=file, hint=hint)
+    try:
+        return with_dtype((content or ctx.read(file)).decode(), precision.torch).encode()
+    except (ValueError, RecursionError) as error:
+        raise rb.StepError(f"is not JSON in UTF-8, so its dtype cannot be set: {error}", file=file) from None
 
 
 def _with_values(config: dict[str, Any], values: Mapping[str, object]) -> bytes:

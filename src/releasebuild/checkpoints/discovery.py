@@ -19,6 +19,11 @@ from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
 Files: TypeAlias = Mapping[str, rb.InputFile]
 """Inputs by their paths from one folder."""
 
+_UNLISTED = FormatError(
+    "is a numbered shard that no index among the inputs lists",
+    "add the index to the inputs, or remove the shard if it is left over from an earlier save",
+)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -50,6 +55,11 @@ class Source:
             raise rb.StepError(str(self.problem), file=self.file, hint=self.problem.hint)
 
 
+def files_of(sources: Iterable[Source]) -> Files:
+    """By their names among the inputs."""
+    return {source.naming.path(name): file for source in sources for name, file in source.files.items()}
+
+
 def below_common_folder(inputs: Iterable[rb.InputFile]) -> Files:
     files = {file.name: file for file in inputs}
     common = posixpath.commonpath([posixpath.dirname(name) for name in files] or [""])
@@ -63,7 +73,7 @@ def find_safetensors(files: Files) -> list[Source]:
 def find_torch(files: Files) -> list[Source]:
     """By name and content, or else by content alone: `checkpoint.tar`, `weights`."""
     return _find(files, _is_torch) or [
-        _single(name, file, CheckpointName(*posixpath.split(name), None))
+        Source(name, file, CheckpointName(*posixpath.split(name), None), {posixpath.basename(name): file})
         for name, file in files.items()
         if len(files) == 1 or looks_like_torch(_head(file))
     ]
@@ -98,18 +108,14 @@ def _find(files: Files, wanted: Callable[[rb.InputFile, WeightsName], bool]) -> 
     sources = [
         _indexed(name, parsed.naming, files, series[parsed.naming]) for name, parsed in names.items() if parsed.is_index
     ]
-    claimed = {source.naming.path(name) for source in sources for name in source.files}
+    claimed = files_of(sources)
     for name, parsed in names.items():
         if name not in claimed and parsed.shard_count == 1:
-            sources.append(_single(name, files[name], parsed.naming))
+            sources.append(Source(name, files[name], parsed.naming, {posixpath.basename(name): files[name]}))
     for naming, shards in series.items():
         if strays := {name: file for name, file in shards.items() if naming.path(name) not in claimed}:
-            sources.append(_unlisted(naming, strays))
+            sources.append(Source(naming.path(min(strays)), strays[min(strays)], naming, strays, problem=_UNLISTED))
     return sorted(sources, key=lambda source: source.name)
-
-
-def _single(name: str, file: rb.InputFile, naming: CheckpointName) -> Source:
-    return Source(name, file, naming, {posixpath.basename(name): file})
 
 
 def _indexed(name: str, naming: CheckpointName, files: Files, named_alike: Files) -> Source:
@@ -119,19 +125,7 @@ def _indexed(name: str, naming: CheckpointName, files: Files, named_alike: Files
     except FormatError as error:
         return Source(name, files[name], naming, named_alike, problem=error)
     shards = {shard: files[naming.path(shard)] for shard in index.shards if naming.path(shard) in files}
-    problem = None
     if missing := [shard for shard in index.shards if shard not in shards]:
-        problem = FormatError(
-            f"needs shards that are missing from the inputs: {listing(missing)}",
-            "restore them, or give the whole folder as the input",
-        )
-    return Source(name, files[name], naming, shards, index, problem)
-
-
-def _unlisted(naming: CheckpointName, shards: Files) -> Source:
-    first = min(shards)
-    problem = FormatError(
-        "is a numbered shard that no index among the inputs lists",
-        "add the index to the inputs, or remove the shard if it is left over from an earlier save",
-    )
-    return Source(naming.path(first), shards[first], naming, shards, problem=problem)
+        hint = "restore them, or give the whole folder as the input"
+        problem = FormatError(f"needs shards that are missing from the inputs: {listing(missing)}", hint)
+    return Source(name, files[name], naming, shards, index, problem if missing else None)

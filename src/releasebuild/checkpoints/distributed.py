@@ -8,10 +8,11 @@ from contextlib import contextmanager
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner
+from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat
 from releasebuild.checkpoints.config import read_config, text_config
-from releasebuild.checkpoints.discovery import Files, Source, find_safetensors
-from releasebuild.checkpoints.selection import select_values
+from releasebuild.checkpoints.discovery import Files, Source, files_of, find_safetensors
+from releasebuild.checkpoints.layout import is_picked
+from releasebuild.checkpoints.selection import select_weights
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.tensor_names import input_embedding
 from releasebuild.conventions.training_state import TRAINING_STATE
@@ -21,7 +22,7 @@ from releasebuild.formats.weights.distributed.hf_slices import CONSOLIDATED_FROM
 from releasebuild.formats.weights.distributed.load import read_save
 from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded
 from releasebuild.formats.weights.tensors.tensor import PieceError, Tensor
-from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain, holds_moments, resolve
+from releasebuild.formats.weights.torch.tree import Branch, Plain, holds_moments, resolve
 
 
 def paths_of(files: Files) -> Paths:
@@ -38,7 +39,7 @@ def blame_pieces(files: Files) -> Iterator[None]:
 
 def refuse_ranks(files: Files, picked: Sequence[Source]) -> None:
     """For `torch-zip-convert`, given the checkpoints that it is about to convert, which may be none."""
-    names = {source.naming.path(name) for source in picked for name in source.files}
+    names = set(files_of(picked))
     for save in find_saves(paths_of(files)):
         taken = names.intersection(save.files)
         # A lone file of DTensors may hold plain tensors too, and the others are refused one by one.
@@ -58,7 +59,7 @@ def _rank_file_error(file: rb.InputFile) -> rb.StepError:
 
 def refuse_slices(files: Files, picked: Sequence[Source]) -> None:
     """For `safetensors-reshard`: the slices of a rank are a sound safetensors file, and yet no model."""
-    taken = {source.naming.path(name): file for source in picked for name, file in source.files.items()}
+    taken = files_of(picked)
     for save in find_slices(paths_of(taken)):
         raise _rank_file_error(taken[save.files[0]])
 
@@ -99,10 +100,8 @@ def _rearrange(ctx: rb.Context, files: Files) -> Files:
     if state := sorted({name for save in saves for name in save.companions} - ours):
         ctx.info(f"left out (training state): {listing(state, 20)}")
     kept = {name: files[name] for name in sorted(files.keys() - set(state))}
-    patterns = rb.Patterns(ctx.options["source"]) if "source" in ctx.options else None
-    sources = [(save, _source(save, files)) for save in saves]
-    for save, source in sources:
-        if patterns and not patterns.matches(source.name) and not patterns.matches(source.file.name):
+    for save in saves:
+        if not is_picked(ctx, source := _source(save, files)):
             continue
         between = _upwards(save.folder)[: _upwards(save.folder).index(source.naming.folder)]
         for folder in (*between, posixpath.join(save.folder, "huggingface")):  # the last is where verl has the config
@@ -118,13 +117,15 @@ def _read(source: Source) -> Sharded:
         return read_save(save, paths)
 
 
-def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
-    root, weights_at = _read(source)
-    found = select_values(source.file, _without(root, _optimizer_state(root, select, source)), select)
+def _tree(source: Source) -> Branch:
+    return _read(source).root
+
+
+def _load(source: Source, select: Select) -> Checkpoint:
+    root, locate = _read(source)
+    _drop_optimizer(root, select, source)
     with blame_pieces(source.files):
-        weights = weights_at([found.keys[name] for name in found.tensors])
-    named = {name: weights[found.keys[name]] for name in found.tensors}
-    return Checkpoint(source, named, dropped=found.dropped, refused=found.refused, nested=found.nested)
+        return select_weights(source, source.file, root, select, locate)
 
 
 def _require_last_ranks(files: Files, picked: Sequence[Source]) -> None:
@@ -132,33 +133,22 @@ def _require_last_ranks(files: Files, picked: Sequence[Source]) -> None:
     for source in picked:
         if source.name.endswith(SAFETENSORS) and (config := files.get(source.naming.path(CONFIG))):
             stated = text_config(read_config(config)).get("vocab_size")
-            tensors = _read(source).root.children
+            tensors = _tree(source).children
             embedding = tensors.get(input_embedding(tensors) or "")
             if isinstance(embedding, Tensor) and type(stated) is int and (rows := sum(embedding.shape[:1])) < stated:
                 message = f"joins to an embedding of {rows:,} rows, but {CONFIG} states a vocab_size of {stated:,}"
                 raise rb.StepError(message, file=source.file, hint="the files of the last ranks may be missing")
 
 
-def _optimizer_state(root: Branch, select: Select, source: Source) -> list[Keys]:
-    """The parts of the selection that hold an optimizer's moments. Some trainers save those among the model's names."""
-    state = []
-    for keys, node in resolve(root, select) if select is not None else ():
+def _drop_optimizer(root: Branch, select: Select, source: Source) -> None:
+    """Some trainers save an optimizer's moments among the model's names. Those become plain values, to be dropped."""
+    for _, node in resolve(root, select) if select is not None else ():
         if isinstance(node, Branch):
-            held = [key for key, child in node.children.items() if not isinstance(child, Plain)]
-            state += [(*keys, key) for key in held if holds_moments(key, node.children[key])]
-            if len(state) == len(held):
+            state = [key for key, child in node.children.items() if holds_moments(key, child)]
+            node.children.update(dict.fromkeys(state, Plain("optimizer state")))
+            if all(isinstance(child, Plain) for child in node.children.values()):
                 message = "holds only an optimizer's state under the selected key, and that is never converted"
                 raise rb.StepError(message, file=source.file, hint="releasebuild inspect lists the other keys")
-    return state
-
-
-def _without(node: Node, places: Sequence[Keys]) -> Node:
-    if () in places:
-        return Plain("optimizer state")
-    if not places or not isinstance(node, Branch):
-        return node
-    below = {key: [keys[1:] for keys in places if keys[0] == key] for key in node.children}
-    return Branch(node.kind, {key: _without(child, below[key]) for key, child in node.children.items()})
 
 
 _HINT = (
@@ -166,12 +156,5 @@ _HINT = (
     "a single PyTorch file needs torch-zip-convert"
 )
 DISTRIBUTED = SourceFormat(
-    "distributed",
-    _find,
-    _load,
-    _HINT,
-    lambda source: _read(source).root,
-    resumable=True,
-    rearrange=_rearrange,
-    validate=_require_last_ranks,
+    "distributed", _find, _load, _HINT, _tree, resumable=True, rearrange=_rearrange, validate=_require_last_ranks
 )

@@ -15,16 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import releasebuild.api as rb
-from releasebuild.api.errors import FileName, Message
 from releasebuild.api.wording import listing
-from releasebuild.checkpoints.checkpoint import (
-    SAFETENSORS_FORMAT,
-    Checkpoint,
-    Select,
-    SourceFormat,
-    warn_of_nesting,
-)
-from releasebuild.checkpoints.discovery import Files, Source, below_common_folder, may_hold_weights
+from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, Checkpoint, Select, SourceFormat
+from releasebuild.checkpoints.discovery import Files, Source, below_common_folder, files_of, may_hold_weights
 from releasebuild.checkpoints.distributed import DISTRIBUTED, blame_pieces, paths_of, refuse_ranks
 from releasebuild.checkpoints.selection import TORCH_FORMAT
 from releasebuild.conventions.training_state import TRAINING_STATE
@@ -34,6 +27,7 @@ from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
 from releasebuild.formats.weights.tensors.casting import NUMPY_DTYPES
 from releasebuild.formats.weights.tensors.reader import Checked, WeightReader
+from releasebuild.formats.weights.tensors.storage import rechunk
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Weight
 
 Inputs: TypeAlias = Iterable[rb.InputFile] | rb.InputFile | str | os.PathLike[str]
@@ -58,15 +52,7 @@ class LazyTensor:
 
     def chunks(self) -> Iterator[bytes]:
         """Its little-endian, row-major bytes. Tensors of one shape are cut at the same elements."""
-        size = CHUNK_ELEMENTS * DTYPE_BITS[self.dtype] // 8
-        waiting = b""
-        for part in self._parts():
-            waiting += part
-            whole = len(waiting) - len(waiting) % size
-            yield from (waiting[start : start + size] for start in range(0, whole, size))
-            waiting = waiting[whole:]
-        if waiting:
-            yield waiting
+        yield from rechunk(self._parts(), CHUNK_ELEMENTS * DTYPE_BITS[self.dtype] // 8)
 
     def arrays(self) -> Iterator[NDArray[Any]]:
         """The chunks as flat, read-only arrays."""
@@ -108,8 +94,9 @@ def read_weights(source: Inputs, *, select: Select = None) -> Mapping[str, LazyT
 def open_checkpoint(source_format: SourceFormat, source: Source, select: Select) -> Mapping[str, LazyTensor]:
     with _outside_a_step():
         source.require_whole()
-        checkpoint = source_format.load(_PythonWarnings(), source, select)
-        warn_of_nesting(_PythonWarnings(), checkpoint)
+        checkpoint = source_format.load(source, select)
+        for message, _ in checkpoint.warnings():
+            warnings.warn(f"{source.file.spelled}: {message}", stacklevel=3)
         for error in checkpoint.refused.values():
             raise error
     read = partial(_read, checkpoint, paths_of(source.files), set())
@@ -118,7 +105,7 @@ def open_checkpoint(source_format: SourceFormat, source: Source, select: Select)
 
 def _read(checkpoint: Checkpoint, paths: Mapping[str, str], checked: Checked, name: str) -> Iterator[bytes]:
     """Each reading has a reader of its own, so that any number can go on at once, in any thread."""
-    reader = WeightReader(paths, None, lambda: None, checked)
+    reader = WeightReader(paths, checked=checked)
     with _outside_a_step(), blame_pieces(checkpoint.source.files), closing(reader):
         yield from reader.chunks(name, checkpoint.weights[name])
 
@@ -160,7 +147,7 @@ def _checkpoints_among(inputs: Iterable[rb.InputFile]) -> list[Found]:
         files = {name: file for name, file in files.items() if not _is_hidden(name)}
     state = rb.Patterns(TRAINING_STATE if len(files) > 1 else ())
     joined = [one for one in DISTRIBUTED.find(files) if len(files) > 1 or not one.problem]
-    ranks = {one.naming.path(name) for one in joined for name in one.files}
+    ranks = set(files_of(joined))
     ranks.update(name for save in find_saves(paths_of(files)) for name in save.companions if joined)
     found: list[Found] = []
     for source_format in (SAFETENSORS_FORMAT, TORCH_FORMAT):
@@ -191,8 +178,3 @@ def _is_hidden(name: str) -> bool:
 
 def _input(path: Path) -> rb.InputFile:
     return rb.InputFile(path.name, str(path), os.path.abspath(path), path.stat().st_size, executable=False)
-
-
-class _PythonWarnings:
-    def warn(self, message: str, *, file: FileName | None = None, hint: str | None = None) -> None:
-        warnings.warn(str(Message.about(file, message)), stacklevel=2)

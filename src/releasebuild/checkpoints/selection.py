@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, suggest
-from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, Warner, check_index
+from releasebuild.checkpoints.checkpoint import Checkpoint, Select, SourceFormat, check_index
 from releasebuild.checkpoints.discovery import Source, find_torch
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.safetensors import name_problem
@@ -16,25 +17,32 @@ from releasebuild.formats.weights.torch.load import read_checkpoint
 from releasebuild.formats.weights.torch.rebuild import Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Place, Plain, find_places, resolve, select_line
 
+Locate: TypeAlias = Callable[[Mapping[Keys, Tensor]], Mapping[Keys, Weight]]
+"""Finds where the values of these tensors lie, and keeps their order."""
+
 _MOST_PLACES_SHOWN = 20
 
 
-def _load(task: Warner, source: Source, select: Select) -> Checkpoint:
-    listed = source.index.weight_map if source.index else {}
-    weights: dict[str, Weight] = {}
-    dropped, held = [], {}
-    refused: dict[str, rb.StepError] = {}
-    nested: dict[str, str] = {}
-    for shard, file in source.shards.items():
-        selection = select_values(file, _tree_of(file), select)
-        weights |= {name: Weight.whole(shard, tensor) for name, tensor in selection.tensors.items()}
-        dropped += selection.dropped
-        refused |= selection.refused
-        nested |= selection.nested
-        # An index may or may not list the values that are not tensors.
-        held[shard] = [*selection.tensors, *selection.refused, *(name for name in selection.plain if name in listed)]
+def _load(source: Source, select: Select) -> Checkpoint:
+    parts = {
+        shard: select_weights(source, file, _tree_of(file), select, partial(_in_one_file, shard))
+        for shard, file in source.shards.items()
+    }
+    # An index may or may not list the values that are not tensors.
+    listed = set(source.index.weight_map if source.index else ())
+    held = {shard: [*part.weights, *part.refused, *listed.intersection(part.dropped)] for shard, part in parts.items()}
     check_index(source, held)
-    return Checkpoint(source, weights, dropped=dropped, refused=refused, nested=nested)
+    return Checkpoint(
+        source,
+        {name: weight for part in parts.values() for name, weight in part.weights.items()},
+        dropped=[name for part in parts.values() for name in part.dropped],
+        refused={name: error for part in parts.values() for name, error in part.refused.items()},
+        nested={name: key for part in parts.values() for name, key in part.nested.items()},
+    )
+
+
+def _in_one_file(shard: str, tensors: Mapping[Keys, Tensor]) -> dict[Keys, Weight]:
+    return {keys: Weight.whole(shard, tensor) for keys, tensor in tensors.items()}
 
 
 def _tree_of(file: rb.InputFile) -> Node:
@@ -50,43 +58,32 @@ _HINT = "give it a .pt, .pth, .bin or .ckpt file, or a folder with one; safetens
 TORCH_FORMAT = SourceFormat("PyTorch", find_torch, _load, _HINT, _first_tree, lists_stripped=False)
 
 
-class Selection(NamedTuple):
-    """The values of the selected mapping, by their dotted names."""
-
-    tensors: dict[str, Tensor]
-    keys: dict[str, Keys]
-    """Where each value lies in the file."""
-    plain: list[str]
-    dropped: list[str]
-    """What the file holds outside the selection, and the plain values."""
-    refused: dict[str, rb.StepError]
-    nested: dict[str, str]
-
-
-def select_values(file: rb.InputFile, root: Node, select: Select) -> Selection:
+def select_weights(source: Source, file: rb.InputFile, root: Node, select: Select, locate: Locate) -> Checkpoint:
+    """The tensors of the selected mapping, by their dotted names. All else that the file holds is dropped."""
     with rb.blame(file, FormatError):
         root = _require_container(root, "holds")
         above, branch = _only_mapping(root) if select is None else _selected(root, select)
-    found = Selection({}, {}, [], list(_outside(root, above)), {}, {})
+    dropped, seen = list(_outside(root, above)), set()
+    names, tensors, refused, nested = {}, {}, {}, {}
     for keys, leaf in branch.leaves():
-        if (name := ".".join(keys)) in found.keys:
+        if (name := ".".join(keys)) in seen:
             message = f"has two values that would both be named {name!r}"
             raise rb.StepError(message, file=file, hint="select an inner mapping")
-        found.keys[name] = (*above, *keys)
+        seen.add(name)
         if isinstance(leaf, Plain):
-            found.plain.append(name)
-            found.dropped.append(name)
+            dropped.append(name)
             continue
         if keys[1:]:
-            found.nested[name] = keys[0]
+            nested[name] = keys[0]
         if isinstance(leaf, Unsupported):
             hint = f"{leaf.way_out}, or leave it out with drop"
-            found.refused[name] = rb.StepError(str(_cannot_hold(f"{name!r} is", leaf)), file=file, hint=hint)
+            refused[name] = rb.StepError(str(_cannot_hold(f"{name!r} is", leaf)), file=file, hint=hint)
         elif problem := name_problem(name):
-            found.refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
+            refused[name] = rb.StepError(str(problem), file=file, hint=problem.hint)
         else:
-            found.tensors[name] = leaf
-    return found
+            names[above + keys], tensors[above + keys] = name, leaf
+    weights = {names[keys]: weight for keys, weight in locate(tensors).items()}
+    return Checkpoint(source, weights, dropped=dropped, refused=refused, nested=nested)
 
 
 def _cannot_hold(subject: str, weight: Unsupported) -> FormatError:
@@ -97,10 +94,8 @@ def _require_container(node: Node, subject: str) -> Branch:
     if isinstance(node, Unsupported):
         raise _cannot_hold(subject, node)
     if isinstance(node, Tensor):
-        raise FormatError(
-            f"{subject} a single tensor with no name, not a mapping of them",
-            'safetensors needs names: save or select a dict such as {"weight": tensor}',
-        )
+        hint = 'safetensors needs names: save or select a dict such as {"weight": tensor}'
+        raise FormatError(f"{subject} a single tensor with no name, not a mapping of them", hint)
     if isinstance(node, Plain):
         raise FormatError(f"{subject} a value of type {node.kind} with no tensors in it")
     return node
@@ -112,10 +107,9 @@ def _only_mapping(root: Branch) -> tuple[Keys, Branch]:
         raise FormatError(f"holds tensors in {len(places)} places{_table(places)}", _choose_one(root, places))
     [place] = places
     if not place.named:
-        raise FormatError(
-            f"holds tensors in a list, an object or numbered groups, not in a mapping of names{_table(places)}",
-            f"save a dict of them, or name them by position with: {select_line(root, place.keys)}",
-        )
+        message = f"holds tensors in a list, an object or numbered groups, not in a mapping of names{_table(places)}"
+        hint = f"save a dict of them, or name them by position with: {select_line(root, place.keys)}"
+        raise FormatError(message, hint)
     return _selected(root, place.keys)
 
 

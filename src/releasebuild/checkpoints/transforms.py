@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
-from releasebuild.checkpoints.checkpoint import Checkpoint, warn_of_nesting
+from releasebuild.checkpoints.checkpoint import Checkpoint
 from releasebuild.checkpoints.tensor_patterns import TensorPatterns
 from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, PLAIN_FLOATS, PRECISIONS
 from releasebuild.formats.errors import FormatError
@@ -18,29 +18,29 @@ from releasebuild.formats.weights.tensors.tensor import Weight
 
 
 def transform(ctx: rb.Context, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    prefixes, rules = _Prefixes(ctx.options["strip_prefix"]), _Rules(ctx.options["rename"])
+    renamer = _Renamer(ctx.options["strip_prefix"], ctx.options["rename"])
     drop, keep = TensorPatterns(ctx.options["drop"]), TensorPatterns(ctx.options["keep_dtype"])
-    results = [
-        _untie(ctx, _cast(ctx, _rename_and_drop(ctx, checkpoint, prefixes, rules, drop), keep))
-        for checkpoint in checkpoints
-    ]
-    unused = {"drop": drop.unused, "strip_prefix": prefixes.unused, "rename": rules.unused, "keep_dtype": keep.unused}
+    results = [_untie(ctx, _cast(ctx, _rename_and_drop(ctx, each, renamer, drop), keep)) for each in checkpoints]
+    unused = {"drop": drop.unused, **renamer.unused, "keep_dtype": keep.unused}
     for option, entries in unused.items():
         if entries:
             sources = listing([checkpoint.source.label for checkpoint in checkpoints])
-            raise rb.StepError(
-                f"{option} has '{entries[0]}', which matches no tensor in {sources}",
-                hint="releasebuild inspect lists the names",
-            )
+            message = f"{option} has '{entries[0]}', which matches no tensor in {sources}"
+            raise rb.StepError(message, hint="releasebuild inspect lists the names")
     for checkpoint in results:
-        _warn_of_wrappers(ctx, checkpoint)
+        for message, hint in (*checkpoint.warnings(), *_wrapper_warning(checkpoint, ctx.options["strip_prefix"])):
+            ctx.warn(message, file=checkpoint.source.file, hint=hint)
     return results
 
 
-class _Prefixes:
-    def __init__(self, prefixes: Sequence[str]) -> None:
+class _Renamer:
+    """Applies `strip_prefix` and `rename`, and knows which of their entries have matched no name so far."""
+
+    def __init__(self, prefixes: Sequence[str], rules: Sequence[Sequence[str]] = ()) -> None:
         self._prefixes = prefixes
-        self.unused = list(dict.fromkeys(prefixes))
+        self._rules = [(re.compile(pattern), replacement) for pattern, replacement in rules]
+        self._unused_rules = {position: pattern for position, (pattern, _) in enumerate(rules)}
+        self.stripped: set[str] = set()
 
     def strip(self, name: str) -> str:
         """Each prefix goes at most once, as `model.model.layers` needs, and in whichever order they come."""
@@ -48,41 +48,34 @@ class _Prefixes:
         while prefix := next((prefix for prefix in left if name.startswith(prefix)), None):
             name = name.removeprefix(prefix)
             left.remove(prefix)
-            if prefix in self.unused:
-                self.unused.remove(prefix)
+            self.stripped.add(prefix)
         return name
 
-
-class _Rules:
-    def __init__(self, pairs: Sequence[Sequence[str]]) -> None:
-        self._rules = [(re.compile(pattern), replacement) for pattern, replacement in pairs]
-        self._matches = [0] * len(pairs)
-
-    def apply(self, name: str) -> str:
+    def rename(self, name: str) -> str:
         for position, (pattern, replacement) in enumerate(self._rules):
             name, count = pattern.subn(replacement, name)
-            self._matches[position] += count
+            if count:
+                self._unused_rules.pop(position, None)
         return name
 
     @property
-    def unused(self) -> list[str]:
-        return [pattern.pattern for (pattern, _), count in zip(self._rules, self._matches, strict=True) if not count]
+    def unused(self) -> dict[str, list[str]]:
+        prefixes = [prefix for prefix in self._prefixes if prefix not in self.stripped]
+        return {"strip_prefix": prefixes, "rename": list(self._unused_rules.values())}
 
 
-def _rename_and_drop(
-    ctx: rb.Context, checkpoint: Checkpoint, prefixes: _Prefixes, rules: _Rules, drop: TensorPatterns
-) -> Checkpoint:
+def _rename_and_drop(ctx: rb.Context, checkpoint: Checkpoint, renamer: _Renamer, drop: TensorPatterns) -> Checkpoint:
     saved_names: dict[str, str] = {}
     dropped = dict.fromkeys(checkpoint.dropped)
     with rb.blame(checkpoint.source.file, FormatError):
         for saved in (*checkpoint.refused, *checkpoint.weights):
-            name = rules.apply(stripped := prefixes.strip(saved))
+            name = renamer.rename(stripped := renamer.strip(saved))
             if drop.matches(saved, stripped, name):
                 dropped[saved] = None
             elif saved in checkpoint.refused:
                 raise checkpoint.refused[saved]
             elif (other := saved_names.setdefault(name, saved)) != saved:
-                option = "strip_prefix" if prefixes.strip(other) == stripped else "rename"
+                option = "strip_prefix" if renamer.strip(other) == stripped else "rename"
                 raise FormatError(f"{option} makes {other!r} and {saved!r} collide as {name!r}")
             elif name != saved and name[:1] in ("", "."):
                 option = "strip_prefix" if name == stripped else "rename"
@@ -91,7 +84,6 @@ def _rename_and_drop(
                 raise problem
         if not saved_names:
             raise FormatError("is empty after drop: no tensors are left")
-    warn_of_nesting(ctx, checkpoint, dropped)
     if dropped:
         ctx.info(f"dropped from {checkpoint.source.label}: {listing(dropped, 20)}")
     weights = {name: checkpoint.weights[saved] for name, saved in saved_names.items()}
@@ -104,11 +96,9 @@ def _cast(ctx: rb.Context, checkpoint: Checkpoint, keep: TensorPatterns) -> Chec
     if "dtype" not in ctx.options:
         return checkpoint
     dtype = PRECISIONS[ctx.options["dtype"].lower()].dtype
-    weights = dict(checkpoint.weights)
-    cast = {}
-    for name, weight in checkpoint.weights.items():
-        if weight.dtype in PLAIN_FLOATS and weight.dtype != dtype and name not in kept:
-            weights[name], cast[name] = weight._replace(dtype=dtype), weight.dtype
+    to_cast = PLAIN_FLOATS.keys() - {dtype}
+    cast = {name: old.dtype for name, old in checkpoint.weights.items() if old.dtype in to_cast and name not in kept}
+    weights = {name: old._replace(dtype=dtype) if name in cast else old for name, old in checkpoint.weights.items()}
     ctx.info(f"cast to {dtype} in {checkpoint.source.label}: {counted(len(cast), 'tensor')} of {len(weights):,}")
     return replace(checkpoint, weights=weights, cast=cast)
 
@@ -131,15 +121,11 @@ def _untie(ctx: rb.Context, checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint
 
 
-def _warn_of_wrappers(ctx: rb.Context, checkpoint: Checkpoint) -> None:
-    prefixes = tuple(f"{wrapper}." for wrapper in OUTER_WRAPPERS)
-    probe = _Prefixes(prefixes)
+def _wrapper_warning(checkpoint: Checkpoint, strip_prefix: Sequence[str]) -> Iterator[tuple[str, str]]:
+    probe = _Renamer(prefixes := tuple(f"{wrapper}." for wrapper in OUTER_WRAPPERS))
     for name in checkpoint.weights:
         if name.startswith(prefixes):
             probe.strip(name)
-    if wrappers := [prefix for prefix in prefixes if prefix not in probe.unused]:
-        ctx.warn(
-            f"has tensor names that start with {' and '.join(wrappers)}, which a plain model does not load",
-            file=checkpoint.source.file,
-            hint=f"remove them with: strip_prefix = {json.dumps([*ctx.options['strip_prefix'], *wrappers])}",
-        )
+    if wrappers := [prefix for prefix in prefixes if prefix in probe.stripped]:
+        hint = f"remove them with: strip_prefix = {json.dumps([*strip_prefix, *wrappers])}"
+        yield f"has tensor names that start with {' and '.join(wrappers)}, which a plain model does not load", hint

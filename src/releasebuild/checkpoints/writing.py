@@ -70,9 +70,7 @@ def write_weights(
         file = rb.InputFile(_COMPUTED, _COMPUTED, spool.name, spool.tell(), executable=False)
         checkpoint = Checkpoint(Source(_COMPUTED, file, naming, {_COMPUTED: file}), weights, metadata or {})
         plan = replace(plan_shards(ctx, checkpoint, target, options), origins={one.spelled: one for one in ctx.inputs})
-        write_plans(
-            ctx, [plan], sidecars or {}, {}, lambda write, items: ctx.stream(lambda item: write(ctx, item), items)
-        )
+        write_plans(ctx, [plan], sidecars or {}, resumable=False)
 
 
 def _spool(ctx: rb.Context, tensors: Iterable[tuple[str, Value]], spool: IO[bytes]) -> dict[str, Weight]:

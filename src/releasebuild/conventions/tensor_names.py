@@ -18,6 +18,16 @@ HEAD = "lm_head.weight"
 
 _CONTAINERS = ("model", "transformer", "language_model", "vision_model")
 _OLD_NAMES = {"block_sparse_moe": "mlp", "embed_out": "lm_head", "gamma": "weight", "beta": "bias"}
+_OLD_MODULES = {
+    "encoder.layer.": "layers.",
+    "attention.attention.query.": "attention.q_proj.",
+    "attention.attention.key.": "attention.k_proj.",
+    "attention.attention.value.": "attention.v_proj.",
+    "attention.output.dense.": "attention.o_proj.",
+    "intermediate.dense.": "mlp.fc1.",
+    "output.dense.": "mlp.fc2.",
+}
+"""What the files of ViT, DeiT, BEiT and DINOv2 say, and what transformers 5 makes of it."""
 _CONV1D_TYPES = ("gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
 _OTHER_TYPES_WITH_LM_HEAD = ("bloom", "ctrl", "falcon", "falcon_mamba", "gpt_neox", "mamba", "mamba2", "openai-gpt")
 _TYPES_WITHOUT_LM_HEAD = ("biogpt", "blt", "trocr", "whisper")
@@ -58,6 +68,8 @@ def input_embedding(names: Iterable[str]) -> str | None:
 
 def layout_free_name(name: str, model_type: str) -> str:
     """The same for a tensor in a model's files and in memory, though transformers regroups modules as it loads."""
+    for old, new in _OLD_MODULES.items():
+        name = name.replace(old, new)
     first, *rest = name.split(".")
     parts = rest if rest and first in (model_type.replace("-", "_"), *model_type.split("-")) else [first, *rest]
     return ".".join(_OLD_NAMES.get(part, part) for part in parts if part not in _CONTAINERS)

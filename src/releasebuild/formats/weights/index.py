@@ -25,9 +25,6 @@ class WeightIndex(NamedTuple):
     def shards(self) -> list[str]:
         return sorted(set(self.weight_map.values()))
 
-    def as_json(self) -> dict[str, Any]:
-        return {"metadata": self.metadata, **self.extra, "weight_map": dict(sorted(self.weight_map.items()))}
-
     def check_against(self, held: Mapping[str, Collection[str]]) -> None:
         """Raise unless the names that each shard holds are exactly those that the index gives it."""
         holder: dict[str, str] = {}

@@ -12,7 +12,7 @@ from typing import Any
 from releasebuild.api.errors import StepError
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
-from releasebuild.checkpoints.checkpoint import Checkpoint, NullWarner
+from releasebuild.checkpoints.checkpoint import Checkpoint
 from releasebuild.checkpoints.distributed import DISTRIBUTED
 from releasebuild.conventions.tensor_names import PEFT_PREFIX, PRECISIONS
 from releasebuild.conventions.weight_files import ADAPTER
@@ -99,7 +99,7 @@ def read(candidate: Candidate) -> OpenCheckpoint:
     if isinstance(root, Tensor):
         hint = 'safetensors needs names: save a dict such as {"weight": tensor}'
         raise _NoModelError("holds a single tensor with no name, not a mapping of them", file=source.file, hint=hint)
-    checkpoint = candidate.format.load(NullWarner(), source, rivals[0].keys if rivals else None)
+    checkpoint = candidate.format.load(source, rivals[0].keys if rivals else None)
     if not checkpoint.weights:
         raise next(iter(checkpoint.refused.values()), StepError("holds no tensors", file=source.file))
     return OpenCheckpoint(candidate, checkpoint, root, places, rivals)

@@ -11,26 +11,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.impostors import reject_placeholder_file
-from releasebuild.formats.weights.distributed.save import (
-    OTHER_SAVE,
-    Paths,
-    Save,
-    Sharded,
-    counts,
-    expect,
-    field,
-    fields,
-    invalid,
-    joined,
-    missing,
-    opened,
-    shape_only,
-)
+from releasebuild.formats.weights.distributed.pickled import counts, expect, field, fields, invalid, whole_tensor
+from releasebuild.formats.weights.distributed.save import OTHER_SAVE, Paths, Save, Sharded, joined, missing, opened
 from releasebuild.formats.weights.tensors.storage import read_exactly
 from releasebuild.formats.weights.tensors.tensor import Piece, PieceError, Tensor, Weight
 from releasebuild.formats.weights.torch import zip_directory
 from releasebuild.formats.weights.torch.load import HEAD_SIZE, read_zip
-from releasebuild.formats.weights.torch.rebuild import DTYPES, PickledTensor, unsupported_dtype
+from releasebuild.formats.weights.torch.rebuild import PickledTensor
 from releasebuild.formats.weights.torch.tree import MAX_DEPTH, Branch, Keys, Leaf, Node, Plain, holds_moments
 from releasebuild.formats.weights.torch.unpickle import Global, Placeholder, unpickle
 
@@ -110,9 +97,7 @@ def _leaf(record: object) -> Leaf:
         return Plain("object")
     state = field(record, "properties", Placeholder).state
     name = expect(state[0] if type(state) is tuple and state else fields(state).get("dtype"), Global, "dtype").name
-    if name not in DTYPES or DTYPES[name] == "F4":
-        return unsupported_dtype(name)
-    return shape_only(DTYPES[name], counts(fields(record).get("size"), "size"))
+    return whole_tensor(name, fields(record).get("size"))
 
 
 def _chunk(place: object, folder: str, corner: tuple[int, ...], shape: tuple[int, ...]) -> _Chunk:
@@ -128,7 +113,7 @@ def _require_files(entries: dict[Keys, _SavedValue], save: Save, paths: Paths) -
         for chunk in entry.chunks:
             ends[chunk.file] = max(ends[chunk.file], chunk.start + chunk.length)
     if absent := sorted(ends.keys() - set(save.files)):
-        raise missing([posixpath.basename(name) for name in absent])
+        raise missing(map(posixpath.basename, absent), len(absent))
     for name, end in ends.items():
         if (size := os.path.getsize(paths[name])) < end:
             raise PieceError(f"is truncated: it has {size:,} bytes, and needs at least {end:,}", COPY_AGAIN, name)

@@ -7,7 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.distributed import hf_slices, zero
@@ -20,6 +19,7 @@ from releasebuild.formats.weights.torch.tree import Branch
 
 _DCP = re.compile(r".*\.distcp|(__\d+)?\.metadata")
 _ZERO = re.compile(r"(.*mp_rank_\d+_?(optim|model)|layer_\d+.*model)_states\.pt")
+_MODEL_FILE = "mp_rank_00_model_states.pt"
 _WEIGHTS = re.compile(r".*\.(pt|pth|bin|ckpt|pkl|safetensors)", re.IGNORECASE | re.DOTALL)
 _RANK = re.compile(
     r"(rank[-_]?|(?<![a-z])(?:[dmpt]p|model_part)[-_]?|-shard(?=\d+\.pt)|consolidated\.|model(?=\d+-mp\d))"
@@ -100,18 +100,14 @@ def _dcp(folder: str, names: Sequence[str], paths: Paths) -> Save | None:
 
 def _zero(folder: str, names: Sequence[str]) -> Save:
     bases = [posixpath.basename(name) for name in names]
-    main = [
-        posixpath.join(folder, base)
-        for base in ("mp_rank_00_model_states.pt", "zero_pp_rank_0_mp_rank_00_model_states.pt")
-        if base in bases
-    ]
+    main = [posixpath.join(folder, base) for base in (_MODEL_FILE, f"zero_pp_rank_0_{_MODEL_FILE}") if base in bases]
     save = Save("zero", folder, tuple(dict.fromkeys([*main, *names])))
     for parallelism, pattern in {"expert": "expert_|expp_", "pipeline": "^layer_", "tensor": "mp_rank_0*[1-9]"}.items():
         if any(re.search(pattern, base) for base in bases):
             return _refused(save, zero.unjoinable(parallelism))
     if not main:
         stage_3 = any(base.endswith("model_states.pt") for base in bases)
-        return _refused(save, missing(["zero_pp_rank_0_" * stage_3 + "mp_rank_00_model_states.pt"]))
+        return _refused(save, missing(["zero_pp_rank_0_" * stage_3 + _MODEL_FILE], 1))
     return save._replace(whole=tuple(name for name in main if not zero.RANK_FILE.search(name)))
 
 
@@ -171,9 +167,8 @@ def _are_equal(files: Sequence[str], paths: Paths) -> bool:
         with opened(name, paths) as file:
             root = read_checkpoint(file).root
         leaves = root.leaves() if isinstance(root, Branch) else ()
-        return [
-            (keys, t.shape, t.start, t.storage.crc or name) for keys, t in leaves if isinstance(t, Tensor) and t.size
-        ]
+        filled = ((keys, leaf) for keys, leaf in leaves if isinstance(leaf, Tensor) and leaf.size)
+        return [(keys, tensor.shape, tensor.start, tensor.storage.crc or name) for keys, tensor in filled]
 
     with suppress(FormatError):
         first = tensors(files[0])
@@ -188,10 +183,10 @@ def _gaps(files: Sequence[str]) -> FormatError | None:
         return None
     ranks, [match] = {int(match[2]) for [match] in matches}, matches[0]
     size = max(max(ranks) + 1, int(stated[1]) if (stated := _WORLD_SIZE.search(files[0])) else 0)
-    absent = islice((rank for rank in range(size) if rank not in ranks), 5)
     width = len(match[2]) if match[2].startswith("0") else 1
-    names = [f"{files[0][: match.start(2)]}{rank:0{width}}{files[0][match.end(2) :]}" for rank in absent]
-    return missing(names, size - len(ranks)) if names else None
+    before, after = files[0][: match.start(2)], files[0][match.end(2) :]
+    absent = (f"{before}{rank:0{width}}{after}" for rank in range(size) if rank not in ranks)
+    return missing(absent, size - len(ranks)) if size > len(ranks) else None
 
 
 def _is_state(name: str) -> bool:

@@ -10,21 +10,11 @@ from collections.abc import Mapping
 from itertools import islice, product
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.distributed.save import (
-    Paths,
-    Save,
-    Sharded,
-    counts,
-    fields,
-    invalid,
-    joined,
-    missing,
-    opened,
-    shape_only,
-)
+from releasebuild.formats.weights.distributed.pickled import counts, fields, invalid
+from releasebuild.formats.weights.distributed.save import Paths, Save, Sharded, joined, missing, opened
 from releasebuild.formats.weights.safetensors import Header, read_header
-from releasebuild.formats.weights.tensors.tensor import Piece
-from releasebuild.formats.weights.torch.tree import Branch
+from releasebuild.formats.weights.tensors.tensor import Piece, Tensor
+from releasebuild.formats.weights.torch.tree import Branch, Node
 
 KEY = "DCP_SHARDING_INFO"
 RANK_FILE = re.compile(r"shard-(\d{5})-model-(\d{5})-of-(\d{5})\.safetensors")
@@ -61,13 +51,15 @@ def read(save: Save, paths: Paths) -> Sharded:
                 if len(corner := counts(fields(places.get(name)).get("saved_offsets"), KEY)) != len(tensor.shape):
                     raise invalid(KEY)
                 pieces[name].append(Piece(file_name, tensor, corner))
+    wholes: dict[str, Node] = {}
     weights = {}
     for name in sorted(pieces):
         ends = ([end for _, end in piece.box] for piece in pieces[name])
-        whole = shape_only(pieces[name][0].tensor.dtype, tuple(map(max, zip(*ends, strict=False))))
+        wholes[name] = whole = Tensor.without_storage(
+            pieces[name][0].tensor.dtype, tuple(map(max, zip(*ends, strict=False)))
+        )
         weights[name] = joined(name, whole, pieces[name], _MISSING_HINT)
-    root = Branch("mapping", {name: shape_only(weight.dtype, weight.shape) for name, weight in weights.items()})
-    return Sharded(root, lambda wanted: {keys: weights[keys[0]] for keys in wanted})
+    return Sharded(Branch("mapping", wholes), lambda wanted: {keys: weights[keys[0]] for keys in wanted})
 
 
 def _require_files(save: Save) -> None:
@@ -81,5 +73,5 @@ def _require_files(save: Save) -> None:
         raise FormatError("holds the slices of the first rank, and no other rank's file is beside it", hint)
     wanted = product(range(1, ranks + 1), range(1, parts + 1), [parts])
     if absent := list(islice((numbers for numbers in wanted if numbers not in present), 5)):
-        names = ["shard-{:05}-model-{:05}-of-{:05}.safetensors".format(*numbers) for numbers in absent]
-        raise missing(names, max(ranks * parts - len(present), len(names)))
+        names = ("shard-{:05}-model-{:05}-of-{:05}.safetensors".format(*numbers) for numbers in absent)
+        raise missing(names, max(ranks * parts - len(present), len(absent)))

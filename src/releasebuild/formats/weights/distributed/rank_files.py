@@ -5,28 +5,16 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.distributed.save import (
-    OTHER_SAVE,
-    Paths,
-    Save,
-    Sharded,
-    counts,
-    expect,
-    field,
-    fields,
-    invalid,
-    joined,
-    opened,
-    shape_only,
-)
+from releasebuild.formats.weights.distributed.pickled import counts, expect, field, fields, invalid, whole_tensor
+from releasebuild.formats.weights.distributed.save import OTHER_SAVE, Paths, Save, Sharded, joined, opened
 from releasebuild.formats.weights.tensors.tensor import Piece, Tensor, Weight
 from releasebuild.formats.weights.torch.load import Contents, read_contents
-from releasebuild.formats.weights.torch.rebuild import DTYPES, PickledTensor, Unsupported, unsupported_dtype
+from releasebuild.formats.weights.torch.rebuild import PickledTensor, Unsupported
 from releasebuild.formats.weights.torch.tree import Branch, Keys, Node, Plain, build_tree
 from releasebuild.formats.weights.torch.unpickle import Global, Placeholder
 
@@ -57,23 +45,22 @@ def read(save: Save, paths: Paths) -> Sharded:
         root = _shapes_only(build_tree(contents.value, contents.locate))
     if not isinstance(root, Branch):
         raise FormatError("holds no mapping of tensors", "safetensors needs names: save a state dict")
-    return Sharded(root, partial(_weights, save, paths, root))
+    wholes = {keys: leaf for keys, leaf in root.leaves() if not isinstance(leaf, Plain)}
+    return Sharded(root, partial(_weights, save, paths, wholes))
 
 
 def _shapes_only(node: Node) -> Node:
     if isinstance(node, Branch):
         return Branch(node.kind, {key: _shapes_only(child) for key, child in node.children.items()})
     if isinstance(node, Tensor):
-        return shape_only(node.dtype, node.shape)
+        return Tensor.without_storage(node.dtype, node.shape)
     if not isinstance(node, Unsupported) or node.part is None:
         return node
     match node.part.args:
         case (_, Global(name=name), shape, *_):
-            if name not in DTYPES or DTYPES[name] == "F4":
-                return unsupported_dtype(name)
             if node.part.kind == "DTensor" and (problem := _why_unjoinable(fields(node.part).get("_spec"))):
                 return Unsupported(f"a DTensor {problem}", _USE_DCP)
-            return shape_only(DTYPES[name], counts(shape, "shape"))
+            return whole_tensor(name, shape)
     raise invalid(node.part.kind)
 
 
@@ -96,25 +83,19 @@ def _sequence(value: object, what: str) -> Sequence[object]:
     return value if type(value) is list else expect(value, tuple, what)
 
 
-def _weights(save: Save, paths: Paths, root: Branch, wanted: Collection[Keys]) -> dict[Keys, Weight]:
-    wholes = {keys: leaf for keys, leaf in root.leaves() if not isinstance(leaf, Plain)}
+def _weights(save: Save, paths: Paths, wholes: Mapping[Keys, Node], wanted: Collection[Keys]) -> dict[Keys, Weight]:
     parts: defaultdict[Keys, list[Piece | _Local]] = defaultdict(list)
+    parents = {keys[:-1] for keys in wanted}
     for name in save.files:
         with opened(name, paths) as file:
             contents = read_contents(file)
             tree = build_tree(contents.value, contents.locate)
             leaves = dict(tree.leaves()) if isinstance(tree, Branch) else {}
-            parents = {keys[:-1] for keys in wanted}
-            extra = [
-                k for k, leaf in leaves.items() if k[:-1] in parents and not isinstance(leaf, Plain) and k not in wholes
-            ]
-            for keys in (*extra, *wanted):
+            extra = [keys for keys in leaves if keys[:-1] in parents and keys not in wholes]
+            for keys in (*(keys for keys in extra if not isinstance(leaves[keys], Plain)), *wanted):
                 if keys not in leaves or _shapes_only(leaves[keys]) != wholes.get(keys):
-                    raise FormatError(
-                        f"disagrees with {posixpath.basename(save.files[0])} on the tensor {'.'.join(keys)!r}",
-                        f"{OTHER_SAVE}. The ranks of pipeline or expert parallelism cannot be joined without knowing "
-                        f"the architecture: {_USE_DCP}",
-                    )
+                    message = f"disagrees with {posixpath.basename(save.files[0])} on the tensor {'.'.join(keys)!r}"
+                    raise FormatError(message, f"{OTHER_SAVE}. With pipeline or expert parallelism, {_USE_DCP}")
                 parts[keys] += _parts(name, leaves[keys], contents)
     hint = f"if there were more ranks, their files are missing, such as {_next_name(save.files[-1])}"
     weights = {}

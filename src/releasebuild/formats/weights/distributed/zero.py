@@ -7,25 +7,12 @@ import posixpath
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.distributed.save import (
-    OTHER_SAVE,
-    Paths,
-    Save,
-    Sharded,
-    counts,
-    expect,
-    field,
-    fields,
-    invalid,
-    joined,
-    missing,
-    opened,
-    shape_only,
-)
+from releasebuild.formats.weights.distributed.pickled import counts, expect, field, fields, invalid
+from releasebuild.formats.weights.distributed.save import OTHER_SAVE, Paths, Save, Sharded, joined, missing, opened
 from releasebuild.formats.weights.tensors.tensor import DTYPE_BITS, Piece, PieceError, Tensor, Weight
 from releasebuild.formats.weights.torch.load import Contents, read_contents
 from releasebuild.formats.weights.torch.rebuild import PickledTensor, Unsupported
@@ -94,7 +81,7 @@ def read(save: Save, paths: Paths) -> Sharded:
         children[name] = leaf
     if not weights:
         raise FormatError("is an empty checkpoint: it holds no tensors")
-    children.update({name: shape_only(weight.dtype, weight.shape) for name, weight in weights.items()})
+    children.update({name: Tensor.without_storage(weight.dtype, weight.shape) for name, weight in weights.items()})
     return Sharded(Branch("mapping", children), lambda wanted: {keys: weights[keys[0]] for keys in wanted})
 
 
@@ -116,10 +103,8 @@ def _refuse_model_parallelism(state: Mapping[Any, Any]) -> None:
 
 
 def _shapes(saved: object) -> Shapes:
-    return {
-        expect(name, str, "parameter name"): counts(shape, "shape")
-        for name, shape in expect(saved, dict, "shapes").items()
-    }
+    pairs = expect(saved, dict, "shapes").items()
+    return {expect(name, str, "parameter name"): counts(shape, "shape") for name, shape in pairs}
 
 
 def _rank_files(save: Save, kind: str, ranks: int) -> list[str]:
@@ -132,10 +117,8 @@ def _rank_files(save: Save, kind: str, ranks: int) -> list[str]:
             raise PieceError(f"is one file too many for a save of {ranks:,} ranks", hint, name)
     if len(by_rank) < ranks:
         prefix = "bf16_" * any(posixpath.basename(name).startswith("bf16_") for _, name in found)
-        absent = islice((rank for rank in range(ranks) if rank not in by_rank), 5)
-        raise missing(
-            [f"{prefix}zero_pp_rank_{rank}_mp_rank_00_{kind}_states.pt" for rank in absent], ranks - len(by_rank)
-        )
+        absent = (f"{prefix}zero_pp_rank_{n}_mp_rank_00_{kind}_states.pt" for n in range(ranks) if n not in by_rank)
+        raise missing(absent, ranks - len(by_rank))
     return [by_rank[rank] for rank in range(ranks)]
 
 
@@ -146,15 +129,6 @@ def _read_rank(name: str, file: BinaryIO) -> Contents:
     if named and saved and int(named[1]) != int(saved[1]):
         raise FormatError(f"is named for rank {named[1]}, but rank {saved[1]} wrote it", _MIXED_UP_HINT)
     return contents
-
-
-def _refuse_copies(ranks: Sequence[Sequence[tuple[str, Tensor]]]) -> None:
-    """For files that do not name their rank. No two ranks hold the same trained values, and the CRCs show that."""
-    firsts: dict[tuple[int | None, ...], str] = {}
-    for tensors in ranks:
-        crcs = tuple(tensor.storage.crc for _, tensor in tensors if tensor.size)
-        if any(crcs) and (first := firsts.setdefault(crcs, tensors[0][0])) != tensors[0][0]:
-            raise PieceError(f"holds the same values as {posixpath.basename(first)}", _MIXED_UP_HINT, tensors[0][0])
 
 
 def _optimizer(name: str, paths: Paths) -> tuple[Mapping[Any, Any], list[tuple[str, Tensor]], bool]:
@@ -190,7 +164,8 @@ def _trained(save: Save, paths: Paths, state: Mapping[Any, Any], stage_3: bool) 
     present = [name for name in save.files if name.endswith("optim_states.pt")]
     first = _optimizer(present[0], paths)[0] if present else {"partition_count": state.get("dp_world_size", 1)}
     ranks = _ranks_of(first)
-    flats, unnamed = [], []
+    flats: list[list[tuple[str, Tensor]]] = []
+    writers: dict[tuple[int | None, ...], str] = {}
     for name in _rank_files(save, "optim", ranks):
         optimizer, tensors, is_named = _optimizer(name, paths)
         if _ranks_of(optimizer) != ranks or ("fp32_flat_groups" in optimizer) != stage_3:
@@ -198,9 +173,10 @@ def _trained(save: Save, paths: Paths, state: Mapping[Any, Any], stage_3: bool) 
         if not stage_3 and len(tensors) != len(groups):
             raise PieceError(f"has {len(tensors)} parameter groups, and the model has {len(groups)}", OTHER_SAVE, name)
         flats.append(tensors)
-        if not is_named:
-            unnamed.append(tensors)
-    _refuse_copies(unnamed)
+        # No two ranks hold the same trained values. Where the files do not name their ranks, their CRCs show a copy.
+        crcs = tuple(tensor.storage.crc for _, tensor in tensors if tensor.size)
+        if not is_named and any(crcs) and (writer := writers.setdefault(crcs, name)) != name:
+            raise PieceError(f"holds the same values as {posixpath.basename(writer)}", _MIXED_UP_HINT, name)
     if stage_3:
         return _split_evenly({name: shape for group in groups for name, shape in group.items()}, flats)
     return _cut_from_groups(groups, flats, first.get("param_alignment_paddings"))
@@ -234,16 +210,14 @@ def _split_evenly(shapes: Shapes, ranks: Sequence[Sequence[tuple[str, Tensor]]])
             error = FormatError(f"holds {flat.length:,} values where the model needs {sum(shares):,}", OTHER_SAVE)
             raise PieceError(str(error), error.hint, tensors[0][0]) if tensors else error
     for (name, shape), share, first in zip(shapes.items(), shares, accumulate(shares, initial=0), strict=False):
-        pieces = [
-            piece
-            for rank, flat in enumerate(flats)
-            for piece in flat.pieces(first, min(share, math.prod(shape) - rank * share), rank * share)
-        ]
+        pieces: list[Piece] = []
+        for rank, flat in enumerate(flats):
+            pieces += flat.pieces(first, min(share, math.prod(shape) - rank * share), rank * share)
         yield name, _weight(name, shape, pieces)
 
 
 def _weight(name: str, shape: tuple[int, ...], pieces: Sequence[Piece]) -> Weight:
-    return joined(name, shape_only(pieces[0].tensor.dtype if pieces else "F32", shape), pieces)
+    return joined(name, Tensor.without_storage(pieces[0].tensor.dtype if pieces else "F32", shape), pieces)
 
 
 def _frozen(save: Save, paths: Paths, shapes: Shapes, model: Contents, stage_3: bool) -> Iterator[tuple[str, Weight]]:

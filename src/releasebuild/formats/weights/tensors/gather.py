@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from releasebuild.formats.weights.tensors.storage import read_exactly
-from releasebuild.formats.weights.tensors.tensor import StridedView
+from releasebuild.formats.weights.tensors.tensor import StridedView, row_major_strides
 
 TILE_SIZE = 4 << 20
 _READ_COST = 4096
@@ -42,7 +42,7 @@ def gather(fd: int, offset: int, dtype: str, layout: StridedView) -> Iterator[Ru
     item = layout.item_size
     axes = [(size, stride * item) for size, stride in zip(layout.shape, layout.strides, strict=True) if size != 1]
     shape, strides = zip(*(axes or [(1, item)]), strict=True)
-    result_strides = [item * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    result_strides = row_major_strides(shape, item)
     tile = _choose_tile(shape, strides, item)
     for corner in itertools.product(*(range(0, size, step) for size, step in zip(shape, tile, strict=True))):
         extents = [min(step, size - first) for step, size, first in zip(tile, shape, corner, strict=True)]

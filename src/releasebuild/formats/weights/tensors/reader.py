@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
-from io import BufferedReader
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.weights.tensors.storage import (
     CHUNK_SIZE,
     read_exactly,
     read_range,
     read_storage,
-    write_exactly,
+    rechunk,
 )
 from releasebuild.formats.weights.tensors.tensor import (
     DTYPE_BITS,
@@ -26,10 +26,10 @@ from releasebuild.formats.weights.tensors.tensor import (
     Piece,
     PieceError,
     Storage,
-    StridedView,
     Tensor,
     Weight,
     blaming,
+    row_major_strides,
 )
 
 BAND_SIZE = 16 << 20
@@ -37,6 +37,8 @@ BAND_SIZE = 16 << 20
 
 Checked: TypeAlias = set[tuple[str, Storage]]
 """The storages whose CRCs have been found right, with their paths."""
+Runs: TypeAlias = Iterable[tuple[int, memoryview]]
+"""Bytes, and where they belong."""
 
 
 class TensorReader:
@@ -51,7 +53,6 @@ class TensorReader:
         self._tick = tick
         self._source: IO[bytes] | None = None
         self._scratch: IO[bytes] | None = None
-        self._scratch_size = 0
         self._in_scratch: dict[tuple[str, object], int] = {}
         self._checked = set() if checked is None else checked
 
@@ -80,52 +81,34 @@ class TensorReader:
             self._checked.add((path, storage))
 
     def _in_order(self, path: str, tensor: Tensor) -> tuple[int, int]:
-        """A descriptor and an offset at which the tensor's values lie as they are to be read."""
-        fd, offset = self._locate(path, tensor.storage)
-        if tensor.layout is None:
-            return fd, offset + tensor.start
-        if (path, tensor) not in self._in_scratch:
-            self._in_scratch[path, tensor] = self._gather(fd, offset + tensor.start, tensor, tensor.layout)
-        return self._scratch_fd(), self._in_scratch[path, tensor]
-
-    def _locate(self, path: str, storage: Storage) -> tuple[int, int]:
-        """A descriptor and an offset at which the storage lies uncompressed, its CRC checked."""
-        fd = self._open(path)
+        """A descriptor and an offset at which the tensor's values lie as they are to be read, their CRC checked."""
+        storage = tensor.storage
+        fd, offset = self._open(path), storage.offset
         if storage.deflated_size is not None:
-            if (path, storage.offset) not in self._in_scratch:
-                self._in_scratch[path, storage.offset] = self._inflate(fd, storage)
-            return self._scratch_fd(), self._in_scratch[path, storage.offset]
-        if storage.crc is not None and (path, storage) not in self._checked:
+            fd, offset = self._spool((path, offset), _inflated(fd, storage))
+        elif storage.crc is not None and (path, storage) not in self._checked:
             for _ in self._stream(path, storage):
                 self._tick()
-        return fd, storage.offset
-
-    def _inflate(self, fd: int, storage: Storage) -> int:
-        position = start = self._allocate(storage.size)
-        for chunk in read_storage(fd, storage):
-            write_exactly(self._scratch_fd(), position, chunk)
-            position += len(chunk)
-            self._tick()
-        return start
-
-    def _gather(self, fd: int, offset: int, tensor: Tensor, layout: StridedView) -> int:
+        if tensor.layout is None:
+            return fd, offset + tensor.start
         from releasebuild.formats.weights.tensors.gather import gather  # numpy is slow to import
 
-        start, scratch = self._allocate(tensor.size), self._scratch_fd()
-        for runs in gather(fd, offset, tensor.dtype, layout):
-            for position, data in runs:
-                write_exactly(scratch, start + position, data)
-            self._tick()
-        return start
+        return self._spool((path, tensor), gather(fd, offset + tensor.start, tensor.dtype, tensor.layout))
 
-    def _allocate(self, size: int) -> int:
-        self._scratch_size += size
-        return self._scratch_size - size
-
-    def _scratch_fd(self) -> int:
-        if self._scratch is None:
-            self._scratch = tempfile.TemporaryFile(dir=self._scratch_folder, buffering=0)  # noqa: SIM115
-        return self._scratch.fileno()
+    def _spool(self, key: tuple[str, object], tiles: Iterable[Runs]) -> tuple[int, int]:
+        """Append the tiles to the scratch file, unless it has them already. Returns where they start in it."""
+        self._scratch = self._scratch or tempfile.TemporaryFile(dir=self._scratch_folder, buffering=0)  # noqa: SIM115
+        fd = self._scratch.fileno()
+        if key not in self._in_scratch:
+            start = os.fstat(fd).st_size
+            for runs in tiles:
+                for position, data in runs:
+                    while data:
+                        written = os.pwrite(fd, data, start + position)
+                        position, data = position + written, data[written:]
+                self._tick()
+            self._in_scratch[key] = start
+        return fd, self._in_scratch[key]
 
     def _open(self, path: str) -> int:
         if self._source is None or self._source.name != path:
@@ -135,14 +118,21 @@ class TensorReader:
         return self._source.fileno()
 
 
+def _inflated(fd: int, storage: Storage) -> Iterator[Runs]:
+    position = 0
+    for chunk in read_storage(fd, storage):
+        yield [(position, memoryview(chunk))]
+        position += len(chunk)
+
+
 class WeightReader:
     """`paths` says where the files of the pieces are. The other arguments are those of `TensorReader`."""
 
     def __init__(
         self,
         paths: Mapping[str, str],
-        scratch_folder: Path | None,
-        tick: Callable[[], object],
+        scratch_folder: Path | None = None,
+        tick: Callable[[], object] = lambda: None,
         checked: Checked | None = None,
     ) -> None:
         self._paths = paths
@@ -189,11 +179,9 @@ class WeightReader:
         for start in range(0, first.tensor.size, CHUNK_SIZE):
             size = min(CHUNK_SIZE, first.tensor.size - start)
             if self._read(first, start, size) != self._read(replica, start, size):
-                raise PieceError(
-                    f"its replica of tensor {name!r} differs from that in {first.file}",
-                    "the files may come from different saves, or the ranks were out of step",
-                    replica.file,
-                )
+                hint = "the files may come from different saves, or the ranks were out of step"
+                message = f"its replica of tensor {name!r} differs from that in {first.file}"
+                raise PieceError(message, hint, replica.file)
             self._tick()
 
     def _assemble(self, pieces: Sequence[Piece], frame: Sequence[int]) -> Iterator[bytes]:
@@ -203,7 +191,7 @@ class WeightReader:
         item = DTYPE_BITS[pieces[0].tensor.dtype] // 8
         buffer = np.empty(min(math.prod(frame), BAND_SIZE // item), f"<u{item}")
         corners, ends = np.array([piece.box for piece in pieces]).transpose(2, 0, 1)
-        strides = np.array([_strides(piece.tensor.shape, item) for piece in pieces])
+        strides = np.array([row_major_strides(piece.tensor.shape, item) for piece in pieces])
         for band in _bands(frame, item):
             origin, end = np.array(band).T
             values = buffer[: math.prod(end - origin)].reshape(end - origin)
@@ -227,10 +215,9 @@ def are_equal(paths: Mapping[str, str], first: Weight, second: Weight) -> bool:
     """Whether two weights have the same bytes. It reads only up to the first difference."""
     if first == second or (first.dtype, first.shape) != (second.dtype, second.shape):
         return first == second
-    with ExitStack() as stack:
-        readers = (stack.enter_context(closing(WeightReader(paths, None, lambda: None))) for _ in range(2))
-        one, other = (BufferedReader(ChunkStream(next(readers).chunks("embedding", each))) for each in (first, second))
-        return all(one.read(CHUNK_SIZE) == other.read(CHUNK_SIZE) for _ in range(0, first.size, CHUNK_SIZE))
+    with closing(WeightReader(paths)) as one, closing(WeightReader(paths)) as other:
+        streams = one.chunks("embedding", first), other.chunks("embedding", second)
+        return all(map(operator.eq, *(rechunk(stream, CHUNK_SIZE) for stream in streams)))
 
 
 def _cast(name: str, weight: Weight, source: str, chunks: Iterator[bytes | memoryview]) -> Iterator[bytes]:
@@ -240,21 +227,15 @@ def _cast(name: str, weight: Weight, source: str, chunks: Iterator[bytes | memor
         for chunk in chunks:
             yield cast(chunk, source, weight.dtype)
     except OverflowError as error:
-        raise PieceError(
-            f"tensor {name!r} holds {error.args[0]:.9g}, which would become infinite as {weight.dtype}",
-            "list it in keep_dtype, or choose a dtype with a wider range",
-            weight.pieces[0].file,
-        ) from None
+        message = f"tensor {name!r} holds {error.args[0]:.9g}, which would become infinite as {weight.dtype}"
+        hint = "list it in keep_dtype, or choose a dtype with a wider range"
+        raise PieceError(message, hint, weight.pieces[0].file) from None
 
 
 def _is_run(shape: Sequence[int], frame: Sequence[int]) -> bool:
     """Whether a box of this shape is contiguous in the frame's row-major order."""
     first_long = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
     return shape[first_long + 1 :] == frame[first_long + 1 :]
-
-
-def _strides(shape: Sequence[int], item: int) -> list[int]:
-    return [item * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _bands(frame: Sequence[int], item: int) -> Iterator[Box]:

@@ -5,9 +5,12 @@ Files are read, never mapped: a mapped file that someone truncates kills the pro
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
+from io import BufferedReader
 
 from zlib_ng import zlib_ng
 
+from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.weights.tensors.tensor import Storage
 
@@ -28,16 +31,16 @@ def read_exactly(fd: int, offset: int, size: int) -> bytes:
     return data
 
 
-def write_exactly(fd: int, offset: int, data: bytes | memoryview) -> None:
-    while (written := os.pwrite(fd, data, offset)) < len(data):
-        data, offset = data[written:], offset + written
-
-
 def read_range(fd: int, offset: int, size: int) -> Iterator[bytes]:
     """Yield the bytes in chunks of `CHUNK_SIZE`, the last one shorter."""
     end = offset + size
     for position in range(offset, end, CHUNK_SIZE):
         yield read_exactly(fd, position, min(CHUNK_SIZE, end - position))
+
+
+def rechunk(parts: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """The same bytes in chunks of this size, the last one shorter."""
+    return iter(partial(BufferedReader(ChunkStream(filter(None, parts))).read, size), b"")
 
 
 def read_storage(fd: int, storage: Storage) -> Iterator[bytes]:

@@ -27,6 +27,9 @@ DTYPE_BITS = {
 }
 """The element types, as safetensors spells them."""
 
+Box = tuple[tuple[int, int], ...]
+"""Where something starts and ends along each axis."""
+
 
 class Storage(NamedTuple):
     """A run of bytes in a file."""
@@ -61,12 +64,20 @@ class Tensor(NamedTuple):
     layout: StridedView | None = None
 
     @classmethod
+    def without_storage(cls, dtype: str, shape: tuple[int, ...]) -> Tensor:
+        return cls(dtype, shape, math.prod(shape) * DTYPE_BITS[dtype] // 8, Storage(0, 0))
+
+    @classmethod
     def from_json(cls, row: list[Any]) -> Tensor:
         dtype, shape, size, storage, start, layout = row
         if layout is not None:
             item_size, items, strides, *flags = layout
             layout = StridedView(item_size, tuple(items), tuple(strides), *flags)
         return cls(dtype, tuple(shape), size, Storage(*storage), start, layout)
+
+
+def row_major_strides(shape: Sequence[int], item: int) -> list[int]:
+    return [item * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def are_counts(values: Any) -> bool:
@@ -88,10 +99,6 @@ class Piece(NamedTuple):
     @property
     def box(self) -> Box:
         return tuple((first, first + size) for first, size in zip(self.corner, self.tensor.shape, strict=True))
-
-
-Box = tuple[tuple[int, int], ...]
-"""Where something starts and ends along each axis."""
 
 
 class Update(NamedTuple):
@@ -169,17 +176,12 @@ def join(dtype: str, shape: Sequence[int], pieces: Iterable[Piece]) -> Weight:
     weight = Weight(dtype, tuple(shape), tuple(filled))
     frame = weight.frame
     for piece in filled:
-        if not len(piece.corner) == len(piece.tensor.shape) == len(frame) or any(
-            first < 0 or end > size for (first, end), size in zip(piece.box, frame, strict=True)
-        ):
-            raise FormatError(
-                f"has the shape {list(shape)}, which its piece in {piece.file} does not fit: "
-                f"{list(piece.tensor.shape)} at {list(piece.corner)}"
-            )
-        if piece.tensor.dtype != filled[0].tensor.dtype:
-            raise FormatError(
-                f"is {filled[0].tensor.dtype} in {filled[0].file}, but {piece.tensor.dtype} in {piece.file}"
-            )
+        fits = len(piece.corner) == len(piece.tensor.shape) == len(frame)
+        if not fits or any(first < 0 or end > size for (first, end), size in zip(piece.box, frame, strict=True)):
+            place = f"{list(piece.tensor.shape)} at {list(piece.corner)}"
+            raise FormatError(f"has the shape {list(shape)}, which its piece in {piece.file} does not fit: {place}")
+        if piece.tensor.dtype != (usual := filled[0].tensor.dtype):
+            raise FormatError(f"is {usual} in {filled[0].file}, but {piece.tensor.dtype} in {piece.file}")
     boxes = {piece.box: piece.file for piece in filled}
     if len(boxes) > 1 and DTYPE_BITS[dtype] < 8:
         raise FormatError(f"is in pieces, and the elements of {dtype} are too narrow to be joined")

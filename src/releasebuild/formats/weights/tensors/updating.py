@@ -1,6 +1,5 @@
 """Apply an adapter's update to a weight, a few rows at a time. The result has the same bits on every CPU."""
 
-import io
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -8,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.weights.tensors.casting import NUMPY_DTYPES
+from releasebuild.formats.weights.tensors.storage import rechunk
 from releasebuild.formats.weights.tensors.tensor import Update, Weight
 
 Read: TypeAlias = Callable[[Weight], Iterator[bytes]]
@@ -40,10 +39,8 @@ def _blocks(weight: Weight, read: Read) -> Iterator[tuple[slice, Array]]:
     """The stored values as a matrix, with all axes but the first flattened."""
     columns, dtype = math.prod(weight.shape[1:]), NUMPY_DTYPES[weight.pieces[0].tensor.dtype]
     count = max(BLOCK_ELEMENTS // columns, 1)
-    stream, first = io.BufferedReader(ChunkStream(read(weight))), 0
-    while data := stream.read(count * columns * dtype.itemsize):
-        yield slice(first, first + count), np.frombuffer(data, dtype).astype("f8").reshape(-1, columns)
-        first += count
+    for number, data in enumerate(rechunk(read(weight), count * columns * dtype.itemsize)):
+        yield slice(number * count, (number + 1) * count), np.frombuffer(data, dtype).astype("f8").reshape(-1, columns)
 
 
 def _with_rows(weight: Weight, update: Update, read: Read, values: Array) -> Iterator[Array]:

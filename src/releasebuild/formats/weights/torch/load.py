@@ -17,7 +17,6 @@ from releasebuild.formats.weights.torch import zip_directory
 from releasebuild.formats.weights.torch.rebuild import CONSTRUCTORS, PickledTensor, StorageId, StorageIds
 from releasebuild.formats.weights.torch.tree import Node, build_tree
 from releasebuild.formats.weights.torch.unpickle import unpickle
-from releasebuild.formats.weights.torch.zip_directory import ZipDirectory
 
 HEAD_SIZE = 512
 EXPANSION_ALLOWANCE = 4_000_000_000
@@ -62,10 +61,11 @@ def read_contents(file: BinaryIO) -> Contents:
     head = file.read(HEAD_SIZE)
     file.seek(0)
     reject_placeholder_file(head)
-    zipped = head.startswith(zip_directory.MAGIC)
-    if not zipped and not _is_legacy(head):
-        raise _not_a_checkpoint(head)
-    return read_zip(file, size) if zipped else read_legacy(file, size)
+    if head.startswith(zip_directory.MAGIC):
+        return read_zip(file, size)
+    if _is_legacy(head):
+        return _read_legacy(file, size)
+    raise _not_a_checkpoint(head)
 
 
 def check_expansion(tensors: Collection[Tensor], file_size: int) -> None:
@@ -100,16 +100,14 @@ def _not_a_checkpoint(head: bytes) -> FormatError:
 
 def read_zip(file: BinaryIO, size: int, start: int = 0) -> Contents:
     """The format since torch 1.6."""
-    archive = _Archive(file.fileno(), size, start)
-    if archive.has("constants.pkl"):
-        raise FormatError(
-            "is a TorchScript archive: a program, not a state dict",
-            "save its weights with: torch.save(torch.jit.load(path).state_dict(), new_path)",
-        )
-    byte_order = archive.open("byteorder", 16).read().strip() if archive.has("byteorder") else b"little"
+    archive = zip_directory.TorchArchive(file.fileno(), size, start)
+    if "constants.pkl" in archive:
+        hint = "save its weights with: torch.save(torch.jit.load(path).state_dict(), new_path)"
+        raise FormatError("is a TorchScript archive: a program, not a state dict", hint)
+    byte_order = b"".join(archive.read("byteorder", 16)).strip() if "byteorder" in archive else b"little"
     if byte_order not in (b"little", b"big"):
         raise FormatError(f"has the unknown byte order {byte_order!r}")
-    pickled = archive.open("data.pkl", MAX_PICKLE_SIZE)
+    pickled = io.BufferedReader(ChunkStream(archive.read("data.pkl", MAX_PICKLE_SIZE)))
     value, ids = _read_pickle(pickled)
     while pickled.read(1 << 20):  # its CRC is checked at its end
         pass
@@ -117,49 +115,14 @@ def read_zip(file: BinaryIO, size: int, start: int = 0) -> Contents:
     for key, storage in storages.items():
         if storage.size != ids[key].size:
             raise FormatError(f"is corrupt: data/{key} has {storage.size:,} bytes, not {ids[key].size:,}", COPY_AGAIN)
-    if {storage.crc for storage in storages.values() if storage.size} == {0} and _is_blank(file, storages):
+    filled = [storage for storage in storages.values() if storage.size]
+    # The CRC of real values may happen to be 0, so the first ones are looked at too.
+    if {storage.crc for storage in filled} == {0} and not any(next(read_storage(file.fileno(), filled[0]))):
         raise FormatError("holds no weights: it was saved with skip_data", "save it again outside skip_data")
     return Contents("zip", value, storages, byte_order == b"big", archive.top.rstrip("/"))
 
 
-def _is_blank(file: BinaryIO, storages: dict[str, Storage]) -> bool:
-    """Tells a `skip_data` save from the few real storages whose CRC happens to be 0."""
-    storage = next(storage for storage in storages.values() if storage.size)
-    return not any(next(read_storage(file.fileno(), storage)))
-
-
-class _Archive:
-    """The members below the archive's top folder, whatever that is called."""
-
-    def __init__(self, fd: int, size: int, start: int) -> None:
-        self._fd = fd
-        self._directory = ZipDirectory(fd, size, start)
-        tops = [name.removesuffix("data.pkl") for name in self._directory.entries if f"/{name}".endswith("/data.pkl")]
-        if len(tops) != 1:
-            raise FormatError(
-                "is a ZIP archive, but not a PyTorch checkpoint: it needs exactly one data.pkl",
-                "if the checkpoint is inside it, unpack it first",
-            )
-        self.top = tops[0]
-        self._has_crcs = any(entry.crc for entry in self._directory.entries.values())
-
-    def has(self, name: str) -> bool:
-        return self.top + name in self._directory.entries
-
-    def locate(self, name: str) -> Storage:
-        if not self.has(name):
-            raise FormatError(f"is incomplete: its member {name} is missing", COPY_AGAIN)
-        storage = self._directory.locate(self.top + name)
-        return storage if self._has_crcs else storage._replace(crc=None)
-
-    def open(self, name: str, limit: int) -> IO[bytes]:
-        storage = self.locate(name)
-        if storage.size > limit:
-            raise FormatError(f"its member {name} exceeds the limit of {limit:,} bytes")
-        return io.BufferedReader(ChunkStream(read_storage(self._fd, storage)))
-
-
-def read_legacy(file: BinaryIO, file_size: int) -> Contents:
+def _read_legacy(file: BinaryIO, file_size: int) -> Contents:
     """The format before torch 1.6: five pickles, then the storages, little-endian on every machine."""
     _magic, version, _system = (_read_pickle(file)[0] for _ in range(3))
     if version != _LEGACY_VERSION:

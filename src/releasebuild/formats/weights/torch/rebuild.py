@@ -19,14 +19,8 @@ from releasebuild.formats.weights.torch.unpickle import Constructor, Global, Pla
 
 DTYPES = {
     "bool": "BOOL",
-    "uint8": "U8",
-    "uint16": "U16",
-    "uint32": "U32",
-    "uint64": "U64",
-    "int8": "I8",
-    "int16": "I16",
-    "int32": "I32",
-    "int64": "I64",
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     "float4_e2m1fn_x2": "F4",
     "float8_e4m3fn": "F8_E4M3",
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
@@ -124,17 +118,14 @@ class StorageIds:
         if type(key) not in (str, int) or not are_counts([count]):
             raise FormatError("its pickle has a storage without a valid key and size")
         dtype, item_size = _STORAGE_TYPES[kind.name]
-        first, length = _window(view[0], count) if view and view[0] is not None else (0, count)
+        window = view[0] if view and view[0] is not None else (key, 0, count)
+        if type(window) is not tuple or len(window) != 3 or not are_counts(window[1:]) or sum(window[1:]) > count:
+            raise FormatError("its pickle has a view that lies outside its storage")
+        _, first, length = window
         storage = StorageId(str(key), dtype, item_size, count * item_size, (first * item_size, length * item_size))
         if self.by_key.setdefault(storage.key, storage).size != storage.size:
             raise FormatError(f"its pickle gives storage {storage.key!r} two sizes")
         return storage
-
-
-def _window(view: Any, count: int) -> tuple[int, int]:
-    if type(view) is not tuple or len(view) != 3 or not are_counts(view[1:]) or view[1] + view[2] > count:
-        raise FormatError("its pickle has a view that lies outside its storage")
-    return view[1], view[2]
 
 
 def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, dtype_name: str | None, flags: Any) -> object:
@@ -143,7 +134,11 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, dtype_name: str
     dtype_name = dtype_name or storage.dtype
     if (dtype := DTYPES.get(dtype_name)) is None:
         return unsupported_dtype(dtype_name)
-    layout = _layout(max(DTYPE_BITS[dtype] // 8, 1), shape, strides)
+    if type(shape) in (tuple, list) and len(shape) > MAX_DIMENSIONS:
+        raise FormatError(f"has a tensor that exceeds the limit of {MAX_DIMENSIONS} dimensions")
+    if not are_counts(shape) or not are_counts(strides) or len(shape) != len(strides):
+        raise FormatError("its pickle has a tensor without a valid shape and strides")
+    layout = StridedView(max(DTYPE_BITS[dtype] // 8, 1), tuple(shape), tuple(strides))
     start = _first_byte(storage, offset, layout)
     if flags is not None and (type(flags) is not dict or not flags.keys() <= {"conj", "neg"}):
         return Unsupported("a tensor with unknown flags", "save tensor.clone() instead")
@@ -158,14 +153,6 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, dtype_name: str
 
 def unsupported_dtype(name: str) -> Unsupported:
     return Unsupported(f"a {name} tensor", "cast it to a type that safetensors has, and save again")
-
-
-def _layout(item_size: int, shape: Any, strides: Any) -> StridedView:
-    if type(shape) in (tuple, list) and len(shape) > MAX_DIMENSIONS:
-        raise FormatError(f"has a tensor that exceeds the limit of {MAX_DIMENSIONS} dimensions")
-    if not are_counts(shape) or not are_counts(strides) or len(shape) != len(strides):
-        raise FormatError("its pickle has a tensor without a valid shape and strides")
-    return StridedView(item_size, tuple(shape), tuple(strides))
 
 
 def _first_byte(storage: StorageId, offset: Any, layout: StridedView) -> int:

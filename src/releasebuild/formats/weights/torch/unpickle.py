@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import pickle
 import struct
-from collections.abc import Callable, Mapping
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, NamedTuple, TypeVar
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 
@@ -44,6 +44,7 @@ class Placeholder:
         """What it holds if it is a kind of list."""
 
 
+Value = TypeVar("Value")
 Constructor = Callable[[Any], object]
 """Takes the tuple of arguments, or the persistent id. It may raise IndexError or ValueError if they do not fit."""
 
@@ -145,17 +146,14 @@ class _Machine:
         return self.placeholder("int") if len(text) > 20 else int(text)
 
     def pop(self, count: int) -> tuple[Any, ...]:
-        if count > len(self.stack):
+        if (start := len(self.stack) - count) < 0:
             raise IndexError(count)
-        return self.pop_from(len(self.stack) - count)
-
-    def pop_marked(self) -> tuple[Any, ...]:
-        return self.pop_from(self.marks.pop())
-
-    def pop_from(self, start: int) -> tuple[Any, ...]:
         values = tuple(self.stack[start:])
         del self.stack[start:]
         return values
+
+    def pop_marked(self) -> tuple[Any, ...]:
+        return self.pop(len(self.stack) - self.marks.pop())
 
     def discard(self) -> None:
         (self.marks if self.marks and self.marks[-1] == len(self.stack) else self.stack).pop()
@@ -167,7 +165,7 @@ class _Machine:
         if self.text_size > MAX_TEXT:
             raise _beyond(MAX_TEXT, "bytes of text")
 
-    def container(self, value: Any) -> Any:
+    def container(self, value: Value) -> Value:
         self.containers += 1
         if self.containers > self.max_containers:
             raise _beyond(self.max_containers, "containers and objects")
@@ -192,8 +190,7 @@ class _Machine:
     # Objects
 
     def placeholder(self, kind: str, args: object = ()) -> Placeholder:
-        placeholder: Placeholder = self.container(Placeholder(kind, args))
-        return placeholder
+        return self.container(Placeholder(kind, args))
 
     def named(self, module: object, name: object) -> object:
         if not isinstance(module, str) or not isinstance(name, str) or len(module) + len(name) > 1000:
@@ -206,29 +203,27 @@ class _Machine:
         if type(callee) is not Global:
             return self.placeholder("object", (callee, args))
         if callee in _RECONSTRUCTORS and args and type(args[0]) is Global:
-            return self.reconstruct(*args[:3])
+            # How protocol 1 makes an instance. One of a dict subclass comes with its content.
+            content = args[2] if len(args) > 2 else None
+            return content if type(content) is dict else self.placeholder(args[0].name, (content,))
         if callee == _ORDERED_DICT:
             return self.ordered_dict(*args[:1])
         if constructor := self.constructors.get(callee):
             return self.container(constructor(args))
         return self.placeholder(callee.name, (args, keywords) if keywords else args)
 
-    def reconstruct(self, kind: Global, base: object = None, content: object = None) -> object:
-        """How protocol 1 makes an instance. One of a dict subclass comes with its content."""
-        return content if type(content) is dict else self.placeholder(kind.name, (content,))
-
     def ordered_dict(self, pairs: object = ()) -> object:
         """Python 2 gives the content as a list of pairs. Later versions set the items afterwards."""
-        result = self.container({})
+        result: dict[object, object] = self.container({})
         if not isinstance(pairs, list | tuple):
             raise _corrupt("an OrderedDict is not made from pairs")
         for pair in pairs:
             if not isinstance(pair, list | tuple) or len(pair) != 2:
                 raise _corrupt("an OrderedDict is not made from pairs")
-            self.fill(result, self.container(pair))
+            self.fill(self.container(pair), result)
         return result
 
-    def fill(self, target: Any, flat: tuple[Any, ...]) -> object:
+    def fill(self, flat: Sequence[Any], target: Any) -> object:
         """Set keys and values, which alternate."""
         entries = target
         if type(target) is Placeholder:
@@ -239,9 +234,6 @@ class _Machine:
             # Hashing a nested tuple can take exponential time, so such a key is known by identity.
             entries[key if type(key) in _PLAIN_KEYS else self.placeholder("key", key)] = value
         return target
-
-    def set_items(self, flat: tuple[Any, ...]) -> None:
-        self.fill(self.stack[-1], flat)
 
     def extend(self, values: tuple[Any, ...]) -> None:
         target = self.stack[-1]
@@ -297,7 +289,7 @@ _PRODUCERS: dict[bytes, Callable[[_Machine], object]] = {
     pickle.EMPTY_SET: lambda m: m.placeholder("set"),
     pickle.FROZENSET: lambda m: m.placeholder("set", m.pop_marked()),
     pickle.EMPTY_DICT: lambda m: m.container({}),
-    pickle.DICT: lambda m: m.fill(m.container({}), m.pop_marked()),
+    pickle.DICT: lambda m: m.fill(m.pop_marked(), m.container({})),
     pickle.DUP: lambda m: m.stack[-1],
     pickle.GET: lambda m: m.get(int(m.line())),
     pickle.BINGET: lambda m: m.get(m.read(1)[0]),
@@ -326,7 +318,7 @@ _EFFECTS: dict[bytes, Callable[[_Machine], object]] = {
     pickle.APPEND: lambda m: m.extend(m.pop(1)),
     pickle.APPENDS: lambda m: m.extend(m.pop_marked()),
     pickle.ADDITEMS: lambda m: m.extend(m.pop_marked()),
-    pickle.SETITEM: lambda m: m.set_items(m.pop(2)),
-    pickle.SETITEMS: lambda m: m.set_items(m.pop_marked()),
+    pickle.SETITEM: lambda m: m.fill(m.pop(2), m.stack[-1]),
+    pickle.SETITEMS: lambda m: m.fill(m.pop_marked(), m.stack[-1]),
     pickle.BUILD: _Machine.build,
 }

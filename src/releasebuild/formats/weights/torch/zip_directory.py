@@ -1,4 +1,4 @@
-"""Where the members of a ZIP archive lie.
+"""Where the members lie in the ZIP archive that `torch.save` writes.
 
 `zipfile` does not tell where a member's data starts, and reads as much directory as a damaged file claims to have.
 """
@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
-from releasebuild.formats.weights.tensors.storage import read_exactly
+from releasebuild.formats.weights.tensors.storage import read_exactly, read_storage
 from releasebuild.formats.weights.tensors.tensor import Storage
 
 MAGIC = b"PK\x03\x04"
@@ -36,25 +36,38 @@ class _Member(NamedTuple):
     header_offset: int
 
 
-class ZipDirectory:
-    """Of the archive of `size` bytes that begins at `start`. Its storages count from the file's start."""
+class TorchArchive:
+    """The members below the top folder, whatever that is called. The archive has `size` bytes, from `start` on."""
 
-    def __init__(self, fd: int, size: int, start: int = 0) -> None:
-        self._fd = fd
-        self._start = start
+    def __init__(self, fd: int, size: int, start: int) -> None:
+        self._fd, self._start = fd, start
         try:
             length, self._data_end = _find_directory(self._read, size)
-            self.entries = _parse_directory(self._read(self._data_end, length))
+            self._entries = _parse_directory(self._read(self._data_end, length))
         except struct.error:
             raise _corrupt("a record of its ZIP directory is cut short") from None
+        tops = [name.removesuffix("data.pkl") for name in self._entries if f"/{name}".endswith("/data.pkl")]
+        if len(tops) != 1:
+            hint = "if the checkpoint is inside it, unpack it first"
+            raise FormatError("is a ZIP archive, but not a PyTorch checkpoint: it needs exactly one data.pkl", hint)
+        self.top = tops[0]
+        self._has_crcs = any(entry.crc for entry in self._entries.values())
+
+    def __contains__(self, name: str) -> bool:
+        return self.top + name in self._entries
+
+    def read(self, name: str, limit: int) -> Iterator[bytes]:
+        if (storage := self.locate(name)).size > limit:
+            raise FormatError(f"its member {name} exceeds the limit of {limit:,} bytes")
+        return read_storage(self._fd, storage)
 
     def locate(self, name: str) -> Storage:
-        entry = self.entries[name]
+        """The offset counts from the file's start."""
+        if not (entry := self._entries.get(self.top + name)):
+            raise FormatError(f"is incomplete: its member {name} is missing", COPY_AGAIN)
         if entry.flags & _ENCRYPTED or entry.method not in (_STORED, _DEFLATED):
-            raise FormatError(
-                f"its member {name} is encrypted, or compressed with another method than deflate",
-                "unpack it, and pack it again with: zip -0 -r",
-            )
+            hint = "unpack it, and pack it again with: zip -0 -r"
+            raise FormatError(f"its member {name} is encrypted, or compressed with another method than deflate", hint)
         if entry.header_offset > self._data_end:
             raise _corrupt(f"its member {name} starts outside the archive")
         # The local header's extra field differs from the directory's: torch pads it to align the data.
@@ -65,7 +78,8 @@ class ZipDirectory:
             raise _corrupt(f"its member {name} is not where the ZIP directory says")
         if not deflated and entry.size != entry.packed_size:
             raise _corrupt(f"its member {name} has two sizes")
-        return Storage(self._start + offset, entry.size, entry.packed_size if deflated else None, entry.crc)
+        crc = entry.crc if self._has_crcs else None
+        return Storage(self._start + offset, entry.size, entry.packed_size if deflated else None, crc)
 
     def _read(self, offset: int, size: int) -> bytes:
         return read_exactly(self._fd, self._start + offset, size)
@@ -95,9 +109,8 @@ def _parse_directory(data: bytes) -> dict[str, _Member]:
     entries: dict[str, _Member] = {}
     position = 0
     while position < len(data):
-        magic, flags, method, crc, packed_size, size, name_size, extra_size, comment_size, offset = _ENTRY.unpack_from(
-            data, position
-        )
+        magic, flags, method, crc, packed_size, size, *lengths, offset = _ENTRY.unpack_from(data, position)
+        name_size, extra_size, comment_size = lengths
         if magic != b"PK\x01\x02":
             raise _corrupt("its ZIP directory is damaged")
         name_end = position + _ENTRY.size + name_size
