@@ -7,6 +7,8 @@ import re
 
 import datasets
 import mlcroissant
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from mlcroissant._src.operation_graph.operations import extract
 from PIL import Image
@@ -124,6 +126,23 @@ def test_the_features_of_a_parquet_source_are_kept(project, tmp_path, records):
     assert loaded.features == features
     assert by_id(loaded) == list(source)
     assert [row["image"].size for row in records()["train"]] == [(3, 2)] * 4
+
+
+def test_mlcroissant_loads_messages_with_tool_calls(project, records):
+    call = {"role": "assistant", "calls": [{"name": "add"}]}
+    project.write("raw/a.jsonl", jsonl([{"messages": [{"role": "user"}, call]}]))
+    pack_spec(project, more=CROISSANT)
+    project.build("--strict")
+    assert records()["train"] == [
+        {"messages": [{"role": "user"}, {"role": "assistant"}], "calls": [{"name": None}, {"name": "add"}]}
+    ]
+
+
+def test_a_column_of_the_type_json_loads(project, tmp_path):
+    pq.write_table(pa.table({"free": pa.array(['{"a": 1}'], pa.json_())}), project.write("raw/a.parquet", b""))
+    pack_spec(project)
+    project.build("--strict")
+    assert list(load(project, tmp_path)["train"]) == [{"free": {"a": 1}}]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "csv", "tsv"])

@@ -72,6 +72,7 @@ def test_each_split_is_a_record_set(project, names, options, splits):
         ({"notes.txt": ""}, "no Parquet, JSON Lines, CSV or tar file"),
         ({"train.jsonl": ROWS, "extra.jsonl": ROWS}, "files in no split, or in several: extra.jsonl"),
         ({"train-0.jsonl": ROWS, "train-1.csv": "id\n2\n"}, "split train has files of different formats"),
+        ({"train-0.csv": "a,b\n1,2\n", "train-1.csv": "a\n3\n"}, "dist/train-1.csv: has no column b"),
         ({"train.json": '[{"id": 1}]'}, "dist/train.json: is one JSON list"),
         ({"train.jsonl": ROWS + "{"}, "dist/train.jsonl: is not valid JSON"),
         ({"train.jsonl.zst": COMPRESS["zstd"](ROWS.encode())}, "mlcroissant cannot read"),

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import random
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -116,6 +117,16 @@ def test_rows_are_dropped_with_their_reasons(project):
         "dropped 1 row for overlapping the benchmarks",
     ]
     assert ids(project) == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize("entry", "ac")
+def test_a_takedown_takes_the_repeats_of_its_row_whichever_comes_first(project, entry):
+    project.write("raw/a.jsonl", jsonl({"id": id_, "text": text} for id_, text in ["ax", "ax", "cx", "by"]))
+    project.write("remove.txt", entry)
+    pack_spec(project, 'key = "id"\nunique = "text"\nremove = "remove.txt"')
+    counts = re.findall(r"(?:dropped|removed|train:) (\d+)", notes(project.build("--strict"), "pack"))
+    assert sum(map(int, counts)) == 4
+    assert ids(project) == ["b"]
 
 
 def test_classes_are_those_of_the_rows_that_ship(project):

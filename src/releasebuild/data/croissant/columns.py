@@ -1,6 +1,7 @@
 """The columns of tables, with Croissant's types. All rows decide them, as in `parquet-pack`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import releasebuild.api as rb
+from releasebuild.api.wording import listing
 from releasebuild.conventions.data_files import own_format
 from releasebuild.data.rows.arrays import stored_features
 from releasebuild.data.rows.json_rows import exact_batch, json_blocks
@@ -31,13 +33,15 @@ _TIME_TEXT = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{4}|(\w{3}, )?(\d\d? [A-Z
 
 
 def read_columns(task: rb.Task, files: Sequence[rb.InputFile]) -> dict[str, Any]:
-    """By name: `type` or else `fields`, and `is_list`. A media column also has the `path` to its bytes."""
+    """By name: `type` or else `fields`, and in how many `lists` it lies. A media column also has the `path` to its bytes."""
     types, features, times = ColumnTypes(), dict[str, Any](), dict[str, bool]()
+    present: dict[rb.InputFile, set[str]] = defaultdict(set)
     for file in files:
         format_ = own_format(file.name)
         with rb.blame(file, FormatError):
             for batch in _batches(task, file):
                 features |= stored_features(batch.schema)
+                present[file].update(batch.column_names)
                 for name, values in zip(batch.column_names, batch.columns, strict=True):
                     types.add(name, values, is_csv=format_ in ("CSV", "TSV"))
                     if format_ == "JSON" and _TIME_NAME.fullmatch(name) and values.null_count < len(values):
@@ -45,6 +49,12 @@ def read_columns(task: rb.Task, files: Sequence[rb.InputFile]) -> dict[str, Any]
     columns = {field.name: _column(field.type, features.get(field.name, {})) for field in types.schema()}
     if not columns:
         raise rb.StepError("has no columns to describe", file=files[0])
+    for file, names in present.items():
+        if missing := [name for name in columns if name not in names]:
+            message = (
+                f"has no column {listing(missing)}, unlike other files of its split, so mlcroissant cannot read it"
+            )
+            raise rb.StepError(message, file=file, hint="convert the files with parquet-pack")
     return columns | {name: {"type": "sc:DateTime"} for name, are_times in times.items() if are_times}
 
 
@@ -74,7 +84,8 @@ def _are_times(values: pa.ChunkedArray) -> bool:
 
 def _column(kind: pa.DataType, feature: Mapping[str, Any]) -> dict[str, Any]:
     if pa.types.is_list(kind):
-        return _column(kind.value_type, feature.get("feature", {})) | {"is_list": True}
+        item = _column(kind.value_type, feature.get("feature", {}))
+        return item | {"lists": item.get("lists", 0) + 1}
     if pa.types.is_struct(kind):
         if media := _MEDIA.get(str(feature.get("_type"))):
             return {"type": media, "path": "bytes"}

@@ -47,6 +47,7 @@ _MEMBER_TYPES = {
     "json": "application/json",
     **dict.fromkeys(("txt", "cls"), "text/plain"),
 }
+_ITEMS = "[*]"
 _CONTENT_TYPES = {"image": "sc:ImageObject", "audio": "sc:AudioObject", "video": "sc:VideoObject"}
 
 
@@ -97,17 +98,24 @@ def _describe_tables(split: str, paths: Sequence[str], columns: Mapping[str, Any
         files = {"encodingFormat": media_type(paths[0]), "includes": list(map(glob.escape, paths))}
         yield _node("cr:FileSet", f"{_id(split)}-files", f"{split} files") | files
         source = {"fileSet": {"@id": f"{_id(split)}-files"}}
-    fields = [_field(_id(split), name, of, source | {"extract": {"column": name}}, []) for name, of in columns.items()]
+    fields = [_field(_id(split), name, of, source | {"extract": {"column": name}}) for name, of in columns.items()]
     yield _node("cr:RecordSet", _id(split), split) | {"field": fields}
 
 
-def _field(parent: str, name: str, column: Mapping[str, Any], source: Node, path: list[str]) -> Node:
+def _field(parent: str, name: str, column: Mapping[str, Any], source: Node, path: Sequence[str] = ()) -> Node:
+    """`path` holds the steps of JSONPath from the table's column to this field."""
     node = _node("cr:Field", own := f"{parent}/{quote(name, safe='')}", name)
-    node |= {"isArray": True, "arrayShape": "-1"} if column.get("is_list") else {}
+    if lists := column.get("lists", 0):
+        node |= {"isArray": True, "arrayShape": "-1"}
+    inside = [*path, *[_ITEMS] * lists]
     if "fields" in column:
-        return node | {"subField": [_field(own, key, of, source, [*path, key]) for key, of in column["fields"].items()]}
-    steps = [{"jsonPath": _json_path(key)} for key in [*path, *filter(None, [column.get("path")])]]
-    return node | {"dataType": column["type"], "source": source | ({"transform": steps} if steps else {})}
+        fields = column["fields"].items()
+        return node | {"subField": [_field(own, key, of, source, [*inside, _json_path(key)]) for key, of in fields]}
+    steps = [*inside, column["path"]] if "path" in column else list(path)
+    if _ITEMS in steps:
+        steps.remove(_ITEMS)  # mlcroissant goes into the outermost list by itself
+    transform = {"transform": [{"jsonPath": step} for step in steps]} if steps else {}
+    return node | {"dataType": column["type"], "source": source | transform}
 
 
 def _describe_shards(split: str, paths: Sequence[str], suffixes: Mapping[str, None]) -> Iterator[Node]:
@@ -123,7 +131,7 @@ def _describe_shards(split: str, paths: Sequence[str], suffixes: Mapping[str, No
         }
         source = {"fileSet": {"@id": f"{_id(name)}-files"}}
         fields = [
-            _field(_id(name), part, {"type": kind}, source | {"extract": {"fileProperty": what}} | more, [])
+            _field(_id(name), part, {"type": kind}, source | {"extract": {"fileProperty": what}} | more)
             for part, (kind, what, more) in parts.items()
         ]
         yield _node("cr:RecordSet", _id(name), name) | {"field": fields}

@@ -31,7 +31,7 @@ class _Facts(NamedTuple):
 
 
 class Selection:
-    """Repeats are dropped before takedowns, so that the twin of a removed row never takes its place."""
+    """A takedown also drops the repeats of its rows, so it does not matter which of them comes first."""
 
     def __init__(self, ctx: rb.Context, sources: Sources) -> None:
         self._ctx, self.sources, options = ctx, sources, ctx.options
@@ -46,13 +46,13 @@ class Selection:
         arrays = {name: np.concatenate([each.arrays.pop(name) for each in facts]) for name in list(facts[0].arrays)}
         self.sizes, self.identities = arrays["size"], arrays["identity"]
         self.is_kept: Mask = np.ones(sources.count, bool)
-        if options["unique"]:
-            repeats = self._repeats(arrays.pop("unique"))
-            self._drop(repeats, f"repeating the {' and '.join(options['unique'])} of an earlier row")
         lookup = RowLookup([row for each in facts for row in each.mentioned])
         self.removals = Removals(ctx, entries, lookup, by_digest="key" not in options)
-        if self.removals.samples:
-            self.is_kept[[row.number for row in self.removals.samples if isinstance(row, KeyedRow)]] = False
+        removed = [row.number for row in self.removals.samples if isinstance(row, KeyedRow)]
+        self.is_kept[removed] = False
+        if options["unique"]:
+            self._drop_repeats(arrays.pop("unique"), removed)
+        if removed:
             ctx.info(self.removals.summary("row"))
         if self._benchmarks:
             self._drop(arrays["overlaps"], "overlapping the benchmarks")
@@ -75,22 +75,17 @@ class Selection:
 
     def rows_with_one_key(self) -> NDArray[np.int64]:
         """Pairs of rows that are kept, in one split."""
-        pairs = self._neighbours(self.identities) if "key" in self._ctx.options else np.zeros((0, 2), np.int64)
+        pairs = _neighbours(self.identities, self.is_kept) if "key" in self._ctx.options else np.zeros((0, 2), int)
         return np.asarray(pairs[self.splits[pairs[:, 0]] == self.splits[pairs[:, 1]]])
 
-    def _repeats(self, digests: Digests) -> Mask:
-        """Sorting half of each digest, as a number, takes less time and memory than sorting bytes."""
-        halves, repeats = digests.view(np.uint64).reshape(-1, 2), np.zeros(len(digests), bool)
-        earlier, later = self._neighbours(halves[:, 0]).T
+    def _drop_repeats(self, digests: Digests, removed: list[int]) -> None:
+        columns, repeats = " and ".join(self._ctx.options["unique"]), np.zeros(len(digests), bool)
+        # Sorting half of each digest, as a number, takes less time and memory than sorting bytes.
+        earlier, later = _neighbours(digests.view(np.uint64)[::2], np.ones(len(digests), bool)).T
         repeats[later] = (digests[earlier] == digests[later]) & (digests[later] != b"")
-        return repeats
-
-    def _neighbours(self, values: Draws) -> NDArray[np.int64]:
-        """Pairs of kept rows: a row, and the next one that has the same value."""
-        rows = np.argsort(values, kind="stable")
-        rows = rows[self.is_kept[rows]]
-        same = np.flatnonzero(np.diff(values[rows]) == 0)
-        return np.column_stack([rows[same], rows[same + 1]])
+        self._drop(repeats, f"repeating the {columns} of an earlier row")
+        if removed and (twins := np.isin(digests, digests[removed]) & (digests != b"") & self.is_kept).any():
+            self._drop(twins, f"repeating the {columns} of a removed row")
 
     def _drop(self, rows: Mask, why: str) -> None:
         self._ctx.info(f"dropped {counted(int(np.count_nonzero(rows & self.is_kept)), 'row')} for {why}")
@@ -162,7 +157,7 @@ class Selection:
 
     def _check_groups(self, groups: Draws, splits: NDArray[np.uint16]) -> None:
         """The names of the files have decided, so `group` can only be checked."""
-        pairs = self._neighbours(groups)
+        pairs = _neighbours(groups, self.is_kept)
         if len(divided := pairs[splits[pairs[:, 0]] != splits[pairs[:, 1]]]):
             (first, its_number), (file, number) = map(self.sources.locate, divided[0])
             other = f"row {its_number} of {first.spelled}, which is in another split"
@@ -181,6 +176,14 @@ def _splits_by_name(files: Sequence[rb.InputFile]) -> dict[rb.InputFile, str | N
     if level is not None and (len(set(by_folder.values())) > 1 or not all(by_word.values())):
         return by_folder
     return by_word if any(by_word.values()) else by_folder
+
+
+def _neighbours(values: Draws, among: Mask) -> NDArray[np.int64]:
+    """Pairs of rows: a row, and the next one that has the same value."""
+    rows = np.argsort(values, kind="stable")
+    rows = rows[among[rows]]
+    same = np.flatnonzero(np.diff(values[rows]) == 0)
+    return np.column_stack([rows[same], rows[same + 1]])
 
 
 def _by_value(texts: pa.Array, function: Callable[[str], Any], dtype: type[np.generic]) -> NDArray[Any]:

@@ -81,7 +81,7 @@ class Sources:
         """The columns to write. The others are only looked at."""
 
     def load(self, batch: Batch) -> pa.Table:
-        rows = self.spill.read(batch.piece, batch.schema)
+        rows = self.spill.read([batch.piece], batch.schema)
         with rb.blame(batch.file, FormatError):
             columns = [
                 cast_column(field.name, rows[field.name], field.type)

@@ -46,15 +46,17 @@ class Spill:
             done += os.pwrite(self._file.fileno(), data[done:], offset + done)
         return offset, len(data)
 
-    def read(self, piece: Piece, schema: pa.Schema) -> pa.RecordBatch:
-        offset, size = piece
-        data, done = pa.allocate_buffer(size), 0
-        while done < size:
-            done += os.preadv(self._file.fileno(), [memoryview(data)[done:]], offset + done)
-        return pa.ipc.read_record_batch(data, schema)
-
-    def join(self, pieces: Numbers, schema: pa.Schema) -> pa.RecordBatch:
-        return pa.concat_batches([self.read(piece, schema) for piece in pieces.tolist()])
+    def read(self, pieces: Sequence[Piece], schema: pa.Schema) -> pa.RecordBatch:
+        """Their rows, joined. One large buffer is reused at once, and many small ones would be held for long."""
+        data, batches = pa.allocate_buffer(sum(size for _, size in pieces)), []
+        end = 0
+        for offset, size in pieces:
+            start, end = end, end + size
+            unread = memoryview(data)[start:end]
+            while unread:
+                unread = unread[os.preadv(self._file.fileno(), [unread], offset + size - len(unread)) :]
+            batches.append(pa.ipc.read_record_batch(data[start:end], schema))
+        return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
     def free(self, piece: Piece) -> None:
         """Only the file's end can be cut off, so free the last pieces first."""
@@ -93,7 +95,9 @@ def partition(
             found.append(filled)
         else:
             batches = np.split(filled, np.flatnonzero(np.diff(filled[:, 1].cumsum() // _BATCH_SIZE)) + 1)
-            found += partition(ctx, spill, [partial(spill.join, each, schema) for each in batches], schema, inner)
+            found += partition(
+                ctx, spill, [partial(spill.read, each.tolist(), schema) for each in batches], schema, inner
+            )
     return found
 
 

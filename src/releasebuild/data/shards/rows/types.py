@@ -110,4 +110,6 @@ def feature_of(kind: pa.DataType) -> dict[str, Any]:
         return {field.name: feature_of(field.type) for field in kind}
     if pa.types.is_list(kind):
         return {"feature": feature_of(kind.value_type), "_type": "Sequence"}  # every version knows this name of `List`
+    if isinstance(kind, pa.JsonType):
+        return {"_type": "Json"}
     return {"dtype": _DTYPES.get(str(kind), str(kind)), "_type": "Value"}

@@ -21,7 +21,7 @@ from releasebuild.data.shards.rows.spill import Numbers, Spill, by_position, par
 from releasebuild.data.shards.rows.types import feature_of
 from releasebuild.formats.text.labels import in_order
 
-_ROW_GROUP_SIZE = 32_000_000
+_ROW_GROUP_SIZE = 16_000_000
 """Each thread holds one row group twice. Its bounds depend on its own shard alone, and so do the bytes."""
 
 
@@ -49,7 +49,9 @@ def write_rows(ctx: rb.Context, selection: Selection) -> None:
             pq.ParquetWriter(file, schema, write_page_index=True, use_content_defined_chunking=True) as writer,
         ):
             for start in shards[name]:
-                writer.write_batch(by_position(spill.join(row_groups[start], placed)).remove_column(len(schema)))
+                writer.write_batch(
+                    by_position(spill.read(row_groups[start].tolist(), placed)).remove_column(len(schema))
+                )
                 ctx.progress(sources.size // len(row_groups))
 
     with closing(Spill(ctx)) as spill:
