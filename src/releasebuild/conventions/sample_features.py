@@ -1,7 +1,5 @@
 """Samples as `datasets` loads them: it forces all into the columns and types of the first few, or of the card."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce

@@ -1,4 +1,4 @@
 """The rules of the steps for shards, and of `croissant`. Each family's module says what its rules are given."""
 
 GATES = ("croissant", "parquet-pack", "tar-index", "webdataset-pack", "webdataset-stats")
-FAMILIES = ("archives", "contents", "metadata", "splits", "samples", "rows", "takedowns", "croissant")
+FAMILIES = ("archives", "contents", "statistics", "samples", "rows", "takedowns", "croissant")

@@ -8,9 +8,9 @@ from releasebuild.checks.gate import Found, find
 from releasebuild.data.shards.problems import at_most
 from releasebuild.formats.compression.decompress import ZSTD
 from releasebuild.formats.errors import COPY_AGAIN
-from releasebuild.formats.tar.ending import CONCATENATE
 from releasebuild.formats.tar.header import FILES
 from releasebuild.formats.tar.samples import DUPLICATE
+from releasebuild.formats.tar.scanner import CONCATENATE
 from releasebuild.formats.tar.suffixes import is_misnamed
 from releasebuild.formats.tar.summary import Archive, Summary
 

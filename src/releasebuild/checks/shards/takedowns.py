@@ -18,8 +18,7 @@ class NotRemoved(rb.Rule):
     hint = "start a line of its own with each name, and put remarks after a #"
 
     def check(self, removals: Removals) -> Iterator[rb.Finding]:
-        for message, hint, is_remark in removals.near_misses:
-            yield rb.Finding(message, removals.file, hint=hint, severity="warning" if is_remark else "error")
+        yield from removals.near_misses
 
 
 class NothingRemoved(rb.Rule):

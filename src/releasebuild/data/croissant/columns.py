@@ -33,7 +33,7 @@ _TIME_TEXT = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{4}|(\w{3}, )?(\d\d? [A-Z
 
 
 def read_columns(task: rb.Task, files: Sequence[rb.InputFile]) -> dict[str, Any]:
-    """By name: `type` or else `fields`, and in how many `lists` it lies. A media column also has the `path` to its bytes."""
+    """By name: `type` or else `fields`, and how many `lists` are around it. Media have the `path` to their bytes."""
     types, features, times = ColumnTypes(), dict[str, Any](), dict[str, bool]()
     present: dict[rb.InputFile, set[str]] = defaultdict(set)
     for file in files:

@@ -59,11 +59,3 @@ def _top_folder(paths: Mapping[rb.InputFile, str], output: str | None) -> str:
     if len(folders) == 1 and all(file.name.count("/") > 1 for file in paths):
         return os.path.dirname(common)
     return common
-
-
-def folder_of(file: rb.InputFile) -> str:
-    return os.path.dirname(os.path.normpath(file.place))
-
-
-def common_folder(files: Iterable[rb.InputFile]) -> str:
-    return os.path.commonpath(list({folder_of(file) for file in files}))

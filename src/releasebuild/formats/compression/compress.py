@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from itertools import chain, pairwise
+from typing import TypeAlias
 
 CHUNK_SIZE = 1024**2
 
@@ -14,19 +15,10 @@ _WINDOW = 32 * 1024
 _PROBE_SIZE = 6
 _PROBE_STRIDE = 65_521  # a prime, so that the probes do not all hit the same column of a table
 
-
-class Chunk(NamedTuple):
-    data: bytes
-    history: bytes
-    """The bytes before it that matches may refer to. Without them, repetitive text starts afresh in every chunk."""
-
-
-class Deflated(NamedTuple):
-    data: bytes
-    crc: int
-    raw_size: int
-
-
+Chunk: TypeAlias = tuple[bytes, bytes]
+"""The previous chunk, and this one. Matches may refer to the first, or repetitive text would start afresh."""
+Deflated: TypeAlias = tuple[bytes, int, int]
+"""The compressed bytes, and the CRC and size of the raw ones."""
 OrderedMap: TypeAlias = Callable[[Callable[[Chunk], Deflated], Iterable[Chunk]], Iterable[Deflated]]
 
 
@@ -36,10 +28,10 @@ def gzip(pieces: Iterable[bytes], level: int, ordered_map: OrderedMap = map) -> 
 
     yield _GZIP_HEADER
     crc = size = 0
-    for chunk in ordered_map(partial(_deflate, level=level), _with_history(in_chunks(pieces))):
-        crc = zlib_ng.crc32_combine(crc, chunk.crc, chunk.raw_size)
-        size += chunk.raw_size
-        yield chunk.data
+    chunks = pairwise(chain([b""], in_chunks(pieces)))
+    for data, its_crc, its_size in ordered_map(partial(_deflate, level=level), chunks):
+        crc, size = zlib_ng.crc32_combine(crc, its_crc, its_size), size + its_size
+        yield data
     yield _LAST_DEFLATE_BLOCK + struct.pack("<II", crc, size % 2**32)
 
 
@@ -72,21 +64,14 @@ def in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(parts)
 
 
-def _with_history(chunks: Iterable[bytes]) -> Iterator[Chunk]:
-    history = b""
-    for data in chunks:
-        yield Chunk(data, history)
-        history = data[-_WINDOW:]
-
-
 def _deflate(chunk: Chunk, level: int) -> Deflated:
     from zlib_ng import zlib_ng
 
+    history, data = chunk[0][-_WINDOW:], chunk[1]
     start = partial(zlib_ng.compressobj, level, wbits=-zlib_ng.MAX_WBITS, memLevel=9)
-    compressor = start(zdict=chunk.history) if _worth_searching(chunk.data) else start(strategy=zlib_ng.Z_HUFFMAN_ONLY)
+    compressor = start(zdict=history) if _worth_searching(data) else start(strategy=zlib_ng.Z_HUFFMAN_ONLY)
     # The flush ends on a byte boundary, so that the next chunk's blocks can follow.
-    data = compressor.compress(chunk.data) + compressor.flush(zlib_ng.Z_SYNC_FLUSH)
-    return Deflated(data, zlib_ng.crc32(chunk.data), len(chunk.data))
+    return compressor.compress(data) + compressor.flush(zlib_ng.Z_SYNC_FLUSH), zlib_ng.crc32(data), len(data)
 
 
 def _worth_searching(chunk: bytes) -> bool:

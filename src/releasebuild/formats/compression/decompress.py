@@ -1,9 +1,7 @@
 """gzip, zstd, xz and bzip2, told apart by content and inflated in flat memory, with every check they carry."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from releasebuild.formats.errors import COPY_AGAIN, FormatError, LimitError
@@ -22,7 +20,7 @@ class _Stream(NamedTuple):
 
     state: Any
     """Has `eof` and `unused_data`."""
-    inflate: Callable[[Any, bytes], Iterator[bytes]]
+    inflate: Callable[[Any, bytes], Iterable[bytes]]
     error: type[Exception]
     bite: int = 1 << 18
 
@@ -39,10 +37,6 @@ def _inflate_buffering(state: Any, data: bytes) -> Iterator[bytes]:
         yield state.decompress(b"", _PIECE_SIZE)
 
 
-def _inflate_unbounded(state: Any, data: bytes) -> Iterator[bytes]:
-    yield state.decompress(data)
-
-
 def _start_gzip() -> _Stream:
     from zlib_ng import zlib_ng
 
@@ -54,7 +48,7 @@ def _start_zstd() -> _Stream:
     import zstandard
 
     state = zstandard.ZstdDecompressor(max_window_size=MAX_DICTIONARY_SIZE).decompressobj()
-    return _Stream(state, _inflate_unbounded, zstandard.ZstdError, _ZSTD_BITE)
+    return _Stream(state, lambda state, data: [state.decompress(data)], zstandard.ZstdError, _ZSTD_BITE)
 
 
 def _start_xz() -> _Stream:

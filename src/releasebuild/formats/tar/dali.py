@@ -1,7 +1,5 @@
 """The index that NVIDIA DALI's WebDataset reader takes, version 1.2."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

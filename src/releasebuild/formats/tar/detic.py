@@ -1,7 +1,5 @@
 """The files that Detic's ImageNet-22k loader reads: NumPy arrays, and GNU tar's listing with block numbers."""
 
-from __future__ import annotations
-
 import io
 import unicodedata
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Reads one entry of any dialect, with the records that extend it, and words what can be wrong with one."""
 
-from __future__ import annotations
-
 import io
 import tarfile
 from collections.abc import Callable, Iterator
@@ -14,7 +12,6 @@ from releasebuild.formats.tar.header import BLOCK, Extension, Member, padded
 MAX_NAME_SIZE = 64 << 10
 MAX_PAX_SIZE = 1 << 20
 MAX_RECORDS_PER_MEMBER = 16
-
 
 Read = Callable[[int, int], bytes]
 """From an offset and a size to those bytes of an archive, or as many of them as there are."""

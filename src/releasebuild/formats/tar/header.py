@@ -1,7 +1,5 @@
 """The 512-byte tar header and the records that extend it: v7, ustar, GNU and PAX."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Literal, NamedTuple
 

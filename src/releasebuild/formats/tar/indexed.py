@@ -14,12 +14,11 @@ from typing import Any, BinaryIO, SupportsIndex
 
 from releasebuild.formats.compression.decompress import GZIP, Decompressor
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.ending import CONCATENATE
 from releasebuild.formats.tar.entry import named, naming, read_content, refuse_sparse
 from releasebuild.formats.tar.header import BLOCK, Member
 from releasebuild.formats.tar.native import NativeIndex, Stamp, stale
 from releasebuild.formats.tar.random_access import Content, map_file, open_view, reader_for
-from releasebuild.formats.tar.scanner import Scanner, codec_of
+from releasebuild.formats.tar.scanner import CONCATENATE, Scanner, codec_of
 
 MAX_GUNZIPPED_SIZE = 1 << 30
 
@@ -59,10 +58,11 @@ class IndexedTar:
             self._mapped = not isinstance(self._content, bytes)
             self._codec = codec_of(self._content[:BLOCK])
             self._read = reader_for(self._content, self._codec)
-            if index is not None and not isinstance(index, NativeIndex):
-                index = _load_index(os.fspath(index))
+            if isinstance(index, str | os.PathLike):
+                with open(index, "rb") as index_file, naming(os.fspath(index)):
+                    index = NativeIndex.read(index_file)
             with naming(self._label):
-                self._index = self._scan() if index is None else self._fitting(index)
+                self._index = _scan(self._content) if index is None else self._fitting(index)
             if cleanup_callback:
                 self._start(cleanup_callback, file.fileno())
 
@@ -133,9 +133,6 @@ class IndexedTar:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names())}
 
-    def _scan(self) -> NativeIndex:
-        return NativeIndex.of(Stamp.of(open_view(self._content)), _files_of(Scanner(open_view(self._content))))
-
     def _fitting(self, index: NativeIndex) -> NativeIndex:
         if index.stamp != Stamp.of(open_view(self._content)):
             raise stale("its size, or its first or last bytes, have changed")
@@ -164,18 +161,16 @@ def _map(file: BinaryIO) -> Content:
     return file.read()
 
 
-def _files_of(scanner: Scanner) -> Iterator[Member]:
-    for member in scanner:
-        refuse_sparse(member)
-        if member.kind == "file":
-            yield member
-    if message := scanner.ending.unread_members():
-        raise FormatError(message, CONCATENATE)
+def _scan(content: Content) -> NativeIndex:
+    def files() -> Iterator[Member]:
+        for member in (scanner := Scanner(open_view(content))):
+            refuse_sparse(member)
+            if member.kind == "file":
+                yield member
+        if message := scanner.ending.unread_members():
+            raise FormatError(message, CONCATENATE)
 
-
-def _load_index(path: str) -> NativeIndex:
-    with open(path, "rb") as file, naming(path):
-        return NativeIndex.read(file)
+    return NativeIndex.of(Stamp.of(open_view(content)), files())
 
 
 def _gunzipped(member: Member, data: bytes) -> bytes:

@@ -16,7 +16,7 @@ from releasebuild.formats.compression.decompress import Codec
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar import native
 from releasebuild.formats.tar.entry import Read, naming, read_content
-from releasebuild.formats.tar.header import BLOCK, ZERO_BLOCK, Member, padded
+from releasebuild.formats.tar.header import BLOCK, ZERO_BLOCK, padded
 from releasebuild.formats.tar.native import NativeIndex, Stamp
 from releasebuild.formats.tar.random_access import FileContent, reader_for
 from releasebuild.formats.tar.sample_reader import Sample, Shard, locate
@@ -71,9 +71,9 @@ class _Shard(NamedTuple):
             index = None if codec else _whole_index(path, file, stamp)
             file.seek(0)
             if index:
-                samples = list(group(map(index.member, range(len(index))), _itself))
+                samples = list(group(map(index.member, range(len(index))), lambda member: member))
             else:
-                samples = list(scan_samples(Scanner(file), _itself))
+                samples = list(scan_samples(Scanner(file), lambda member: member))
         members = NativeIndex.of(stamp, (member for _, sample in samples for member in sample.values()))
         starts = array("Q", accumulate((len(sample) for _, sample in samples), initial=0))
         return cls(path, label, codec, members, starts)
@@ -84,10 +84,6 @@ class _Shard(NamedTuple):
             files = (self.members.confirm(read, at) for at in range(self.starts[number], self.starts[number + 1]))
             [(key, members)] = group(files, lambda member: read_content(read, member))
         return {"__key__": key, **members}
-
-
-def _itself(member: Member) -> Member:
-    return member
 
 
 def _files_in(path: str, label: str) -> list[tuple[str, str]]:

@@ -3,8 +3,6 @@
 Nothing here holds a file descriptor: a process has few, and a forked one shares their positions with its parent.
 """
 
-from __future__ import annotations
-
 import ctypes
 import io
 import mmap
@@ -18,7 +16,7 @@ from typing import Any, BinaryIO, Protocol, cast
 from releasebuild.formats.compression.decompress import GZIP, Codec, Decompressor
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.entry import Read
-from releasebuild.formats.tar.window import CHUNK_SIZE, StreamingWindow
+from releasebuild.formats.tar.window import CHUNK_SIZE, Window
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
@@ -72,7 +70,7 @@ def reader_for(content: Content, codec: Codec | None) -> Read:
         return lambda offset, size: content[offset : offset + size]
     if codec is GZIP and find_spec("indexed_gzip"):
         return _OneAtATime(lambda: _seeking_gzip(content))
-    return _OneAtATime(lambda: _Rewinding(content, codec))
+    return _OneAtATime(lambda: _rewinding(content, codec))
 
 
 class _View(io.RawIOBase):
@@ -117,23 +115,18 @@ class _OneAtATime:
                 raise
 
 
-class _Rewinding:
+def _rewinding(content: Content, codec: Codec) -> Read:
     """Inflates forwards, and starts again from the beginning to go back."""
+    window: Window | None = None
 
-    def __init__(self, content: Content, codec: Codec) -> None:
-        self._content = content
-        self._codec = codec
-        self._window = self._rewind()
+    def read(offset: int, size: int) -> bytes:
+        nonlocal window
+        if window is None or offset < window.start:
+            chunks = (content[at : at + CHUNK_SIZE] for at in range(0, len(content), CHUNK_SIZE))
+            window = Window(iter(Decompressor(codec, chunks)))
+        return window.read(offset, size)
 
-    def __call__(self, offset: int, size: int) -> bytes:
-        if offset < self._window.start:
-            self._window = self._rewind()
-        return self._window.read(offset, size)
-
-    def _rewind(self) -> StreamingWindow:
-        content = self._content  # the chunks do not refer to `self`: a cycle would keep the file mapped
-        chunks = (content[at : at + CHUNK_SIZE] for at in range(0, len(content), CHUNK_SIZE))
-        return StreamingWindow(iter(Decompressor(self._codec, chunks)))
+    return read
 
 
 def _seeking_gzip(content: Content) -> Read:

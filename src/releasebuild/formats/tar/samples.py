@@ -1,14 +1,11 @@
 """Samples as the `webdataset` loader sees them: runs of consecutive files whose names share a key."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.tar.ending import CONCATENATE
 from releasebuild.formats.tar.header import FILES
-from releasebuild.formats.tar.scanner import Member, Scanner
+from releasebuild.formats.tar.scanner import CONCATENATE, Member, Scanner
 
 Value = TypeVar("Value")
 

@@ -1,7 +1,5 @@
 """How archives are named."""
 
-from __future__ import annotations
-
 from releasebuild.formats.compression.decompress import CODECS, Codec
 
 _CODECS: dict[str, Codec | None] = {".tar": None} | {end: codec for codec in CODECS for end in codec.tar_suffixes}

@@ -1,7 +1,5 @@
 """The shard list of `wids`, whose own tar reader knows only the basic header."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby

@@ -1,9 +1,6 @@
 """A movable view of an archive's bytes, so that one scanner serves files that can seek and streams that cannot."""
 
-from __future__ import annotations
-
 import io
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
@@ -20,16 +17,30 @@ def no_progress(advance: int) -> None:
     pass
 
 
-class Window(ABC):
+class Window:
+    """Over a stream, it only moves forwards."""
+
     data = b""
     start = 0
     """The offset of `data` in the archive."""
-    length: int
+    length = 0
     """The archive's size. A stream knows it only once a move has come up short."""
 
-    @abstractmethod
+    def __init__(self, pieces: Iterator[bytes], progress: Progress = no_progress) -> None:
+        self._pieces, self._progress = pieces, progress
+
     def move(self, offset: int, size: int) -> None:
         """Make `data` cover these bytes, or as many of them as there are."""
+        if offset < self.start:
+            raise ValueError("a member of a stream can only be read once, before the scan moves on")
+        kept = [self.data[offset - self.start :]]
+        while self.length < offset + size and (piece := next(self._pieces, b"")):
+            if self.length + len(piece) > offset:
+                kept.append(piece[max(0, offset - self.length) :])
+            self.length += len(piece)
+            self._progress(0)  # a little input can inflate for a long time
+        self.data = b"".join(kept)
+        self.start = offset
 
     def read(self, offset: int, size: int) -> bytes:
         at = offset - self.start
@@ -43,9 +54,7 @@ class SeekingWindow(Window):
     """Jumps over whatever is not asked for."""
 
     def __init__(self, file: BinaryIO, progress: Progress) -> None:
-        self._file = file
-        self._progress = progress
-        self._reported = 0
+        self._file, self._progress, self._reported = file, progress, 0
         self.length = file.seek(0, io.SEEK_END)
 
     def move(self, offset: int, size: int) -> None:
@@ -59,27 +68,6 @@ class SeekingWindow(Window):
         if done - self._reported >= CHUNK_SIZE or done == self.length:
             self._progress(done - self._reported)
             self._reported = done
-
-
-class StreamingWindow(Window):
-    """Only moves forwards."""
-
-    def __init__(self, pieces: Iterator[bytes], progress: Progress = no_progress) -> None:
-        self._pieces = pieces
-        self._progress = progress
-        self.length = 0
-
-    def move(self, offset: int, size: int) -> None:
-        if offset < self.start:
-            raise ValueError("a member of a stream can only be read once, before the scan moves on")
-        kept = [self.data[offset - self.start :]]
-        while self.length < offset + size and (piece := next(self._pieces, b"")):
-            if self.length + len(piece) > offset:
-                kept.append(piece[max(0, offset - self.length) :])
-            self.length += len(piece)
-            self._progress(0)  # a little input can inflate for a long time
-        self.data = b"".join(kept)
-        self.start = offset
 
 
 def read_chunks(file: BinaryIO, head: bytes, progress: Progress) -> Iterator[bytes]:

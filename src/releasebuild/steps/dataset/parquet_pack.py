@@ -1,11 +1,13 @@
 """The `parquet-pack` step."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from importlib.util import find_spec
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.gate import IGNORE, Gate
+from releasebuild.checks.catalogue import rules_in
+from releasebuild.checks.gate import IGNORE, Gate, find
 from releasebuild.data.shards.packing.options import PARQUET_SHARD_SIZE, SEED, check_placement, placement_options
 from releasebuild.data.splits.options import BENCHMARKS, TEXT
 
@@ -48,9 +50,19 @@ class ParquetPack(Gate):
             raise rb.OptionError("uses", "is parquet-pack, which needs pyarrow", hint="run: pip install pyarrow")
 
     def run(self, ctx: rb.Context) -> None:
-        from releasebuild.steps.dataset.shards.pack_rows import pack_rows
+        from releasebuild.checks.shards import rows, takedowns
+        from releasebuild.data.shards.problems import at_most, fail
+        from releasebuild.data.shards.rows.selection import Selection
+        from releasebuild.data.shards.rows.sources import Sources
+        from releasebuild.data.shards.rows.spill import Spill
+        from releasebuild.data.shards.rows.writing import write_rows
 
-        pack_rows(self, ctx)
+        with closing(Spill(ctx)) as spill:
+            selection = Selection(ctx, Sources(ctx, spill))
+            fail(ctx, selection.removals.problems)
+            found = at_most([*find(rules_in(takedowns), selection.removals), *find(rules_in(rows), selection)])
+            if self.report(ctx, found) and not selection.removals.problems:
+                write_rows(ctx, selection)
 
 
 @rb.hookimpl

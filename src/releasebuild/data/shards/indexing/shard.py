@@ -44,29 +44,28 @@ def class_of(place: str) -> str:
     return stem_of(posixpath.basename(place))
 
 
-def index_shard(task: rb.Task, request: IndexRequest) -> tuple[IndexCounts, Archive]:
-    with request["shard"].open() as stream:
-        return _index(task, request, Scanner(stream, task.progress), stream)
-
-
-def _index(task: rb.Task, request: IndexRequest, scanner: Scanner, stream: BinaryIO) -> tuple[IndexCounts, Archive]:
-    formats = request["formats"]
+def index_shard(task: rb.Task, request: IndexRequest, stream: BinaryIO) -> tuple[IndexCounts, Archive]:
+    formats, scanner = request["formats"], Scanner(stream, task.progress)
     if scanner.codec and (refusing := [name for name in _PLAIN_ONLY if name in formats]):
         raise FormatError(
             f"is compressed with {scanner.codec.name}, and {' and '.join(refusing)} can only describe a plain tar file",
             "decompress it, or use the native format",
         )
-    members = list(scanner)
-    wanted = _matching(members, request["members"])
-    files, selected = _regular(members), _regular(wanted)
+    wanted = members = list(scanner)
+    if request["members"]:
+        matches = rb.Patterns(request["members"]).matches
+        wanted = [member for member in members if matches(member.name.removeprefix("./"))]
+    selected = [member for member in wanted if member.kind == "file"]
     skipped = [member for member in wanted if member.kind not in ("file", "folder")]
     for member in skipped:
         refuse_sparse(member)
-    path, duplicates = request["shard"].spelled, _duplicates(selected)
+    path, first = request["shard"].spelled, dict[str, Member]()
+    duplicates = [member for member in selected if first.setdefault(member.name, member) is not member]
     archive = Archive(path, scanner.codec, scanner.ending, len(selected), skipped, duplicates, None)
 
     counts = IndexCounts(files=len(selected), samples=_count_samples(selected), wids=None)
     if "wids" in formats:
+        files = [member for member in members if member.kind == "file"]
         count, expected = wids.count_samples(files), _count_samples(files)
         counts["wids"] = count, _md5(stream, task)
         if count != expected:
@@ -92,22 +91,6 @@ def _render(
         yield f"tarindex_npy/{stem}_names.npy", detic.render_strings([member.name for member in selected])
         yield f"tarindex_npy/{stem}_offsets.npy", detic.render_offsets(selected, ending)
         yield f"{TARLOG_FOLDER}/{stem}.tarlog", detic.render_tarlog(members, ending)
-
-
-def _matching(members: Sequence[Member], patterns: Sequence[str] | None) -> Sequence[Member]:
-    if patterns is None:
-        return members
-    matches = rb.Patterns(patterns).matches
-    return [member for member in members if matches(member.name.removeprefix("./"))]
-
-
-def _regular(members: Sequence[Member]) -> list[Member]:
-    return [member for member in members if member.kind == "file"]
-
-
-def _duplicates(files: Sequence[Member]) -> list[Member]:
-    first: dict[str, Member] = {}
-    return [member for member in files if first.setdefault(member.name, member) is not member]
 
 
 def _count_samples(files: Sequence[Member]) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 from urllib.parse import unquote, unquote_plus
 
 import releasebuild.api as rb
@@ -43,14 +43,6 @@ class Finder(Protocol):
         """A sample that the text means, if it is read as a pattern with `*`, or as the path of a folder."""
 
 
-class NearMiss(NamedTuple):
-    """A line that does not remove a sample which it seems to mean."""
-
-    message: str
-    hint: str | None = None
-    is_remark: bool = False
-
-
 def read_entries(ctx: rb.Context) -> list[Entry]:
     if (file := ctx.options.get("remove")) is None:
         return []
@@ -70,7 +62,8 @@ class Removals:
         self.file: str | None = ctx.options["remove"].spelled if entries else None
         self.samples: set[Removable] = set()
         self.problems: list[Problem] = []
-        self.near_misses: list[NearMiss] = []
+        self.near_misses: list[rb.Finding] = []
+        """The lines that do not remove a sample which they seem to mean."""
         self.unknown_digests: list[Entry] = []
         self.gone: list[Entry] = []
         """The entries that mean no sample."""
@@ -112,7 +105,7 @@ class Removals:
     def _refuse(self, entry: Entry, cause: str, hint: str) -> None:
         self.problems.append(Problem(f"row {entry.line} {cause}", self.file, hint))
 
-    def _explain(self, entry: Entry, other: NearMiss | None) -> None:
+    def _explain(self, entry: Entry, other: rb.Finding | None) -> None:
         """Why the entry removes nothing. It is gone only if no other reason fits."""
         readings, is_group = entry.readings, any(map(group_in, entry.readings))
         if covered := next(filter(None, map(self._finder.covered_by, readings)), None):
@@ -124,9 +117,11 @@ class Removals:
         elif any(map(_ROUNDED.fullmatch, readings)):
             self._refuse(entry, "is a number that a spreadsheet has rounded", "write all of its digits")
         elif miss := next((each for text in readings for each in self._near_misses(text)), None):
-            message = f"row {entry.line} {miss[0]}, so it does not remove {miss[1]}"
-            self.near_misses.append(NearMiss(message, f"write {miss[1]}, or delete the line if it means another"))
-        elif other and not other.is_remark:
+            cause, exact = miss
+            message = f"row {entry.line} {cause}, so it does not remove {exact}"
+            hint = f"write {exact}, or delete the line if it means another"
+            self.near_misses.append(rb.Finding(message, self.file, hint=hint))
+        elif other and other.severity == "error":
             return
         elif is_group or not self._by_digest:
             self.gone.append(entry)
@@ -136,7 +131,7 @@ class Removals:
             cause = "is not a digest, and the step has no option key"
             self._refuse(entry, cause, "set key to the column that holds the ids")
 
-    def _other_name(self, entry: Entry, name: str) -> NearMiss | None:
+    def _other_name(self, entry: Entry, name: str) -> rb.Finding | None:
         """A sample that ships, though the rest of the line names it."""
         line = entry.readings[0]
         rest = re.split(r"(?:^|\s)#", line.partition(name)[2].removeprefix('"') if name else line)[0]
@@ -146,7 +141,7 @@ class Removals:
             for text, is_remark in self._possible_names(cell, is_first=not (name or column) or line.startswith("{")):
                 if (numbers_count or not text.isdecimal()) and (kept := self.shipping(text)):
                     message = f"row {entry.line} has {text} among other text, so it does not remove {kept.spelled}"
-                    return NearMiss(message, is_remark=is_remark)
+                    return rb.Finding(message, self.file, severity="warning" if is_remark else "error")
         return None
 
     def _possible_names(self, cell: str, *, is_first: bool) -> Iterator[tuple[str, bool]]:

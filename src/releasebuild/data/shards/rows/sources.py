@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     piece: Piece
 
 
-def find_sources(ctx: rb.Context) -> list[rb.InputFile]:
+def _find_sources(ctx: rb.Context) -> list[rb.InputFile]:
     listed = [*benchmark_files(ctx.options), *filter(None, [ctx.options.get("remove")])]
     own = {os.path.normpath(file.place) for file in listed}
     files = {os.path.normpath(file.place): file for file in ctx.inputs}
@@ -49,8 +49,9 @@ def find_sources(ctx: rb.Context) -> list[rb.InputFile]:
 
 
 class Sources:
-    def __init__(self, ctx: rb.Context, files: Sequence[rb.InputFile], spill: Spill) -> None:
-        self.files, self._ctx, self.spill = files, ctx, spill
+    def __init__(self, ctx: rb.Context, spill: Spill) -> None:
+        self._ctx, self.spill = ctx, spill
+        self.files = files = _find_sources(ctx)
         self.size, options = sum(file.size for file in files), ctx.options
         self._ids = [options[option] for option in ("key", "group") if option in options]
         self._aliases: dict[str, list[str]] = dict(options.get("columns", {}))

@@ -54,16 +54,21 @@ class Split:
         if measurement["lone_key"]:
             self.unmarked[shard] = measurement
 
+    def counts(self, unit: str) -> dict[str, int]:
+        """By the names that `expect` has for them."""
+        return {"shards": len(self.shards), "objects": len(self.objects), "samples": self.samples, unit: self.samples}
+
     def objects_per_category(self) -> Counter[str | None]:
         return Counter(category for category, _ in self.labelled_ids)
 
 
-@dataclass(frozen=True)
 class Dataset:
-    splits: list[Split]
-    options: Mapping[str, Any]
-    allowed: Set[str]
-    """The entries of `allow_shared`."""
+    def __init__(self, shards: Mapping[str, list[rb.InputFile]], options: Mapping[str, Any], allowed: Set[str]) -> None:
+        """`allowed` are the entries of `allow_shared`."""
+        self.options, self.allowed = options, allowed
+        self.has_categories = "category" in options or "category_member" in options
+        self.by_category = self.has_categories and options.get("object_scope") != "global"
+        self.splits = [Split(name, files, self.by_category) for name, files in shards.items()]
 
     def leaked(self, first: Split, second: Split) -> list[str]:
         """The objects that both splits have, and may not."""

@@ -19,7 +19,8 @@ def write_indexes(gate: Gate, ctx: rb.Context, output: str) -> None:
 def index_and_check(task: rb.Task, request: IndexRequest) -> tuple[IndexCounts | None, list[Found]]:
     """A damaged shard fails the step without hiding the other damaged ones."""
     try:
-        counts, archive = index_shard(task, request)
+        with request["shard"].open() as stream:
+            counts, archive = index_shard(task, request, stream)
     except FormatError as error:
         task.check(False, str(error), file=request["shard"], hint=error.hint)
         return None, []

@@ -5,20 +5,17 @@ from functools import partial
 from typing import Any
 
 import releasebuild.api as rb
-from releasebuild.checks.catalogue import rules_in
 from releasebuild.checks.gate import Found, Gate, find
-from releasebuild.checks.shards import metadata
 from releasebuild.checks.shards.archives import check_archive
 from releasebuild.checks.shards.contents import check_content, content_rules
-from releasebuild.checks.shards.splits import CutShard, SharedId
+from releasebuild.checks.shards.statistics import CutShard, EmptyMember, MissingMetadata, SharedId
 from releasebuild.checks.tables.labels import checked_names
 from releasebuild.conventions.cards import CARD
 from releasebuild.data.shards.inputs import find_shards
 from releasebuild.data.shards.problems import at_most, fail
-from releasebuild.data.shards.statistics import checks
+from releasebuild.data.shards.statistics import checks, report
 from releasebuild.data.shards.statistics.dataset_info import DatasetInfo, info_files
 from releasebuild.data.shards.statistics.measure import Inspector, Measurement, MeasureRequest, Meter
-from releasebuild.data.shards.statistics.report import Report
 from releasebuild.data.shards.statistics.totals import Dataset, Split
 from releasebuild.data.splits.assignment import assign_splits
 from releasebuild.data.splits.checks import check_counts, load_allowed
@@ -29,29 +26,17 @@ from releasebuild.formats.tar.scanner import Member, Scanner
 def write_statistics(gate: Gate, ctx: rb.Context) -> None:
     options, unit = ctx.options, ctx.options["unit"]
     allowed = load_allowed(options.get("allow_shared"))
-    categorised = "category" in options or "category_member" in options
-    global_ids = options.get("object_scope") == "global"
     files = assign_splits(find_shards(ctx, used=info_files(ctx.inputs)), options.get("splits"))
-    splits = [Split(name, shards, by_category=categorised and not global_ids) for name, shards in files.items()]
-    info = DatasetInfo(ctx, splits, options.get("info_fields", ()))
-    request = _request(splits[0].shards[0], options)
+    dataset = Dataset(files, options, allowed)
+    splits, request = dataset.splits, _request(ctx.inputs[0], options)
+    info = DatasetInfo(ctx, splits)
 
     all_good = _measure(gate, ctx, splits, request)
-    dataset = Dataset(splits, options, allowed)
     if not (gate.report(ctx, find([CutShard], dataset)) and all_good):
         return  # totals without the bad shards would only raise false alarms
     if not checks.check_metadata(ctx, splits, request["metadata"], request["category_member"]):
         return
-    counts = {
-        split.name: {
-            "shards": len(split.shards),
-            "objects": len(split.objects),
-            "samples": split.samples,
-            unit: split.samples,
-        }
-        for split in splits
-    }
-    check_counts(ctx, counts, options.get("expect", {}))
+    check_counts(ctx, {split.name: split.counts(unit) for split in splits}, options.get("expect", {}))
     checks.check_objects(ctx, dataset)
     gate.report(ctx, find([SharedId], dataset))
     if request["content"]:
@@ -59,10 +44,9 @@ def write_statistics(gate: Gate, ctx: rb.Context) -> None:
     info.check_counts(f"n_{unit}")
 
     names = checked_names(gate, ctx, {category for split in splits for category in split.categories})
-    summary = Report(unit, names, categorised, "object" in options, global_ids, options["list_objects"])
     for split in splits:
-        ctx.info(summary.table(split))
-    ctx.output.write_json(summary.document(splits, info.fields))
+        ctx.info(report.table(dataset, split, names))
+    ctx.output.write_json(report.document(dataset, names, info.fields))
 
 
 def _request(shard: rb.InputFile, options: Mapping[str, Any]) -> MeasureRequest:
@@ -117,7 +101,7 @@ def measure_and_check(task: rb.Task, request: MeasureRequest) -> tuple[Measureme
         task.check(False, str(error), file=shard, hint=error.hint)
         return None, []
     fail(task, problems := [problem._replace(file=shard.spelled) for problem in meter.problems()])
-    found += find(rules_in(metadata), meter)
+    found += find([EmptyMember, MissingMetadata], meter)
     found = [*check_archive(meter.summary), *(each._replace(file=shard.spelled) for each in at_most(found, 1))]
     return None if problems else meter.measurement(), found
 

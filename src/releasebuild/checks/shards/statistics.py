@@ -1,4 +1,4 @@
-"""The rules that compare the shards of a dataset with each other. They get the `Dataset`."""
+"""The rules for what the members say. Those for one shard get its `Meter`, and the others get the `Dataset`."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,37 @@ from itertools import combinations
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.data.shards.statistics.checks import examples_of
+from releasebuild.data.shards.statistics.measure import Meter
 from releasebuild.data.shards.statistics.totals import Dataset, Split
 from releasebuild.formats.errors import COPY_AGAIN
+
+
+class EmptyMember(rb.Rule):
+    """A member has no bytes."""
+
+    name = "empty-member"
+    gate = "webdataset-stats"
+
+    def check(self, meter: Meter) -> Iterator[rb.Finding]:
+        for member in meter.empty:
+            yield rb.Finding(f"{member} is empty")
+
+
+class MissingMetadata(rb.Rule):
+    """Some samples lack the member or the field that `category`, `category_member` or `object` names."""
+
+    name = "missing-metadata"
+    gate = "webdataset-stats"
+    severity = "warning"
+
+    def check(self, meter: Meter) -> Iterator[rb.Finding]:
+        samples = meter.summary.samples
+        for extension, labels in meter.labels.items():
+            for member, field in labels.lacking:
+                yield rb.Finding(f"{member} lacks the field {field}", hint=f"samples without {field} get no label")
+            if (missing := samples - labels.members) > 0:
+                which = f"{missing:,} of its {samples:,}" if labels.members else "its"
+                yield rb.Finding(f"{which} samples have no {extension} member", hint=f"add the {extension} members")
 
 
 class CutShard(rb.Rule):
