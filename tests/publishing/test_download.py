@@ -295,3 +295,20 @@ def test_a_link_to_a_folder_is_named_with_the_way_to_leave_it_out(project, tmp_p
     write_spec(project, f"file://{tmp_path}/shelf", 'include = ["!/latest"]')
     project.build()
     assert downloaded(project) == {"42/a": b"a"}
+
+
+def test_a_denied_file_is_named_and_a_denied_folder_is_read_by_its_list(project, site):
+    site.special = lambda request: request.path in ("/r", "/r/data.bin") and request.answer(403)
+    write_spec(project, f"{site.url}/data.bin")
+    assert "data.bin: HTTP 403" in refusal(project, "build")
+    site.files = with_list({"a": b"a"})
+    write_spec(project, site.url)
+    project.build()
+    assert downloaded(project) == site.files
+
+
+def test_only_a_web_server_may_show_a_folder_as_a_page(project, repository):
+    repository.commit(files := {"card.jinja": b"<html>{{ name }}"})
+    write_spec(project, "hf://acme/base/card.jinja")
+    project.build()
+    assert downloaded(project) == files

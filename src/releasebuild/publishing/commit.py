@@ -1,23 +1,25 @@
 """Publishing to a store that has commits and tags: one commit, compared afterwards, and then the tag."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from releasebuild.api.errors import Message
 from releasebuild.api.store import Change, ConflictError, LockedFile, Progress, Repository, StoreError
 from releasebuild.api.wording import listing
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.destination import REPLACE_HINT, Destination, Outcome, Proof, UploadPlan, old_list
-from releasebuild.spec.model import Target
 from releasebuild.stores.release import NEW_LIST, OLD_LIST
 
 MOST_CHANGES = 1000
 """The Hub gives up on a much larger commit."""
 
 
-def commit(destination: Destination, branch: Repository, target: Target, tag: str | None) -> Outcome:
+def commit(destination: Destination, branch: Repository) -> Outcome:
     """Make the branch hold the release. The tag is only consulted."""
+    target, tag = destination.target.spec, destination.target.tag
     quick, tagged = _by_record(destination, branch), branch.at(tag)
     is_taken = bool(tag and tagged.commit_id())
     if is_taken and _by_record(destination, tagged).has_release():
@@ -36,18 +38,36 @@ def commit(destination: Destination, branch: Repository, target: Target, tag: st
     return Outcome(plan, _compare(replace(destination, store=branch), deleted=plan.obsolete), branch.commit_id())
 
 
-def make_tag(tag: str, state: Repository, folders: Sequence[Destination]) -> None:
-    """Tag a commit that holds each of these releases, which lie in one repository."""
-    if all(at(one, tag).has_release() for one in folders):
-        return
-    for one in folders:
-        _compare(at(one, state.commit_id()))
-    state.tag(tag, move=folders[0].options.replace)
-    for one in folders:  # another publisher may have taken the name
-        _compare(at(one, tag))
+class Tags:
+    """Makes each tag after the last of the chosen targets that share it."""
+
+    def __init__(self, chosen: Sequence[str], destinations: Mapping[str, Destination]) -> None:
+        self._destinations, self._chosen = destinations, set(chosen)
+        self._last = {destinations[name].target.shared_tag: name for name in chosen}
+        self._heads: dict[object, str | None] = {}
+        self._groups: defaultdict[object, dict[str, Destination]] = defaultdict(dict)
+        for name, destination in destinations.items():
+            self._groups[destination.target.shared_tag][name] = destination
+
+    def after(self, name: str, commit_id: str | None) -> list[Message]:
+        """Returns a warning if the tag must wait for a target that was not chosen."""
+        _, title, store, tag, key = self._destinations[name].target
+        head = self._heads[key] = commit_id or self._heads.get(key)
+        if not (isinstance(store, Repository) and tag and head and self._last[key] == name):
+            return []
+        group = self._groups[key]
+        if waiting := [one for one in sorted(group.keys() - self._chosen) if not _at(group[one], head).has_release()]:
+            return [Message(f"gets the tag {tag} only when these targets are published too: {listing(waiting)}", title)]
+        if not all(_at(one, tag).has_release() for one in group.values()):
+            for one in group.values():
+                _compare(_at(one, head))
+            store.at(head).tag(tag, move=group[name].options.replace)
+            for one in group.values():  # another publisher may have taken the name
+                _compare(_at(one, tag))
+        return []
 
 
-def at(destination: Destination, revision: str | None) -> Destination:
+def _at(destination: Destination, revision: str) -> Destination:
     assert isinstance(destination.store, Repository)
     return _by_record(destination, destination.store.at(revision))
 

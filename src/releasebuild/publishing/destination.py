@@ -13,6 +13,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings import checksums
 from releasebuild.publishing.release import LockedRelease
 from releasebuild.publishing.supply import Supply
+from releasebuild.publishing.targets import OpenTarget
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.stores.folder import writing
 from releasebuild.stores.release import NEW_LIST, OLD_LIST, read_confirmed
@@ -56,7 +57,9 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Destination:
+    target: OpenTarget
     store: Store
+    """The target's own, or another revision of it."""
     release: LockedRelease
     transfer: Transfer
     options: PublishOptions
@@ -202,7 +205,7 @@ def old_list(plan: UploadPlan) -> Iterator[LockedFile]:
 
 def _refuse_edits(names: Sequence[str]) -> None:
     if names:
-        hint = "copy the change into your sources and build again, or overwrite it with --replace"
+        hint = "to keep the change, copy it into your sources and build again. Then publish with --replace."
         raise StoreError(f"someone has edited {listing(names)} there since the last release", hint=hint)
 
 

@@ -1,7 +1,6 @@
 """`releasebuild publish` and `rb.publish`: the gate, and then each target in turn."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -15,11 +14,11 @@ from releasebuild.engine.lock.reader import read_lock
 from releasebuild.engine.report.events import Reporter
 from releasebuild.engine.report.results import Result, Status, StepResult, message_as_json
 from releasebuild.formats.listings import checksums
-from releasebuild.publishing.commit import at, commit, make_tag
+from releasebuild.publishing.commit import Tags, commit
 from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions, UploadPlan
-from releasebuild.publishing.release import LockedRelease, LockedReleases
+from releasebuild.publishing.release import LockedReleases
 from releasebuild.publishing.supply import open_supply
-from releasebuild.publishing.targets import OpenTarget, open_targets
+from releasebuild.publishing.targets import open_targets
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
 from releasebuild.spec.load import DEFAULT_SPEC, load_spec
@@ -104,13 +103,12 @@ def publish(
             lock = read_lock(spec.file.lock)
             supply = stack.enter_context(open_supply(spec, lock, earlier))
             releases = LockedReleases(spec, checked.steps, supply)
-            targets_by_name = open_targets(spec, lock, chosen, stack)
             options = PublishOptions(dry_run, read_back, replace)
             destinations = {
-                name: Destination(one.store, releases.of(one.target), Transfer(name, reporter, jobs), options, supply)
-                for name, one in targets_by_name.items()
+                name: Destination(to, to.store, releases.of(to.spec), Transfer(name, reporter, jobs), options, supply)
+                for name, to in open_targets(spec, lock, chosen, stack).items()
             }
-            done.update(_publish_all(chosen, targets_by_name, destinations, warnings))
+            done.update(_publish_all(chosen, destinations, warnings))
             warnings += supply.problems
     except (ReleaseError, OSError) as error:
         failure = Result.of_error(error)
@@ -121,53 +119,32 @@ def publish(
 def _choose(spec: Spec, words: Sequence[str]) -> list[str]:
     if not spec.targets:
         example = '  [publish.bucket]\n  folder = "dist/model"\n  to = "s3://BUCKET/${name}/${version}"'
-        raise InvalidError(
-            Message("has no target to publish to", spec.file.shown, hint=f"add a table such as:\n{example}")
-        )
+        hint = f"add a table such as:\n{example}"
+        raise InvalidError(Message("has no target to publish to", spec.file.shown, hint=hint))
     return spec.select_targets(words)
 
 
 def _publish_all(
-    chosen: Sequence[str],
-    targets: Mapping[str, OpenTarget],
-    destinations: Mapping[str, Destination],
-    warnings: list[Message],
+    chosen: Sequence[str], destinations: Mapping[str, Destination], warnings: list[Message]
 ) -> Iterator[tuple[str, TargetResult]]:
-    tag_groups = defaultdict(list)
-    for name, one in targets.items():
-        tag_groups[one.shared_tag].append(name)
-    heads: dict[object, str | None] = {}
-    last = {targets[name].shared_tag: name for name in chosen}
+    for destination in map(destinations.__getitem__, chosen):
+        with errors_about(title := destination.target.title):
+            warnings += (Message(text, title) for text in destination.store.check_files(destination.release.files))
+    tags = Tags(chosen, destinations)
     for name in chosen:
-        with errors_about(targets[name].title):
-            found = targets[name].store.check_files(destinations[name].release.files)
-            warnings += (Message(text, targets[name].title) for text in found)
-    for name in chosen:
-        one, destination = targets[name], destinations[name]
-        if destination.release.left_out:
-            left_out = listing(destination.release.left_out, 20)
-            destination.transfer.note(f"left out, as the list does not name them: {left_out}")
-        with errors_about(one.title):
-            if isinstance(one.store, Repository):
-                outcome = commit(destination, one.store, one.target, one.tag)
-                head = heads[one.shared_tag] = outcome.commit_id or heads.get(one.shared_tag)
-                if one.tag and head and last[one.shared_tag] == name:
-                    group = tag_groups[one.shared_tag]
-                    skipped = sorted(set(group).difference(chosen))
-                    if waiting := [other for other in skipped if not at(destinations[other], head).has_release()]:
-                        message = f"gets the tag {one.tag} only when these targets are published too"
-                        warnings.append(Message(f"{message}: {listing(waiting)}", one.title))
-                    else:
-                        make_tag(one.tag, one.store.at(head), [destinations[member] for member in group])
-            else:
-                outcome = upload(destination)
-        warnings += _warnings(one, destination.release, outcome.plan, targets.values())
-        yield name, _summary(one.title, destination.release, outcome, dry_run=destination.options.dry_run)
+        destination = destinations[name]
+        if left_out := destination.release.left_out:
+            destination.transfer.note(f"left out, as the list does not name them: {listing(left_out, 20)}")
+        with errors_about(destination.target.title):
+            store = destination.store
+            outcome = commit(destination, store) if isinstance(store, Repository) else upload(destination)
+            warnings += tags.after(name, outcome.commit_id)
+        warnings += _warnings(destination, outcome.plan, destinations.values())
+        yield name, _summary(destination, outcome)
 
 
-def _warnings(
-    one: OpenTarget, release: LockedRelease, plan: UploadPlan, others: Iterable[OpenTarget]
-) -> Iterator[Message]:
+def _warnings(destination: Destination, plan: UploadPlan, others: Iterable[Destination]) -> Iterator[Message]:
+    one, release = destination.target, destination.release
     if plan.edited:
         yield Message(f"had other bytes as {listing(plan.edited)}, which this release overwrites", one.title)
     if unfetched := [name for name in release.unlisted if name not in checksums.signature_names(checksums.NAME)]:
@@ -182,16 +159,16 @@ def _warnings(
             yield Message(f"also holds {counted(len(unlisted), 'file')} of no release: {listing(unlisted)}", one.title)
 
 
-def _summary(to: str, release: LockedRelease, outcome: Outcome, *, dry_run: bool) -> TargetResult:
+def _summary(destination: Destination, outcome: Outcome) -> TargetResult:
     plan = outcome.plan
     uploaded = [file for file in plan.send if file.name not in plan.originals]
     return TargetResult(
-        to=to,
-        proof=None if dry_run else "read-back" if "read-back" in outcome.proofs else "checksum",
+        to=destination.target.title,
+        proof=None if destination.options.dry_run else "read-back" if "read-back" in outcome.proofs else "checksum",
         uploaded=tuple(sorted(file.name for file in uploaded)),
         kept=tuple(sorted(plan.kept)),
         deleted=tuple(plan.obsolete),
-        left_out=tuple(release.left_out),
+        left_out=tuple(destination.release.left_out),
         bytes=sum(file.size for file in uploaded),
         copied=tuple(sorted(plan.originals)),
     )

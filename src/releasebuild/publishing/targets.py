@@ -21,7 +21,7 @@ from releasebuild.stores import open_store
 
 
 class OpenTarget(NamedTuple):
-    target: Target
+    spec: Target
     title: str
     """The destination as `fetch` would take it in the spec's folder."""
     store: Store
@@ -64,16 +64,16 @@ def _shared_tags(spec: Spec, places: dict[str, Place]) -> dict[str, tuple[str, s
 def _refuse_same_place(spec: Spec, targets: Iterable[OpenTarget]) -> None:
     first: dict[object, str] = {}
     for one in targets:
-        place = one.store.canonical_address() or one.target.to.rstrip("/")
-        if (other := first.setdefault((place, one.tag), one.target.name)) != one.target.name:
+        place = one.store.canonical_address() or one.spec.to.rstrip("/")
+        if (other := first.setdefault((place, one.tag), one.spec.name)) != one.spec.name:
             hint = "give each target a place of its own or, on the Hub, a tag of its own"
-            raise _mistake(spec, one.target, f"to is the same place as that of {other}", hint)
+            raise _mistake(spec, one.spec, f"to is the same place as that of {other}", hint)
 
 
 def _refuse_own_files(spec: Spec, lock: Lock, targets: Iterable[OpenTarget]) -> None:
     by_address = {address: one for one in targets if (address := one.store.canonical_address())}
     for address, one in by_address.items():
-        folder = os.path.realpath(spec.file.locate(one.target.folder))
+        folder = os.path.realpath(spec.file.locate(one.spec.folder))
         if address == f"{folder}/":
             raise ReleaseError(Message("is the folder that is to be sent", one.title, hint="publish to another place"))
         # The next release would take in a copy that lies in its folder. The spec's own holds more than the release.

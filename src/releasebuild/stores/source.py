@@ -128,19 +128,26 @@ def _current(url: str, list_name: str | None, open_store: Callable[[str], Store]
     with suppress(NotADirectoryError):
         sizes = list_files(store)
     parent, name = split_url(url)
-    if name and not sizes and not list_name and _is_file(above := open_store(parent), name):
+    if name and not sizes and not list_name and _is_file(above := open_store(parent), name, store, sizes is None):
         store, files, is_one_file = above, {name: FileState()}, True
     else:
         files, is_one_file = _files(store, sizes, list_name), False
     return Source(store, files, is_one_file, store.commit_id() if isinstance(store, Repository) else None)
 
 
-def _is_file(store: Store, name: str) -> bool:
-    """A web server may show a folder as a page."""
-    with suppress(FileNotFoundError, DeniedError):
-        start = retrying(lambda: next(iter(store.read(name)), b"")).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
-        return name.lower().endswith((".html", ".htm")) or not start.startswith((b"<!doctype html", b"<html"))
-    return False
+def _is_file(parent: Store, name: str, as_folder: Store, may_be_page: bool) -> bool:
+    """A web server may show a folder as a page, or deny that page."""
+    try:
+        start = retrying(lambda: next(iter(parent.read(name)), b"")).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    except FileNotFoundError:
+        return False
+    except DeniedError:
+        with suppress(DeniedError):
+            if read_recorded(as_folder, checksums.NAME):
+                return False
+        raise
+    is_page = may_be_page and start.startswith((b"<!doctype html", b"<html"))
+    return name.lower().endswith((".html", ".htm")) or not is_page
 
 
 def _files(store: Store, sizes: Mapping[str, int] | None, list_name: str | None) -> dict[str, FileState]:

@@ -62,28 +62,28 @@ class TarPack(rb.Step):
 
     def configure(self, setup: rb.Setup) -> None:
         if setup.output is not None:
-            _level(_codec(setup.output), setup.options)
-        _prefix(setup.options)
-        _mtime(setup.options)
+            self._codec = _codec(setup.output)
+            self._level = _level(self._codec, setup.options)
+        self._prefix, self._mtime = _prefix(setup.options), _mtime(setup.options)
         for field in shell.fields(setup.options["copy_hint"]):
             if field not in HINT_FIELDS:
                 hint = "it can have " + ", ".join(f"{{{known}}}" for known in HINT_FIELDS)
                 raise rb.OptionError("copy_hint", f"has the unknown field {{{field}}}", hint=hint)
 
     def run(self, ctx: rb.Context) -> None:
-        codec = _codec(ctx.output.destination.name)
         if ctx.options["manifest"]:
             _keep_manifest_name_free(ctx.inputs)
         ctx.fetch(ctx.inputs)
-        if codec is None:
+        if self._codec is None:
             ctx.output.reserve(sum(file.size for file in ctx.inputs))
-        archive = tar.pack(_members(ctx), _mtime(ctx.options))
+        archive = tar.pack(_members(ctx, self._prefix), self._mtime)
         with ctx.output.open() as writer:
-            if codec is None:
+            if self._codec is None:
                 _write_behind(ctx, writer, compress.in_chunks(archive))
+            elif self._codec is GZIP:
+                writer.writelines(compress.gzip(archive, self._level, ctx.stream))
             else:
-                for data in _compressed(ctx, archive, codec):
-                    writer.write(data)
+                writer.writelines(compress.zstd(archive, self._level, ctx.jobs))
         _announce(ctx, writer.sha256)
 
 
@@ -134,8 +134,7 @@ def _keep_manifest_name_free(files: Iterable[rb.InputFile]) -> None:
             raise rb.StepError(f"would take the name of the archive's own {manifest.NAME}", file=file, hint=hint)
 
 
-def _members(ctx: rb.Context) -> Iterator[tar.Member]:
-    prefix = _prefix(ctx.options)
+def _members(ctx: rb.Context, prefix: str) -> Iterator[tar.Member]:
     if ctx.options["manifest"]:
         with rb.blame(manifest.NAME, FormatError):
             listing = manifest.render(manifest.Entry(file.name, file.size, ctx.digest(file)) for file in ctx.inputs)
@@ -150,11 +149,6 @@ def _members(ctx: rb.Context) -> Iterator[tar.Member]:
             ctx.progress(unreported)
             unreported = 0
     ctx.progress(unreported)
-
-
-def _compressed(ctx: rb.Context, archive: Iterable[bytes], codec: Codec) -> Iterable[bytes]:
-    level = _level(codec, ctx.options)
-    return compress.gzip(archive, level, ctx.stream) if codec is GZIP else compress.zstd(archive, level, ctx.jobs)
 
 
 def _write_behind(ctx: rb.Context, writer: rb.Writer, chunks: Iterable[bytes]) -> None:

@@ -42,17 +42,15 @@ class MultipartUploads:
         if not etags:
             composite = hashlib.sha256(b"".join(bytes.fromhex(part.sha256) for part in parts.values())).hexdigest()
             fields = {"ChecksumAlgorithm": "SHA256", "Metadata": {NOTE: f"{file.sha256} {in_base64(composite)}"}}
-            upload = self._client.call("create_multipart_upload", file.name, **(fields if checked else {}))["UploadId"]
+            upload = self.create(file.name, **(fields if checked else {}))
 
         def send(number: int) -> str:
-            answer = self._client.send(
-                "upload_part", parts[number], checked, progress, UploadId=upload, PartNumber=number
-            )
-            return str(answer.get("ETag"))
+            call = partial(self._client.send, "upload_part", parts[number], checked, progress)
+            return str(retrying(partial(call, UploadId=upload, PartNumber=number), progress).get("ETag"))
 
         progress(sum(parts[number].size for number in etags))
         missing = [number for number in parts if number not in etags]
-        etags |= zip(missing, self._parts.map(lambda n: retrying(lambda: send(n), progress), missing), strict=True)
+        etags |= zip(missing, self._parts.map(send, missing), strict=True)
         listed = [_listed(number, part, etags[number], checked) for number, part in parts.items()]
         return self._complete(file.name, upload, listed, condition, unfinished)
 
@@ -75,7 +73,7 @@ class MultipartUploads:
             return {"PartNumber": number, **{key: part[key] for key in ("ETag", "ChecksumSHA256") if key in part}}
 
         def copy_parts(**fields: object) -> Any:
-            upload = self._client.call("create_multipart_upload", file.name, **fields)["UploadId"]
+            upload = self.create(file.name, **fields)
             try:
                 parts = list(self._parts.map(partial(copy_part, upload), starts))
                 return self._complete(file.name, upload, parts, condition, unfinished)
@@ -88,6 +86,9 @@ class MultipartUploads:
                 return copy_parts(ChecksumAlgorithm="SHA256", Metadata=head.get("Metadata", {}))
         is_vouched = is_record_of(head, file)
         return copy_parts(Metadata={NOTE: f"{file.sha256} {etag_of(head)}"} if is_vouched else {})
+
+    def create(self, name: str, **fields: object) -> str:
+        return str(self._client.call("create_multipart_upload", name, **fields)["UploadId"])
 
     def _complete(self, name: str, upload: str, parts: object, condition: dict[str, str], others: list[str]) -> Any:
         call = partial(self._client.call, name=name, UploadId=upload, MultipartUpload={"Parts": parts})

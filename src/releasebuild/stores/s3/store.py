@@ -19,13 +19,7 @@ from releasebuild.api.store import (
     StoreError,
 )
 from releasebuild.stores.s3 import multipart
-from releasebuild.stores.s3.client import (
-    CREDENTIALS_HINT,
-    CorruptedError,
-    S3Client,
-    in_base64,
-    unless_refused,
-)
+from releasebuild.stores.s3.client import CREDENTIALS_HINT, CorruptedError, S3Client, in_base64, unless_refused
 from releasebuild.stores.s3.records import NOTE, etag_of, is_record_of, note_of, whole_checksum
 from releasebuild.stores.transfer import retrying
 
@@ -68,10 +62,9 @@ class S3Store(Store):
         return self._etags.get(name, "").strip('"') or None
 
     def read(self, name: str, offset: int = 0, **fields: str) -> Iterator[bytes]:
+        fields |= {"Range": f"bytes={offset}-"} if offset else {}
         with suppress(EOFError):
-            answer = self._client.call(
-                "get_object", name, **fields, **({"Range": f"bytes={offset}-"} if offset else {})
-            )
+            answer = self._client.call("get_object", name, **fields)
             with self._client.translated(name), closing(answer["Body"]) as body:
                 yield from body.iter_chunks(CHUNK_SIZE)
 
@@ -80,10 +73,9 @@ class S3Store(Store):
             with suppress(FileNotFoundError), unless_refused():
                 yield from self.read(name, offset, VersionId=state.version)
                 return
+        condition = {"IfMatch": f'"{state.etag}"'} if state.etag and not state.sha256 else {}
         try:
-            yield from self.read(
-                name, offset, **({"IfMatch": f'"{state.etag}"'} if state.etag and not state.sha256 else {})
-            )
+            yield from self.read(name, offset, **condition)
         except FileExistsError:
             raise FileNotFoundError(name) from None
 
@@ -120,9 +112,8 @@ class S3Store(Store):
                 answer = self._multipart.write(file, checked, progress, condition)
             else:
                 send = partial(self._client.send, file=file, checked=checked, progress=progress)
-                answer = self._client.conditionally(
-                    "put_object", condition, partial(send, Metadata={NOTE: file.sha256})
-                )
+                send = partial(send, Metadata={NOTE: file.sha256})
+                answer = self._client.conditionally("put_object", condition, send)
         except FileNotFoundError:  # Amazon's answer if the file to replace is gone
             raise FileExistsError(file.name) from None
         self._etags[file.name] = answer.get("ETag", "")
@@ -190,18 +181,16 @@ class S3Store(Store):
         wrong = {"Body": b"probe", "ChecksumSHA256": in_base64("00" * 32)}
         uploads = []
         try:
-            if not in_parts:
-                self._client.call("put_object", _PROBE, **wrong)
-                self.delete(_PROBE)
-                return False
-            uploads = self._multipart.unfinished(_PROBE)
-            uploads.append(self._client.call("create_multipart_upload", _PROBE, ChecksumAlgorithm="SHA256")["UploadId"])
-            self._client.call("upload_part", _PROBE, UploadId=uploads[-1], PartNumber=1, **wrong)
+            with unless_refused():  # any other refusal proves nothing
+                if in_parts:
+                    uploads = self._multipart.unfinished(_PROBE)
+                    uploads.append(self._multipart.create(_PROBE, ChecksumAlgorithm="SHA256"))
+                    self._client.call("upload_part", _PROBE, UploadId=uploads[-1], PartNumber=1, **wrong)
+                else:
+                    self._client.call("put_object", _PROBE, **wrong)
+                    self.delete(_PROBE)
         except CorruptedError:
             return True
-        except StoreError as error:  # any other refusal proves nothing
-            if error.retry_after is not None:
-                raise
         finally:
             self._multipart.abort(_PROBE, uploads)
         return False
