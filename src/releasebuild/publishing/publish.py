@@ -17,7 +17,7 @@ from releasebuild.formats.listings import checksums
 from releasebuild.publishing.commit import Tags, commit
 from releasebuild.publishing.destination import Destination, Outcome, Proof, PublishOptions, UploadPlan
 from releasebuild.publishing.release import LockedReleases
-from releasebuild.publishing.supply import open_supply
+from releasebuild.publishing.supply import Supply
 from releasebuild.publishing.targets import open_targets
 from releasebuild.publishing.transfer import Transfer
 from releasebuild.publishing.upload import upload
@@ -101,7 +101,7 @@ def publish(
             return PublishResult("out-of-date", (*checked.errors, refusal), steps=stale)
         with ExitStack() as stack:
             lock = read_lock(spec.file.lock)
-            supply = stack.enter_context(open_supply(spec, lock, earlier))
+            supply = stack.enter_context(Supply(spec, lock, earlier))
             releases = LockedReleases(spec, checked.steps, supply)
             options = PublishOptions(dry_run, read_back, replace)
             destinations = {

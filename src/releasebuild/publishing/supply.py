@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from releasebuild.api.errors import Message, ReleaseError
@@ -18,11 +18,25 @@ from releasebuild.stores.transfer import no_progress, retrying
 
 
 class Supply:
-    """`earlier` are the releases of `--from`. `current` are the targets, which may have an absent list already."""
+    """`places` are the releases of `--from`. What it downloads stays after a failure, so the next run carries on."""
 
-    def __init__(self, earlier: PublishedFiles, current: PublishedFiles, sizes: Mapping[str, int], folder: str) -> None:
-        self._earlier, self._current, self._sizes, self._folder = earlier, current, sizes, folder
-        self.problems = earlier.problems
+    def __init__(self, spec: Spec, lock: Lock, places: Sequence[Place]) -> None:
+        self._earlier = PublishedFiles(places, spec.local_plugins)
+        # The targets may have an absent list already.
+        self._current = PublishedFiles(list(target_places(spec).values()), spec.local_plugins)
+        inputs = (file for record in lock.steps.values() if record.fingerprint for file in record.fingerprint.files)
+        self._sizes = {file.sha256: file.size for file in inputs} | {f.sha256: f.size for f in lock.outputs.values()}
+        self._folder = os.path.join(spec.file.state, "publishing")
+        self.problems = self._earlier.problems
+
+    def __enter__(self) -> "Supply":
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._earlier.close()
+        self._current.close()
+        if not error:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def size_of(self, file: LockedFile) -> int:
         """Of an absent file. The lock knows it, unless it has only the sum of the file's folder."""
@@ -64,18 +78,3 @@ class Supply:
         hint = "name another release that has them with --from, or publish from a machine that has them"
         message = f"these files are not on this disk, and no other release from --from has them: {listing(names)}"
         return ReleaseError(Message(message, hint=hint), *self.problems)
-
-
-@contextmanager
-def open_supply(spec: Spec, lock: Lock, places: Sequence[Place]) -> Iterator[Supply]:
-    """What it downloads stays after a failure, so that the next run carries on."""
-    inputs = (file for record in lock.steps.values() if record.fingerprint for file in record.fingerprint.files)
-    sizes = {file.sha256: file.size for file in inputs if file.sha256}
-    sizes |= {file.sha256: file.size for file in lock.outputs.values()}
-    folder = os.path.join(spec.file.state, "publishing")
-    with (
-        closing(PublishedFiles(places, spec.local_plugins)) as earlier,
-        closing(PublishedFiles(list(target_places(spec).values()), spec.local_plugins)) as current,
-    ):
-        yield Supply(earlier, current, sizes, folder)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from pathlib import Path
 from typing import BinaryIO
 from unicodedata import normalize
 
@@ -70,7 +71,7 @@ class FolderStore(Store):
                 # The last holder deletes the file, and a lock on a deleted file keeps nobody out.
                 if not posix.flock(file.fileno(), wait=False) or not os.fstat(file.fileno()).st_nlink:
                     raise ConflictError("another publisher is writing there")
-                stack.callback(_remove, path)
+                stack.callback(Path(path).unlink, missing_ok=True)
                 is_locked = True
             yield is_locked
 
@@ -134,11 +135,11 @@ class FolderStore(Store):
                     os.fsync(file.fileno())
                     (os.replace if replace else _link)(hidden, path)
             finally:
-                _remove(hidden)
+                Path(hidden).unlink(missing_ok=True)
         return digest
 
     def delete(self, name: str) -> None:
-        _remove(self.locate(name))
+        Path(self.locate(name)).unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # at the first folder that is not empty
             while name := name.rpartition("/")[0]:
                 os.rmdir(os.path.join(self.root, name))
@@ -191,11 +192,6 @@ class FolderStore(Store):
 
 def _open_hidden(path: str) -> BinaryIO:
     return open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b")
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
 
 
 @contextlib.contextmanager
