@@ -198,3 +198,20 @@ def test_a_model_for_another_runtime_is_no_dataset(project, name, with_config):
     project.write("README.md", "---\nlicense: mit\n---\n")
     [note] = notes(project.root)
     assert note.startswith("not loaded: its ")
+
+
+@pytest.mark.parametrize(("model_type", "found"), [("llama", ["load-error"]), ("style_text_to_speech_2", [])])
+def test_the_tokenizer_of_an_export_must_load_only_if_it_is_for_transformers(project, model_type, found):
+    project.write("config.json", json.dumps({"model_type": model_type}))
+    project.write("tokenizer_config.json", "{}")
+    project.write("tokenizer.json", "{}")
+    project.write("model.onnx", "weights")
+    assert findings(project.root) == found
+
+
+def test_a_speech_model_may_lack_the_mask_that_only_training_uses(tmp_path):
+    save_model("Wav2Vec2ForCTC", tmp_path)
+    path = tmp_path / "model.safetensors"
+    assert "wav2vec2.masked_spec_embed" in safetensors.torch.load(path.read_bytes())
+    edit_weights(path, lambda all: {name: t for name, t in all.items() if "masked_spec" not in name})
+    assert notes(tmp_path) == ["loaded Wav2Vec2ForCTC"]

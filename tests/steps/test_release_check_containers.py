@@ -224,6 +224,12 @@ def test_a_zip_in_volumes(project, missing):
     assert run.errors + run.warnings == expected
 
 
+def test_an_onnx_file_of_zeros_fails(project):
+    [error] = check(project, {"a.onnx": bytes(5000)}, exit=1).errors
+    assert error.startswith("dist/a.onnx: ")
+    assert error.endswith("[truncated]")
+
+
 def test_a_cut_gguf_or_onnx_file_fails(project):
     write_gguf(path := project.root / "whole.gguf")
     whole = {"a.gguf": path.read_bytes(), "a.onnx": onnx_model("w/a.data", 4), "w/a.data": bytes(16)}

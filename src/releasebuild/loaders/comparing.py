@@ -140,10 +140,12 @@ def _judge(
     if gap == torch.inf:
         message = f"its output {name} cannot be compared with {whose}: another shape, or not finite"
         return Result("different-logits", message)
-    message = f"its output {name} differs from {whose} by up to {gap:.3g}, and the tolerance is {limit:.3g}"
+    sizes = f"the largest difference is {gap:.3g}, and the tolerance is {limit:.3g}"
+    if gap <= limit:
+        return Result("note", f"its output {name} agrees with {whose}: {sizes}")
     is_quantised = read_json(release / "config.json").get("quantization_config") and request.tolerance is None
     hint = "for a quantised model, set tolerance to the difference that you accept" if is_quantised else None
-    return Result("different-logits" if gap > limit else "note", message, hint=hint)
+    return Result("different-logits", f"its output {name} differs from {whose}: {sizes}", hint=hint)
 
 
 def _gaps(got: Run, wanted: Run) -> dict[str, float]:

@@ -69,7 +69,11 @@ def _export(folder: Path, request: Request) -> Iterator[Result]:
     formats = " and ".join(_exports(folder.rglob("*")))
     yield Result("note", f"not loaded: its {formats} files, which need other runtimes")
     if (folder / "config.json").exists() and (folder / "tokenizer_config.json").exists():
-        yield from check_companions(folder, request)
+        import transformers
+
+        # The tokenizer of any other architecture may be for transformers.js alone.
+        if str(read_json(folder / "config.json").get("model_type")) in transformers.CONFIG_MAPPING:
+            yield from check_companions(folder, request)
 
 
 def _unknown(folder: Path, request: Request) -> Iterator[Result]:

@@ -15,6 +15,8 @@ from releasebuild.loaders.protocol import Request, Result, describe
 _WEIGHTS = re.compile(
     r"(model|pytorch_model|diffusion_pytorch_model)(\.(?P<a>[\w-]+))?\.(safetensors|bin)(\.index(\.(?P<b>[\w-]+))?\.json)?"
 )
+_ONLY_FOR_TRAINING = "masked_spec_embed"
+"""Speech models mask their input with it. Published ones lack it, and give the same outputs."""
 _TASKS = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "FEATURE_EXTRACTION": "AutoModel",
@@ -118,7 +120,7 @@ def load_as(cls: Any, folder: Path, request: Request, variant: str | None, **opt
 
 
 def in_loading_info(title: str, info: Mapping[str, Any]) -> Iterator[Result]:
-    if missing := sorted(info["missing_keys"]):
+    if missing := sorted(name for name in info["missing_keys"] if not name.endswith(_ONLY_FOR_TRAINING)):
         yield Result("missing-weights", f"lacks weights that {title} would start at random", missing)
     if unexpected := sorted(info["unexpected_keys"]):
         yield Result("unexpected-weights", f"has weights that {title} does not use", unexpected)

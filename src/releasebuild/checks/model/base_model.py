@@ -28,7 +28,7 @@ class SameAsBase(ModelRule):
     name = "same-as-base"
     severity = "warning"
     since = "0.3"
-    hint = "the merge may have dropped the adapter, or the base was saved in place of the trained model"
+    hint = "release the trained model; if you merged an adapter, check that its weights were loaded"
 
     def check(self, release: ModelRelease) -> Findings:
         models: defaultdict[object, list[Weights]] = defaultdict(list)
@@ -61,7 +61,7 @@ class LostTensors(ModelRule):
     name = "lost-tensors"
     severity = "warning"
     since = "0.3"
-    hint = "the class that loaded the base may have skipped them; copy them from the base"
+    hint = "copy them from the base; the class that loaded it may have skipped them"
 
     def check_weights(self, weights: Weights) -> Findings:
         folder = weights.folder

@@ -29,7 +29,7 @@ class ZeroLayer(ModelRule):
 
     name = "zero-layer"
     severity = "warning"
-    hint = "it may not have been loaded or gathered before the save"
+    hint = "load or gather all weights, and then save again"
 
     def check_weights(self, weights: Weights) -> Findings:
         if not weights.zeros or any(UntrainedAdapter().check_weights(weights)):
@@ -51,7 +51,7 @@ class UntrainedAdapter(ModelRule):
 
     name = "untrained-adapter"
     severity = "warning"
-    hint = "it may have been saved before training"
+    hint = "save the adapter after training"
 
     def check_weights(self, weights: Weights) -> Findings:
         if (ups := list(filter(_LORA_B.search, _matrices(weights)))) and weights.zeros.issuperset(ups):

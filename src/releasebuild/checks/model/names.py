@@ -44,7 +44,7 @@ class ForeignNames(ModelRule):
 
     name = "foreign-names"
     severity = "warning"
-    hint = "the loader may give the model random weights; try the option rename"
+    hint = "correct the names with the option rename, or the loader may give the model random weights"
 
     def check_weights(self, weights: Weights) -> Findings:
         if any(WrapperNames().check_weights(weights)):

@@ -24,7 +24,7 @@ class EmptyMatrices(ModelRule):
     """Most matrices have no elements, as after a ZeRO-3 or FSDP save that gathered nothing."""
 
     name = "empty-matrices"
-    hint = "a rank of a sharded run saved it without gathering; torch-distributed-convert joins ranks"
+    hint = "gather the weights before saving, or join the ranks with torch-distributed-convert"
 
     def check_weights(self, weights: Weights) -> Findings:
         if empty := weights.ungathered:
@@ -36,7 +36,7 @@ class ShapeMismatch(ModelRule):
     """A tensor's shape contradicts the config or the other layers, or a LoRA has another rank than its config."""
 
     name = "shape-mismatch"
-    hint = "the config may be another model's, or the weights may be one part of a sharded model"
+    hint = "release the config that belongs to these weights; if they are one rank's part, join the ranks"
 
     def check_model(self, model: KnownModel) -> Findings:
         for key, name, axis, added in model.sized():
@@ -64,7 +64,7 @@ class MissingLayers(ModelRule):
     """There are fewer layers than `config.json` states."""
 
     name = "missing-layers"
-    hint = "the loader would fill them with random values"
+    hint = "save all layers, or correct the config; the loader would fill them with random values"
 
     def check_model(self, model: KnownModel) -> Findings:
         for key, stacks in model.layers.items():
@@ -83,7 +83,7 @@ class ExtraLayers(ModelRule):
 
     name = "extra-layers"
     severity = "warning"
-    hint = "the loader would drop them; the config may be a smaller model's"
+    hint = "release the config that belongs to these weights; the loader would drop the extra layers"
 
     def check_model(self, model: KnownModel) -> Findings:
         if any(re.search("nextn|mtp", key) for key in (*model.config, *as_table(model.config.get("text_config")))):
@@ -99,7 +99,7 @@ class OddLayer(ModelRule):
 
     name = "odd-layer"
     severity = "warning"
-    hint = "unless it is built so, it was damaged or edited after the save"
+    hint = "save the model again; if it is built this way, ignore the finding"
 
     def check_weights(self, weights: Weights) -> Findings:
         # An adapter's config may give each layer its own modules and rank.
@@ -116,7 +116,7 @@ class MissingTensor(ModelRule):
     """A layer lacks a tensor that the other layers have, a final norm is missing, or a LoRA lacks one of its pair."""
 
     name = "missing-tensor"
-    hint = "the loader would give it new values"
+    hint = "save the whole model again; the loader would give it new values"
 
     def check_model(self, model: KnownModel) -> Findings:
         if missing := [odd.path for odd in model.broken_tensors if odd.shape is None]:
@@ -140,7 +140,7 @@ class MissingPart(ModelRule):
 
     name = "missing-part"
     severity = "warning"
-    hint = "the loader would fill them with random values"
+    hint = "save the whole model again; the loader would fill them with random values"
 
     def check_model(self, model: KnownModel) -> Findings:
         found = tuple(f"{stack}." for stacks in model.layers.values() for stack in stacks)
@@ -164,7 +164,7 @@ class MissingEmbedding(ModelRule):
     """The embedding of tokens is missing, also under the name of a weight that is tied to it."""
 
     name = "missing-embedding"
-    hint = "a save that drops tied weights must keep one of them"
+    hint = "when you drop tied weights, keep one of them"
 
     def check_model(self, model: KnownModel) -> Findings:
         if model.is_quantised or not model.needs_every_part:

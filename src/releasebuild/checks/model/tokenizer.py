@@ -106,7 +106,7 @@ class UnknownToken(ModelRule):
     name = "unknown-token"
     severity = "warning"
     since = "0.3"
-    hint = "the config may be another model's; after adding tokens, call resize_token_embeddings and save both"
+    hint = "release this model's own config and tokenizer; after adding tokens, call resize_token_embeddings"
 
     def check(self, release: ModelRelease) -> Findings:
         yield from (finding for finding, is_stop in _ids_out_of_range(release) if not is_stop)

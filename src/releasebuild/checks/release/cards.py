@@ -75,7 +75,7 @@ class ModelIndex(ReleaseRule):
 
     name = "model-index"
     since = "0.3"
-    hint = "each result needs a task with a type, a dataset with a type and a name, and metrics with a type and a value"
+    hint = "give each result a task with a type, a dataset with a type and a name, and metrics with type and value"
 
     def check_card(self, card: rb.InputFile, repository: Repository) -> Findings:
         if problem := model_index_problem(repository.fields.get("model-index")):
@@ -83,7 +83,10 @@ class ModelIndex(ReleaseRule):
 
 
 class Placeholders(ReleaseRule):
-    """The card is a form that was not filled in: it still says `[More Information Needed]` or `{{ name }}`."""
+    """The card is a form that was not filled in: it still says `[More Information Needed]` or `{{ name }}`.
+
+    Front matter, code and comments do not count.
+    """
 
     name = "card-placeholders"
     severity = "warning"

@@ -35,7 +35,7 @@ class NoLicence(ReleaseRule):
     """There is no `LICENSE*` or `COPYING*` file, and no licence in the front matter of a README."""
 
     name = "no-license"
-    hint = "without one, nobody may use the release"
+    hint = "add a LICENSE file; without a licence, nobody may use the release"
 
     def check(self, release: Audit) -> Findings:
         if "require" in release.options or _documents(release.inputs, LICENCE):

@@ -20,7 +20,7 @@ _SPLIT_NAME = re.compile(r"\w+(\.\w+)*")
 _NOT_IN_CONFIG_NAME = re.compile(r"[<>:/\\|?*]")
 _OLD_INFOS = "dataset_infos.json"
 _NO_READING_OPTIONS = {"config_name", "data_files", "data_dir", "default"}
-_TYPES = "datasets takes the columns from the card's features, or else from the last split's first five samples"
+_TYPES = "make the samples fit the card's features, or else the last split's first five samples"
 _WOULD_FAIL = "datasets.load_dataset would fail"
 
 

@@ -15,8 +15,8 @@ SUFFIXES = (".parquet", ".zip", ".npz", ".gz", ".tgz", ".zst", ".xz", ".bz2", ".
 _SHORTEST = 14
 """No file with one of those suffixes is whole with fewer bytes, unless it starts as its format does."""
 _ARROW = b"ARROW1"
-_ONNX_START = b"\x08"
-"""The tag of `ir_version`, which every writer puts first."""
+_ONNX_STARTS = (b"\x08", b"\0")
+"""The tag of `ir_version`, which every writer puts first, or the zeros that a broken download leaves."""
 _IMAGE_TAIL_SIZE = 64
 _MAX_IMAGE_SIZE = 64 * 1024**2
 
@@ -27,7 +27,7 @@ def check_ending(stream: BinaryIO, name: str, head: bytes) -> str | None:
         read_gguf(stream)
     elif name.endswith(".onnx"):
         reject_placeholder_file(head)
-        if head.startswith(_ONNX_START):
+        if head.startswith(_ONNX_STARTS):
             external_data(stream)
     elif head.startswith(_ARROW + b"\0\0") and _tail(stream, len(_ARROW)) != _ARROW:
         raise FormatError("is truncated: its Arrow footer is missing")
