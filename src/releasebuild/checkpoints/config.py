@@ -31,10 +31,10 @@ def named_weights(files: Files) -> set[str]:
     }
 
 
-def read_config(file: rb.InputFile) -> dict[str, Any]:
-    """One that cannot be parsed names nothing. It is carried as it is, for `model-check` to judge."""
+def read_config(file: rb.InputFile | None) -> dict[str, Any]:
+    """One that is absent or cannot be parsed says nothing. `model-check` judges a damaged one."""
     try:
-        config = json.loads(file.path.read_bytes())
+        config = json.loads(file.path.read_bytes()) if file else None
     except (ValueError, RecursionError):
         return {}
     return config if isinstance(config, dict) else {}

@@ -75,28 +75,25 @@ def find_torch(files: Files) -> list[Source]:
     return _find(files, _is_torch) or [
         Source(name, file, CheckpointName(*posixpath.split(name), None), {posixpath.basename(name): file})
         for name, file in files.items()
-        if len(files) == 1 or looks_like_torch(_head(file))
+        if len(files) == 1 or has_torch_content(file)
     ]
 
 
-def may_hold_weights(file: rb.InputFile) -> bool:
-    return bool(parse_name(file.name)) or looks_like_torch(_head(file))
+def has_torch_content(file: rb.InputFile, *, if_placeholder: bool = False) -> bool:
+    """An empty file or a Git LFS pointer does not show what it stands for, so the caller decides."""
+    with file.open() as stream:
+        head = stream.read(HEAD_SIZE)
+    try:
+        reject_placeholder_file(head)
+    except FormatError:
+        return if_placeholder
+    return looks_like_torch(head)
 
 
 def _is_torch(file: rb.InputFile, name: WeightsName) -> bool:
     if name.suffix != "bin" or name.is_index or name.naming.loader_prefix:
         return name.suffix in TORCH_SUFFIXES
-    # Tokenizers and other runtimes also write .bin files.
-    try:
-        reject_placeholder_file(head := _head(file))
-    except FormatError:
-        return True
-    return looks_like_torch(head)
-
-
-def _head(file: rb.InputFile) -> bytes:
-    with file.open() as stream:
-        return stream.read(HEAD_SIZE)
+    return has_torch_content(file, if_placeholder=True)  # tokenizers and other runtimes also write .bin files
 
 
 def _find(files: Files, wanted: Callable[[rb.InputFile, WeightsName], bool]) -> list[Source]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, Checkpoint, Select, SourceFormat
-from releasebuild.checkpoints.discovery import Files, Source, below_common_folder, files_of, may_hold_weights
+from releasebuild.checkpoints.discovery import Files, Source, below_common_folder, files_of, has_torch_content
 from releasebuild.checkpoints.distributed import DISTRIBUTED, blame_pieces, paths_of, refuse_ranks
 from releasebuild.checkpoints.selection import TORCH_FORMAT
 from releasebuild.conventions.training_state import TRAINING_STATE
@@ -126,7 +126,8 @@ def find_checkpoints(source: Inputs) -> list[Found]:
     if path.is_dir() or (path.name == METADATA and path.exists()):
         files = list(_files_below(path if path.is_dir() else path.parent))
         # A lone file is tried as a checkpoint, whatever it is, only if it was asked for by name.
-        return [] if len(files) == 1 and not may_hold_weights(files[0]) else _checkpoints_among(files)
+        is_other = len(files) == 1 and not (parse_name(files[0].name) or has_torch_content(files[0]))
+        return [] if is_other else _checkpoints_among(files)
     file = _input(path)
     if (name := parse_name(path.name)) and name.is_index:
         source_format = SAFETENSORS_FORMAT if name.suffix == SAFETENSORS else TORCH_FORMAT

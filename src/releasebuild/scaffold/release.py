@@ -14,8 +14,7 @@ from releasebuild.scaffold.dataset.steps import add_dataset
 from releasebuild.scaffold.draft import Draft, WithVariables, pattern
 from releasebuild.scaffold.model.candidates import find_candidates, is_named_as_model, is_named_as_weights
 from releasebuild.scaffold.model.companions import reject_model_without_weights
-from releasebuild.scaffold.model.exported import add_exported, find_exported
-from releasebuild.scaffold.model.steps import add_model
+from releasebuild.scaffold.model.steps import add_exported, add_model, find_exported
 from releasebuild.scaffold.tree import FileTree, is_within
 
 

@@ -56,6 +56,12 @@ def test_an_adapter_is_offered_a_download_a_merge_and_a_comparison(project):
     assert (steps["behaves"]["inputs"], steps["behaves"]["reference"]) == (["@merged"], "lora")
 
 
+def test_the_offered_download_is_no_input_of_an_adapter_at_the_top(project):
+    files = {name.removeprefix("lora/"): content for name, content in adapter("acme/tiny").items()}
+    steps_of(project, files, uncommented=True)
+    assert re.findall(r"after base: (.*)", project.run("graph").stdout) == ["reads @base"] * 2
+
+
 @pytest.mark.parametrize(("folder", "reference"), [("out", "out"), (".", "@model")])
 def test_a_model_is_offered_a_comparison_with_its_source(project, folder, reference):
     assert steps_of(project, model(folder), uncommented=True)["behaves"]["reference"] == reference

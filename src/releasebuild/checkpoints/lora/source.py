@@ -161,7 +161,7 @@ def _join_companions(ctx: rb.Context, adapter: Files, base: Files, merged: Files
             hint = "if the model does not need them, leave the file out with exclude"
             raise rb.StepError("holds weights beside the adapter, which would not be merged", file=file, hint=hint)
     has_tokenizer = any(map(_VOCABULARY.matches, ours))
-    settings = read_config(ours[known.TOKENIZER_CONFIG]) if known.TOKENIZER_CONFIG in ours else {}
+    settings = read_config(ours.get(known.TOKENIZER_CONFIG))
     has_template = any(map(_TEMPLATE.matches, ours)) or "chat_template" in settings
     exports = _export_folders(base)
     theirs = {

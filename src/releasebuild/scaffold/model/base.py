@@ -49,12 +49,15 @@ def find_base(draft: Draft, top: FileTree, others: Sequence[Candidate], config: 
     return BaseModel(folder, stated if "/" in stated and REPOSITORY_ID.fullmatch(stated) and not is_path else None)
 
 
-def offer_merge(draft: Draft, base: BaseModel, output: str) -> None:
+def offer_merge(draft: Draft, base: BaseModel, dist: str) -> None:
+    """The base goes into `dist`. Anywhere else, it might lie in the adapter's folder and be released with it."""
     comment = "To release a whole model too, uncomment the next two steps. This one downloads the base model."
     if base.folder:
         comment += f' It lies in {base.folder} already, so you need it only with base_model = "@base".'
     url, include = f"hf://{base.hub_id or 'ACCOUNT/MODEL'}", ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
-    draft.offer_table("steps.base", comment, uses="download", url=url, include=include, output="downloads/base")
+    draft.offer_table("steps.base", comment, uses="download", url=url, include=include, output=f"{dist}/base")
     options = {"base_model": "@base", **base.option, **({"base_model_id": base.hub_id} if base.hub_id else {})}
     comment = "Adds the adapter to the base model."
-    draft.offer_table("steps.merged", comment, uses="lora-merge", inputs=["@weights"], **options, output=output)
+    draft.offer_table(
+        "steps.merged", comment, uses="lora-merge", inputs=["@weights"], **options, output=f"{dist}/merged"
+    )

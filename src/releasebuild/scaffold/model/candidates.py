@@ -1,35 +1,31 @@
-"""Finds the checkpoints in a folder, the likeliest to be released first."""
+"""The checkpoints in a folder, the likeliest to be released first. A trainer's word on the best save counts most."""
 
 from __future__ import annotations
 
+import math
 import posixpath
 import re
-from collections.abc import Container, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT, SourceFormat
 from releasebuild.checkpoints.config import named_weights, read_config
-from releasebuild.checkpoints.discovery import Source
+from releasebuild.checkpoints.discovery import Source, has_torch_content
 from releasebuild.checkpoints.distributed import DISTRIBUTED, paths_of
 from releasebuild.checkpoints.selection import TORCH_FORMAT
+from releasebuild.conventions.model_config import as_table
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, SUBFOLDER_INDEXES
 from releasebuild.conventions.training_state import ACCELERATE_STATE, STATE_FILES, STATE_FOLDERS
-from releasebuild.conventions.weight_files import (
-    ADAPTER,
-    MANIFEST_STEM,
-    SAFETENSORS,
-    SINGLE_FILES,
-    TORCH_SUFFIXES,
-    parse_name,
-)
+from releasebuild.conventions.weight_files import ADAPTER, MANIFEST_STEM, SINGLE_FILES, TORCH_SUFFIXES, parse_name
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.impostors import reject_placeholder_file
 from releasebuild.formats.weights.distributed.dcp import METADATA
 from releasebuild.formats.weights.distributed.discovery import find_saves
-from releasebuild.formats.weights.torch.load import HEAD_SIZE, looks_like_torch
-from releasebuild.scaffold.model import trainers
+from releasebuild.formats.weights.torch.load import read_contents
+from releasebuild.scaffold.draft import Draft
 from releasebuild.scaffold.tree import FileTree, common_folder, folders_up_from, is_within
 
 STEPS = {
@@ -39,6 +35,9 @@ STEPS = {
 }
 """The step that reads each format, the preferred format first."""
 
+LIGHTNING_KEY = "pytorch-lightning_version"
+_TRAINER_SAVE = re.compile(r"(?:(.*)/)?checkpoint-([0-9]+)(?:/|$)", re.DOTALL)
+"""The start of a path in a Trainer's save, with the run's folder and the step."""
 _STATE_FILES, _STATE_FOLDERS = Patterns(STATE_FILES), Patterns(STATE_FOLDERS)
 STAGE_WORDS = ("last", "latest", "final", "best")
 """In a checkpoint's path, from the weakest sign that it is the one to release to the strongest."""
@@ -47,6 +46,7 @@ _STEP = re.compile(r"(?:epoch|step|iter|checkpoint|ckpt)[a-z]*[-_=]?([0-9]+)", r
 _SAVE_FOLDER = re.compile(
     rf"(global_)?{_STEP.pattern}.*|checkpoints?|ckpts?|({'|'.join(STAGE_WORDS)})([-_](model|checkpoint|ckpt))?", re.I
 )
+_OPTIMIZERS = ("optimizer.bin", "optimizer.pt")
 _EARLIER_SAVE = re.compile(r"(.+?)(?:[-_](?:step)?0[0-9]{5,}(?:-state/.+|\.\w+)|-state/.+)")
 """What kohya's scripts and ai-toolkit write on the way to the final file, with the path of that less its suffix."""
 TRAINING_AID = re.compile(r"(^|[._])(disc|critic|teacher|net_?d$)|^d_[0-9]+$", re.IGNORECASE)
@@ -104,34 +104,23 @@ def find_candidates(top: FileTree) -> list[Candidate]:
     ]
     candidates += [Candidate(source, DISTRIBUTED, None) for source in DISTRIBUTED.find(every)]
     # A model that was saved in the run's folder after training is the user's own choice.
-    saved = [each.folder for each in candidates if each.folder is not None and not trainers.SAVE.match(each.folder)]
-    best = [
-        save
-        for run, save in trainers.best_saves(top).items()
-        if not any(run in (folder, posixpath.dirname(folder) or None) for folder in saved)
-    ]
-    bases = _bases_of_adapters(top)
+    saved = [each.home for each in candidates if each.folder is not None and not _TRAINER_SAVE.match(each.home)]
+    runs = {*saved, *filter(None, map(posixpath.dirname, saved))}
+    best = [save for run, save in _best_saves(top).items() if run not in runs]
+    # A path to an adapter's base is from where training ran, so only its last part counts.
+    adapters = (read_config(file) for folder in top.by_folder for file in top.having([ADAPTER_CONFIG], folder))
+    bases = {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in adapters}
     finals = {save[1] for each in candidates if (save := _EARLIER_SAVE.fullmatch(each.path))}
-    return sorted(
-        candidates, key=lambda candidate: _release_priority(candidate, top, best, bases, finals), reverse=True
-    )
+    return sorted(candidates, key=lambda each: _release_priority(each, top, best, bases, finals), reverse=True)
 
 
 def save_within(folder: str, inner: str, top: FileTree) -> str | None:
     """On the way from a model's folder down to another, the first in which training left a save, such as `epoch_3`."""
     for below in reversed(folders_up_from(inner)):
-        is_save = _SAVE_FOLDER.fullmatch(posixpath.basename(below)) or top.having(
-            ["optimizer.bin", "optimizer.pt"], below
-        )
+        is_save = _SAVE_FOLDER.fullmatch(posixpath.basename(below)) or top.having(_OPTIMIZERS, below)
         if is_save and below != folder and is_within(below, folder):
             return below
     return None
-
-
-def _bases_of_adapters(top: FileTree) -> set[str]:
-    """The last part of each name, since a path is from where training ran."""
-    configs = (read_config(file) for folder in top.by_folder for file in top.having([ADAPTER_CONFIG], folder))
-    return {posixpath.basename(str(config.get("base_model_name_or_path")).rstrip("/")) for config in configs}
 
 
 def is_starting_point(candidate: Candidate, top: FileTree, bases: Container[str]) -> bool:
@@ -169,13 +158,8 @@ def _may_be_torch(file: InputFile) -> bool:
         return True
     if posixpath.splitext(file.name)[1].lower() not in ("", ".bin", ".tar", ".pkl"):
         return bool(parsed and parsed.is_index and parsed.suffix == "bin")
-    with file.open() as stream:
-        head = stream.read(HEAD_SIZE)
-    try:
-        reject_placeholder_file(head)
-    except FormatError:
-        return is_named_as_model(file.name) and (bool(parsed) or file.name.lower().endswith(".pkl"))
-    return looks_like_torch(head)
+    is_named = is_named_as_model(file.name) and (bool(parsed) or file.name.lower().endswith(".pkl"))
+    return has_torch_content(file, if_placeholder=is_named)
 
 
 def _model_folder(source: Source, top: FileTree, *, is_named: bool) -> str | None:
@@ -186,7 +170,7 @@ def _model_folder(source: Source, top: FileTree, *, is_named: bool) -> str | Non
             return folder
     if source.index or is_named:
         return own
-    if not (stem and source.name.lower().endswith((SAFETENSORS, ".bin"))):
+    if not (stem and source.name.lower().endswith((".safetensors", ".bin"))):
         return None
     return own if (own and stem in SINGLE_FILES) or top.having((CONFIG, ADAPTER_CONFIG), own) else None
 
@@ -196,7 +180,7 @@ def _release_priority(
 ) -> tuple[object, ...]:
     """Sorts higher for the checkpoint that is likelier to be meant."""
     source, path = candidate.source, candidate.path
-    save = trainers.SAVE.match(source.name)
+    save = _TRAINER_SAVE.match(source.name)
     words = [rank for rank, word in enumerate(STAGE_WORDS, 1) if word in path.lower()]
     return (
         any(map(candidate.lies_in, best)),
@@ -225,3 +209,69 @@ def _release_priority(
 def _numbers(path: str) -> list[list[int]]:
     """For each part of a path, how far training had come. A score in a name counts only where there is no step."""
     return [list(map(int, _STEP.findall(part) or re.findall("[0-9]+", part))) for part in path.split("/")]
+
+
+def _best_saves(top: FileTree) -> dict[str, str]:
+    """For each folder of a Trainer's run, the save that its last state calls the best."""
+    stated = {run: read_config(file).get("best_model_checkpoint") for run, file in _last_states(top).items()}
+    # The path is from where the Trainer ran, perhaps on another machine.
+    return {run: posixpath.join(run, PureWindowsPath(str(path)).name) for run, path in stated.items() if path}
+
+
+def compare_with_trainer(draft: Draft, top: FileTree, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
+    """Say whether the chosen checkpoint is the Trainer's best, or else its last."""
+    for run, state in _last_states(top).items():
+        if chosen.lies_in(run) and not read_config(state):
+            draft.warn(f"{state.spelled} cannot be read, so the Trainer's best_model_checkpoint is not known")
+    saves = sorted(filter(None, map(_TRAINER_SAVE.fullmatch, top.by_folder)), key=lambda save: int(save[2]))
+    best = _best_saves(top)
+    for run, save in ({save[1] or "": save[0] for save in saves} | best).items():
+        subject = f"the Trainer's {'best_model_checkpoint' if run in best else 'last checkpoint'}, {save}"
+        if chosen.lies_in(save):
+            draft.comment(f"The weights are those of {subject}.")
+        elif chosen.lies_in(run) and not any(candidate.lies_in(save) for candidate in candidates):
+            draft.warn(f"{subject}, {'holds no weights' if save in top.by_folder else 'is gone'}")
+        elif chosen.lies_in(run) and run in best:
+            unless = "" if _TRAINER_SAVE.match(chosen.source.name) else ", unless training ended by loading it"
+            draft.warn(f"{subject}, is not what this spec releases{unless}")
+
+
+def _last_states(top: FileTree) -> dict[str, InputFile]:
+    """For each run's folder, the state that was written last: after training, or else in a save."""
+    states = []
+    for folder in top.by_folder:
+        if file := top.files.get(posixpath.join(folder, "trainer_state.json")):
+            save = _TRAINER_SAVE.fullmatch(folder)
+            states.append((save[1] or "", int(save[2]), file) if save else (folder, math.inf, file))
+    return {run: file for run, _, file in sorted(states, key=lambda state: state[:2])}
+
+
+def lightning_best_first(draft: Draft, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    """Move the best checkpoint of the first one's run to the front, unless the user saved that one as `final`."""
+    first = candidates[0]
+    if LIGHTNING_KEY not in _lightning_state(first):
+        return candidates
+    states = (_lightning_state(each) for each in candidates if each.home == first.home)
+    latest = max(states, key=lambda state: step if isinstance(step := state.get("global_step"), int) else -1)
+    # A callback that monitors nothing calls its latest save the best.
+    callbacks = filter(lambda each: each.get("monitor"), map(as_table, as_table(latest.get("callbacks")).values()))
+    if not (path := next(filter(None, (each.get("best_model_path") for each in callbacks)), None)):
+        return candidates
+    # The path is from where training ran. Another callback may keep the best in a folder of its own.
+    stated = PureWindowsPath(str(path))
+    folders = (posixpath.join(above, stated.parent.name) for above in (first.home, posixpath.dirname(first.home)))
+    places = [posixpath.join(folder, stated.name) for folder in (first.home, *folders)]
+    best = next((each for place in places for each in candidates if each.path == place), None)
+    if best is None or (best is not first and "final" in posixpath.basename(first.path).lower()):
+        draft.warn(f"Lightning's best_model_path, {stated.name}, is not what this spec releases")
+        return candidates
+    draft.comment(f"The weights are those of Lightning's best_model_path, {best.path}.")
+    return [best, *(each for each in candidates if each is not best)]
+
+
+def _lightning_state(candidate: Candidate) -> Mapping[str, Any]:
+    """A damaged file says nothing here, and is an error if it is chosen."""
+    if candidate.path.endswith(".ckpt"):
+        with suppress(FormatError), candidate.source.file.open() as stream:
+            return as_table(read_contents(stream).value)
+    return {}

@@ -12,7 +12,7 @@ from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.config import read_config
 from releasebuild.conventions import model_files as known
-from releasebuild.conventions.cards import CARD, LICENCE, README
+from releasebuild.conventions.cards import LICENCE, README
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
 from releasebuild.conventions.weight_files import ADAPTER, SINGLE_FILES
 from releasebuild.scaffold.draft import Draft
@@ -68,12 +68,6 @@ def find_documents(top: FileTree, home: str) -> list[InputFile]:
     """README, licence, notice and scores, each from this folder or the nearest above."""
     upwards = folders_up_from(home)
     return [file for patterns in _DOCUMENTS for file in top.having(patterns, _first(top, patterns, upwards) or "")]
-
-
-def pop_card(companions: dict[str, InputFile]) -> InputFile | None:
-    """The card is no input of the weights step, so that a fix to it needs no weights."""
-    name = next((name for name in companions if name.lower() == CARD.lower()), "")
-    return companions.pop(name, None)
 
 
 def reject_model_without_weights(top: FileTree) -> None:

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Collection, Mapping
 
 from releasebuild.api.files import InputFile
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.config import read_config
-from releasebuild.conventions.cards import CARD
 from releasebuild.conventions.model_config import Config, as_table
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG, PIPELINE_INDEX
-from releasebuild.scaffold import loaders, sections
+from releasebuild.scaffold import loaders
 from releasebuild.scaffold.draft import Draft, Value
 
 _FOR_MODELS = ("torch", "accelerate")
 """Each loader needs these to load a model without its values."""
-
-
-def without_card(output: str, card: InputFile | None) -> dict[str, Value]:
-    """The inputs of a gate that reads the weights. It takes the folder, as a stray file there would be uploaded too."""
-    return {"inputs": [output], "exclude": [posixpath.basename(card.name) if card else CARD]}
 
 
 def add_model_check(draft: Draft, options: Mapping[str, Value]) -> None:
@@ -28,19 +21,14 @@ def add_model_check(draft: Draft, options: Mapping[str, Value]) -> None:
     draft.gate("whole", comment, uses="model-check", **options)
 
 
-def add_audit(draft: Draft, output: str, files: Mapping[str, InputFile], card: InputFile | None) -> None:
-    sections.add_audit(draft, [output], {**files, **({CARD: card} if card else {})}, writes_card=not card)
-
-
 def add_load_check(
     draft: Draft, files: Mapping[str, InputFile], names: Collection[str], options: Mapping[str, Value]
 ) -> str | None:
     """Returns the interpreter, if the step is on. `names` are those of the tensors, if `files` have the weights."""
-    config = read_config(files[CONFIG]) if CONFIG in files else {}
+    config = read_config(files.get(CONFIG))
     if not (modules := _modules_for(files, config)):
         return None
-    own_code = any("auto_map" in read_config(file) for name, file in files.items() if name.endswith("config.json"))
-    if own_code:
+    if any("auto_map" in read_config(file) for name, file in files.items() if name.endswith("config.json")):
         obstacle = "It runs the model's own code, so read that first."
         return loaders.add_load_check(draft, modules, obstacle, **options, trust_remote_code=True)
     python = loaders.add_load_check(draft, modules, "", **options)

@@ -6,9 +6,9 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from releasebuild.api.files import InputFile
 from releasebuild.api.patterns import Patterns
 from releasebuild.api.wording import listing
+from releasebuild.checkpoints.discovery import Files
 from releasebuild.conventions.model_files import PIPELINE_INDEX
 from releasebuild.conventions.training_state import TRAINING_STATE
 from releasebuild.conventions.weight_files import ADAPTER, MANIFEST_STEM, parse_name
@@ -27,13 +27,19 @@ class Contents(NamedTuple):
     """What the inputs of a model's release come to."""
 
     entries: list[str]
-    files: Mapping[str, InputFile]
+    files: Files
     """By their names in the release."""
-    parts: Sequence[Candidate] = ()
-    """The checkpoints in its folder beside the chosen one: variants, and a pipeline's other components."""
 
 
-def add_lone_inputs(draft: Draft, top: FileTree, chosen: Candidate, companions: Mapping[str, InputFile]) -> Contents:
+class Neighbours(NamedTuple):
+    """The other checkpoints in the chosen model's folder."""
+
+    parts: list[Candidate]
+    """Variants, and a pipeline's other components."""
+    rivals: list[Candidate]
+
+
+def add_lone_inputs(draft: Draft, top: FileTree, chosen: Candidate, companions: Files) -> Contents:
     """A checkpoint in a folder that may hold anything takes only what is known to belong to it."""
     add_checkpoint(draft, "model", top, chosen)
     return Contents(["@model", *_add_beside(draft, companions, awaits_licence=True)], companions)
@@ -48,7 +54,7 @@ def add_checkpoint(draft: Draft, name: str, top: FileTree, candidate: Candidate)
     draft.used.update(candidate.paths)
 
 
-def _add_beside(draft: Draft, files: Mapping[str, InputFile], *, awaits_licence: bool) -> list[str]:
+def _add_beside(draft: Draft, files: Files, *, awaits_licence: bool) -> list[str]:
     """The files from elsewhere that go beside the weights. Returns the entries that a step needs for them."""
     # A file keeps its subfolder only if the entry is that folder.
     paths = sorted({posixpath.dirname(file.spelled) if "/" in name else file.spelled for name, file in files.items()})
@@ -62,19 +68,12 @@ def _add_beside(draft: Draft, files: Mapping[str, InputFile], *, awaits_licence:
 
 
 def add_folder_inputs(
-    draft: Draft,
-    top: FileTree,
-    chosen: Candidate,
-    candidates: Sequence[Candidate],
-    companions: Mapping[str, InputFile],
-    elsewhere: Collection[str],
-    *,
-    is_cast: bool,
+    draft: Draft, top: FileTree, chosen: Candidate, others: Neighbours, companions: Files, elsewhere: Collection[str]
 ) -> Contents:
     """A model's folder is taken whole, less what is unwanted and the paths that other steps take or write."""
     folder = top.enter(chosen.home)
     inside = {file.spelled: name for name, file in folder.files.items()}
-    parts, rivals = sort_checkpoints(top, chosen, candidates, is_cast=is_cast)
+    parts, rivals = others
     converted = {inside[path] for part in (chosen, *parts) for path in part.paths}
     apart = {inside[path] for part in parts if part.format is not chosen.format for path in part.paths}
     apart |= {path.removeprefix(f"{folder.path}/") for path in elsewhere if is_within(path, folder.path)}
@@ -90,7 +89,7 @@ def add_folder_inputs(
     draft.used.update(path for part in parts for path in part.paths)
     models = sorted({part.home.removeprefix(f"{folder.path}/") for part in parts if part.home != folder.path})
     warn_of_unusual(draft, kept.files, models)
-    return with_companions(draft, kept, companions)._replace(parts=parts)
+    return with_companions(draft, kept, companions)
 
 
 def warn_of_unusual(draft: Draft, names: Iterable[str], models: Sequence[str] = ()) -> None:
@@ -99,17 +98,16 @@ def warn_of_unusual(draft: Draft, names: Iterable[str], models: Sequence[str] = 
         draft.warn(f"released with the model, unless you exclude them: {listing(unusual)}")
 
 
-def with_companions(draft: Draft, kept: FileTree, companions: Mapping[str, InputFile]) -> Contents:
+def with_companions(draft: Draft, kept: FileTree, companions: Files) -> Contents:
     """The named input `model`, and the companions that it lacks."""
     brought = {name: file for name, file in companions.items() if name not in kept.files}
     beside = _add_beside(draft, brought, awaits_licence=bool(kept.path) and not sections.has_licence(kept.files))
     return Contents(["@model", *beside], {**kept.files, **brought})
 
 
-def sort_checkpoints(
-    top: FileTree, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool
-) -> tuple[list[Candidate], list[Candidate]]:
-    """Of the other checkpoints in a model's folder, those that belong to it, and those that do not."""
+def find_neighbours(top: FileTree, chosen: Candidate, candidates: Sequence[Candidate], *, is_cast: bool) -> Neighbours:
+    if chosen.folder is None:
+        return Neighbours([], [])
     folder = top.enter(chosen.home)
     state, is_pipeline = Patterns(TRAINING_STATE), PIPELINE_INDEX in folder.files
     slots: dict[tuple[str, str, str | None], Candidate] = {}
@@ -120,15 +118,14 @@ def sort_checkpoints(
         slot = (naming.folder, naming.loader_prefix or "model", None if is_cast else naming.variant)
         is_beside = naming.folder == folder.path
         belongs = each.folder is not None if each.format is not chosen.format else not is_beside or not is_pipeline
+        is_apart = state.matches(name) or _own_folder(top, chosen, each)
         if each is chosen:
             slots[slot] = each
-        elif _own_folder(top, chosen, each):
-            rivals.append(each)
-        elif belongs and not state.matches(name) and _fits(each, slots) and slots.setdefault(slot, each) is each:
+        elif belongs and not is_apart and _fits(each, slots) and slots.setdefault(slot, each) is each:
             parts.append(each)
         else:
             rivals.append(each)
-    return parts, rivals
+    return Neighbours(parts, rivals)
 
 
 def _own_folder(top: FileTree, chosen: Candidate, other: Candidate) -> str | None:

@@ -1,4 +1,4 @@
-"""The spec for a model: weights as safetensors shards, a card, the gates, and checksums."""
+"""The spec for a model: its weights, a card, the gates, and checksums."""
 
 from __future__ import annotations
 
@@ -7,26 +7,24 @@ from collections.abc import Sequence
 
 from releasebuild.api.wording import listing
 from releasebuild.checkpoints.config import read_config
-from releasebuild.conventions.model_config import Config
 from releasebuild.conventions.model_files import ADAPTER_CONFIG, CONFIG
-from releasebuild.conventions.weight_files import MANIFEST_STEM
+from releasebuild.conventions.weight_files import MANIFEST_STEM, parse_name
 from releasebuild.scaffold import loaders, sections
-from releasebuild.scaffold.draft import Draft, entry
-from releasebuild.scaffold.model import gates, inputs, names, tensors, trainers
+from releasebuild.scaffold.draft import Draft, Value, entry
+from releasebuild.scaffold.model import gates, inputs, options, tensors
 from releasebuild.scaffold.model.base import find_base, offer_merge
-from releasebuild.scaffold.model.candidates import STEPS, Candidate
-from releasebuild.scaffold.model.card import add_model_card
-from releasebuild.scaffold.model.companions import COMPANIONS, find_companions, pop_card
-from releasebuild.scaffold.model.modules import other_modules
+from releasebuild.scaffold.model.candidates import STEPS, Candidate, compare_with_trainer, lightning_best_first
+from releasebuild.scaffold.model.card import ModelCard
+from releasebuild.scaffold.model.companions import COMPANIONS, find_companions, find_documents
 from releasebuild.scaffold.model.tensors import OpenCheckpoint
-from releasebuild.scaffold.tree import FileTree, folders_up_from, is_within
+from releasebuild.scaffold.tree import FileTree, common_folder, folders_up_from, is_within
 
 
 def add_model(
     draft: Draft, top: FileTree, in_scope: Sequence[Candidate], everywhere: Sequence[Candidate], dtype: str | None
 ) -> None:
-    model = tensors.choose(trainers.lightning_best_first(draft, in_scope))
-    modules = other_modules(model, in_scope)
+    model = tensors.choose(lightning_best_first(draft, in_scope))
+    modules = tensors.other_modules(model, in_scope)
     apart = [module.candidate for module in modules]
     candidates = [candidate for candidate in everywhere if candidate not in apart]
     chosen, dist = model.candidate, top.free_path("dist")
@@ -35,70 +33,46 @@ def add_model(
     _explain_choice(draft, top, chosen, candidates)
     if apart:
         draft.warn(f"taken for modules of the same model, with a step each: {listing(each.path for each in apart)}")
-    companions = find_companions(draft, top, chosen, candidates, model.stem)
-    card = pop_card(companions)
-    template = None if card else sections.card_template(draft, top, "model")
-    if chosen.folder is None:
-        contents = inputs.add_lone_inputs(draft, top, chosen, companions)
-    else:
-        elsewhere = [path for each in apart for path in each.paths] + [dist, *([card.spelled] if card else ())]
-        contents = inputs.add_folder_inputs(draft, top, chosen, candidates, companions, elsewhere, is_cast=bool(dtype))
-    files = contents.files
-    config, adapter = (read_config(files[name]) if name in files else {} for name in (CONFIG, ADAPTER_CONFIG))
-    steps = _add_weights(draft, top, [model, *modules], contents, config, output, dtype)
-    base = find_base(
-        draft, top, [each for each in candidates if each not in (chosen, *contents.parts)], config, adapter
-    )
-    if card:
-        sections.copy_card(draft, card, output)
-    elif template:
-        add_model_card(draft, template, files, steps, output, base.hub_id)
 
-    options = {**gates.without_card(output, card), **base.option}
-    gates.add_model_check(draft, options)
+    companions = find_companions(draft, top, chosen, candidates, model.stem)
+    card = ModelCard(draft, top, companions, output)
+    neighbours = inputs.find_neighbours(top, chosen, candidates, is_cast=bool(dtype))
+    if chosen.folder is None:
+        entries, files = inputs.add_lone_inputs(draft, top, chosen, companions)
+    else:
+        elsewhere = [dist, *card.paths, *(path for each in apart for path in each.paths)]
+        entries, files = inputs.add_folder_inputs(draft, top, chosen, neighbours, companions, elsewhere)
+    config, adapter = read_config(files.get(CONFIG)), read_config(files.get(ADAPTER_CONFIG))
+
+    comment = "The weights as safetensors shards, with the files that go with them."
+    draft.table("steps.weights", comment, uses=STEPS[chosen.format], inputs=entries)
+    alike = [tensors.read(part) for part in neighbours.parts if part.format is chosen.format]
+    options.add_selection(draft, model)
+    options.add_plain_names(draft, [model, *alike], config)
+    options.add_dtype(draft, model, config, dtype)
+    options.add_prefix(draft, model, config, has_parts=bool(alike), has_modules=bool(modules))
+    draft.set(max_shard_size="5GB", card=False, output=output)
+    others = [*modules, *(tensors.read(part) for part in neighbours.parts if part.format is not chosen.format)]
+    steps = ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
+    unreleased = [each for each in candidates if each != chosen and each not in neighbours.parts]
+    base = find_base(draft, top, unreleased, config, adapter)
+    card.add_step(files, steps, base.hub_id)
+
+    # The gates take the folder, and not the steps, since a stray file there would be uploaded too.
+    gate: dict[str, Value] = {"inputs": [output], "exclude": [card.name], **base.option}
+    gates.add_model_check(draft, gate)
     held = () if chosen.folder is None else model.checkpoint.weights
-    options |= loaders.python_option(gates.add_load_check(draft, files, held, options))
-    gates.add_audit(draft, output, files, card)
+    gate |= loaders.python_option(gates.add_load_check(draft, files, held, gate))
+    card.add_audit(files)
     # transformers cannot load what a lone checkpoint or a model's ranks hold.
     reference = None if chosen.folder is None else entry(chosen.folder) or "@model"
     if adapter:
-        offer_merge(draft, base, f"{dist}/merged")
-        merged = {**options, "inputs": ["@merged"], "base_model": "@base", **base.option}
+        offer_merge(draft, base, dist)
+        merged = {**gate, "inputs": ["@merged"], "base_model": "@base", **base.option}
         gates.offer_inference_check(draft, reference or "@weights", merged)
     elif "model_type" in config:
-        gates.offer_inference_check(draft, reference, options)
+        gates.offer_inference_check(draft, reference, gate)
     sections.add_ending(draft, [output], output)
-
-
-def _add_weights(
-    draft: Draft,
-    top: FileTree,
-    models: Sequence[OpenCheckpoint],
-    contents: inputs.Contents,
-    config: Config,
-    output: str,
-    dtype: str | None,
-) -> list[str]:
-    """`models` are the chosen one and its other modules. Returns the entries for what the steps write."""
-    model, *modules = models
-    chosen = model.candidate
-    comment = "The weights as safetensors shards, with the files that go with them."
-    draft.table("steps.weights", comment, uses=STEPS[chosen.format], inputs=contents.entries)
-    tensors.add_selection(draft, model)
-    alike = [tensors.read(part) for part in contents.parts if part.format is chosen.format]
-    names.add_plain_names(draft, [model, *alike], config)
-    tensors.add_dtype(draft, model, config, dtype)
-    if dtype and chosen.source.naming.variant:
-        draft.set(variant="")
-    is_for_diffusers = "_diffusers_version" in config and model.stem in (None, "model") and not alike
-    stem = "diffusion_pytorch_model" if is_for_diffusers else model.stem
-    if modules and not stem and "model_type" not in config:
-        stem = chosen.source.naming.stem
-    if stem != chosen.source.naming.loader_prefix:
-        draft.set(prefix=str(stem))
-    draft.set(max_shard_size="5GB", card=False, output=output)
-    others = [*modules, *(tensors.read(part) for part in contents.parts if part.format is not chosen.format)]
-    return ["@weights", *(_add_part(draft, top, n, part, output, dtype) for n, part in enumerate(others, 2))]
 
 
 def _is_near(path: str, chosen: Candidate) -> bool:
@@ -107,12 +81,12 @@ def _is_near(path: str, chosen: Candidate) -> bool:
 
 
 def _explain_choice(draft: Draft, top: FileTree, chosen: Candidate, candidates: Sequence[Candidate]) -> None:
-    parts = inputs.sort_checkpoints(top, chosen, candidates, is_cast=False)[0] if chosen.folder is not None else []
+    parts = inputs.find_neighbours(top, chosen, candidates, is_cast=False).parts
     others = list(dict.fromkeys(each.path for each in candidates if each.path != chosen.path and each not in parts))
     if others:
         taken = chosen.source.name if chosen.path == "." else chosen.path
         draft.warn(f"the checkpoint to release is taken to be {taken}, and not {listing(others)}. {sections.PICK}")
-    trainers.compare_with_trainer(draft, top, chosen, candidates)
+    compare_with_trainer(draft, top, chosen, candidates)
 
 
 def _add_part(draft: Draft, top: FileTree, number: int, model: OpenCheckpoint, output: str, dtype: str | None) -> str:
@@ -120,11 +94,48 @@ def _add_part(draft: Draft, top: FileTree, number: int, model: OpenCheckpoint, o
     part, name = model.candidate, f"weights-{number}"
     inputs.add_checkpoint(draft, f"model-{number}", top, part)
     draft.table(f"steps.{name}", "Another part of the model.", uses=STEPS[part.format], inputs=[f"@model-{number}"])
-    tensors.add_selection(draft, model)
-    names.add_plain_names(draft, [model], {})
+    options.add_selection(draft, model)
+    options.add_plain_names(draft, [model], {})
     if part.folder is None:
         stem = part.source.naming.stem
         draft.set(prefix=stem, manifest=f"{MANIFEST_STEM}.{stem}.json")
     below = posixpath.relpath(part.source.naming.folder or ".", part.home or ".")
     draft.set(**({"dtype": dtype} if dtype else {}), card=False, output=posixpath.normpath(f"{output}/{below}"))
     return f"@{name}"
+
+
+def find_exported(top: FileTree, scope: str) -> list[str]:
+    """One part of a split GGUF file stands for all its parts."""
+    found = {
+        path: name for path in top.files if path.lower().endswith((".gguf", ".onnx")) and (name := parse_name(path))
+    }
+    wanted = {name for path, name in found.items() if is_within(path, scope)}
+    return [path for path, name in found.items() if name in wanted]
+
+
+def add_exported(
+    draft: Draft, top: FileTree, paths: Sequence[str], checkpoints: Sequence[Candidate], data: Sequence[str]
+) -> None:
+    """GGUF and ONNX files are released unchanged."""
+    home, dist = common_folder(paths), top.free_path("dist")
+    # optimum and transformers.js keep the graphs in `onnx/`, below the config and the tokenizer.
+    above = top.having([CONFIG], posixpath.dirname(home))
+    if posixpath.basename(home) == "onnx" and above and "model_type" in read_config(above[0]):
+        home = posixpath.dirname(home)
+    folder, output = top.enter(home), f"{dist}/model"
+    companions = {posixpath.basename(file.name): file for file in find_documents(top, home)}
+    card = ModelCard(draft, top, companions, output)
+
+    rivals = {*find_exported(top, ""), *data, *(path for each in checkpoints for path in each.paths)}.difference(paths)
+    left_out = [name for name, file in folder.files.items() if file.spelled in rivals or name in inputs.OUTDATED]
+    elsewhere = [path.removeprefix(f"{home}/") for path in (dist, *card.paths) if is_within(path, home)]
+    kept = sections.add_files(draft, "model", folder, [*left_out, *sections.forbidden(folder)], elsewhere)
+    inputs.warn_of_unusual(draft, [name for name in kept.files if ".onnx" not in name.lower()])
+    entries, files = inputs.with_companions(draft, kept, companions)
+
+    draft.table("steps.weights", "The files, unchanged.", uses="copy", inputs=entries, output=output)
+    card.add_step(files, ["@weights"])
+    if any(path.lower().endswith(".gguf") for path in paths):
+        gates.add_model_check(draft, {"inputs": [output], "exclude": [card.name]})
+    card.add_audit(files)
+    sections.add_ending(draft, [output], output)

@@ -1,36 +1,32 @@
-"""Which tensors of a checkpoint are the model, and in which precision."""
+"""Which tensors are the model: the mapping in the chosen checkpoint, and its other modules, such as `decoder.pt`."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from releasebuild.api.errors import StepError
-from releasebuild.api.sizes import format_size
-from releasebuild.api.wording import counted, listing
+from releasebuild.api.wording import listing
 from releasebuild.checkpoints.checkpoint import Checkpoint
-from releasebuild.checkpoints.distributed import DISTRIBUTED
-from releasebuild.conventions.tensor_names import PEFT_PREFIX, PRECISIONS
+from releasebuild.conventions.tensor_names import PEFT_PREFIX
 from releasebuild.conventions.weight_files import ADAPTER
 from releasebuild.formats.weights.tensors.tensor import Tensor
-from releasebuild.formats.weights.torch.tree import Branch, Node, Place, find_places, resolve, select_value
-from releasebuild.scaffold.draft import Draft
-from releasebuild.scaffold.model.candidates import TRAINING_AID, Candidate
+from releasebuild.formats.weights.torch.tree import Branch, Node, Place, find_places
+from releasebuild.scaffold.model.candidates import STAGE_WORDS, TRAINING_AID, Candidate
 
 NOT_WEIGHTS = re.compile(
     r"optim|sched|scaler|rng|callbacks|loops|train(er|ing)?_state|data_?loader|(^|[._])opt($|[._])", re.IGNORECASE
 )
 AVERAGED = re.compile(r"(^|[._])(ema|swa)", re.IGNORECASE)
+_HEAD = re.compile(r"(?<![a-z])head|classifier|project(or|ion)|decoder|_linear", re.IGNORECASE)
+_BODY = re.compile(r"(?<!label_)(?<!auto)encoder|backbone|embedding_model", re.IGNORECASE)
+"""Beside a whole model, one of these is more likely what training started from."""
 _RIVAL_SHARE = 0.1
 """A mapping much smaller than the largest is a loss or a metric, and not another model."""
 
 
-@dataclass(frozen=True)
-class OpenCheckpoint:
+class OpenCheckpoint(NamedTuple):
     """A checkpoint whose headers are read."""
 
     candidate: Candidate
@@ -48,14 +44,6 @@ class OpenCheckpoint:
         is_peft = all(PEFT_PREFIX in name and ".base_layer." not in name for name in names)
         is_adapter = is_peft and any(".lora_" in name for name in names) and named in (None, "model")
         return ADAPTER if is_adapter and self.candidate.folder is None else named
-
-    @property
-    def dtype(self) -> str:
-        """That of most values."""
-        counts: Counter[str] = Counter()
-        for weight in self.checkpoint.weights.values():
-            counts[weight.dtype] += math.prod(weight.shape)
-        return max(counts, key=counts.__getitem__)
 
 
 class _NoModelError(StepError):
@@ -105,39 +93,50 @@ def read(candidate: Candidate) -> OpenCheckpoint:
     return OpenCheckpoint(candidate, checkpoint, root, places, rivals)
 
 
-def add_selection(draft: Draft, model: OpenCheckpoint) -> None:
-    path = model.candidate.path
-    if model.root is not None and len(model.places) > 1:
-        chosen, *others = model.rivals
-        if others:
-            sizes = [f"{p.label} ({counted(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in model.rivals]
-            draft.warn(f"{path} holds weights in {len(sizes)} places: {listing(sizes)}. `select` takes the first.")
-        rest = [place for place in model.places if place not in model.rivals]
-        if layers := [place.label for place in rest if _holds_layers(model.root, place)]:
-            draft.warn(f"{path} holds smaller layers too, which are not released: {listing(layers)}")
-        elif not others:
-            draft.comment(f"Not released: {listing([place.label for place in rest])}.")
-        draft.set(select=select_value(model.root, chosen.keys))
-        for other in others[:5]:
-            draft.offer("select", select_value(model.root, other.keys))
+def other_modules(model: OpenCheckpoint, candidates: Sequence[Candidate]) -> list[OpenCheckpoint]:
+    """The files beside the chosen one that were saved with it, and hold layers that it lacks."""
+    own = model.candidate.source.naming
+    is_module = _names_a_module(own.stem)
+    found = [model]
+    for candidate in candidates:
+        naming = candidate.source.naming
+        is_beside = naming.folder == own.folder and _stage(naming.stem) == _stage(own.stem)
+        if not is_beside or candidate.folder is not None or not (is_module or _HEAD.search(naming.stem)):
+            continue
+        is_for_training = any(pattern.search(naming.stem) for pattern in (TRAINING_AID, AVERAGED, NOT_WEIGHTS))
+        if is_for_training or any(_are_versions(naming.stem, each.candidate.source.naming.stem) for each in found):
+            continue
+        is_needed = is_module and _names_a_module(naming.stem)
+        try:
+            other = read(candidate)
+        except StepError:
+            if is_needed:
+                raise
+            continue
+        if is_needed or _adds_layers(other, model):
+            found.append(other)
+    return found[1:]
 
 
-def _holds_layers(root: Node, place: Place) -> bool:
-    """As a head does that was saved apart from its backbone."""
-    node = resolve(root, place.keys)[0][1]
-    is_state_dict = isinstance(node, Branch) and any(name.endswith("weight") for name in node.children)
-    return is_state_dict and not NOT_WEIGHTS.search(place.label)
+def _names_a_module(stem: str) -> bool:
+    return bool(_HEAD.search(stem) or _BODY.search(stem))
 
 
-def add_dtype(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any], dtype: str | None) -> None:
-    stated = PRECISIONS.get(str(config.get("dtype") or config.get("torch_dtype")))
-    if dtype:
-        draft.set(dtype=dtype)
-    elif model.dtype != "F32":
-        return
-    elif model.candidate.format is DISTRIBUTED and stated and stated.dtype != "F32":
-        draft.comment(f"Training keeps the weights in fp32, and the config says that the model is {stated.torch}.")
-        draft.set(dtype=stated.variant)
-    else:
-        draft.comment("The weights are fp32. Uncomment this to release them at half the size.")
-        draft.offer("dtype", "bf16")
+def _stage(stem: str) -> list[str]:
+    """What a name says of when it was saved."""
+    return re.findall("|".join((r"(?<!v)[0-9]+(?!vec)", *STAGE_WORDS)), stem.lower())
+
+
+def _are_versions(*stems: str) -> bool:
+    """As `encoder` and `encoder_old` are."""
+    fewer, more = sorted((set(re.findall("[a-z]+", stem.lower())) for stem in stems), key=len)
+    return fewer <= more
+
+
+def _adds_layers(other: OpenCheckpoint, model: OpenCheckpoint) -> bool:
+    held = model.checkpoint.weights
+    return any(
+        not any(f".{each}".endswith(f".{name}") and held[each].shape == weight.shape for each in held)
+        for name, weight in other.checkpoint.weights.items()
+        if name.endswith("weight")
+    )

@@ -1,27 +1,83 @@
-"""The options that give a checkpoint's tensors the plain model's names, and drop what only training needed."""
+"""The options of a weights step: which tensors it takes, under which names, and in which precision."""
 
 from __future__ import annotations
 
 import glob
+import math
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Sequence
 
-from releasebuild.api.wording import listing
+from releasebuild.api.sizes import format_size
+from releasebuild.api.wording import counted, listing
+from releasebuild.checkpoints.distributed import DISTRIBUTED
 from releasebuild.checkpoints.tensor_patterns import TensorPatterns
 from releasebuild.conventions.architectures.known_model import wrapper_of
-from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, WRAPPERS, without_wrappers
-from releasebuild.formats.weights.torch.tree import Branch
+from releasebuild.conventions.model_config import Config
+from releasebuild.conventions.tensor_names import OUTER_WRAPPERS, PRECISIONS, WRAPPERS, without_wrappers
+from releasebuild.formats.weights.torch.tree import Branch, Node, Place, resolve, select_value
 from releasebuild.scaffold.draft import Draft
+from releasebuild.scaffold.model.candidates import LIGHTNING_KEY
 from releasebuild.scaffold.model.tensors import AVERAGED, NOT_WEIGHTS, OpenCheckpoint
-from releasebuild.scaffold.model.trainers import LIGHTNING_KEY
 
 _LOSS = re.compile(r"(^|_)(criterion|loss)", re.IGNORECASE)
 _SWA_COUNT = "n_averaged"
 
 
-def add_plain_names(draft: Draft, models: Sequence[OpenCheckpoint], config: Mapping[str, Any]) -> None:
+def add_selection(draft: Draft, model: OpenCheckpoint) -> None:
+    path = model.candidate.path
+    if model.root is not None and len(model.places) > 1:
+        chosen, *others = model.rivals
+        if others:
+            sizes = [f"{p.label} ({counted(len(p.weights), 'tensor')}, {format_size(p.size)})" for p in model.rivals]
+            draft.warn(f"{path} holds weights in {len(sizes)} places: {listing(sizes)}. `select` takes the first.")
+        rest = [place for place in model.places if place not in model.rivals]
+        if layers := [place.label for place in rest if _holds_layers(model.root, place)]:
+            draft.warn(f"{path} holds smaller layers too, which are not released: {listing(layers)}")
+        elif not others:
+            draft.comment(f"Not released: {listing([place.label for place in rest])}.")
+        draft.set(select=select_value(model.root, chosen.keys))
+        for other in others[:5]:
+            draft.offer("select", select_value(model.root, other.keys))
+
+
+def _holds_layers(root: Node, place: Place) -> bool:
+    """As a head does that was saved apart from its backbone."""
+    node = resolve(root, place.keys)[0][1]
+    is_state_dict = isinstance(node, Branch) and any(name.endswith("weight") for name in node.children)
+    return is_state_dict and not NOT_WEIGHTS.search(place.label)
+
+
+def add_dtype(draft: Draft, model: OpenCheckpoint, config: Config, dtype: str | None) -> None:
+    values: Counter[str] = Counter()
+    for weight in model.checkpoint.weights.values():
+        values[weight.dtype] += math.prod(weight.shape)
+    stated = PRECISIONS.get(str(config.get("dtype") or config.get("torch_dtype")))
+    if dtype:
+        draft.set(dtype=dtype, **({"variant": ""} if model.candidate.source.naming.variant else {}))
+    elif values.most_common(1)[0][0] != "F32":
+        return
+    elif model.candidate.format is DISTRIBUTED and stated and stated.dtype != "F32":
+        draft.comment(f"Training keeps the weights in fp32, and the config says that the model is {stated.torch}.")
+        draft.set(dtype=stated.variant)
+    else:
+        draft.comment("The weights are fp32. Uncomment this to release them at half the size.")
+        draft.offer("dtype", "bf16")
+
+
+def add_prefix(draft: Draft, model: OpenCheckpoint, config: Config, *, has_parts: bool, has_modules: bool) -> None:
+    """`has_parts` if the step converts other checkpoints too, and `has_modules` if other steps do."""
+    naming = model.candidate.source.naming
+    is_for_diffusers = "_diffusers_version" in config and model.stem in (None, "model") and not has_parts
+    stem = "diffusion_pytorch_model" if is_for_diffusers else model.stem
+    if has_modules and not stem and "model_type" not in config:
+        stem = naming.stem
+    if stem != naming.loader_prefix:
+        draft.set(prefix=str(stem))
+
+
+def add_plain_names(draft: Draft, models: Sequence[OpenCheckpoint], config: Config) -> None:
     """`models` are all that the step converts, the main one first."""
     dropped = TensorPatterns(_add_dropping(draft, models[0], config))
     names = [[name for name in model.checkpoint.weights if not dropped.matches(name)] for model in models]
@@ -41,7 +97,7 @@ def add_plain_names(draft: Draft, models: Sequence[OpenCheckpoint], config: Mapp
         draft.set_given(strip_prefix=prefixes, rename=rename)
 
 
-def _add_dropping(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any]) -> list[str]:
+def _add_dropping(draft: Draft, model: OpenCheckpoint, config: Config) -> list[str]:
     """Returns the patterns that it sets. What may be part of the model is only offered."""
     path, checkpoint = model.candidate.path, model.checkpoint
     # torchtitan and many a script save their state among the model's names.
@@ -55,16 +111,13 @@ def _add_dropping(draft: Draft, model: OpenCheckpoint, config: Mapping[str, Any]
         nested += extras
     elif model.root is not None and (averaged := list(filter(AVERAGED.search, heads))) and averaged != heads:
         draft.warn(f"{path} holds averaged weights too, under {listing(averaged)}. All are released.")
-        draft.offer("drop", _below(averaged))
-    draft.set_given(drop=(patterns := [*_below(nested), *counts]))
+        draft.offer("drop", [f"{glob.escape(head)}.*" for head in averaged])
+    patterns = [f"{glob.escape(head)}.*" for head in nested] + counts
+    draft.set_given(drop=patterns)
     return patterns
 
 
-def _below(heads: Sequence[str]) -> list[str]:
-    return [f"{glob.escape(head)}.*" for head in heads]
-
-
-def _holder(model: OpenCheckpoint, names: Sequence[str], config: Mapping[str, Any]) -> list[str]:
+def _holder(model: OpenCheckpoint, names: Sequence[str], config: Config) -> list[str]:
     """The modules of the training code that lie around a transformers model."""
     shared = _shared_parts(names)
     if wrapper := wrapper_of(map(without_wrappers, names), config):
