@@ -87,6 +87,15 @@ def test_untying_and_resizing_reach_the_config_and_the_index(project):
     assert json.loads(project.read("out/model.safetensors.index.json"))["metadata"]["total_parameters"] == 84
 
 
+@pytest.mark.parametrize("options", [{"sidecars": False}, {"base_model": "base/model.safetensors"}])
+def test_a_change_that_reaches_no_config_warns(project, options):
+    grown = {EMBEDDING: whole(7, 4), "lm_head.weight": -whole(7, 4)}
+    write_pair(project, grown, {"modules_to_save": ["lm_head"]}, **options)
+    untied, resized = project.build().warnings
+    assert "needs tie_word_embeddings = false, but no config.json is written" in untied
+    assert "needs vocab_size = 7" in resized
+
+
 def test_it_rounds_once(project):
     """In bf16 the delta alone would round to 2**-8, and 1 + 2**-8 back to 1."""
     one = np.ones((1, 1), "f4")
@@ -267,6 +276,7 @@ def test_refusal(project, changes, cause):
     ("name", "content", "cause"),
     [
         ("src/value_head.safetensors", safetensors_file(stored({"w": whole(1)})), "holds weights beside the adapter"),
+        ("src/model.safetensors", safetensors_file(stored(BASE)), "holds weights beside the adapter"),
         ("src/adapter_config.json", "{", "is not a JSON object"),
         ("base/config.json", "[]", "is not a JSON object"),
         ("src/adapter_model.safetensors", safetensors_file(stored(ADAPTER)), "match no tensor of the base"),

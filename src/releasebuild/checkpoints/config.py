@@ -1,7 +1,5 @@
 """The little that the weights steps read and change in a `config.json`."""
 
-from __future__ import annotations
-
 import json
 import posixpath
 import re

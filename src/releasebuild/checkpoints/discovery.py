@@ -1,7 +1,5 @@
 """Which inputs are checkpoints, and which files belong to each."""
 
-from __future__ import annotations
-
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """Distributed checkpoints as a source of the weights steps."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

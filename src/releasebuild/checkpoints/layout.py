@@ -1,7 +1,5 @@
 """What becomes of each input: where it belongs in the output, and whether it is converted, copied or left out."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

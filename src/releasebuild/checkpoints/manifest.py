@@ -1,7 +1,5 @@
 """The files that describe the shards: the index for loaders, and the manifest and the card for people."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What the files of a checkpoint are called and which tensors each holds, decided before any is written."""
 
-from __future__ import annotations
-
 import json
 import posixpath
 import re

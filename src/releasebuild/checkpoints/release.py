@@ -1,7 +1,5 @@
 """From inputs to a folder of shards, as every weights step goes: source, transforms, plan, write."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """PyTorch files as a source: the state dict that `select` names, or the only one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Write one shard and read it back: the work that runs in parallel, resumes, and may run on another machine."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """What the options do to the tensors of a checkpoint, whichever format it has: rename, drop, cast and untie."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """`rb.write_weights`: the output of the weights steps, for plugins."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What PEFT calls the tensors of a LoRA, and what its `adapter_config.json` means."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

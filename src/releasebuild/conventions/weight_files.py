@@ -1,7 +1,5 @@
 """What the Hugging Face loaders call a checkpoint's files."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from typing import NamedTuple

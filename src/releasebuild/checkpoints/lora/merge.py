@@ -1,7 +1,5 @@
 """Which tensor of the base each tensor of the adapter changes, and how. No value is computed here."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Find the adapter and its base, and write them as one model with the files that belong to it."""
 
-from __future__ import annotations
-
 import json
 import math
 import posixpath
@@ -65,12 +63,31 @@ _EITHER_FORMAT = SourceFormat("model", _find, _load, "")
 def write_merged(ctx: rb.Context) -> None:
     adapter_source, adapter_files = _find_adapter(ctx)
     base_source, base_files = _find_base(ctx)
-    config_file = adapter_files[ADAPTER_CONFIG]
-    settings = _read_settings(config_file)
     config = _read_object(base_files[CONFIG]) if CONFIG in base_files else {}
     if config.get("quantization_config") or text_config(config).get("quantization_config"):
         hint = "merge into the base as it was before it was quantised, also for an adapter that was trained with QLoRA"
         raise rb.StepError("describes a quantised model", file=base_files[CONFIG], hint=hint)
+    merged = _merge(ctx, base_source, adapter_source, config, adapter_files[ADAPTER_CONFIG])
+    source = merged.source
+    files = {**_join_companions(ctx, adapter_files, base_files, source.files), **source.files}
+    [target] = choose_targets(ctx, [source], files)
+    [merged] = transform(ctx, [merged])
+    plan = plan_shards(ctx, merged, target, {**ctx.options, "base_model": ctx.options.get("base_model_id")})
+    sidecars = choose_sidecars(ctx, files, [source], [plan])
+    for key, value in merged.config_changes.items():
+        if CONFIG in sidecars:
+            ctx.info(f"{CONFIG} gets {key} = {json.dumps(value)}")
+        else:
+            hint = "set base_model to the base's whole folder, and leave sidecars on"
+            ctx.warn(f"the merged model needs {key} = {json.dumps(value)}, but no {CONFIG} is written", hint=hint)
+    write_plans(ctx, [plan], sidecars)
+
+
+def _merge(
+    ctx: rb.Context, base_source: Source, adapter_source: Source, config: dict[str, Any], config_file: rb.InputFile
+) -> Checkpoint:
+    """`config` is the base's, and `config_file` the adapter's."""
+    settings = _read_settings(config_file)
     base, adapter = (_load(source, None) for source in (base_source, adapter_source))
     for error in (*base.refused.values(), *adapter.refused.values()):
         raise error
@@ -87,17 +104,10 @@ def write_merged(ctx: rb.Context) -> None:
         message = f"has no LoRA for modules that its config targets: {listing(skipped, 3)}"
         ctx.warn(message, file=adapter_source.file, hint="the base may have more layers than the one that was trained")
     ctx.info(f"{adapter_source.label} changes {counted(len(changes), 'tensor')}")
-    for key, value in config_changes.items():
-        ctx.info(f"{CONFIG} gets {key} = {json.dumps(value)}")
     if source.index and "total_parameters" in source.index.metadata and config_changes:
         metadata = {**source.index.metadata, "total_parameters": sum(math.prod(w.shape) for w in weights.values())}
         source = replace(source, index=source.index._replace(metadata=metadata))
-
-    files = {**_join_companions(ctx, adapter_files, base_files, source.files), **source.files}
-    [target] = choose_targets(ctx, [source], files)
-    [merged] = transform(ctx, [replace(base, source=source, weights=weights, config_changes=config_changes)])
-    plan = plan_shards(ctx, merged, target, {**ctx.options, "base_model": ctx.options.get("base_model_id")})
-    write_plans(ctx, [plan], choose_sidecars(ctx, files, [source], [plan]))
+    return replace(base, source=source, weights=weights, config_changes=config_changes)
 
 
 def _find_adapter(ctx: rb.Context) -> tuple[Source, Files]:
@@ -107,7 +117,7 @@ def _find_adapter(ctx: rb.Context) -> tuple[Source, Files]:
     adapters = [source for source in sources if source.naming.stem == ADAPTER]
     if len(picked := pick_sources(ctx, adapters)) != 1:
         names = listing([source.file.spelled for source in picked]) or f"no {ADAPTER}.{SAFETENSORS}"
-        hint = "give it the folder that PEFT saved, and pick one of several with source"
+        hint = "give it the folder that PEFT saved, such as run/checkpoint-500. Pick one of several with source"
         raise rb.StepError(f"needs one adapter, and the inputs hold {names}", hint=hint)
     top, others = picked[0].naming.path(""), {source.naming.folder for source in adapters} - {picked[0].naming.folder}
     files = {
@@ -155,7 +165,9 @@ def _read_settings(file: rb.InputFile) -> LoraSettings:
 
 def _join_companions(ctx: rb.Context, adapter: Files, base: Files, merged: Files) -> Files:
     """The adapter's files win. A tokenizer or a chat template comes whole from one of the two, so no two mix."""
-    ours = {name: file for name, file in adapter.items() if name not in merged and not _is_about_adapter(name, file)}
+    used = {file.location for file in merged.values()}
+    others = {name: file for name, file in adapter.items() if file.location not in used}
+    ours = {name: file for name, file in others.items() if not _is_about_adapter(name, file)}
     for name, file in ours.items():
         if parse_name(name):
             hint = "if the model does not need them, leave the file out with exclude"

@@ -1,7 +1,5 @@
 """The header of a GGUF file, read and checked. No tensor data is read."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """The JSON index of a sharded checkpoint, the same for safetensors and PyTorch shards."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Collection, Mapping
 from typing import Any, BinaryIO, NamedTuple

@@ -1,7 +1,5 @@
 """The model that training started from: where it lies, and what the Hub calls it."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The checkpoints in a folder, the likeliest to be released first. A trainer's word on the best save counts most."""
 
-from __future__ import annotations
-
 import math
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """A model's card: the user's own, or a template that is given the scores, the base model and the task."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The files that a model needs or is known by, wherever they lie: config, tokenizer, licence, scores."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import chain

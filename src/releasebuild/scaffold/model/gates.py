@@ -1,7 +1,5 @@
 """The gates of a model's release."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 from releasebuild.api.files import InputFile

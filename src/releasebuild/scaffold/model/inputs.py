@@ -1,7 +1,5 @@
 """The inputs of a model's release: which files go with the chosen checkpoint, and which stay behind."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple

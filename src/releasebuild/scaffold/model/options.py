@@ -1,7 +1,5 @@
 """The options of a weights step: which tensors it takes, under which names, and in which precision."""
 
-from __future__ import annotations
-
 import glob
 import math
 import posixpath

@@ -1,7 +1,5 @@
 """The spec for a model: its weights, a card, the gates, and checksums."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Sequence
 

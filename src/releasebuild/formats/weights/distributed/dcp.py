@@ -1,7 +1,5 @@
 """`torch.distributed.checkpoint`: a pickled `.metadata` says where each piece lies, each a `torch.save`."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 from collections import defaultdict

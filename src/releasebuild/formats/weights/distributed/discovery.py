@@ -1,7 +1,5 @@
 """Which files are the ranks of one checkpoint. Names tell most of it, and one file of each series is opened."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """torch's `HuggingFaceStorageWriter`: safetensors files of slices, whose metadata says where each slice starts."""
 
-from __future__ import annotations
-
 import json
 import posixpath
 import re

@@ -13,4 +13,4 @@ def read_save(save: Save, paths: Paths) -> Sharded:
         raise save.problem
     with blaming(save.files[0]):
         root, weights = _READERS[save.kind](save, paths)
-    return Sharded(root, lambda wanted: blaming(save.files[0])(weights)(wanted))
+    return Sharded(root, blaming(save.files[0])(weights))

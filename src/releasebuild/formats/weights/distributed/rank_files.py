@@ -1,7 +1,5 @@
 """State dicts that each rank saved with `torch.save`. A `DTensor` or `ShardedTensor` says which part it is."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections import defaultdict

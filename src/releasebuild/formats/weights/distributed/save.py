@@ -1,21 +1,12 @@
 """What the kinds of distributed checkpoint have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.weights.tensors.tensor import (
-    Piece,
-    PieceError,
-    Tensor,
-    Weight,
-    blaming,
-    join,
-)
+from releasebuild.formats.weights.tensors.tensor import Piece, PieceError, Tensor, Weight, blaming, join
 from releasebuild.formats.weights.torch.tree import Branch, Keys
 
 Paths: TypeAlias = Mapping[str, str]

@@ -1,7 +1,5 @@
 """DeepSpeed ZeRO: the fp32 master weights lie flat in the optimizer's files, and the model's has their shapes."""
 
-from __future__ import annotations
-
 import math
 import posixpath
 import re

@@ -4,8 +4,6 @@ Whole rows of a transposed tensor are scattered over all of its storage, so goin
 and again. A tile is long in both the storage's order and the result's: each byte is read and written about once.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Read a tensor as one stream of little-endian, row-major bytes, however it is stored or cut, in flat memory."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -13,13 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from releasebuild.formats.weights.tensors.storage import (
-    CHUNK_SIZE,
-    read_exactly,
-    read_range,
-    read_storage,
-    rechunk,
-)
+from releasebuild.formats.weights.tensors.storage import CHUNK_SIZE, read_exactly, read_range, read_storage, rechunk
 from releasebuild.formats.weights.tensors.tensor import (
     DTYPE_BITS,
     Box,

@@ -1,7 +1,5 @@
 """The two formats of `torch.save`. Each is a pickle, and the storages that it refers to. No tensor data is read."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """The few constructors that describe tensors. Each stands in for the function of that name in torch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple

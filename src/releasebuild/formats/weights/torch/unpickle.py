@@ -4,8 +4,6 @@ The standard unpickler can be told which classes to refuse, but not how much mem
 allocate gigabytes, or hash a tuple for hours. This one has a limit on everything that it keeps.
 """
 
-from __future__ import annotations
-
 import pickle
 import struct
 from collections.abc import Callable, Mapping, Sequence

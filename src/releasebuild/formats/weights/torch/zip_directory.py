@@ -3,8 +3,6 @@
 `zipfile` does not tell where a member's data starts, and reads as much directory as a damaged file claims to have.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
