@@ -1,9 +1,8 @@
-"""Why `datasets.load_dataset` would fail on a dataset's tables, or lose something. The rules get a list of subsets."""
+"""Why `datasets.load_dataset` would fail on a dataset's tables, or lose something. The rules get one subset."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import releasebuild.api as rb
@@ -22,19 +21,12 @@ _SOURCE = "from the features in the card, or else from the start of the first fi
 class TableRule(rb.Rule):
     gate = "table-stats"
 
-    @abstractmethod
-    def judge(self, subset: MeasuredSubset) -> Findings: ...
-
-    def check(self, release: Sequence[MeasuredSubset]) -> Findings:
-        for subset in release:
-            yield from self.judge(subset)
-
 
 class RowFlaw(TableRule):
     """Shows only while the rows are read, so the reader notes it under the rule's name."""
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        for file, counts in subset.counts.items():
+    def check(self, release: MeasuredSubset) -> Findings:
+        for file, counts in release.counts.items():
             yield from (rb.Finding(text, file, hint=hint) for rule, text, hint in counts["flaws"] if rule == self.name)
 
 
@@ -44,10 +36,10 @@ class ExtraColumn(TableRule):
     name = "extra-column"
     hint = f"datasets takes the columns {_SOURCE}"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        for file, counts in subset.counts.items():
-            if (columns := subset.columns) and counts["rows"]:
-                lack = f"{columns['file']} does not {'state' if columns['stated'] else 'start with'}"
+    def check(self, release: MeasuredSubset) -> Findings:
+        for file, counts in release.counts.items():
+            if (columns := release.columns) and counts["rows"]:
+                lack = f"{columns['file']} does not {'state' if columns['features'] else 'start with'}"
                 extra = (name for name in counts["types"] if name not in columns["types"])
                 yield from (rb.Finding(f"has the column {name}, which {lack}", file) for name in extra)
 
@@ -69,9 +61,9 @@ class ClassNames(TableRule):
     name = "class-names"
     hint = "cast every split to one ClassLabel, and write the files again"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        classes = subset.columns["classes"] if subset.columns else {}
-        for file, counts in subset.counts.items():
+    def check(self, release: MeasuredSubset) -> Findings:
+        classes = release.columns["classes"] if release.columns else {}
+        for file, counts in release.counts.items():
             for name, (first, names) in classes.items():
                 own = counts["classes"].get(name, [])
                 if pair := next((pair for pair in zip(own, names, strict=False) if pair[0] != pair[1]), None):
@@ -84,14 +76,14 @@ class UnsupportedType(RowFlaw):
 
     name = "unsupported-type"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        from releasebuild.data.tables.casts import is_known
+    def check(self, release: MeasuredSubset) -> Findings:
+        from releasebuild.data.tables.columns import is_known
 
-        yield from super().judge(subset)
-        for word in type_names({"struct": card_features(subset.layout.info.get("features"))}):
+        yield from super().check(release)
+        for word in type_names({"struct": card_features(release.layout.info.get("features"))}):
             if not is_known(word):
                 message = f"its features have the type {word}, which datasets does not know"
-                yield rb.Finding(message, subset.layout.card, hint="use a type such as string, int64, bool or image")
+                yield rb.Finding(message, release.layout.card, hint="use a type such as string, int64, bool or image")
 
 
 class JsonLayout(RowFlaw):
@@ -106,9 +98,9 @@ class StaleCard(TableRule):
     name = "stale-card"
     hint = "datasets refuses to load it: correct the splits in the card, or leave them out"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        stated, card = by_name(subset.layout.info.get("splits")), subset.layout.card
-        rows = {split.name.rpartition("/")[2]: split.rows for split in subset.splits}
+    def check(self, release: MeasuredSubset) -> Findings:
+        stated, card = by_name(release.layout.info.get("splits")), release.layout.card
+        rows = {split.name.rpartition("/")[2]: split.rows for split in release.splits}
         if rows and stated and stated.keys() != rows.keys():
             message = f"states the splits {listing(stated)}, but the files make {listing(rows)}"
             yield rb.Finding(f"its dataset_info {message}", card)
@@ -124,10 +116,10 @@ class EmptyTable(RowFlaw):
     name = "empty-table"
     hint = "remove it"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        for file in subset.empty_at_start:
+    def check(self, release: MeasuredSubset) -> Findings:
+        for file in release.empty_at_start:
             yield rb.Finding("has no rows, but comes first, so datasets finds no columns", file)
-        yield from super().judge(subset)
+        yield from super().check(release)
 
 
 class EmptySplit(TableRule):
@@ -135,8 +127,8 @@ class EmptySplit(TableRule):
 
     name = "empty-split"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        for split in subset.splits:
+    def check(self, release: MeasuredSubset) -> Findings:
+        for split in release.splits:
             if not (split.rows and split.types):
                 yield rb.Finding(f"split {split.name} has no rows, which datasets cannot load")
 
@@ -147,10 +139,10 @@ class MissingColumn(TableRule):
     name = "missing-column"
     severity = "warning"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        for file, counts in subset.counts.items():
+    def check(self, release: MeasuredSubset) -> Findings:
+        for file, counts in release.counts.items():
             # A row of JSON may well leave a field out.
-            columns = subset.columns if counts["rows"] and own_format(file.name) != "JSON" else None
+            columns = release.columns if counts["rows"] and own_format(file.name) != "JSON" else None
             if columns and (lacking := listing(name for name in columns["types"] if name not in counts["types"])):
                 yield rb.Finding(f"lacks columns of {columns['file']}, which load as null: {lacking}", file)
 
@@ -176,5 +168,5 @@ class NoSplit(TableRule):
     severity = "warning"
     hint = "rename or exclude it, or name it in the card's configs"
 
-    def judge(self, subset: MeasuredSubset) -> Findings:
-        return (rb.Finding("is in no split, so datasets leaves it out", file) for file in subset.layout.unused)
+    def check(self, release: MeasuredSubset) -> Findings:
+        return (rb.Finding("is in no split, so datasets leaves it out", file) for file in release.layout.unused)

@@ -19,8 +19,10 @@ _ONE_CELL = "the first line must be the header; for another delimiter, set sep i
 _DELIMITER = "use commas in CSV and tabs in TSV, or set sep in the card's configs"
 _TOO_MANY = "quote cells that hold the delimiter"
 
+Note = Callable[[Flaw], object]
 
-def csv_batches(stream: BinaryIO, delimiter: str, note: Callable[[Flaw], object]) -> Iterator[pa.Table]:
+
+def csv_batches(stream: BinaryIO, delimiter: str, note: Note) -> Iterator[pa.Table]:
     """Every cell is text. A file without rows gives one empty batch."""
     lines = _Lines(stream)
     rows = _rows(lines, delimiter, note)
@@ -43,7 +45,7 @@ def _table(names: list[str], rows: list[list[str]]) -> pa.Table:
     return pa.table([pa.array(cells, pa.string()) for cells in columns], names)
 
 
-def _rows(lines: "_Lines", delimiter: str, note: Callable[[Flaw], object]) -> Iterator[list[str]]:
+def _rows(lines: "_Lines", delimiter: str, note: Note) -> Iterator[list[str]]:
     """The header and the rows, all of one width."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_SIZE))
     width, first_short, start = 0, 0, 1

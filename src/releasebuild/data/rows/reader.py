@@ -1,7 +1,7 @@
 """Parquet, JSON Lines, JSON, CSV and TSV as Arrow batches of about 10 MB. No value is changed."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NoReturn
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from releasebuild.conventions.data_files import ROW_FORMATS, own_format
-from releasebuild.data.rows.csv_rows import csv_batches
+from releasebuild.data.rows.csv_rows import Note, csv_batches
 from releasebuild.data.rows.json_rows import BATCH_SIZE, json_batches
 from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.compression.decompress import Decompressor, detect_codec
@@ -33,7 +33,7 @@ def read_batches(
     *,
     delimiter: str | None = None,
     field: str | None = None,
-    note: Callable[[Flaw], object] = _refuse,
+    note: Note = _refuse,
 ) -> Iterator[pa.Table]:
     """The rows of the file with this name. Raises `FormatError` unless it can be read to its end.
 

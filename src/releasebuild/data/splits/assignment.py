@@ -5,12 +5,25 @@ from collections.abc import Mapping, Sequence
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
+from releasebuild.conventions.data_files import Config
+from releasebuild.conventions.repository import Repository
 from releasebuild.conventions.splits import split_word
+from releasebuild.formats.errors import FormatError
 
 Placed = tuple[rb.InputFile, str]
 """A file, and its path inside the dataset."""
 
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "test")
+
+
+def card_configs(repository: Repository) -> list[Config]:
+    """Those that the card states, if any. A card that cannot be read is an error."""
+    if repository.card is None:
+        return []
+    with rb.blame(repository.card, FormatError):
+        if repository.problem:
+            raise repository.problem
+        return repository.configs() if repository.fields.get("configs") else []
 
 
 def assign_splits(

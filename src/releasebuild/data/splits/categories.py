@@ -1,22 +1,10 @@
 """What the categories of a dataset are called, and how they are shown."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.labels import Unsure, in_order, read_labels
-
-
-class LabelFile(NamedTuple):
-    file: rb.InputFile
-    categories: Collection[str]
-    ids: list[str]
-    """All that the file has."""
-    names: dict[str, str]
-    """Of those categories that it names."""
-    unsure_headers: list[str]
-    """Its first line, if that is read as a header but could be a name."""
 
 
 def load_labels(file: rb.InputFile | None, categories: Collection[str], unsure: Unsure = len) -> dict[str, str]:
@@ -24,15 +12,6 @@ def load_labels(file: rb.InputFile | None, categories: Collection[str], unsure: 
         return {}
     with rb.blame(file, FormatError), file.open() as stream:
         return read_labels(stream, categories, named_json=file.name.lower().endswith(".json"), unsure=unsure)
-
-
-def read_label_file(file: rb.InputFile, categories: Collection[str]) -> LabelFile:
-    """An id that is no category's may stand for one in another letter case."""
-    unsure: list[str] = []
-    labels = load_labels(file, categories, unsure.append)
-    spare = {id_.casefold(): name for id_, name in labels.items() if id_ not in categories}
-    names = {each: name for each in categories if (name := labels.get(each, spare.get(each.casefold())))}
-    return LabelFile(file, categories, list(labels), names, unsure)
 
 
 def category_table(counts: Mapping[str, int], names: Mapping[str, str], unit: str) -> list[list[str]]:

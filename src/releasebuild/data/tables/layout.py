@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.conventions.data_files import ROW_FORMATS, find_configs, holds_rows, is_data, own_format
+from releasebuild.conventions.data_files import ROW_FORMATS, Config, find_configs, holds_rows, is_data, own_format
 from releasebuild.conventions.repository import Repository
 from releasebuild.conventions.splits import SPLIT_WORDS, hub_name
-from releasebuild.data.splits.assignment import by_pattern
-from releasebuild.formats.errors import FormatError
+from releasebuild.data.splits.assignment import by_pattern, card_configs
 
 
 class Subset(NamedTuple):
@@ -30,24 +29,23 @@ class Subset(NamedTuple):
     def files(self) -> list[rb.InputFile]:
         return [file for files in self.splits.values() for file in files]
 
-    @property
-    def field(self) -> str | None:
-        """The key under which a JSON document holds the rows."""
-        return str(self.settings.get("field") or "") or None
-
 
 def find_subsets(ctx: rb.Context, repository: Repository) -> list[Subset]:
     info = repository.info("default")
     if "splits" in ctx.options:
         splits = by_pattern([(file, path) for path, file in _tables(ctx, repository).items()], ctx.options["splits"])
         subsets = [Subset(splits, {}, {"features": info.get("features")}, repository.card)]
-    elif repository.card and (repository.problem or repository.fields.get("configs")):
-        with rb.blame(repository.card, FormatError):
-            subsets = _declared(repository)
+    elif configs := card_configs(repository):
+        subsets = _declared(repository, configs)
     else:
         subsets = [_by_names(repository, _tables(ctx, repository))]
     for subset in subsets:
-        _require_one_format(subset)
+        examples = {own_format(file.name): file.spelled for file in reversed(subset.files)}
+        if len(examples) > 1:
+            raise rb.StepError(
+                f"datasets cannot load files of different formats together: {listing(sorted(examples.values()))}",
+                hint="convert some, or exclude those that are not data",
+            )
     used = {repository.card, *(file for subset in subsets for file in subset.files)}
     if left_out := [file.spelled for file in ctx.inputs if file not in used]:
         ctx.info(f"left out: {listing(left_out)}")
@@ -84,13 +82,12 @@ def _by_names(repository: Repository, tables: Mapping[str, rb.InputFile]) -> Sub
     return Subset(splits, {}, repository.info("default"), repository.card, unused)
 
 
-def _declared(repository: Repository) -> list[Subset]:
-    if repository.problem:
-        raise repository.problem
-    configs, subsets = repository.configs(), []
+def _declared(repository: Repository, configs: Sequence[Config]) -> list[Subset]:
+    subsets = []
     for config in configs:
         if config.unmatched:
-            raise FormatError(f"{listing(config.unmatched)}, in its data_files, matches none of this step's inputs")
+            message = f"{listing(config.unmatched)}, in its data_files, matches none of this step's inputs"
+            raise rb.StepError(message, file=repository.card)
         prefix = f"{config.name}/" if len(configs) > 1 else ""
         splits = {
             prefix + split: [repository.files[p] for p in paths] for split, paths in config.splits.items() if paths
@@ -98,14 +95,6 @@ def _declared(repository: Repository) -> list[Subset]:
         if any(own_format(file.name) in ROW_FORMATS for files in splits.values() for file in files):
             subsets.append(Subset(splits, config.settings, repository.info(config.name), repository.card))
     if not subsets:
-        raise FormatError("its data_files name no table", "set splits, or leave the card out of this step's inputs")
+        hint = "set splits, or leave the card out of this step's inputs"
+        raise rb.StepError("its data_files name no table", file=repository.card, hint=hint)
     return subsets
-
-
-def _require_one_format(subset: Subset) -> None:
-    examples = {own_format(file.name): file.spelled for file in reversed(subset.files)}
-    if len(examples) > 1:
-        raise rb.StepError(
-            f"datasets cannot load files of different formats together: {listing(sorted(examples.values()))}",
-            hint="convert some, or exclude those that are not data",
-        )

@@ -10,9 +10,8 @@ import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing, suggest
 from releasebuild.data.rows.digests import DIGEST, DIGEST_SIZE, Digests, hex_digests
 from releasebuild.data.splits.checks import EXAMPLES, can_compare, leak
-from releasebuild.data.tables.measure import ValueSearch, find_values
-from releasebuild.data.tables.split import TableSplit
-from releasebuild.data.tables.values import digest_of
+from releasebuild.data.tables.measure import digest_of, find_values
+from releasebuild.data.tables.statistics import TableSplit
 
 
 def check_unique(ctx: rb.Context, splits: Sequence[TableSplit], key: str) -> None:
@@ -49,6 +48,6 @@ def _examples(ctx: rb.Context, split: TableSplit, key: str, digests: Digests) ->
     """Only digests are kept, so the first table that has any of them is read again for examples."""
     found = (np.intersect1d(own, digests)[:EXAMPLES] for own in split.digests[key])
     table, wanted = next(pair for pair in zip(split.tables, found, strict=True) if len(pair[1]))
-    [examples] = ctx.map(find_values, [ValueSearch(table=table, key=key, digests=hex_digests(wanted))])
+    [examples] = ctx.map(find_values, [(table, key, hex_digests(wanted))])
     shown = listing(examples, total=len(digests))
     return f"{counted(len(digests), 'value')} of {key}, as in {table['file'].spelled}: {shown}"

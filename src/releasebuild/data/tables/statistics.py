@@ -1,22 +1,54 @@
 """Reads all tables of a subset, and adds them up by split."""
 
+from base64 import b64decode
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.conventions.data_files import card_delimiter
+from releasebuild.conventions.data_files import card_delimiter, own_format
 from releasebuild.conventions.features import card_features
+from releasebuild.data.rows.digests import DIGEST, Digests
 from releasebuild.data.rows.json_rows import KeyPath
-from releasebuild.data.tables.casts import arrow_type
-from releasebuild.data.tables.columns import Columns, encode_schema
+from releasebuild.data.tables.columns import Columns, arrow_type, encode_schema
 from releasebuild.data.tables.layout import Subset
 from releasebuild.data.tables.measure import TableCounts, TableRequest, first_columns, measure_table
 from releasebuild.data.tables.reading import TableFile
-from releasebuild.data.tables.split import TableSplit
 
 _FOLLOWED = ("config_name", "data_dir", "data_files", "default", "delimiter", "description", "field", "sep", "version")
+
+
+@dataclass
+class TableSplit:
+    name: str
+    types: dict[str, str]
+    tables: list[TableFile] = field(default_factory=list)
+    rows: int = 0
+    filled: Counter[str] = field(default_factory=Counter)
+    categories: Counter[str] = field(default_factory=Counter)
+    digests: defaultdict[str, list[Digests]] = field(default_factory=lambda: defaultdict(list))
+    """By key, for each table."""
+
+    def add(self, table: TableFile, counts: TableCounts) -> None:
+        self.tables.append(table)
+        self.rows += counts["rows"]
+        self.types |= {name: kind for name, kind in counts["types"].items() if name not in self.types}
+        self.filled.update(counts["filled"])
+        self.categories.update(counts["categories"])
+        for key, joined in counts["digests"].items():
+            self.digests[key].append(np.frombuffer(b64decode(joined), DIGEST))
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "n_shards": len(self.tables),
+            "n_samples": self.rows,
+            "bytes": sum(table["file"].size for table in self.tables),
+            "columns": {n: {"type": kind, "nulls": self.rows - self.filled[n]} for n, kind in self.types.items()},
+        }
 
 
 @dataclass
@@ -39,20 +71,18 @@ def measure_subset(ctx: rb.Context, layout: Subset) -> MeasuredSubset:
     else:
         subset.columns = columns
     splits = {name: TableSplit(name, dict(columns["types"] if columns else {})) for name in layout.splits}
-    tables = [
-        (name, _table(layout, file, columns["as_text"] if columns else [], starts_split=not number))
-        for name, files in layout.splits.items()
-        for number, file in enumerate(files)
-    ]
     keys = list(dict.fromkeys([*ctx.options["disjoint"], *ctx.options["unique"]]))
-    category, first = ctx.options.get("category"), next(iter(splits))
-    requests = [
-        TableRequest(table=table, columns=subset.columns, in_first_split=name == first, category=category, keys=keys)
-        for name, table in tables
-    ]
-    for (name, table), counts in zip(tables, ctx.map(measure_table, requests), strict=True):
+    owners, requests = [], []
+    for position, (name, files) in enumerate(layout.splits.items()):
+        is_untyped = position == 0 and bool(columns and columns["read_whole"])
+        for number, file in enumerate(files):
+            table = _table(layout, file, columns["as_text"] if columns else [], starts_split=number == 0)
+            as_text = own_format(file.name) == "JSON" and not is_untyped
+            owners.append((splits[name], table))
+            requests.append(TableRequest(table, subset.columns, as_text, ctx.options.get("category"), keys))
+    for (split, table), counts in zip(owners, ctx.map(measure_table, requests), strict=True):
         if counts:
-            splits[name].add(table, counts)
+            split.add(table, counts)
             subset.counts[table["file"]] = {**counts, "digests": {}}
     if subset.counts.keys() == set(layout.files):
         subset.splits = list(splits.values())
@@ -75,7 +105,6 @@ def _columns(ctx: rb.Context, subset: MeasuredSubset) -> Columns | None:
     found = first["types"] if first else {}
     return Columns(
         file=layout.card.name,
-        stated=True,
         types={name: str(stated.get(name, found.get(name, "null"))) for name in features},
         schema=encode_schema(pa.schema(stated)),
         features=features,
@@ -86,5 +115,5 @@ def _columns(ctx: rb.Context, subset: MeasuredSubset) -> Columns | None:
 
 
 def _table(layout: Subset, file: rb.InputFile, as_text: list[KeyPath] | None, *, starts_split: bool) -> TableFile:
-    delimiter = card_delimiter(layout.settings, file)
-    return TableFile(file=file, delimiter=delimiter, field=layout.field, starts_split=starts_split, as_text=as_text)
+    delimiter, key = card_delimiter(layout.settings, file), str(layout.settings.get("field") or "") or None
+    return TableFile(file=file, delimiter=delimiter, field=key, starts_split=starts_split, as_text=as_text)

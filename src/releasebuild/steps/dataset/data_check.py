@@ -7,12 +7,7 @@ import releasebuild.api as rb
 from releasebuild.checks.gate import IGNORE, RULES, Gate
 from releasebuild.data.splits.options import BENCHMARKS, HUB_SPLITS
 
-_OPTIONS = {
-    "splits": HUB_SPLITS,
-    "benchmarks": BENCHMARKS,
-    "rules": RULES,
-    "ignore": IGNORE,
-}
+_OPTIONS = {"splits": HUB_SPLITS, "benchmarks": BENCHMARKS, "rules": RULES, "ignore": IGNORE}
 
 
 class DataCheck(Gate):

@@ -38,9 +38,7 @@ class TableStats(Gate):
             raise rb.OptionError("allow_shared", "needs disjoint, the columns to compare")
         check_countable(options, ("shards", "samples"))
         if find_spec("pyarrow") is None:
-            hint = (
-                'install the tables extra: pip install ".[tables]" in a clone of releasebuild, or pip install pyarrow'
-            )
+            hint = 'run pip install pyarrow, or pip install ".[tables]" in a clone of releasebuild'
             raise rb.OptionError("uses", "is table-stats, which needs pyarrow", hint=hint)
 
     def run(self, ctx: rb.Context) -> None:

@@ -54,7 +54,7 @@ def _measure(
     layouts = find_subsets(ctx, repository)
     ctx.progress(total=sum(file.size for layout in layouts for file in layout.files))
     subsets = [measure_subset(ctx, layout) for layout in layouts]
-    found = list(find(rules_in(loading), subsets))
+    found = [each for subset in subsets for each in find(rules_in(loading), subset)]
     if not all(subset.splits for subset in subsets):
         return found, {}, {}
     for subset in subsets:
