@@ -7,7 +7,7 @@ import codecs
 import fnmatch
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from glob import has_magic
 from typing import Any, NamedTuple
@@ -91,6 +91,15 @@ def find_configs(paths: Iterable[str], front_matter: Mapping[str, Any] | None = 
 def find_splits(paths: Iterable[str]) -> dict[str, list[str]]:
     """The splits that names suggest. Any file can found one, data or not, and files in none are left out."""
     return splits_by_name(filter(_is_visible, paths))
+
+
+def splits_in_any_case(paths: Iterable[str]) -> dict[str, list[str]]:
+    """The same, whatever the letter case, and with no file in two splits."""
+    lowered = defaultdict(list)
+    for path in paths:
+        lowered[path.lower()].append(path)
+    splits = find_splits(lowered).items()
+    return {split: [path for name in found for path in lowered.pop(name, ())] for split, found in splits}
 
 
 def is_data(path: str) -> bool:

@@ -4,11 +4,9 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-import releasebuild.api as rb
 from releasebuild.api.wording import counted
-from releasebuild.checks.content.base import ContentRule, Findings, ScanOptions
+from releasebuild.checks.content.base import ContentRule, Findings, Mark, Scan, ScannedConfig
 from releasebuild.data.content.batches import Batch
-from releasebuild.data.content.marks import Mark, ScannedConfig
 
 _LONGEST_PATH = 1024
 _FEW = 0.25
@@ -24,7 +22,7 @@ class UndecodableMedia(ContentRule):
     hint = "get these files again, or remove their rows"
     headline = "an image or a sound does not decode, in {rows}"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
         return (Mark(row, f"{path} {decoded.problem}") for row, path, decoded in batch.media if decoded.problem)
 
 
@@ -34,8 +32,8 @@ class MissingFile(ContentRule):
     name = "missing-file"
     hint = "add these files to the step's inputs and to the release, or remove their rows"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
-        suffixes = tuple(options["suffixes"])
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
+        suffixes = tuple(scan.suffixes)
         for field in batch.fields:
             sample = field.sample()
             if sum(_may_be_path(text) and text.lower().endswith(suffixes) for text in sample) >= _FEW * len(sample):
@@ -73,7 +71,7 @@ class OddMedia(ContentRule):
     name = "odd-media"
     severity = "warning"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
         for row, path, sound in batch.media:
             if sound.rate and not sound.problem:
                 # The extensions of samples are not columns: `wav` and `flac` may be mixed.

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.checks.content.base import ContentRule, Findings, ScanOptions
+from releasebuild.checks.content.base import MOST_ROWS, ContentRule, Findings, Mark, MarkedRow, Scan, ScannedConfig
 from releasebuild.data.content.batches import Batch
-from releasebuild.data.content.marks import MOST_ROWS, Mark, MarkedRow, ScannedConfig
 from releasebuild.data.rows.benchmarks import Benchmarks
 
 _TOLERATED = 0.01
@@ -28,10 +27,10 @@ class BenchmarkOverlap(ContentRule):
     hint = "remove these rows, for example with the option benchmarks of parquet-pack"
     headline = "text from a benchmark is in {rows}"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
-        if not (files := options["benchmarks"]):
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
+        if not (files := scan.benchmarks):
             return
-        benchmarks, details = _benchmarks(tuple(files), tuple(map(task.digest, files))), dict[int, str]()
+        benchmarks, details = _benchmarks(tuple(files), tuple(map(scan.task.digest, files))), dict[int, str]()
         for field in batch.fields:
             if isinstance(field.first, str):
                 for at, file in benchmarks.find(field.to_list()).items():

@@ -8,10 +8,9 @@ import numpy as np
 
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
-from releasebuild.checks.content.base import ContentRule, Findings, ScanOptions
-from releasebuild.conventions.data_files import own_format
-from releasebuild.data.content.batches import Batch, delimiter_of, file_of
-from releasebuild.data.content.marks import Mark, ScannedConfig
+from releasebuild.checks.content.base import ContentRule, Findings, Mark, Scan, ScannedConfig
+from releasebuild.conventions.data_files import card_delimiter, own_format
+from releasebuild.data.content.batches import Batch, file_of
 
 _USER, _ASSISTANT = 1, 2
 _ROLES = {"user": _USER, "human": _USER, **dict.fromkeys(("assistant", "gpt", "model", "bot"), _ASSISTANT)}
@@ -32,7 +31,7 @@ class EmptyColumn(ContentRule):
     severity = "warning"
     hint = "fill it or drop it"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
         if batch.table is not None and len(batch):
             from releasebuild.data.rows.arrays import has_values
 
@@ -55,7 +54,7 @@ class ChatRoles(ContentRule):
     severity = "warning"
     headline = "the roles in {0} do not alternate, or the assistant does not answer, in {rows}"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
         columns = [field.path for field in batch.fields] if batch.table is None else batch.table.column_names
         has_answers = any(_ANSWER.search(column.partition("[")[0]) for column in columns)
         for field in batch.fields:
@@ -80,16 +79,17 @@ class SuspectTable(ContentRule):
     name = "suspect-table"
     severity = "warning"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
-        is_csv = own_format(file_of(batch.part, 0).name) in ("CSV", "TSV")
-        if batch.table is None or not is_csv or batch.part["settings"].keys() & {"header", "names", "column_names"}:
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
+        file, settings = file_of(batch.part), batch.part["settings"]
+        is_csv = own_format(file.name) in ("CSV", "TSV")
+        if batch.table is None or not is_csv or settings.keys() & {"header", "names", "column_names"}:
             return
         columns = {name: [cell or "" for cell in cells] for name, cells in batch.table[:1000].to_pydict().items()}
         if not batch.start and len(batch) and _header_is_data(columns):
-            yield Mark(0, "", ("header", file_of(batch.part, 0).spelled))
+            yield Mark(0, "", ("header", file.spelled))
         import pyarrow.compute as pc
 
-        delimiter, shapes = delimiter_of(batch.part), [set(map(_shape, cells)) for cells in columns.values()]
+        delimiter, shapes = card_delimiter(settings, file), [set(map(_shape, cells)) for cells in columns.values()]
         for at, column in enumerate(batch.table.columns):
             spans = pc.and_(pc.match_substring(column, "\n"), pc.match_substring(column, delimiter)).fill_null(False)
             for row, cell in zip(np.flatnonzero(spans).tolist(), column.filter(spans).to_pylist(), strict=True):
@@ -149,8 +149,8 @@ class LargeRowGroup(ContentRule):
     severity = "warning"
     hint = "write it again with a smaller row_group_size, or with parquet-pack"
 
-    def mark(self, task: rb.Task, batch: Batch, options: ScanOptions) -> Iterator[Mark]:
-        if not batch.start and own_format((file := file_of(batch.part, 0)).name) == "Parquet":
+    def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
+        if not batch.start and own_format((file := file_of(batch.part)).name) == "Parquet":
             import pyarrow.parquet as pq
 
             with file.open() as stream:

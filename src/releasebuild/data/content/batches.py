@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import json
-import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import releasebuild.api as rb
 from releasebuild.conventions.data_files import card_delimiter
-from releasebuild.data.content.parts import Part
+from releasebuild.data.content.parts import Part, portions
 from releasebuild.data.rows.fields import Field, python_fields
 from releasebuild.formats import media
+from releasebuild.formats.media import Decoded, Kind
 from releasebuild.formats.tar.samples import scan_samples
 from releasebuild.formats.tar.scanner import Member, Scanner
 from releasebuild.formats.tar.window import CHUNK_SIZE
@@ -26,27 +26,34 @@ from releasebuild.formats.tar.window import CHUNK_SIZE
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_MOST_SAMPLES = 256
 _BATCH_SIZE = 16 * 1024**2
 _LARGE = 64 * 1024**2
+_MEDIA_FEATURES: dict[str, Kind] = {"image": "image", "audio": "sound"}
+
+
+class Sample(NamedTuple):
+    key: str
+    values: dict[str, Any]
+    """By extension: bytes, text or parsed JSON."""
+
+    def size(self) -> int:
+        return sum(len(value) for value in self.values.values() if isinstance(value, bytes | str))
 
 
 @dataclass
 class Batch:
     part: Part
-    start: int
+    start: int = 0
     """How many rows of the part come before it."""
     table: pa.Table | None = None
-    samples: list[dict[str, Any]] = field(default_factory=list)
-    """Where there is no table: by extension, bytes, text or parsed JSON."""
-    keys: list[str] = field(default_factory=list)
-    """Of the samples."""
+    samples: Sequence[Sample] = ()
+    """Where there is no table."""
 
     def __len__(self) -> int:
         return len(self.samples if self.table is None else self.table)
 
     def rows(self) -> Iterator[rb.Row]:
-        values = self.samples
+        values = [sample.values for sample in self.samples]
         if self.table is not None:
             from releasebuild.data.rows.arrays import python_rows
 
@@ -57,13 +64,13 @@ class Batch:
     def fields(self) -> list[Field]:
         """Those that may hold text or bytes."""
         if self.table is None:
-            return python_fields(self.samples)
+            return python_fields(sample.values for sample in self.samples)
         from releasebuild.data.rows.arrays import text_and_bytes
 
         return list(text_and_bytes(self.table))
 
     @cached_property
-    def media(self) -> list[tuple[int, str, media.Decoded]]:
+    def media(self) -> list[tuple[int, str, Decoded]]:
         """Each image and sound, with its row and its field."""
         return [
             (row, each.path, media.decode(kind, data))
@@ -72,78 +79,87 @@ class Batch:
             for row, data in zip(each.rows.tolist(), each.to_list(), strict=True)
         ]
 
-    def _media_kind(self, each: Field) -> Any:
+    def _media_kind(self, each: Field) -> Kind | None:
         if self.table is None:
             return media.KINDS.get(each.path.rpartition(".")[2])
         from releasebuild.data.rows.arrays import stored_features
 
         column = re.sub(r"(\[\])?(\.bytes)?$", "", each.path)
-        stored = re.search("'_type': '(Image|Audio)'", str(stored_features(self.table.schema).get(column)))
-        if stated := self.part["media"].get(column) or (stored and {"Image": "image", "Audio": "sound"}[stored[1]]):
-            return stated
+        stored = re.findall(r"'_type': '(\w+)'", str(stored_features(self.table.schema).get(column)).lower())
+        for name in (*self.part["features"].get(column, ()), *stored):
+            if name in _MEDIA_FEATURES:
+                return _MEDIA_FEATURES[name]
         kinds = Counter(map(media.kind_of, each.sample()))
         return next((kind for kind, count in kinds.items() if kind and 2 * count >= kinds.total()), None)
 
 
-def file_of(part: Part, row: int) -> rb.InputFile:
+def file_of(part: Part, row: int = 0) -> rb.InputFile:
     return part["samples"][row if part["kind"] == "files" else 0][0]
-
-
-def delimiter_of(part: Part) -> str:
-    return card_delimiter(part["settings"], file_of(part, 0))
 
 
 def read_part(task: rb.Task, part: Part) -> Iterator[Batch]:
     """Raises `FormatError` unless it can be read to its end."""
     if part["kind"] == "table":
-        yield from _table_batches(task, part)
-        return
-    batch, size = Batch(part, 0), 0
-    for key, sample in (
-        _shard_samples(task, file_of(part, 0)) if part["kind"] == "shard" else _loose_samples(task, part)
-    ):
-        batch.keys.append(key)
-        batch.samples.append(sample)
-        size += sum(len(value) for value in sample.values() if isinstance(value, bytes | str))
-        if size >= _BATCH_SIZE or len(batch) == _MOST_SAMPLES:
-            yield batch
-            batch, size = Batch(part, batch.start + len(batch)), 0
-    if batch.samples:
+        batches = (Batch(part, table=table) for table in _tables(task, file_of(part), part["settings"]))
+    else:
+        samples = _shard_samples(task, file_of(part)) if part["kind"] == "shard" else _loose_samples(task, part)
+        batches = (Batch(part, samples=some) for some in portions(samples, Sample.size, _BATCH_SIZE))
+    start = 0
+    for batch in batches:
+        batch.start, start = start, start + len(batch)
         yield batch
 
 
-def _table_batches(task: rb.Task, part: Part) -> Iterator[Batch]:
-    file, start = file_of(part, 0), 0
+def name_rows(task: rb.Task, request: tuple[Part, list[int]]) -> dict[str, tuple[str, str]]:
+    """By row, its key and where it is. Keys are not kept for all rows, so the part is read again."""
+    part, rows = request
+    if part["kind"] == "files":
+        return {str(row): (file_of(part, row).name, "") for row in rows}
+    names = {}
+    for batch in read_part(task, part):
+        for row in (row for row in rows if 0 <= row - batch.start < len(batch)):
+            key, id_ = _key_and_id(batch, row - batch.start)
+            where = f"{file_of(part).spelled}, row {row + 1}"
+            names[str(row)] = key, where if id_ == key else f"{where} (id {id_[:64]})"
+        if len(names) == len(rows):
+            break
+    return names
+
+
+def _key_and_id(batch: Batch, row: int) -> tuple[str, str]:
+    """An `id` is easier to look for than a digest. Without one, both are the key."""
+    if batch.table is None:
+        return batch.samples[row].key, batch.samples[row].key
+    from releasebuild.data.rows.digests import row_keys
+
+    one = batch.table.slice(row, 1)
+    return row_keys(one)[0], row_keys(one, "id" if "id" in one.column_names else None)[0]
+
+
+def _tables(task: rb.Task, file: rb.InputFile, settings: dict[str, str]) -> Iterator[pa.Table]:
     if find_spec("pyarrow") is None:
         raise rb.StepError("is a table, and reading it needs pyarrow", file=file, hint="pip install pyarrow")
     from releasebuild.data.rows.reader import read_batches
 
+    delimiter, field = card_delimiter(settings, file), settings.get("field")
     with file.open() as stream:
         # A short row and a wrong delimiter are for table-stats to report.
-        field_ = part["settings"].get("field")
-        for table in read_batches(
-            stream, file.name, task.progress, delimiter=delimiter_of(part), field=field_, note=len
-        ):
-            yield Batch(part, start, table)
-            start += len(table)
+        yield from read_batches(stream, file.name, task.progress, delimiter=delimiter, field=field, note=len)
 
 
-def _shard_samples(task: rb.Task, file: rb.InputFile) -> Iterator[tuple[str, dict[str, Any]]]:
+def _shard_samples(task: rb.Task, file: rb.InputFile) -> Iterator[Sample]:
+    """Hidden members, such as the `._` files of macOS, are left out."""
+
     def load(member: Member) -> Any:
-        return (
-            None
-            if "/." in f"/{member.name}".replace("/./", "/")
-            else _value(member.name, member.size, scanner.chunks(member))
-        )
+        is_hidden = "/." in f"/{member.name}".replace("/./", "/")
+        return None if is_hidden else _value(member.name, member.size, scanner.chunks(member))
 
     with file.open() as stream:
         scanner = Scanner(stream, task.progress)
-        for key, sample in scan_samples(scanner, load):
-            if not key.endswith("/"):  # such as the `._` files of macOS
-                yield key, sample
+        yield from (Sample(key, values) for key, values in scan_samples(scanner, load) if not key.endswith("/"))
 
 
-def _loose_samples(task: rb.Task, part: Part) -> Iterator[tuple[str, dict[str, Any]]]:
+def _loose_samples(task: rb.Task, part: Part) -> Iterator[Sample]:
     def load(file: rb.InputFile) -> Any:
         task.progress(file.size)
         if file.size <= _LARGE:
@@ -152,7 +168,7 @@ def _loose_samples(task: rb.Task, part: Part) -> Iterator[tuple[str, dict[str, A
             return _value(file.name, file.size, iter(partial(stream.read, CHUNK_SIZE), b""))
 
     for files in part["samples"]:
-        yield files[0].name, {posixpath.splitext(file.name)[1][1:].lower(): load(file) for file in files}
+        yield Sample(files[0].name, {file.name.rpartition(".")[2].lower(): load(file) for file in files})
 
 
 def _value(name: str, size: int, chunks: Iterable[bytes]) -> Any:

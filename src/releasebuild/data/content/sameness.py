@@ -60,7 +60,7 @@ def _is_content(values: Sequence[Any]) -> bool:
 def row_hashes(batch: Batch, ids: Sequence[str] | None) -> bytes:
     """Joined. `ids` are those of a table."""
     if batch.table is None:
-        return b"".join(_sample_hash(batch, key, each) for key, each in zip(batch.keys, batch.samples, strict=True))
+        return b"".join(_sample_hash(*sample, is_loose=batch.part["kind"] == "files") for sample in batch.samples)
     if ids is None:
         return b""
     from releasebuild.data.rows.digests import encoded_rows
@@ -68,9 +68,8 @@ def row_hashes(batch: Batch, ids: Sequence[str] | None) -> bytes:
     return b"".join(map(_hash, encoded_rows(batch.table, ids)))
 
 
-def _sample_hash(batch: Batch, key: str, sample: dict[str, Any]) -> bytes:
+def _sample_hash(key: str, sample: dict[str, Any], *, is_loose: bool) -> bytes:
     """Loose masks and settings are not judged: they may well be equal."""
-    is_loose = batch.part["kind"] == "files"
     if is_loose and (sample.keys() == {"json"} or _MASKS.search(key)):
         return NOT_JUDGED
     name = _stem(key)

@@ -20,9 +20,9 @@ from releasebuild.conventions.data_files import (
     ROW_FORMATS,
     Config,
     find_configs,
-    find_splits,
     holds_rows,
     own_format,
+    splits_in_any_case,
 )
 from releasebuild.conventions.splits import split_word
 from releasebuild.formats.errors import FormatError
@@ -164,26 +164,14 @@ def is_media_table(path: str) -> bool:
     return posixpath.basename(path) in MEDIA_TABLES
 
 
-def meant_splits(paths: Collection[str], *, keep_others: bool) -> dict[str, list[str]]:
-    """The splits by the Hub's rules and names, whatever the letter case. Each file is in one.
-
-    The Hub ignores a file that is named after no split. With `keep_others` it founds a split of its own.
-    """
-    lowered = defaultdict(list)
-    for path in paths:
-        lowered[path.lower()].append(path)
-    splits: defaultdict[str, list[str]] = defaultdict(list)
-    for split, found in find_splits(lowered).items():
-        splits[split] += (path for name in found for path in lowered.pop(name, ()))
-    rest = sorted(chain(*lowered.values()))
-    if rest and any(map(split_word, rest)) and len(rest) < len(paths):
-        # Some splits have folders, and others only files.
-        named = [path for path in rest if split_word(path)]
-        for split, found in meant_splits(named, keep_others=False).items():
+def meant_splits(paths: Collection[str], *, keep_others: bool = False) -> dict[str, list[str]]:
+    """The Hub ignores a file that is named after no split. With `keep_others` it founds a split of its own."""
+    splits, root = defaultdict(list, splits_in_any_case(paths)), common_folder(paths)
+    # Some splits may have folders, and others only files.
+    if splits and (named := list(filter(split_word, set(paths).difference(*splits.values())))):
+        for split, found in meant_splits(named).items():
             splits[split] += found
-            rest = [path for path in rest if path not in found]
-    root = common_folder(paths)
-    for path in rest if keep_others else ():
+    for path in sorted(set(paths).difference(*splits.values())) if keep_others else ():
         start = re.split(r"[/.]|[-_]?[0-9]", path[len(root) :].lstrip("/"))[0]
         splits[re.sub(r"\W", "_", start) or "other"].append(path)
     return {split: sorted(found) for split, found in splits.items() if found}

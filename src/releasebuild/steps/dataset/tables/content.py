@@ -3,7 +3,6 @@
 import posixpath
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
@@ -14,11 +13,10 @@ import numpy as np
 import releasebuild.api as rb
 from releasebuild.api.wording import counted, listing
 from releasebuild.checks.catalogue import built_in_rules
-from releasebuild.checks.content.base import ContentRule, ScanOptions, with_marks
+from releasebuild.checks.content.base import ContentRule, MarkedRow, Marks, Scan, ScannedConfig, with_marks
 from releasebuild.checks.gate import Found, Gate, find
 from releasebuild.conventions.repository import Repository, is_documentation
 from releasebuild.data.content.batches import file_of, read_part
-from releasebuild.data.content.marks import MarkedRow, Marks, ScannedConfig
 from releasebuild.data.content.parts import Part, data_files, find_parts
 from releasebuild.data.content.sameness import id_fields, row_hashes
 from releasebuild.data.splits.options import benchmark_files
@@ -48,15 +46,14 @@ def _judge(ctx: rb.Context, repository: Repository) -> list[Found]:
     parts = list(find_parts(repository, ctx.options.get("splits")))
     ctx.progress(total=sum(file.size for part, _ in parts for files in part["samples"] for file in files))
     # The largest table has the most rows to tell from, and all tables of a config must agree on the ids.
-    tables = sorted(parts, key=lambda each: (bool(each[1].splits), file_of(each[0], 0).size))
+    tables = sorted(parts, key=lambda each: (bool(each[1].splits), file_of(each[0]).size))
     largest = {place.config: part for part, place in tables if part["kind"] == "table"}
-    if apart := [file_of(part, 0).spelled for part, place in parts if part["kind"] != "files" and not place.splits]:
+    if apart := [file_of(part).spelled for part, place in parts if part["kind"] != "files" and not place.splits]:
         ctx.info(f"in no split, so not compared: {listing(apart)}")
     ids = dict(zip(largest, ctx.map(find_ids, largest.values()), strict=True))
     paths = [path for file in ctx.inputs for path in (file.name, file.spelled)]
     suffixes = sorted({posixpath.splitext(path)[1].lower() for path in paths} - {""})
-    options = partial(ScanOptions, benchmarks=benchmark_files(ctx.options), suffixes=suffixes)
-    requests = [(part, options(ids=ids.get(place.config))) for part, place in parts]
+    requests = [(part, ids.get(place.config), benchmark_files(ctx.options), suffixes) for part, place in parts]
     configs, rows = defaultdict[str, ScannedConfig](partial(ScannedConfig, ctx, paths)), 0
     for (part, place), scan in zip(parts, ctx.map(scan_part, requests), strict=True):
         if scan:
@@ -77,20 +74,22 @@ def find_ids(task: rb.Task, part: Part) -> list[str] | None:
     return None
 
 
-def scan_part(task: rb.Task, request: Sequence[Any]) -> dict[str, Any] | None:
+def scan_part(
+    task: rb.Task, request: tuple[Part, list[str] | None, list[rb.InputFile], list[str]]
+) -> dict[str, Any] | None:
     """None if it cannot be read, which fails the step without hiding the other bad files."""
-    part, options = request
+    part, ids, benchmarks, suffixes = request
     rules, hashes, rows = {rule(): Marks() for rule in _rules(task)}, bytearray(), 0
     try:
         for batch in read_part(task, part):
             rows += len(batch)
-            hashes += row_hashes(batch, options["ids"])
+            hashes += row_hashes(batch, ids)
             for rule, marks in rules.items():
-                for row, detail, group in rule.mark(task, batch, options):
+                for row, detail, group in rule.mark(batch, Scan(task, benchmarks, suffixes)):
                     marks.add(group, 1, [MarkedRow(0, batch.start + row, detail)])
     except (FormatError, RecursionError) as error:
         problem = error if isinstance(error, FormatError) else FormatError("is nested too deeply to be read")
-        task.check(False, str(problem), file=file_of(part, 0), hint=problem.hint)
+        task.check(False, str(problem), file=file_of(part), hint=problem.hint)
         return None
     marked = [
         (rule.name, group, count, [row[1:] for row in marks.rows[group]])
