@@ -125,6 +125,11 @@ def test_a_bad_file_is_refused_with_its_cause(content, cause):
         read_labels(io.BytesIO(content))
 
 
+def test_a_table_without_names_is_not_taken_for_a_list():
+    with pytest.raises(FormatError, match="holds no labels"):
+        read_labels(io.BytesIO(b"id,name\n0,\n1,\n2,\n"), ["0", "1"])
+
+
 def test_info_holds_only_what_json_can_write():
     assert read_info(io.BytesIO(b'\xef\xbb\xbf{"a": NaN, "b": [1e999, 0.5]}')) == {"a": None, "b": [None, 0.5]}
 

@@ -194,6 +194,7 @@ QUESTION = "How many eggs does Janet\u2019s duck lay in a day?"
         ("a.jsonl", json_lines([{"turns": [{"q": QUESTION}]}])),
         ("a.json", json.dumps({"data": [{"q": QUESTION}]}, indent=1).encode()),
         ("a.csv", f"{QUESTION},4\nshort,5\n".encode()),
+        ("a.csv", f"question;answer\nFirst, think. {QUESTION} Then, answer. Be brief.;4\n{QUESTION};5\n".encode()),
         ("a.txt", f"\r\n{QUESTION}\r\n".encode("utf-16")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -201,6 +202,13 @@ QUESTION = "How many eggs does Janet\u2019s duck lay in a day?"
 def test_a_benchmark_is_every_text_in_its_file(tmp_path, name, data):
     chats = [[{"content": "how many eggs"}], None, [{"content": "Q: how many eggs does janet's duck lay in a day"}]]
     assert benchmarks(tmp_path, name, data).overlaps(pa.table({"messages": chats})).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.json_(), pa.binary()], ids=str)
+def test_overlap_is_found_in_json_text_and_in_bytes(tmp_path, kind):
+    cells = [json.dumps([{"content": text}], ensure_ascii=False) for text in ("Hi", QUESTION.replace(" ", "\n"))]
+    table = pa.table({"messages": pa.array(cells).cast(kind)})
+    assert benchmarks(tmp_path, "a.txt", QUESTION.encode()).overlaps(table).tolist() == [False, True]
 
 
 def test_a_benchmark_that_nothing_could_overlap_is_refused(tmp_path):

@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import sys
@@ -88,6 +89,12 @@ def test_a_json_document_names_a_missing_file(project):
     )
 
 
+def test_a_file_is_missing_if_most_rows_name_one_that_is_there(project):
+    rows = json_lines({"page": f"{number // 9}.png", "box": number} for number in range(10))
+    [error] = build(project, {"a.jsonl": rows, "0.png": image(0)}, exit=1).errors
+    assert error.endswith("set/a.jsonl, row 10: 1.png")
+
+
 def test_planted_questions_are_found_exactly_and_remove_takes_their_lines(project):
     questions = [sentence(f"q{number}", 9 + number) for number in range(10)]
     project.write("bench.jsonl", json_lines({"question": text} for text in questions))
@@ -120,6 +127,16 @@ def test_benchmarks_are_found_in_samples(project):
     shard = tar({"a.txt": b"fine", "b.json": json.dumps({"n": 1, "turns": [sentence("q")]}).encode()})
     files = {"0.tar": shard, "c.txt": f"See:\n{sentence('r')}", "d.txt": sentence("s")}
     assert keys(build(project, files, 'benchmarks = ["bench.txt", "more"]', exit=1).errors[0]) == ["b", "set/c.txt"]
+
+
+def test_benchmarks_are_found_in_text_members_of_any_name(project):
+    project.write("bench.txt", sentence("q"))
+    shard = tar({"a.png": image(0), "a.caption": b"fine", "b.png": image(1), "b.caption": sentence("q").encode()})
+    assert keys(build(project, {"0.tar": shard}, 'benchmarks = "bench.txt"', exit=1).errors[0]) == ["b"]
+
+
+def test_compressed_plain_text_is_listed_as_not_read(project):
+    assert "not read: set/b.txt.gz" in build(project, {"a.txt": "x", "b.txt.gz": gzip.compress(b"x")}).stderr
 
 
 @pytest.mark.parametrize(
@@ -170,8 +187,9 @@ def shard_of(seeds, start=0):
         ({"a.tar": shard_of([0, 1, 2]), "b.tar": shard_of([3, 1], 7)}, 'splits = { fit = "a*", held = "b*" }', "8"),
         ({"a.tar": shard_of([0, 1, 2]), "b.tar": shard_of([3, 1], 7), "README.md": configs(x="a*", y="b*")}, "", "8"),
         ({"Train/a.png": image(0), "Train/b.png": image(1), "Test/c.png": image(1)}, "", "set/Test/c.png"),
+        ({"seg_train/a.png": image(0), "seg_train/b.png": image(1), "test/c.png": image(1)}, "", "set/test/c.png"),
     ],
-    ids=["folders", "option", "card", "loose files"],
+    ids=["folders", "option", "card", "loose files", "a name like that of masks"],
 )
 def test_samples_leak_too_and_need_no_pyarrow(project, monkeypatch, files, options, key):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
@@ -187,6 +205,17 @@ ORDINARY = {
     "numbers and categories": dict.fromkeys(
         ("train.csv", "test.csv"), "age,job\n" + "30,Some college no degree\n40,clerk\n" * 20
     ),
+    "answers to choose from": {"a.csv": "age,job\n" + "30,Self employed in my own firm\n30,Администратор\n" * 20},
+    "one split in two formats": {
+        "train.jsonl": json_lines(texts(range(3))),
+        "train.parquet": parquet(pa.Table.from_pylist(texts(range(3)))),
+    },
+    "the former names of images": {
+        "a.parquet": parquet({"image": [{"bytes": image(n), "path": f"{n}.png"} for n in range(3)]}),
+        **{f"examples/{n}.png": image(n) for n in range(2)},
+    },
+    "roles outside a conversation": {"a.jsonl": json_lines([{"cast": [{"role": "Model", "name": n} for n in "AB"]}])},
+    "wavelengths as columns": {"a.csv": ",".join(f"{400 + 2.2 * n:.1f}" for n in range(9)) + "\n" + "1," * 8 + "1\n"},
     "one question about many images": {"a.jsonl": json_lines(texts([0] * 30, image=lambda n: f"{n}.png"))},
     "questions that share an image": {"a.jsonl": json_lines(texts([0, 1, 2] * 10, image_id=lambda n: n // 3))},
     "one text with several ratings": {"a.jsonl": json_lines(texts([0, 0, 1, 1], rating=lambda n: n % 2))},
@@ -243,6 +272,12 @@ CHATS = [talk("user", "assistant"), talk("user", "assistant", "assistant"), talk
 def test_each_bad_conversation_is_named(project, files):
     [warning] = build(project, files).warnings
     assert re.findall(r"row (\d): (.*)", warning) == [("2", "one role twice"), ("3", "no answer")]
+
+
+def test_a_system_message_is_no_answer(project):
+    chats = [talk("user", "assistant", "system"), talk("user", "system"), talk("system")]
+    [warning] = build(project, {"a.jsonl": json_lines({"messages": chat} for chat in chats)}).warnings
+    assert re.findall(r"row (\d): (.*)", warning) == [("2", "no answer"), ("3", "no answer")]
 
 
 @pytest.mark.parametrize(

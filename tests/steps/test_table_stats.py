@@ -111,8 +111,7 @@ def test_files_that_number_their_classes_differently_fail(project):
 
     files = {"train.parquet": with_classes("cat", "dog"), "val.parquet": with_classes("cat")}
     assert build(project, files | {"test.parquet": with_classes("dog")}, exit=1).errors == [
-        "set/test.parquet: numbers the classes of pet otherwise than set/train.parquet, "
-        "so its dog loads as cat [class-names]"
+        "set/test.parquet: has other class ids in pet than set/train.parquet, so its dog loads as cat [class-names]"
     ]
 
 
@@ -145,6 +144,7 @@ def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_ou
         "f.jsonl": (b"<html>Not found", "is an HTML"),
         "g.jsonl": (b"null\n" + LINES, "line 1 is not a JSON object"),
         "h.jsonl": (b'{"id": 1, "id": 2}\n', "twice"),
+        "i.jsonl": (LINES + b'{"text": "so good \\ud83d"}\n', "half of a character in the text 'so good \\ud83d'"),
     }
     errors = build(project, {name: content for name, (content, _) in bad.items()}, exit=1).errors
     for error, (name, (_, cause)) in zip(errors, bad.items(), strict=True):

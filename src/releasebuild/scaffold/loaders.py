@@ -1,7 +1,5 @@
 """The step `load-check`, which is on if this machine has the library that loads the release."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -1,7 +1,5 @@
 """The parts that every kind of spec has: a set of files, a card, the audit, checksums, and a target."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence, Set
 from importlib.resources import files as package_files
 
@@ -77,6 +75,11 @@ def copy_card(draft: Draft, card: InputFile, output: str) -> None:
     comment = "The card has its own step, so you can fix its text without the big files."
     draft.table("steps.card", comment, uses="copy", inputs=[entry(card.spelled)], output=output)
     draft.used.add(card.spelled)
+
+
+def add_data_check(draft: Draft, suffix: str = "", **options: Value) -> None:
+    comment = "Reads every row and media file. It finds broken files, and rows that leak between splits."
+    draft.gate(f"rows{suffix}", comment, uses="data-check", **options)
 
 
 def add_audit(

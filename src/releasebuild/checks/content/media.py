@@ -27,31 +27,33 @@ class UndecodableMedia(ContentRule):
 
 
 class MissingFile(ContentRule):
-    """Most values of a column or a JSON field are the end of a file's path in the release, and one is not."""
+    """A column or a JSON field names a file that the release lacks, while most of its values name files in it."""
 
     name = "missing-file"
     hint = "add these files to the step's inputs and to the release, or remove their rows"
 
     def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
-        suffixes = tuple(scan.suffixes)
+        suffixes, sizes = tuple(scan.suffixes), {field.path: len(field.rows) for field in batch.fields}
         for field in batch.fields:
+            if field.path.endswith(".path") and sizes.get(f"{field.path[:-4]}bytes", 0) >= len(field.rows):
+                continue  # the files are in the rows, and these are only their former names
             sample = field.sample()
             if sum(_may_be_path(text) and text.lower().endswith(suffixes) for text in sample) >= _FEW * len(sample):
                 values = zip(field.rows.tolist(), field.to_list(), strict=True)
                 yield from (Mark(row, text, (field.path, text)) for row, text in values if _may_be_path(text))
 
     def check(self, release: ScannedConfig) -> Findings:
-        marks, names = release.marks[self.name], defaultdict(list)
-        for column, name in marks.counts:
-            names[column].append(name)
-        paths = (path.split("/") for path in (release.paths if names else ()))
+        marks, columns = release.marks[self.name], defaultdict[str, Counter[str]](Counter)
+        for (column, name), count in marks.counts.items():
+            columns[column][name] = count
+        paths = (path.split("/") for path in (release.paths if columns else ()))
         ends = {"/".join(parts[start:]) for parts in paths for start in range(len(parts))}
-        for column, found in names.items():
-            missing = [(column, name) for name in found if _as_end(name) not in ends]
-            if 0 < 2 * len(missing) < len(found):
-                rows = [row for group in missing for row in marks.rows[group]]
+        for column, names in columns.items():
+            missing = Counter({name: count for name, count in names.items() if _as_end(name) not in ends})
+            if missing and (2 * len(missing) < len(names) or 2 * missing.total() < names.total()):
+                rows = [row for name in missing for row in marks.rows[column, name]]
                 headline = f"{column} names {counted(len(missing), 'file')} that the release lacks"
-                yield self.listed(release, headline, rows, sum(marks.counts[group] for group in missing))
+                yield self.listed(release, headline, rows, missing.total())
 
 
 def _may_be_path(value: object) -> bool:

@@ -1,7 +1,7 @@
 """Rows that are also elsewhere: in a benchmark, in another split, or in their own."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 import releasebuild.api as rb
 from releasebuild.api.wording import listing
 from releasebuild.checks.content.base import MOST_ROWS, ContentRule, Findings, Mark, MarkedRow, Scan, ScannedConfig
-from releasebuild.data.content.batches import Batch
+from releasebuild.conventions.data_files import own_format
+from releasebuild.data.content.batches import Batch, file_of
 from releasebuild.data.rows.benchmarks import Benchmarks
 
 _TOLERATED = 0.01
 
 
 class BenchmarkOverlap(ContentRule):
-    """A row holds 13 words in a row from a text in `benchmarks`, or the whole of a shorter one of at least 8.
+    """A row holds 13 consecutive words of a text in `benchmarks`, or the whole of a text of 8 to 12 words.
 
     A model that was trained on these rows scores too well on the benchmark.
     """
@@ -28,14 +29,9 @@ class BenchmarkOverlap(ContentRule):
     headline = "text from a benchmark is in {rows}"
 
     def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
-        if not (files := scan.benchmarks):
-            return
-        benchmarks, details = _benchmarks(tuple(files), tuple(map(scan.task.digest, files))), dict[int, str]()
-        for field in batch.fields:
-            if isinstance(field.first, str):
-                for at, file in benchmarks.find(field.to_list()).items():
-                    details.setdefault(int(field.rows[at]), f"{field.path} overlaps {file.name}")
-        yield from (Mark(row, details[row]) for row in sorted(details))
+        if files := tuple(scan.benchmarks):
+            found = _benchmarks(files, tuple(map(scan.task.digest, files))).find_rows(batch.fields)
+            yield from (Mark(row, found[row]) for row in sorted(found))
 
 
 @lru_cache(maxsize=1)
@@ -51,24 +47,21 @@ class _SplitRows(NamedTuple):
 
 
 def _splits(release: ScannedConfig) -> list[_SplitRows]:
-    """From the smallest up. A table that describes media files is compared apart from those files."""
-    parts = defaultdict(list)
+    """From the smallest up. A split is there once for each format, since a release may offer it in several."""
+    parts, splits = defaultdict(list), []
     for number, (part, place) in enumerate(release.parts):
         for split in place.splits:
             name = split if place.config == "default" else f"{place.config}/{split}"
-            parts[name, part["kind"]].append(number)
-    splits = (
-        _SplitRows(name, own, np.concatenate([release.hashes[n] for n in own])) for (name, _), own in parts.items()
-    )
+            parts[name, own_format(file_of(part).name) if part["kind"] == "table" else part["kind"]].append(number)
+    for (name, _), own in parts.items():
+        splits.append(_SplitRows(name, own, np.concatenate([release.hashes[number] for number in own])))
     return sorted(splits, key=lambda split: len(split.hashes))
 
 
 class _ShareRule(ContentRule):
     severity = "warning"
 
-    def judge(
-        self, release: ScannedConfig, split: _SplitRows, mask: NDArray[np.bool_], what: str
-    ) -> Sequence[rb.Finding]:
+    def judge(self, release: ScannedConfig, split: _SplitRows, mask: NDArray[np.bool_], what: str) -> list[rb.Finding]:
         positions, total = np.flatnonzero(mask & (split.hashes != 0)), np.count_nonzero(split.hashes)
         if len(positions) <= _TOLERATED * total:
             return []
@@ -93,7 +86,8 @@ class LeakedRows(_ShareRule):
         splits, reported = _splits(release), set[str]()
         for split in splits:
             # Splits that share a file, such as `all` and `train`, are meant to overlap.
-            others = (each for each in splits if each.name not in reported and set(each.parts).isdisjoint(split.parts))
+            others = [each for each in splits if set(each.parts).isdisjoint(split.parts)]
+            others = [each for each in others if each.name != split.name and each.name not in reported]
             masks = ((each.name, np.isin(split.hashes, each.hashes) & (split.hashes != 0)) for each in others)
             if leaks := {name: mask for name, mask in masks if mask.any()}:
                 found = self.judge(release, split, np.any([*leaks.values()], axis=0), f"are also in {listing(leaks)}")

@@ -11,9 +11,12 @@ from releasebuild.api.wording import listing
 from releasebuild.checks.content.base import ContentRule, Findings, Mark, Scan, ScannedConfig
 from releasebuild.conventions.data_files import card_delimiter, own_format
 from releasebuild.data.content.batches import Batch, file_of
+from releasebuild.data.rows.fields import Field
 
-_USER, _ASSISTANT = 1, 2
-_ROLES = {"user": _USER, "human": _USER, **dict.fromkeys(("assistant", "gpt", "model", "bot"), _ASSISTANT)}
+_USER, _ASSISTANT, _SYSTEM = 1, 2, 3
+_ROLES = {"user": _USER, "human": _USER, "system": _SYSTEM}
+_ROLES |= dict.fromkeys(("assistant", "gpt", "model", "bot"), _ASSISTANT)
+_CONVERSATION = re.compile(r"(?i)messag|convers|dialog|chat|turns|content|value|text|parts|utterance")
 _ROLE_FIELD = re.compile(r"([^\[]*)\[\]\.(role|from)")
 _PROMPT = re.compile(r"(?i)prompt|context|input|question|history")
 _ANSWER = re.compile(r"(?i)(chosen|rejected|completion|response|answer|output|target|ideal|solution|truth)s?$")
@@ -57,17 +60,26 @@ class ChatRoles(ContentRule):
     def mark(self, batch: Batch, scan: Scan) -> Iterator[Mark]:
         columns = [field.path for field in batch.fields] if batch.table is None else batch.table.column_names
         has_answers = any(_ANSWER.search(column.partition("[")[0]) for column in columns)
+        # A film's cast has roles too, but nothing that is said.
+        chats = {field.path.partition("[")[0] for field in batch.fields if _CONVERSATION.search(field.path)}
         for field in batch.fields:
-            if found := _ROLE_FIELD.fullmatch(field.path):
-                names, column = field.to_list(), found[1]
-                codes = {name: _ROLES.get(str(name).lower(), 0) for name in set(names)}
-                roles = np.fromiter(map(codes.__getitem__, names), np.int8, len(names))
-                goes_on = np.append(field.rows[1:] == field.rows[:-1], False)
-                twice = field.rows[goes_on & (roles != 0) & (roles == np.roll(roles, -1))]
+            if (found := _ROLE_FIELD.fullmatch(field.path)) and (column := found[1]) in chats:
                 needs_answer = _ANSWER.search(column) or not (has_answers or _PROMPT.search(column))
-                unanswered = field.rows[~goes_on & (roles == _USER)].tolist() if needs_answer else []
-                details = dict.fromkeys(unanswered, "no answer") | dict.fromkeys(twice.tolist(), "one role twice")
+                details = _bad_turns(field, needs_answer=bool(needs_answer))
                 yield from (Mark(row, details[row], (column,)) for row in sorted(details))
+
+
+def _bad_turns(field: Field, *, needs_answer: bool) -> dict[int, str]:
+    """By row, what is wrong with the roles in this field."""
+    names, rows = field.to_list(), field.rows
+    codes = {name: _ROLES.get(str(name).lower(), 0) for name in set(names)}
+    roles = np.fromiter(map(codes.__getitem__, names), np.int8, len(names))
+    twice = rows[1:][(rows[1:] == rows[:-1]) & (roles[1:] == roles[:-1]) & np.isin(roles[1:], (_USER, _ASSISTANT))]
+    spoken = roles != _SYSTEM
+    is_last = np.diff(rows[spoken], append=-1) != 0
+    answered = rows[spoken][is_last & (roles[spoken] != _USER)]
+    unanswered = np.setdiff1d(rows, answered).tolist() if needs_answer else []
+    return dict.fromkeys(unanswered, "no answer") | dict.fromkeys(twice.tolist(), "one role twice")
 
 
 class SuspectTable(ContentRule):
@@ -110,8 +122,9 @@ class SuspectTable(ContentRule):
 def _header_is_data(columns: dict[str, list[str]]) -> bool:
     """Some name is like the cells below it, and none is clearly unlike them."""
     numbers = [float(name) for name in columns if _NUMBER.fullmatch(name)]
-    if {after - before for before, after in pairwise(numbers)} in ({1}, {5}, {10}):
-        return False  # 0, 1, 2 or years
+    steps = [after - before for before, after in pairwise(numbers)]
+    if set(steps) in ({1}, {5}, {10}) or (len(steps) > 6 and min(steps) > 0):
+        return False  # 0, 1, 2, years or wavelengths
     verdicts = {_is_like(name, [cell for cell in cells if cell]) for name, cells in columns.items()}
     return True in verdicts and False not in verdicts
 

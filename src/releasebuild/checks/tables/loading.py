@@ -68,7 +68,7 @@ class ClassNames(TableRule):
                 own = counts["classes"].get(name, [])
                 if pair := next((pair for pair in zip(own, names, strict=False) if pair[0] != pair[1]), None):
                     effect = f"its {pair[0]} loads as {pair[1]}"
-                    yield rb.Finding(f"numbers the classes of {name} otherwise than {first}, so {effect}", file)
+                    yield rb.Finding(f"has other class ids in {name} than {first}, so {effect}", file)
 
 
 class UnsupportedType(RowFlaw):

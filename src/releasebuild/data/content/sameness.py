@@ -18,13 +18,14 @@ _SOME_ID = re.compile(r"(?i:(^|[._ -])(\w?u?id|idx|index|key|row|number|no))$|[a
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _COUNTER = re.compile(r"[^\s.]*?([0-9]{1,18})")
 _SENTENCE = re.compile(r"([^\W\d]+\W? ){4}|[^\x00-\x7f]{12}")
-_MASKS = re.compile(r"(?i)(^|[/_])(masks?|labels?|annotations?|seg\w*|depth|gt|ground_?truth)[/_.]")
+_MASKS = re.compile(r"(?i)(^|[/_])(masks?|labels?|annotations?|segs?\b|seg_?m\w+|depth|gt|ground_?truth)[/_.]")
 # The marks in an encoded row become control characters, so that it is UTF-8.
 _FOLD = bytes.maketrans(
     string.ascii_uppercase.encode() + bytes(range(0xF8, 0xFD)), string.ascii_lowercase.encode() + b"\1\2\3\4\5"
 )
 _SPACES = string.whitespace.encode()
 _ROWS_SEEN = 1000
+_LONGEST_CATEGORY = 60
 
 
 def id_fields(first: Batch) -> list[str] | None:
@@ -51,10 +52,15 @@ def _is_id(path: str, values: Sequence[Any]) -> bool:
 
 def _is_content(values: Sequence[Any]) -> bool:
     """Media, sentences, or texts that seldom repeat."""
-    texts = [value for value in values if isinstance(value, str) and re.search(r"[^\W\d]{2}", value)]
-    if isinstance(values[0], bytes) or 2 * sum(bool(_SENTENCE.search(text, 0, 500)) for text in texts) > len(values):
+    if isinstance(values[0], bytes):
         return True
-    return 2 * len(distinct := set(texts)) > len(values) and (len(distinct) >= 20 or all(" " in text for text in texts))
+    texts = [value for value in values if isinstance(value, str) and re.search(r"[^\W\d]{2}", value)]
+    distinct = set(texts)
+    if 10 * len(distinct) <= len(texts) and all(len(text) <= _LONGEST_CATEGORY for text in distinct):
+        return False  # such as the answers to choose from in a survey
+    if 2 * sum(bool(_SENTENCE.search(text, 0, 500)) for text in texts) > len(values):
+        return True
+    return 2 * len(distinct) > len(values) and (len(distinct) >= 20 or all(" " in text for text in texts))
 
 
 def row_hashes(batch: Batch, ids: Sequence[str] | None) -> bytes:

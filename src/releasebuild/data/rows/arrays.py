@@ -28,10 +28,8 @@ def map_types(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -
 
 def plain(column: pa.ChunkedArray) -> pa.Array:
     """Times become text, because Python cannot hold all of them."""
-    values, kind = (
-        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(),
-        map_types(column.type, _plain),
-    )
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    kind = map_types(column.type, _plain)
     try:
         return values.cast(kind)
     except pa.ArrowInvalid:  # a time zone that this machine does not know
@@ -92,13 +90,11 @@ def text_and_bytes(batch: pa.Table) -> Iterator[Field]:
 
 def has_values(batch: pa.Table, column: str) -> bool:
     """Whether it holds anything but null, NaN, empty lists and empty text."""
-    arrays = (values for _, values, _ in flat_arrays(batch.select([column]), with_rows=False))
-    return any(
-        pc.any(
-            pc.not_equal(values, "") if values.type == pa.string() else pc.invert(pc.is_null(values, nan_is_null=True))
-        ).as_py()
-        for values in arrays
-    )
+    for _, values, _ in flat_arrays(batch.select([column]), with_rows=False):
+        is_empty = pc.equal(values, "") if values.type == pa.string() else pc.is_null(values, nan_is_null=True)
+        if not pc.all(is_empty).as_py():
+            return True
+    return False
 
 
 def stored_features(schema: pa.Schema) -> dict[str, dict[str, Any]]:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 import string
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 import releasebuild.api as rb
 from releasebuild.conventions.data_files import ROW_FORMATS, holds_rows, own_format
 from releasebuild.conventions.repository import is_documentation
-from releasebuild.data.rows.fields import python_fields
+from releasebuild.data.rows.fields import Field, python_fields
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.rows import parse_json, read_text
 
@@ -83,30 +84,34 @@ class Benchmarks:
                 found |= dict(zip(owners.tolist(), self._sources[places[hit]].tolist(), strict=True))
         return {number: self.files[source] for number, source in sorted(found.items())}
 
+    def find_rows(self, fields: Iterable[Field]) -> dict[int, str]:
+        """For each row that overlaps, one of its fields and what that overlaps."""
+        found: dict[int, str] = {}
+        for field in fields:
+            for at, file in self.find(field.texts()).items():
+                found.setdefault(int(field.rows[at]), f"{field.path} overlaps {file.name}")
+        return found
+
     def overlaps(self, batch: pa.Table) -> NDArray[np.bool_]:
         """For each row, whether any text in it overlaps."""
-        from releasebuild.data.rows.arrays import texts_in
+        from releasebuild.data.rows.arrays import text_and_bytes
 
-        mask = np.zeros(len(batch), bool)
-        for _, texts, rows in texts_in(batch):
-            mask[rows[list(self.find(texts))]] = True
-        return mask
+        return np.isin(np.arange(len(batch)), list(self.find_rows(text_and_bytes(batch))))
 
 
 def _texts_of(file: rb.InputFile) -> list[str]:
     with file.open() as stream:
-        if own_format(file.name) not in ROW_FORMATS:
+        if (kind := own_format(file.name)) not in ROW_FORMATS:
             return read_text(stream, None).split("\n")
         if not holds_rows(file):
-            fields = python_fields([parse_json(read_text(stream, None))])
-            return [value for field in fields for value in field.values]
-        from releasebuild.data.rows.arrays import texts_in
-        from releasebuild.data.rows.reader import read_batches
+            return [text for field in python_fields([parse_json(read_text(stream, None))]) for text in field.values]
+        from releasebuild.data.rows.arrays import text_and_bytes
+        from releasebuild.data.rows.reader import header_delimiter, read_batches
 
         texts: dict[str, None] = {}
-        for batch in read_batches(stream, file.name):
+        for batch in read_batches(stream, file.name, delimiter=header_delimiter(stream) if kind == "CSV" else None):
             # A CSV file without a header has its first texts as the names of its columns.
-            texts |= dict.fromkeys([*batch.column_names, *(text for _, some, _ in texts_in(batch) for text in some)])
+            texts |= dict.fromkeys(chain(batch.column_names, *(field.texts() for field in text_and_bytes(batch))))
         return list(texts)
 
 
@@ -125,6 +130,8 @@ def _chunks(texts: Sequence[str]) -> Iterator[tuple[_Numbers, _Hashes, _Numbers,
 
 
 def _folded(text: str) -> bytes:
+    if "\\" in text:  # a cell may hold JSON, in which a line break is escaped
+        text = text.replace("\\n", " ")
     if not text.isascii():
         text = _WIDE_PUNCTUATION.sub("", _WIDE_SPACE.sub(" ", unicodedata.normalize("NFKC", text).casefold()))
     return text.encode().translate(_FOLD, _PUNCTUATION)

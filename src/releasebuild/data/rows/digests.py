@@ -45,11 +45,9 @@ def row_keys(batch: pa.Table, key: str | None = None) -> list[str]:
     if key not in batch.column_names or pa.types.is_nested((values := plain(batch[key])).type):
         return hex_digests(row_digests(batch))
     keys: list[str] = scalar_texts(values).to_pylist()
-    return (
-        keys
-        if all(keys)
-        else [own or digest for own, digest in zip(keys, hex_digests(row_digests(batch)), strict=True)]
-    )
+    if all(keys):
+        return keys
+    return [own or digest for own, digest in zip(keys, hex_digests(row_digests(batch)), strict=True)]
 
 
 def encoded_rows(batch: pa.Table, skip: Collection[str] = ()) -> Iterator[bytes]:
@@ -64,9 +62,8 @@ def encoded_rows(batch: pa.Table, skip: Collection[str] = ()) -> Iterator[bytes]
 def scalar_texts(values: pa.Array) -> pa.Array:
     """A whole number has no fraction, NaN is null, and bytes are their SHA-256."""
     if pa.types.is_binary(values.type):
-        return pa.array(
-            [data if data is None else sha256(data).hexdigest() for data in values.to_pylist()], pa.string()
-        )
+        digests = [None if data is None else sha256(data).hexdigest() for data in values.to_pylist()]
+        return pa.array(digests, pa.string())
     if not pa.types.is_floating(values.type):
         return values.cast(pa.string())
     is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))

@@ -20,11 +20,21 @@ class Field(NamedTuple):
 
     @property
     def first(self) -> Any:
-        return self.to_list(len(self.rows))[0]
+        return self.values[0] if isinstance(self.values, list) else self.values[0].as_py()
 
     def to_list(self, step: int = 1) -> list[Any]:
         some = self.values[::step]
         return some if isinstance(some, list) else list(some.to_pylist())
+
+    def texts(self) -> list[str]:
+        """Bytes count if the first value is UTF-8, as that of a `.caption` file is. Otherwise there are none."""
+        if isinstance(self.first, str):
+            return self.to_list()
+        try:
+            self.first.decode()
+        except UnicodeDecodeError:
+            return []
+        return [data.decode(errors="replace") for data in self.to_list()]
 
     def sample(self) -> list[Any]:
         """Evenly spread values."""

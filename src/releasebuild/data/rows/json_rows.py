@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +27,9 @@ _MOST_KEYS = 1000
 _MOST_CELLS = 4_000_000
 _EXACT = 2**53
 """A float holds every whole number below this."""
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_HALF_CHARACTER = re.compile('[^"]{0,30}[\ud800-\udfff]')
+_CUT_EMOJI = "a program has cut the text inside an emoji: remove that escape"
 _decode = json.JSONDecoder(parse_constant=lambda _: None).decode
 
 KeyPath = list[str | None]
@@ -41,11 +45,7 @@ class Block(NamedTuple):
     """Whether the lines were made from one JSON document."""
 
 
-def json_batches(stream: BinaryIO, field: str | None) -> Iterator[pa.Table]:
-    return map(exact_batch, exact_blocks(stream, field))
-
-
-def exact_blocks(stream: BinaryIO, field: str | None, size: int | None = None) -> Iterator[Block]:
+def exact_blocks(stream: BinaryIO, field: str | None, size: int) -> Iterator[Block]:
     for whole in json_blocks(stream, field, size):
         for block in json_blocks(io.BytesIO(whole.data), None, size) if whole.is_document else [whole]:
             if block.data.lstrip():
@@ -67,9 +67,9 @@ def _is_rounded(batch: pa.Table) -> bool:
     return not all(pc.all(pc.less(pc.abs(values), float(_EXACT)), min_count=0).as_py() for values in floats)
 
 
-def json_blocks(stream: BinaryIO, field: str | None, size: int | None = None) -> Iterator[Block]:
+def json_blocks(stream: BinaryIO, field: str | None, size: int = BATCH_SIZE) -> Iterator[Block]:
     line = 1
-    while data := stream.read(size or BATCH_SIZE) + stream.readline():
+    while data := stream.read(size) + stream.readline():
         has_bom = line == 1 and data.startswith(codecs.BOM_UTF8)
         data = data[3:] if has_bom else data
         if is_document := line == 1 and bool(field or data.lstrip().startswith(b"[")):
@@ -112,7 +112,8 @@ def parse_lines(data: bytes, *, dates: bool) -> pa.Table:
 def _read(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
     reading = pyarrow.json.ReadOptions(block_size=len(data) + 1, use_threads=False)
     parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "error")
-    batch = pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
+    pool = pa.system_memory_pool() if len(data) >= BATCH_SIZE else None  # the default pool keeps what it frees
+    batch = pyarrow.json.read_json(pa.BufferReader(data), reading, parsing, pool)
     batch.validate(full=True)
     return batch
 
@@ -125,6 +126,8 @@ def parse_rows(block: Block) -> list[dict[str, Any]]:
             rows.append(parse_json(line, number, _decode))
             if not isinstance(rows[-1], dict):
                 raise FormatError(f"line {number} is not a JSON object, so it is no row")
+            if _SURROGATE.search(line) and (half := _HALF_CHARACTER.search(json.dumps(rows[-1], ensure_ascii=False))):
+                raise FormatError(f"has half of a character in the text {half[0]!a}", _CUT_EMOJI)
     return rows
 
 

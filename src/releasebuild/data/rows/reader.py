@@ -1,4 +1,4 @@
-"""Parquet, JSON Lines, JSON, CSV and TSV as Arrow batches of about 10 MB. No value is changed."""
+"""Parquet, JSON Lines, JSON, CSV and TSV as Arrow batches of up to about 10 MB. No value is changed."""
 
 import io
 from collections.abc import Iterator
@@ -11,13 +11,15 @@ import pyarrow.parquet as pq
 
 from releasebuild.conventions.data_files import ROW_FORMATS, own_format
 from releasebuild.data.rows.csv_rows import Note, csv_batches
-from releasebuild.data.rows.json_rows import BATCH_SIZE, json_batches
+from releasebuild.data.rows.json_rows import BATCH_SIZE, exact_batch, exact_blocks
 from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.compression.decompress import Decompressor, detect_codec
 from releasebuild.formats.errors import COPY_AGAIN, Flaw, FormatError
 from releasebuild.formats.impostors import HEAD_SIZE, reject_placeholder_file
 from releasebuild.formats.tar.window import CHUNK_SIZE, Progress, no_progress, read_chunks
 
+_JSON_BLOCK_SIZE = 4 * 1024**2
+"""Parsing takes many times as much memory."""
 _BATCH_ROWS = 65_536
 _MOST_ROWS_AT_ONCE = 1024
 
@@ -47,7 +49,7 @@ def read_batches(
         with open_parquet(stream) as file:
             yield from parquet_batches(file, progress)
     elif kind == "JSON":
-        yield from json_batches(open_text(stream, progress), field)
+        yield from map(exact_batch, exact_blocks(open_text(stream, progress), field, _JSON_BLOCK_SIZE))
     else:
         for batch in csv_batches(open_text(stream, progress), delimiter or ("\t" if kind == "TSV" else ","), note):
             yield pa.table([pc.if_else(pc.equal(cells, ""), None, cells) for cells in batch], batch.column_names)
@@ -59,6 +61,13 @@ def open_text(stream: BinaryIO, progress: Progress = no_progress) -> BinaryIO:
         reject_placeholder_file(head)
     chunks, codec = read_chunks(stream, head, progress), detect_codec(head)
     return io.BufferedReader(ChunkStream(iter(Decompressor(codec, chunks)) if codec else chunks), CHUNK_SIZE)
+
+
+def header_delimiter(stream: BinaryIO) -> str:
+    """For a CSV file that has no card: a comma, unless its header has only a tab or a semicolon."""
+    header = next(filter(bytes.strip, open_text(stream)), b"")
+    stream.seek(0)
+    return next((mark for mark in ",\t;" if mark.encode() in header), ",")
 
 
 @contextmanager

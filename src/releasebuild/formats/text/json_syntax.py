@@ -9,13 +9,8 @@ from releasebuild.formats.errors import FormatError, LimitError
 
 MAX_DOCUMENT_SIZE = 64 * 1024**2
 
-
-def _discard(_: object) -> None:
-    return None
-
-
 # NaN and Infinity pass, as Python writes and reads them and real configs hold them.
-_DECODER = json.JSONDecoder(object_pairs_hook=_discard, parse_int=len, parse_float=len)
+_discard = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=len).decode
 
 
 class TooLargeError(LimitError):
@@ -30,14 +25,14 @@ def check_document(chunks: Iterable[bytes]) -> None:
         data += chunk
         if len(data) > MAX_DOCUMENT_SIZE:
             raise TooLargeError
-    _check(data, first_line=1)
+    parse_json(data, 1, _discard)
 
 
 def check_lines(chunks: Iterable[bytes]) -> None:
     """Raise unless each line of the UTF-8 text is one JSON value, or blank."""
     for number, line in enumerate(_lines(chunks), 1):
         if line.strip():
-            _check(line, number)
+            parse_json(line, number, _discard)
 
 
 def is_json_lines(chunks: Iterable[bytes]) -> bool:
@@ -46,7 +41,7 @@ def is_json_lines(chunks: Iterable[bytes]) -> bool:
     if len(lines) < 2:
         return False
     try:
-        _check(lines[0], 1)
+        parse_json(lines[0], 1, _discard)
     except FormatError:
         return False
     return True
@@ -60,10 +55,6 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
         *lines, rest = (rest + chunk).split(b"\n")
         yield from lines
     yield rest
-
-
-def _check(data: bytes | bytearray, first_line: int) -> None:
-    parse_json(data, first_line, _DECODER.decode)
 
 
 def parse_json(data: bytes | bytearray, first_line: int = 1, decode: Callable[[str], Any] = json.loads) -> Any:

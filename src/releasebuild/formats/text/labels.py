@@ -140,7 +140,7 @@ def _is_table(lines: list[str], *, numbered: bool) -> bool:
     divided = [line for line in bare if re.search(f"[{DELIMITERS}]", line)]
     if not divided or all(_ID_AND_NAME.fullmatch(line) for line in bare):
         return False
-    if not numbered:
+    if not numbered or _headed_columns(re.split(f"[{DELIMITERS}]", divided[0])):
         return True
     # A table of numbered categories has a number in each row, where a list only has names like `Pepper,_bell`.
     rows = sum(bool(_NUMBER_CELL.search(line)) for line in divided)

@@ -1,7 +1,5 @@
 """Finds the data in a folder: shards, tables or loose media files."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -70,9 +68,8 @@ def find_data(top: FileTree, scope: str, candidates: Sequence[Candidate]) -> Dat
         del found["media"]
     each = [Dataset(kind, paths, sum(files[p].size for p in paths), declared) for kind, paths in found.items() if paths]
     # Shards are made from the other two, and media come with tables that describe them.
-    return max(
-        each, key=lambda data: (data.files[0] in named, data.kind == "shards", data.kind == "media"), default=None
-    )
+    each.sort(key=lambda data: (data.files[0] in named, data.kind == "shards", data.kind == "media"))
+    return each[-1] if each else None
 
 
 def _only_illustrate(media: Sequence[str], tables: Sequence[str]) -> bool:

@@ -1,7 +1,5 @@
 """The steps for loose images, sounds or videos: pack them into shards, and release those."""
 
-from __future__ import annotations
-
 import io
 import posixpath
 import re
@@ -19,7 +17,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.decoding import decode_text
 from releasebuild.formats.text.rows import column_of, read_rows, text_of
 from releasebuild.scaffold import sections
-from releasebuild.scaffold.dataset import gates, shards
+from releasebuild.scaffold.dataset import shards
 from releasebuild.scaffold.dataset.layout import Dataset, has_classes, is_media_table
 from releasebuild.scaffold.draft import Draft, Value, entry, pattern
 from releasebuild.scaffold.globs import globs, suffix_of
@@ -78,8 +76,7 @@ def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, temp
 
     comment = "The files as WebDataset shards. Adding or removing a sample rewrites one shard."
     draft.table("steps.shards", comment, uses="webdataset-pack", inputs=["@samples"])
-    if packing.classes:
-        draft.set(classes=True)
+    draft.set_given(classes=packing.classes)
     if packing.table:
         draft.set(table=packing.table[0], key=packing.table[1])
         draft.used.add(packing.table[0])
@@ -99,7 +96,7 @@ def add_packing(draft: Draft, top: FileTree, packing: Packing, output: str, temp
     if packing.classes:
         draft.set(category_member="cls", labels=f"{output}/classes.txt")
     draft.set(check_members=True, output=(stats := f"{output}/stats.json"))
-    gates.add_data_check(draft, inputs=["@packed"], needs=["shards"])
+    sections.add_data_check(draft, inputs=["@packed"], needs=["shards"])
     shards.add_index(draft, ["@packed"], output)
     if template:
         renamed = {split: hub_name(split) for split in splits if hub_name(split) not in splits}
@@ -118,10 +115,9 @@ def _find_tables(top: FileTree, samples: FileTree) -> list[tuple[str, str]]:
     """The tables whose rows name the files, each with the column that does."""
     own = {file.spelled for file in samples.files.values()}
     stems = {_stem(name) for name in samples.files}
-    tables = [
-        file for name, file in top.files.items() if name not in own and own_format(name) in ("CSV", "TSV", "JSON")
-    ]
-    return [(table.name, key) for table in tables if not table.name.endswith(".json") and (key := _key(table, stems))]
+    others = (file for name, file in top.files.items() if name not in own and not name.endswith(".json"))
+    tables = (file for file in others if own_format(file.name) in ("CSV", "TSV", "JSON"))
+    return [(table.name, key) for table in tables if (key := _key(table, stems))]
 
 
 def _key(table: InputFile, stems: Collection[str]) -> str | None:

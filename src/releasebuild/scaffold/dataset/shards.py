@@ -1,7 +1,5 @@
 """The steps for tar shards: statistics with the checks that their samples allow, and indexes."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +14,7 @@ from releasebuild.data.shards.statistics import dataset_info
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.samples import split_name
 from releasebuild.formats.tar.scanner import Scanner
-from releasebuild.scaffold.dataset import gates
+from releasebuild.scaffold import sections
 from releasebuild.scaffold.draft import Draft, entry
 from releasebuild.scaffold.globs import globs
 from releasebuild.scaffold.tree import FileTree, common_folder
@@ -53,7 +51,7 @@ def add_shards(
         samples[split] = [sample for name in names for sample in _first_samples(released.files[name])]
     _add_member_checks(draft, samples, counts_classes=not released.having([CARD]))
     draft.set(output=output)
-    gates.add_data_check(draft, inputs=["@shards"], splits=anchored(splits))
+    sections.add_data_check(draft, inputs=["@shards"], splits=anchored(splits))
     if not any(name.endswith((".tar.index", ".rbidx")) for name in released.files):
         add_index(draft, ["@shards"], common_folder(shards) or ".")
     columns = {split: set(found[0]) for split, found in samples.items() if found}
@@ -103,9 +101,8 @@ def _add_member_checks(draft: Draft, samples: Mapping[str, Sequence[Sample]], *,
             required.append(";".join(sorted(group)))
             if len(group) > 1:
                 draft.warn(f"the samples mix {' and '.join(sorted(group))}: `datasets` will fail, or lose some files")
-    draft.set_given(
-        check_members=True, require=required, category_member="cls" if counts_classes and "cls" in required else None
-    )
+    category = "cls" if counts_classes and "cls" in required else None
+    draft.set_given(check_members=True, require=required, category_member=category)
 
 
 def _alternatives(extensions: Iterable[str], samples: Sequence[Sample]) -> Iterator[set[str]]:

@@ -1,7 +1,5 @@
 """The spec for a dataset, released where it lies: statistics, a card, the gates, and checksums."""
 
-from __future__ import annotations
-
 import json
 import posixpath
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -13,8 +11,8 @@ from releasebuild.conventions.data_files import MEDIA, ROW_FORMATS, find_configs
 from releasebuild.conventions.media_tables import names_no_files
 from releasebuild.conventions.splits import hub_name, split_word
 from releasebuild.data.shards.statistics.dataset_info import info_files
-from releasebuild.scaffold import sections
-from releasebuild.scaffold.dataset import gates, media, shards
+from releasebuild.scaffold import loaders, sections
+from releasebuild.scaffold.dataset import media, shards
 from releasebuild.scaffold.dataset.layout import Dataset, is_media_table, meant_splits
 from releasebuild.scaffold.dataset.tables import class_column, find_subsets
 from releasebuild.scaffold.draft import Draft, Value, entry
@@ -25,6 +23,8 @@ from releasebuild.scaffold.tree import FileTree, is_within, summarise_paths
 _STATS = "stats.json"
 _OUT_OF_SIGHT = "__release__"
 """`datasets` looks into no folder whose name starts with two underscores."""
+_MOST_BYTES_COPIED = 10**9
+"""A larger dataset is streamed, since loading it takes room for a copy."""
 
 Splits = Mapping[str, Sequence[str]]
 
@@ -43,7 +43,9 @@ def add_dataset(draft: Draft, top: FileTree, data: Dataset, models: Sequence[Can
             draft.warn(f"the files are released unchanged, and not packed, since {packing}")
         folder, inputs = ".", ["@dataset"]
         is_loadable = _add_in_place(draft, top, data, models, template)
-    gates.add_load_check(draft, inputs, data.size, is_loadable=is_loadable)
+    obstacle = "" if is_loadable else "It cannot do so yet: see the CHECK above."
+    streaming = {"streaming": True} if data.size > _MOST_BYTES_COPIED else {}
+    loaders.add_load_check(draft, ["datasets"], obstacle, inputs=inputs, **streaming)
     sections.add_audit(draft, inputs, top.files, writes_card=writes_card, at_top=folder == ".")
     sums = top.free_path("SHA256SUMS") if folder == "." else f"{folder}/SHA256SUMS"
     if posixpath.basename(sums) != "SHA256SUMS":
@@ -102,13 +104,11 @@ def _add_in_place(
 
 def _add_data_check(draft: Draft, released: FileTree, files: Set[str], splits: Splits | None) -> None:
     """It gets all files, since rows may name any. Beside the splits' tables, a table in no split would be an error."""
-    if splits is None:
-        gates.add_data_check(draft, inputs=["@dataset"])
-        return
-    tables = {name for name, file in released.files.items() if own_format(name) in ROW_FORMATS and holds_rows(file)}
-    others = globs(tables - files, released.files) if tables & files and tables - files else []
-    exclude = [f"/{name}" for name in (CARD, *others)]
-    gates.add_data_check(draft, inputs=["@dataset"], exclude=exclude, splits=shards.anchored(splits))
+    sections.add_data_check(draft, inputs=["@dataset"])
+    if splits is not None:
+        tables = {name for name, file in released.files.items() if own_format(name) in ROW_FORMATS and holds_rows(file)}
+        others = globs(tables - files, released.files) if tables & files and tables - files else []
+        draft.set(exclude=[f"/{name}" for name in (CARD, *others)], splits=shards.anchored(splits))
 
 
 def _counted(draft: Draft, data: Dataset, present: Collection[str], stats: str) -> dict[str, Value]:
@@ -136,7 +136,7 @@ def _add_subsets(draft: Draft, top: FileTree, subsets: Mapping[str, Sequence[str
         stats[f"stats-{name}"] = output = top.free_path(f"stats-{name}.json")
         category = class_column(top, splits) if template else None
         _add_tables(draft, globs(files, top.files, wide=True), configs[name], output, category, f"-{name}")
-        gates.add_data_check(draft, f"-{name}", inputs=[f"@tables-{name}"], splits=shards.anchored(configs[name]))
+        sections.add_data_check(draft, f"-{name}", inputs=[f"@tables-{name}"], splits=shards.anchored(configs[name]))
     if template:
         sections.add_card(draft, template, {"subsets": configs}, data=stats, output=CARD)
     else:

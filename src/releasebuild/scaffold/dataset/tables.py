@@ -1,7 +1,5 @@
 """What the first rows of tables show: subsets such as `cola/` and `mnli/`, and a column of classes."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -35,9 +33,8 @@ def find_subsets(top: FileTree, tables: Sequence[str]) -> dict[str, list[str]]:
     if not 1 < len(subsets) == len(folders):
         return {}
     firsts = (next((path for path in paths if "train" in path), paths[0]) for paths in subsets.values())
-    return (
-        subsets if len({frozenset(columns) for path in firsts if (columns := _first_rows(top.files[path]))}) > 1 else {}
-    )
+    shapes = {frozenset(columns) for path in firsts if (columns := _first_rows(top.files[path]))}
+    return subsets if len(shapes) > 1 else {}
 
 
 def class_column(top: FileTree, splits: Mapping[str, Sequence[str]]) -> str | None:
