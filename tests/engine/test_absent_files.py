@@ -189,6 +189,27 @@ def test_a_fetched_part_of_a_folder_is_not_taken_for_the_whole(full, clone):
     assert "raw/c.bin: was fetched by an earlier build" in laptop.build(exit=1).errors[0]
 
 
+@pytest.mark.parametrize("change", ["edited", "deleted"])
+def test_a_source_that_was_fetched_for_an_older_lock_does_not_undo_a_newer_one(full, clone, change):
+    laptop = clone(full, "card.md")
+    append(laptop, "release.toml", step("gate", "raw/*"))
+    laptop.build("--from", "1")
+    full.write("release.toml", laptop.read("release.toml"))
+    if change == "edited":
+        full.write("raw/c.bin", "newer")
+    else:
+        (full.root / "raw/c.bin").unlink()
+    full.build()
+    laptop.write("release.lock", full.read("release.lock"))  # git pull
+    errors = laptop.build("--from", "1", "-k", exit=1).errors
+    assert set(errors) == {"raw/c.bin: was fetched for an older lock, and is out of date"}
+    assert laptop.read("release.lock") == full.read("release.lock")
+    (laptop.root / "raw/c.bin").unlink()
+    assert laptop.build("--from", "1").ran == []
+    laptop.write("raw/run.txt", "my own edit")
+    assert laptop.build("files", "--from", "1").ran == ["files"]
+
+
 def test_an_absent_source_is_dropped_by_exclude(laptop, full):
     replace_in(laptop, "release.toml", '"raw/*"]', '"raw/*"]\nexclude = "c.bin"')
     laptop.build("--allow-missing")

@@ -52,6 +52,15 @@ def test_a_pin_outlives_a_failure_clean_always_other_options_and_a_new_name(proj
     assert project.read("loud/base/a.txt") == b"<A.TXT ONE>"
 
 
+def test_a_source_that_is_down_leaves_the_lock_of_a_clone_as_it_was(project, move, clone, monkeypatch):
+    project.build()
+    laptop = clone(project)
+    monkeypatch.setenv("TOY_FAIL", "1")
+    assert laptop.build(exit=1).errors == ["the line is down"]
+    assert laptop.read("release.lock") == project.read("release.lock")
+    assert laptop.build("--allow-missing").ran == []
+
+
 def test_only_update_or_another_origin_moves_a_pin(project, move):
     project.build()
     assert project.build("--update").ran == []
@@ -105,3 +114,12 @@ def test_a_url_under_inputs_is_a_mistake_whose_hint_shows_the_download_step(proj
     [error] = project.build(exit=2).json["errors"]
     assert error["message"] == "release.toml:3: steps.files.inputs has a URL, s3://bucket/run"
     assert 'uses = "download"\n  url = "s3://bucket/run"' in error["hint"]
+
+
+def test_restoring_a_download_leaves_no_scratch_folder(project, move, clone, tmp_path):
+    learning_spec(project, f'[steps.base]\nuses = "download"\nurl = "file://{tmp_path}/source/one"\noutput = "base"')
+    project.build()
+    laptop = clone(project)
+    append(laptop, "release.toml", '[steps.gate]\nuses = "gate"\ninputs = "@base"')
+    assert laptop.build("--allow-missing").ran == ["gate"]
+    assert sorted(path.name for path in (laptop.root / "base").iterdir()) == ["a.txt", "b.bin"]

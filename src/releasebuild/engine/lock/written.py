@@ -30,11 +30,12 @@ class WrittenFiles:
         place = self._cache.get(_PLACES, path)
         return not path.startswith("${") if place is None else place == self._place(path)
 
-    def note_fetched_source(self, path: str) -> None:
-        self._cache.put(_FETCHED, {path: ""})
+    def note_fetched_source(self, path: str, sha256: str) -> None:
+        self._cache.put(_FETCHED, {path: sha256})
 
-    def fetched_sources(self) -> Collection[str]:
-        return self._cache.all(_FETCHED).keys()
+    def fetched_sources(self) -> dict[str, str]:
+        """The digest that each had when `--from` brought it."""
+        return self._cache.all(_FETCHED)
 
     def forget_fetched_sources(self) -> None:
         self._cache.delete(_FETCHED, self.fetched_sources())

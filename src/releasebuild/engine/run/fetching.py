@@ -101,9 +101,10 @@ class Fetcher:
     def close(self) -> None:
         if self._published is not None:
             self._published.close()
-        for folder in self._scratch:
-            with contextlib.suppress(OSError):  # it holds a partial file, from which the next build carries on
-                os.rmdir(folder)
+        for scratch in self._scratch:
+            for folder, _, _ in os.walk(scratch, topdown=False):
+                with contextlib.suppress(OSError):  # it holds a partial file, from which the next build carries on
+                    os.rmdir(folder)
 
     def _fetch(self, file: AbsentInput, report: StepReporter) -> bool:
         turn = self._turns.setdefault(file.sha256, threading.Lock())
@@ -159,7 +160,7 @@ class Fetcher:
         os.chmod(location, mode | (mode & 0o444) >> 2 if file.executable else mode & ~0o111)
         backdate(location, Stamp.of(os.stat(location)))
         if (claim := ownership.claims.get(ownership.places.key(file.spelled))) is None:
-            ownership.written.note_fetched_source(file.spelled)
+            ownership.written.note_fetched_source(file.spelled, file.sha256)
         else:
             ownership.written.note([Leftover(claim.path, file.size, file.sha256, claim.step, claim.output)])
         os.makedirs(os.path.dirname(file.place), exist_ok=True)

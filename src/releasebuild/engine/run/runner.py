@@ -59,8 +59,10 @@ class Runner:
             errors = explain(error, step.step.name, step.code, self.spec.file)
             result = StepResult("failed", report.reasons, errors=errors)
         record = self.ownership.record(name)
-        # A step that never started, or that failed in a clone without its data, keeps its record.
-        if result.status == "failed" and record is not None and report.reasons and not verdict.lacks_sources:
+        # A step keeps its record if it never started, or if it could not get the files that the record is true of.
+        same_pin = isinstance(step.step, PinnedStep) and not verdict.changes
+        lacks_files = verdict.lacks_sources or (same_pin and verdict.damage)
+        if result.status == "failed" and record is not None and report.reasons and not lacks_files:
             # Only a failure that the stored lock would hide is worth a write that a deferred build otherwise avoids.
             now = verdict.record is not None and self.fetcher is not None and name not in self.fetcher.lacking
             # If the lock cannot be written, its record is of the last good build, which is still true of the files.
@@ -97,8 +99,8 @@ class Runner:
         if call.afresh:
             verdict = verdict._replace(record=None)
         state.judge.require_known_sources(step, inputs, verdict, report.hashing)
-        if verdict.lacks_sources and self.fetcher is None and not self.flags.force:
-            self._require_no_fetched_part(inputs)
+        if (verdict.changes or verdict.lacks_sources) and not self.flags.force:
+            self._check_fetched_sources(call, verdict)
         if self._has_moved(inputs):
             require_still_true(state, sorted(state.graph.ancestors(step.name)), report.hashing)
         if verdict.record is not None:
@@ -123,11 +125,21 @@ class Runner:
         with self._mutex:
             return any(self._seen.setdefault(path, stamp) != stamp for path, stamp in inputs.stamps.items())
 
-    def _require_no_fetched_part(self, inputs: Inputs) -> None:
-        """A folder that `--from` has filled in part looks like one whose other files were deleted."""
-        for path in sorted(inputs.stamps.keys() & self.ownership.written.fetched_sources()):
+    def _check_fetched_sources(self, call: Invocation, verdict: Verdict) -> None:
+        """What `--from` once fetched stays on the disk, and must not pass for a change that the user has made."""
+        fetched, stamps = self.ownership.written.fetched_sources(), call.inputs.stamps
+        if not (paths := sorted(path for path in fetched if path in stamps and not stamps[path].locked_digest)):
+            return
+        if verdict.lacks_sources and self.fetcher is None:  # the rest of its folder would count as deleted
             hint = "pass --allow-missing or --from again. If you deleted the others on purpose, pass --force"
-            raise StepError("was fetched by an earlier build, and other sources are still absent", file=path, hint=hint)
+            message = "was fetched by an earlier build, and other sources are still absent"
+            raise StepError(message, file=paths[0], hint=hint)
+        read = (record.last_read for record in self.state.recorder.file.lock.steps.values())
+        locked = {(file.path, file.sha256) for each in read if each for file in each.files}
+        for path in paths:
+            if (path, fetched[path]) not in locked and call.digest(path, stamps[path]) == fetched[path]:
+                hint = "delete it, and pass --from again. To build with this version of it, pass --force"
+                raise StepError("was fetched for an older lock, and is out of date", file=path, hint=hint)
 
     def _with_stale(self, name: str, result: StepResult) -> StepResult:
         record = self.ownership.record(name)
