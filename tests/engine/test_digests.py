@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from releasebuild.engine.cache.digest_table import DigestTable
+from releasebuild.engine.cache.digests import DigestTable
 from releasebuild.engine.cache.store import Cache
 from releasebuild.engine.files.stamps import Stamp
 from support.toys import replace_in, toy_spec, write_all

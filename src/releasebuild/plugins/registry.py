@@ -6,7 +6,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -37,8 +37,11 @@ _FIRST_BUILT_INS = (
     *("torch-zip-convert", "webdataset-stats"),
 )
 
-_HOOK_HINT = "a plugin has a function `releasebuild_steps` under `@rb.hookimpl` that returns a list of its Step classes"
+_HOOK_HINT = "a plugin has a function `releasebuild_{}s` under `@rb.hookimpl` that returns a list of its {} classes"
 _LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+
+Fault = tuple[str, str]
+"""What is wrong with a class, and the hint."""
 
 
 class Provided(NamedTuple):
@@ -51,7 +54,7 @@ class Provided(NamedTuple):
 class Registry:
     def __init__(self) -> None:
         self.local_plugins: list[Code] = []
-        self._local: dict[str, list[Provided]] = {}
+        self.local_steps: dict[str, list[Provided]] = {}
         self._found: dict[str, Provided | None] = {}
 
     def add_local(self, path: str, spelled: str) -> None:
@@ -61,14 +64,11 @@ class Registry:
             code = Code.local(spelled, path)
             module = code.load()
         for provided in _steps_of(module, code):
-            self._local.setdefault(provided.step.name, []).append(provided)
+            self.local_steps.setdefault(provided.step.name, []).append(provided)
         self.local_plugins.append(code)
 
-    def local_names(self) -> list[str]:
-        return list(self._local)
-
     def names(self) -> list[str]:
-        return sorted({*builtin.NAMES, *self._local, *(point.name for point in self._installed)})
+        return sorted({*builtin.NAMES, *self.local_steps, *(point.name for point in self._installed)})
 
     def find(self, name: str) -> Provided | None:
         """The step of this name. Raises InvalidError if its plugin is broken, or if two claim it."""
@@ -77,7 +77,7 @@ class Registry:
         return self._found[name]
 
     def _claimed(self, name: str) -> Provided | None:
-        claims = [*self._local.get(name, ()), *([_built_in(name)] if name in _FIRST_BUILT_INS else ())]
+        claims = [*self.local_steps.get(name, ()), *([_built_in(name)] if name in _FIRST_BUILT_INS else ())]
         known = claims or name in builtin.NAMES
         points = self.entry_points(name) if not known or name.encode() in self._declared else []
         origins = [claim.code.origin for claim in claims] + [origin_of(point) for point in points]
@@ -106,7 +106,7 @@ def offers(plugins: Iterable[tuple[str, object]], hook: str, **arguments: object
     """What each plugin answers to a hook, other than None, with its origin."""
     for origin, plugin in plugins:
         with importing(origin, f"fails in {hook}", passing=ReleaseError):
-            answer = getattr(hooks_of(plugin, origin), hook)(**arguments)
+            answer = getattr(_hooks_of(plugin, origin), hook)(**arguments)
         if answer is not None:
             yield origin, answer
 
@@ -125,7 +125,7 @@ def candidates(local: Iterable[Code], name: str) -> Iterator[tuple[str, object]]
         yield origin_of(point), plugin
 
 
-def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
+def _hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
     """One plugin's hooks. Each plugin gets a manager of its own, so that every fault has a culprit."""
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(hooks)
@@ -136,7 +136,7 @@ def hooks_of(plugin: object, origin: str) -> pluggy.HookRelay:
         hint = "the hooks are releasebuild_steps, releasebuild_rules, releasebuild_executor and releasebuild_store"
         raise plugin_error(origin, f"has a bad hook: {str(error).partition(' in plugin <')[0]}", hint) from None
     if not manager.get_hookcallers(plugin):
-        raise plugin_error(origin, "implements no hook", _HOOK_HINT)
+        raise plugin_error(origin, "implements no hook", _HOOK_HINT.format("step", "Step"))
     return manager.hook
 
 
@@ -189,21 +189,27 @@ def _load_installed(point: EntryPoint) -> Provided | None:
     return None  # it offers a rule, an executor or a store
 
 
+def classes_of(plugin: object, origin: str, base: type, fault_of: Callable[[Any], Fault | None]) -> list[Any]:
+    """The subclasses of `Step` or of `Rule` that a plugin's hook returns."""
+    noun = base.__name__.lower()
+    with importing(origin, f"fails in releasebuild_{noun}s"):
+        answers = getattr(_hooks_of(plugin, origin), f"releasebuild_{noun}s")()
+    classes = answers[0] if answers else []
+    if not isinstance(classes, list | tuple) or not all(isinstance(c, type) and issubclass(c, base) for c in classes):
+        hint = _HOOK_HINT.format(noun, base.__name__)
+        raise plugin_error(origin, f"returns {classes!r} from releasebuild_{noun}s", hint)
+    unnamed = "with no name", f'add `name = "my-{noun}"` to the class'
+    for each in classes:
+        if fault := fault_of(each) if isinstance(getattr(each, "name", None), str) else unnamed:
+            raise plugin_error(origin, f"has a {noun} {each.__name__} {fault[0]}", fault[1])
+    return list(classes)
+
+
 def _steps_of(plugin: object, code: Code) -> list[Provided]:
-    with importing(code.origin, "fails in releasebuild_steps"):
-        answers = hooks_of(plugin, code.origin).releasebuild_steps()
-    steps: Any = answers[0] if answers else []
-    if not isinstance(steps, list | tuple) or not all(isinstance(s, type) and issubclass(s, Step) for s in steps):
-        raise plugin_error(code.origin, f"returns {steps!r} from releasebuild_steps", _HOOK_HINT)
-    for step in steps:
-        if fault := _fault_of(step):
-            raise plugin_error(code.origin, f"has a step {step.__name__} {fault[0]}", fault[1])
-    return [Provided(step, code) for step in steps]
+    return [Provided(step, code) for step in classes_of(plugin, code.origin, Step, _fault_of)]
 
 
-def _fault_of(step: type[Step]) -> tuple[str, str] | None:
-    if not isinstance(getattr(step, "name", None), str):
-        return "with no name", 'add `name = "my-step"` to the class'
+def _fault_of(step: type[Step]) -> Fault | None:
     if inspect.isabstract(step):
         return "with no run method", "add `def run(self, ctx)` to the class"
     if any(is_lazy(step.run) for is_lazy in _LAZY_KINDS):

@@ -2,15 +2,13 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from releasebuild.api.errors import InvalidError, Message
 from releasebuild.api.rules import RULESETS, Rule
 from releasebuild.checks.catalogue import built_in_rules
 from releasebuild.plugins.code import BUILT_IN, Code
-from releasebuild.plugins.registry import Registry, hooks_of, importing, origin_of, plugin_error
-
-_HINT = "a plugin has a function `releasebuild_rules` under `@rb.hookimpl` that returns a list of its Rule classes"
+from releasebuild.plugins.registry import Fault, Registry, classes_of, importing, origin_of
 
 
 class ProvidedRule(NamedTuple):
@@ -44,20 +42,10 @@ def plugin_rules(registry: Registry, entry_point: str | None = None) -> Iterator
 
 
 def _rules_of(plugin: object, code: Code) -> list[ProvidedRule]:
-    with importing(code.origin, "fails in releasebuild_rules"):
-        answers = hooks_of(plugin, code.origin).releasebuild_rules()
-    rules: Any = answers[0] if answers else []
-    if not isinstance(rules, list | tuple) or not all(isinstance(r, type) and issubclass(r, Rule) for r in rules):
-        raise plugin_error(code.origin, f"returns {rules!r} from releasebuild_rules", _HINT)
-    for rule in rules:
-        if fault := _fault_of(rule):
-            raise plugin_error(code.origin, f"has a rule {rule.__name__} {fault[0]}", fault[1])
-    return [ProvidedRule(rule, code) for rule in rules]
+    return [ProvidedRule(rule, code) for rule in classes_of(plugin, code.origin, Rule, _fault_of)]
 
 
-def _fault_of(rule: type[Rule]) -> tuple[str, str] | None:
-    if not isinstance(getattr(rule, "name", None), str):
-        return "with no name", 'add `name = "my-rule"` to the class'
+def _fault_of(rule: type[Rule]) -> Fault | None:
     if not isinstance(getattr(rule, "gate", None), str | tuple | list):
         return "with no gate", 'add `gate = "release-check"` to the class, or "model-check" or "data-check"'
     if inspect.isabstract(rule):

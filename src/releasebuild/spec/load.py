@@ -85,7 +85,7 @@ def _registry(source: SpecText, variables: Variables) -> Registry:
     try:
         for path in dict.fromkeys(tidy(variables.expand(text, ("plugins",), paths="start")) for text in typed):
             registry.add_local(source.file.locate(path), path)
-        for name in registry.local_names():
+        for name in registry.local_steps:
             registry.find(name)  # a name that is taken is a mistake even if no step uses it
     except InvalidError as error:
         source.add(*error.messages, at=("plugins",))

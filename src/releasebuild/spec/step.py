@@ -2,23 +2,90 @@
 
 from __future__ import annotations
 
+import datetime
+import json
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from releasebuild.api.errors import InvalidError, OptionError, ReleaseError
+from releasebuild.api.pins import without_secrets
 from releasebuild.api.rules import RULESETS, Rule
+from releasebuild.api.sizes import parse_size
 from releasebuild.api.step import Setup, Step
 from releasebuild.api.wording import suggest
-from releasebuild.formats.text.json_schema import Keys, as_list, rewrite
+from releasebuild.formats.text.json_schema import Keys, Schema, as_list, as_table, rewrite
 from releasebuild.plugins.code import RuleCode
 from releasebuild.plugins.registry import RESERVED_KEYS, STEP_KEYS, Provided, Registry, importing
 from releasebuild.spec.entries import EntryReader, path_entry
 from releasebuild.spec.model import InputEntry, StepSpec, declared_name, tidy
-from releasebuild.spec.options import OptionReader
 from releasebuild.spec.schema import options_schema
 from releasebuild.spec.source import SpecText
 from releasebuild.spec.validation import validate
-from releasebuild.spec.variables import Variables, escape
+from releasebuild.spec.variables import Variables, escape, filled_in, is_reference
+
+_FILE_FORMATS = ("file", "files")
+
+
+class _OptionReader:
+    """The passes from a step's options as typed to its effective options. Each is made by `json_schema.rewrite`."""
+
+    def __init__(self, source: SpecText, variables: Variables) -> None:
+        self._source = source
+        self._variables = variables
+        self.files: dict[Keys, tuple[str, str]] = {}
+        """The values whose format is `file` or `files`, each with its format."""
+        self.has_urls = False
+
+    def expand(self, schema: Schema, value: Any, keys: Keys) -> Any:
+        """The value to validate: JSON data, with variables replaced and a string made what it stands for."""
+        if isinstance(value, str):
+            if "array" in (types := as_list(schema.get("type"))) and "string" not in types:
+                return [value]
+            paths = "start" if schema.get("format") in _FILE_FORMATS else schema.get("x-paths")
+            text = self._variables.expand(value, keys, pattern=schema.get("format") == "pattern", paths=paths)
+            if schema.get("format") == "remote":
+                self.has_urls = True
+                self._variables.keep_secret(value, text)
+            is_typed = "type" in schema and "string" not in types
+            value = _number_or_switch(text) if is_typed and is_reference(value) else text
+        if isinstance(value, dict):
+            return {self._variables.expand(key, (*keys, key)): item for key, item in value.items()}
+        if isinstance(value, float) and not math.isfinite(value):
+            self._source.problem(keys, f"must be finite, not {value}")
+        return value.isoformat() if isinstance(value, datetime.date | datetime.time) else value
+
+    def complete(self, schema: Schema, value: Any, keys: Keys) -> Any:
+        """The expanded value with its defaults filled in and its sizes in bytes."""
+        if schema.get("format") == "size" and value is not None:
+            try:
+                return parse_size(value)
+            except ValueError:
+                hint = 'write bytes, or a string like "5GB" or "512MiB"'
+                self._source.problem(keys, f"is not a size: {value!r}", hint)
+        elif schema.get("format") in _FILE_FORMATS and isinstance(value, str):
+            self.files[keys] = value, schema["format"]
+        elif isinstance(value, dict):
+            absent = {key: as_table(part) for key, part in schema.get("properties", {}).items() if key not in value}
+            return value | {key: part["default"] for key, part in absent.items() if "default" in part}
+        return value
+
+    def hide_secrets(self, schema: Schema, value: Any, keys: Keys) -> Any:
+        """The complete value as the lock may have it."""
+        return without_secrets(value) if schema.get("format") == "remote" and isinstance(value, str) else value
+
+    def localise(self, schema: Schema, value: Any, keys: Keys) -> Any:
+        """The complete value with this machine's paths."""
+        return filled_in(value, self._source.file.paths) if "x-paths" in schema and isinstance(value, str) else value
+
+
+def _number_or_switch(text: str) -> Any:
+    """Any other text stays as it is, for validation to report."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, int | float) else text
 
 
 class _Setup(Setup):
@@ -153,7 +220,7 @@ class StepReader(NamedTuple):
         schema = options_schema(provided.step)
         not_options = {*STEP_KEYS, *RESERVED_KEYS}.difference(schema["properties"])
         typed = {key: value for key, value in table.items() if key not in not_options}
-        reader = OptionReader(self.source, self.variables)
+        reader = _OptionReader(self.source, self.variables)
         with importing(provided.code.origin, "has an options schema that cannot be applied"):
             before = len(self.source.faulty_keys)
             options = rewrite(schema, typed, reader.expand, keys)
@@ -164,7 +231,7 @@ class StepReader(NamedTuple):
             if reader.has_urls:
                 options = rewrite(schema, options, reader.hide_secrets)
             if provided.step not in self.defaults:
-                complete = OptionReader(self.source, self.variables).complete
+                complete = _OptionReader(self.source, self.variables).complete
                 self.defaults[provided.step] = rewrite(schema, {}, complete, keys)
         files = {
             at[len(keys) :]: entry

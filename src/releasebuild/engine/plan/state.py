@@ -20,8 +20,7 @@ from releasebuild.engine.lock.recorder import Recorder
 from releasebuild.engine.lock.written import WrittenFiles
 from releasebuild.engine.plan.inputs import Resolver
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.shortcut import Shortcut
-from releasebuild.engine.plan.verdict import Judge
+from releasebuild.engine.plan.verdict import Judge, Shortcut
 from releasebuild.spec.model import Spec
 
 if TYPE_CHECKING:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
+import marshal
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from hashlib import sha256
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from releasebuild.api.errors import Message, ReleaseError
-from releasebuild.engine.cache.digests import Digests
-from releasebuild.engine.files.stamps import is_executable
+from releasebuild.engine.cache.digests import Digests, DigestTable
+from releasebuild.engine.cache.store import Cache
+from releasebuild.engine.files.places import Places
+from releasebuild.engine.files.stamps import Stamp, is_executable, stamp_at
+from releasebuild.engine.lock.file import LockFile
 from releasebuild.engine.lock.fingerprint import Fingerprint
 from releasebuild.engine.lock.folding import InputRecord
 from releasebuild.engine.lock.listings import Listings
@@ -18,7 +24,6 @@ from releasebuild.engine.lock.ownership import Ownership
 from releasebuild.engine.lock.record import Learnt, Lock, Record
 from releasebuild.engine.plan.inputs import FoundFile, Inputs
 from releasebuild.engine.plan.order import Graph
-from releasebuild.engine.plan.shortcut import Shortcut
 from releasebuild.engine.plan.visibility import swapped
 from releasebuild.engine.report.events import Meter
 from releasebuild.engine.report.results import OutputFile
@@ -27,6 +32,8 @@ from releasebuild.spec.model import StepSpec
 if TYPE_CHECKING:
     from releasebuild.engine.plan.absent import AbsentFiles
 
+
+_SHORTCUT = "shortcut"
 _UNFINISHED = {"pending": "its last build was interrupted while committing", "failed": "its last build failed"}
 
 
@@ -46,6 +53,50 @@ class Verdict(NamedTuple):
     def reasons(self) -> list[str]:
         """Why it must run."""
         return [*self.changes, *self.damage]
+
+
+class Shortcut:
+    """Knows a step that is up to date by the stamps of its files alone.
+
+    A digest stands for as long as its file's stamp does. So if the lock, the step and every stamp are as they were when
+    its record was last found true, it still is, and no digest need be loaded.
+    """
+
+    def __init__(self, cache: Cache, file: LockFile, places: Places, digests: DigestTable, *, forget: bool) -> None:
+        self._cache, self._file, self._places, self._digests = cache, file, places, digests
+        if forget:  # `--rehash` may find other bytes under the same stamps, which later builds must not overlook
+            cache.delete(_SHORTCUT, [""])
+        # One value, so that its parts cannot come from two builds.
+        self._saved = json.loads(cache.get(_SHORTCUT, "") or '["", {}]')
+        stats = self._saved[1] if self._saved[0] == file.digest else {}
+        self._stats = {name: (record, stats[name]) for name, record in file.lock.steps.items() if name in stats}
+        self._held: set[str] = set()
+
+    def holds(self, step: StepSpec, inputs: Inputs, record: Record) -> bool:
+        if step.name not in self._stats:
+            return False
+        outputs = self._outputs(record)
+        self._digests.keep(chain(outputs, (file.path for file in inputs)))
+        if held := self._stats[step.name] == (record, _stat_digest(step, inputs, outputs.values())):
+            self._held.add(step.name)
+        return held
+
+    def note(self, step: StepSpec, inputs: Inputs, record: Record) -> None:
+        if step.name in self._held and self._stats[step.name][0] is record:
+            return
+        outputs = self._outputs(record)
+        if all((now := outputs[f.path]) and self._digests.known(f.path, now) == f.sha256 for f in record.outputs):
+            self._stats[step.name] = record, _stat_digest(step, inputs, outputs.values())
+
+    def save(self) -> None:
+        """Only what is true of the lock on disk, which a failed step or `--locked` can set apart from the build's."""
+        stored = self._file.lock.steps
+        stats = {name: stat for name, (record, stat) in self._stats.items() if stored.get(name) == record}
+        if (saved := [self._file.digest, stats]) != self._saved:
+            self._cache.put(_SHORTCUT, {"": json.dumps(saved)})
+
+    def _outputs(self, record: Record) -> Mapping[str, Stamp | None]:
+        return {file.path: stamp_at(self._places.location(file.path)) for file in record.outputs}
 
 
 class Judge:
@@ -205,3 +256,17 @@ def _entry_changes(old: Sequence[Mapping[str, Any]], new: Sequence[Mapping[str, 
     was, now = ({a[key]: None for key in a if key not in b} for a, b in ((before, after), (after, before)))
     yield from (f"input entry {entry} {'changed' if entry in was else 'added'}" for entry in now)
     yield from (f"input entry {entry} removed" for entry in was if entry not in now)
+
+
+def _stat_digest(step: StepSpec, inputs: Inputs, outputs: Iterable[Stamp | None]) -> str:
+    entries = [entry.as_json() for entry in (*step.entries, *step.tracked)]
+    declared = json.dumps([Fingerprint.declared(step), entries, list(outputs)])
+    files = [_columns(files) for files in (inputs.files, *inputs.tracked.values())]
+    # Of the ways to serialise 100,000 files it is by far the fastest, and its version 2 gives equal values equal bytes.
+    return sha256(marshal.dumps([declared, files], 2)).hexdigest()
+
+
+def _columns(files: Sequence[FoundFile]) -> list[object]:
+    """Without the named tuples, which `marshal` refuses."""
+    names, paths, stamps, executable, producers = zip(*files, strict=True) if files else [()] * len(FoundFile._fields)
+    return [names, paths, list(chain.from_iterable(stamps)), executable, producers]
