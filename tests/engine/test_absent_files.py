@@ -210,6 +210,20 @@ def test_a_source_that_was_fetched_for_an_older_lock_does_not_undo_a_newer_one(f
     assert laptop.build("files", "--from", "1").ran == ["files"]
 
 
+def test_a_source_on_a_mount_that_the_clone_lacks_is_fetched_to_another_folder(full, clone):
+    replace_in(full, "release.toml", '"raw/*"]', '"${raw}/*"]')
+    append(full, "release.toml", '[paths]\nraw = "raw"')
+    full.build()
+    laptop = clone(full, "card.md")
+    laptop.write("raw", "no folder can be made here")
+    append(laptop, "release.toml", step("gate", "${raw}/c.bin"))
+    [error] = laptop.build("--from", "1", exit=1).json["steps"]["new"]["errors"]
+    assert error["message"].startswith(f"${{raw}}/c.bin: cannot be written to {laptop.root}/raw/c.bin")
+    assert "--set raw=FOLDER" in error["hint"]
+    laptop.build("--from", "1", "--set", "raw=elsewhere")
+    assert laptop.read("elsewhere/c.bin") == b"raw/c.bin"
+
+
 def test_an_absent_source_is_dropped_by_exclude(laptop, full):
     replace_in(laptop, "release.toml", '"raw/*"]', '"raw/*"]\nexclude = "c.bin"')
     laptop.build("--allow-missing")

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import json
 import os
+import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -163,8 +164,13 @@ class Fetcher:
             ownership.written.note_fetched_source(file.spelled, file.sha256)
         else:
             ownership.written.note([Leftover(claim.path, file.size, file.sha256, claim.step, claim.output)])
-        os.makedirs(os.path.dirname(file.place), exist_ok=True)
-        move_file(location, file.place)
+        try:
+            os.makedirs(os.path.dirname(file.place), exist_ok=True)
+            move_file(location, file.place)
+        except OSError as error:
+            name = re.match(r"\$\{(.+?)\}", file.spelled)
+            hint = f"choose a folder on this machine with --set {name[1]}=FOLDER" if name else None
+            raise StepError(f"cannot be written to {file.place}: {error.strerror}", file=file, hint=hint) from None
         self._state.digests.remember({file.spelled: Stamp.of(os.stat(file.place))}, {file.spelled: file.sha256})
 
     def _unavailable(self, paths: Sequence[str]) -> ReleaseError:
