@@ -55,15 +55,17 @@ SHARD_OPTIONS: dict[str, Any] = {
     "verify": _flag(True, "Read every shard back and compare it with the source, tensor by tensor."),
 }
 
-TORCH_OPTIONS: dict[str, Any] = {
+_TORCH_OPTIONS: dict[str, Any] = {
     "select": {
         "type": ["string", "array"],
         "items": _STRING,
         "description": "The key of the mapping to convert, such as `state_dict`. Needed if several hold tensors.",
     },
     "tied": _choice(["keep", "drop"], "Whether a tensor with several names is written under each, or only the first."),
-    **SHARD_OPTIONS,
 }
+
+SHARD_SCHEMA = {"properties": SHARD_OPTIONS}
+TORCH_SCHEMA = {"properties": _TORCH_OPTIONS | SHARD_OPTIONS}
 
 
 class WeightsStep(rb.Step):

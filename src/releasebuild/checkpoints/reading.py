@@ -52,7 +52,7 @@ class LazyTensor:
 
     def chunks(self) -> Iterator[bytes]:
         """Its little-endian, row-major bytes. Tensors of one shape are cut at the same elements."""
-        yield from rechunk(self._parts(), CHUNK_ELEMENTS * DTYPE_BITS[self.dtype] // 8)
+        return rechunk(self._parts(), CHUNK_ELEMENTS * DTYPE_BITS[self.dtype] // 8)
 
     def arrays(self) -> Iterator[NDArray[Any]]:
         """The chunks as flat, read-only arrays."""

@@ -1,10 +1,7 @@
 """The `safetensors-reshard` step."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import releasebuild.api as rb
-from releasebuild.checkpoints.options import SHARD_OPTIONS, WeightsStep
+from releasebuild.checkpoints.options import SHARD_SCHEMA, WeightsStep
 
 
 class SafetensorsReshard(WeightsStep):
@@ -12,7 +9,7 @@ class SafetensorsReshard(WeightsStep):
 
     name = "safetensors-reshard"
     revision = 3
-    options: Mapping[str, Any] = {"properties": SHARD_OPTIONS}
+    options = SHARD_SCHEMA
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.checkpoints.checkpoint import SAFETENSORS_FORMAT

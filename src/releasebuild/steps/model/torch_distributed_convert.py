@@ -1,10 +1,7 @@
 """The `torch-distributed-convert` step."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import releasebuild.api as rb
-from releasebuild.checkpoints.options import TORCH_OPTIONS, WeightsStep
+from releasebuild.checkpoints.options import TORCH_SCHEMA, WeightsStep
 
 
 class TorchDistributedConvert(WeightsStep):
@@ -13,7 +10,7 @@ class TorchDistributedConvert(WeightsStep):
     name = "torch-distributed-convert"
     hidden_files = True
     revision = 2
-    options: Mapping[str, Any] = {"properties": TORCH_OPTIONS}
+    options = TORCH_SCHEMA
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.checkpoints.distributed import DISTRIBUTED

@@ -1,10 +1,7 @@
 """The `torch-zip-convert` step."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import releasebuild.api as rb
-from releasebuild.checkpoints.options import TORCH_OPTIONS, WeightsStep
+from releasebuild.checkpoints.options import TORCH_SCHEMA, WeightsStep
 
 
 class TorchZipConvert(WeightsStep):
@@ -12,7 +9,7 @@ class TorchZipConvert(WeightsStep):
 
     name = "torch-zip-convert"
     revision = 3
-    options: Mapping[str, Any] = {"properties": TORCH_OPTIONS}
+    options = TORCH_SCHEMA
 
     def run(self, ctx: rb.Context) -> None:
         from releasebuild.checkpoints.distributed import refuse_ranks

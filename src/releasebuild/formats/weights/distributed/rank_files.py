@@ -177,8 +177,7 @@ def _in_order(name: str, cuts: Sequence[_Cut], mesh: Sequence[int], axes: int, h
             parts *= mesh[ordered[position].mesh_dimension] if ordered[position].axis == cut.axis else 1
             position += 1
         if parts != cut.split_factor:
-            raise FormatError(
-                f"its tensor {name!r} is cut in strides that do not fit these ranks", f"{hint}. Or {_USE_DCP}"
-            )
+            message = f"its tensor {name!r} is cut in strides that do not fit these ranks"
+            raise FormatError(message, f"{hint}. Or {_USE_DCP}")
         ordered.insert(position, cut)
     return ordered

@@ -5,12 +5,9 @@ Files are read, never mapped: a mapped file that someone truncates kills the pro
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import partial
-from io import BufferedReader
 
 from zlib_ng import zlib_ng
 
-from releasebuild.formats.chunk_stream import ChunkStream
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.weights.tensors.tensor import Storage
 
@@ -39,8 +36,15 @@ def read_range(fd: int, offset: int, size: int) -> Iterator[bytes]:
 
 
 def rechunk(parts: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The same bytes in chunks of this size, the last one shorter."""
-    return iter(partial(BufferedReader(ChunkStream(filter(None, parts))).read, size), b"")
+    """The same bytes in chunks of this size, the last one shorter. Parts that have it already are not copied."""
+    waiting = b""
+    for part in parts:
+        waiting += part
+        whole = len(waiting) - len(waiting) % size
+        yield from (waiting[start : start + size] for start in range(0, whole, size))
+        waiting = waiting[whole:]
+    if waiting:
+        yield waiting
 
 
 def read_storage(fd: int, storage: Storage) -> Iterator[bytes]:

@@ -196,9 +196,8 @@ def _subclass(args: tuple[Any, ...]) -> object:
     if type(kind) is Global and kind.name in ("DTensor", "ShardedTensor"):
         part = Placeholder(kind.name, inner)
         part.state = args[3]
-        return Unsupported(
-            f"one rank's part of a {kind.name}", "give all ranks' files to torch-distributed-convert", part
-        )
+        way_out = "give all ranks' files to torch-distributed-convert"
+        return Unsupported(f"one rank's part of a {kind.name}", way_out, part)
     constructor = CONSTRUCTORS.get(function) if type(function) is Global else None
     if constructor is None or constructor is _subclass or type(inner) is not tuple:
         return _UNKNOWN
@@ -211,6 +210,8 @@ def _always(value: Unsupported) -> Constructor:
 
 _UNKNOWN = Unsupported("a tensor subclass with no data of its own", "save plain tensors, such as tensor.full_tensor()")
 _ON_DEVICE = Unsupported("a tensor in a device's own format", "save tensor.cpu() instead")
+_SPARSE = Unsupported("a sparse tensor", "save tensor.to_dense() instead")
+_META = Unsupported("a meta tensor, with no data", "load or initialise the weights, and save again")
 
 _TORCH_UTILS: dict[str, Constructor] = {
     "_rebuild_tensor": _typed_tensor,
@@ -222,19 +223,17 @@ _TORCH_UTILS: dict[str, Constructor] = {
     "_rebuild_device_tensor_from_numpy": _always(_ON_DEVICE),
     "_rebuild_xla_tensor": _always(_ON_DEVICE),
     "_rebuild_wrapper_subclass": _always(_UNKNOWN),
-    "_rebuild_sparse_tensor": _always(Unsupported("a sparse tensor", "save tensor.to_dense() instead")),
-    "_rebuild_sparse_csr_tensor": _always(Unsupported("a sparse tensor", "save tensor.to_dense() instead")),
+    "_rebuild_sparse_tensor": _always(_SPARSE),
+    "_rebuild_sparse_csr_tensor": _always(_SPARSE),
     "_rebuild_qtensor": _always(Unsupported("a quantized tensor", "save tensor.dequantize() instead")),
     "_rebuild_nested_tensor": _always(Unsupported("a nested tensor", "save each of tensor.unbind() by name")),
-    "_rebuild_meta_tensor_no_storage": _always(
-        Unsupported("a meta tensor, with no data", "load or initialise the weights, and save again")
-    ),
+    "_rebuild_meta_tensor_no_storage": _always(_META),
 }
 
 CONSTRUCTORS: dict[Global, Constructor] = {
     **{Global("torch._utils", name): constructor for name, constructor in _TORCH_UTILS.items()},
     Global("torch.nn.parameter", "Parameter"): _wrapped,
-    Global("torch.nn.parameter", "UninitializedParameter"): _TORCH_UTILS["_rebuild_meta_tensor_no_storage"],
+    Global("torch.nn.parameter", "UninitializedParameter"): _always(_META),
     Global("torch.tensor", "_rebuild_from_type"): _subclass,
     Global("torch._tensor", "_rebuild_from_type"): _subclass,
     Global("torch._tensor", "_rebuild_from_type_v2"): _subclass,
