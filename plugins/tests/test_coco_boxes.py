@@ -35,7 +35,7 @@ def test_boxes_inside_their_image_pass(gated):
 def test_each_box_outside_is_named(gated):
     annotate(gated, [0, 0, 5, 5], [20, 10, 30, 20], [-4, 0, 5, 5])
     assert gated.build(exit=1).errors[0].splitlines() == [
-        "data/instances.json: 2 problems in rows [box-outside-image]",
+        "data/instances.json: its rows have 2 problems [box-outside-image]",
         "data/instances.json  # box 1 reaches outside a.png: [20, 10, 30, 20]",
         "data/instances.json  # box 2 reaches outside a.png: [-4, 0, 5, 5]",
     ]

@@ -135,6 +135,12 @@ def test_benchmarks_are_found_in_text_members_of_any_name(project):
     assert keys(build(project, {"0.tar": shard}, 'benchmarks = "bench.txt"', exit=1).errors[0]) == ["b"]
 
 
+def test_benchmark_texts_that_are_too_short_are_counted(project):
+    project.write("bench.txt", f"{sentence('q')}\n\nWho wrote the play Hamlet?\n")
+    run = build(project, {"a.txt": "Who wrote the play Hamlet?"}, 'benchmarks = "bench.txt"')
+    assert "bench.txt: not searched for: 1 text of fewer than 8 words" in run.stderr
+
+
 def test_compressed_plain_text_is_listed_as_not_read(project):
     assert "not read: set/b.txt.gz" in build(project, {"a.txt": "x", "b.txt.gz": gzip.compress(b"x")}).stderr
 

@@ -123,7 +123,7 @@ def with_marks(plugin: type[rb.RowRule]) -> type[ContentRule]:
         def check(self, release: ScannedConfig) -> Findings:
             marks = release.marks[self.name]
             for (severity, hint), count in marks.counts.items():
-                title = f"{counted(count, 'problem')} in rows"
+                title = f"its rows have {counted(count, 'problem')}"
                 yield self.listed(release, title, marks.rows[severity, hint], count, severity=severity, hint=hint)
 
     return Adapted

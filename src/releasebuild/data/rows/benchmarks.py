@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import releasebuild.api as rb
+from releasebuild.api.wording import counted
 from releasebuild.conventions.data_files import ROW_FORMATS, holds_rows, own_format
 from releasebuild.conventions.repository import is_documentation
 from releasebuild.data.rows.fields import Field, python_fields
@@ -46,7 +47,7 @@ class Benchmarks:
     """The texts of some files: every string in a table or a JSON document, or else every line. Threads can share it."""
 
     def __init__(self, files: Sequence[rb.InputFile]) -> None:
-        self.files = [file for file in files if not is_documentation(file.name)] or list(files)
+        self.files = _without_documentation(files)
         runs, starts, self._lengths = [], [], set[int]()
         for file in self.files:
             own = []
@@ -97,6 +98,18 @@ class Benchmarks:
         from releasebuild.data.rows.arrays import text_and_bytes
 
         return np.isin(np.arange(len(batch)), list(self.find_rows(text_and_bytes(batch))))
+
+
+def note_short_texts(ctx: rb.Context, files: Sequence[rb.InputFile]) -> None:
+    for file in _without_documentation(files):
+        with rb.blame(file, FormatError):
+            lengths = [len(text.split()) for text in _texts_of(file)]
+        if short := sum(0 < length < SHORTEST for length in lengths):
+            ctx.info(f"{file.spelled}: not searched for: {counted(short, 'text')} of fewer than {SHORTEST} words")
+
+
+def _without_documentation(files: Sequence[rb.InputFile]) -> list[rb.InputFile]:
+    return [file for file in files if not is_documentation(file.name)] or list(files)
 
 
 def _texts_of(file: rb.InputFile) -> list[str]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import releasebuild.api as rb
 from releasebuild.api.wording import counted
 from releasebuild.conventions.splits import split_word
-from releasebuild.data.rows.benchmarks import Benchmarks
+from releasebuild.data.rows.benchmarks import Benchmarks, note_short_texts
 from releasebuild.data.rows.digests import Digests, hex_digests, row_digests, scalar_texts
 from releasebuild.data.shards.packing import placement
 from releasebuild.data.shards.packing.removals import Removals, read_entries
@@ -42,6 +42,7 @@ class Selection:
         entries = read_entries(ctx)
         self._mentions = Mentions(entries) if entries else None
         self._benchmarks = Benchmarks(files) if (files := benchmark_files(options)) else None
+        note_short_texts(ctx, files)
         facts = list(ctx.stream(self._look_at, sources.batches))
         arrays = {name: np.concatenate([each.arrays.pop(name) for each in facts]) for name in list(facts[0].arrays)}
         self.sizes, self.identities = arrays["size"], arrays["identity"]

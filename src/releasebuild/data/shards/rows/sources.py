@@ -14,7 +14,7 @@ from releasebuild.api.wording import listing, suggest
 from releasebuild.conventions.data_files import ROW_FORMATS, holds_rows, own_format
 from releasebuild.data.rows.arrays import class_names, stored_features, with_class_names
 from releasebuild.data.rows.json_rows import KeyPath, exact_batch, exact_blocks
-from releasebuild.data.rows.reader import open_text, read_batches
+from releasebuild.data.rows.reader import header_delimiter, open_text, read_batches
 from releasebuild.data.shards.rows.spill import Piece, Spill
 from releasebuild.data.shards.rows.types import ColumnTypes, cast_column, common_type
 from releasebuild.data.splits.options import benchmark_files
@@ -181,9 +181,7 @@ def _is_csv(file: rb.InputFile) -> bool:
 def _delimiter(file: rb.InputFile) -> str:
     """The one that the suffix stands for, unless the header has only another."""
     with file.open() as stream:
-        header = next(filter(bytes.strip, open_text(stream)), b"")
-    marks = "\t" if own_format(file.name) == "TSV" else ",\t;"
-    return next((mark for mark in marks if mark.encode() in header), marks[0])
+        return "\t" if own_format(file.name) == "TSV" else header_delimiter(stream)
 
 
 def _without_margins(cells: pa.Table) -> pa.Table:

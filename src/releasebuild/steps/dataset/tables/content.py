@@ -19,6 +19,7 @@ from releasebuild.conventions.repository import Repository, is_documentation
 from releasebuild.data.content.batches import file_of, read_part
 from releasebuild.data.content.parts import Part, data_files, find_parts
 from releasebuild.data.content.sameness import id_fields, row_hashes
+from releasebuild.data.rows.benchmarks import note_short_texts
 from releasebuild.data.splits.options import benchmark_files
 from releasebuild.formats.errors import FormatError
 from releasebuild.steps.dataset.tables.learning import dataset_of, learn_from_data
@@ -50,6 +51,7 @@ def _judge(ctx: rb.Context, repository: Repository) -> list[Found]:
     largest = {place.config: part for part, place in tables if part["kind"] == "table"}
     if apart := [file_of(part).spelled for part, place in parts if part["kind"] != "files" and not place.splits]:
         ctx.info(f"in no split, so not compared: {listing(apart)}")
+    note_short_texts(ctx, benchmark_files(ctx.options))
     ids = dict(zip(largest, ctx.map(find_ids, largest.values()), strict=True))
     paths = [path for file in ctx.inputs for path in (file.name, file.spelled)]
     suffixes = sorted({posixpath.splitext(path)[1].lower() for path in paths} - {""})
