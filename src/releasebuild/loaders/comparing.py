@@ -74,10 +74,10 @@ def _with_reference(release: Path, reference: Path, prompts: Sequence[Sequence[i
         extra = _gaps(run(rounded(model, theirs, merge=False), inputs), got)
         noise = {name: max(gap, extra.get(name, 0)) for name, gap in noise.items()}
     moved = _moved_weights(weights, honest_weights, coarsest(ours, theirs))
-    result = _judge(release, got, wanted, noise, _FLOAT32_NOISE, request, "the reference's")
+    result = _judge(release, got, wanted, noise, _FLOAT32_NOISE, request, "the reference")
     # Rounding only excuses a difference if the weights do differ, and by no more than rounding.
     if result.name == "note" and request.tolerance is None and (moved or _are_equal(weights, honest_weights)):
-        closer = _judge(release, got, honest, {}, _FLOAT32_NOISE, request, f"the reference's in {_name(ours)}")
+        closer = _judge(release, got, honest, {}, _FLOAT32_NOISE, request, f"the reference in {_name(ours)}")
         result = result if closer.name == "note" else closer
     causes = _changed_settings(got.settings, wanted.settings)[:_SHOWN]
     if moved:
@@ -116,15 +116,15 @@ def _with_record(release: Path, record: Mapping[str, Any], request: Request) -> 
     dtype = coarsest(running.stored_dtype(release), *exact)
     noise = {} if dtype == torch.float32 else _gaps(run(load(release, request, dtype), inputs), got)
     last = Run({"logits": [logits.flatten(end_dim=-2)[-1] for logits in got.outputs["logits"]]}, {})
-    yield _judge(release, last, Run({"logits": rows}, {}), noise, _RECORDED_NOISE, request, "the expected one")
+    yield _judge(release, last, Run({"logits": rows}, {}), noise, _RECORDED_NOISE, request, "the expected logits")
     return inputs
 
 
 def _judge(
-    release: Path, got: Run, wanted: Run, noise: Mapping[str, float], floor: float, request: Request, whose: str
+    release: Path, got: Run, wanted: Run, noise: Mapping[str, float], floor: float, request: Request, other: str
 ) -> Result:
     if not (gaps := _gaps(got, wanted)):
-        return Result("different-logits", f"has no output in common with {whose}: {', '.join(got.outputs)}")
+        return Result("different-logits", f"has no output in common with {other}: {', '.join(got.outputs)}")
     if not _is_finite(got):
         return Result("different-logits", "its outputs are not finite in float32")
     if request.tolerance is not None:  # it is stated for logits, and the states inside have another scale
@@ -138,14 +138,14 @@ def _judge(
     name = next((name for name in gaps if gaps[name] > limits[name]), next(iter(gaps)))
     gap, limit = gaps[name], limits[name]
     if gap == torch.inf:
-        message = f"its output {name} cannot be compared with {whose}: another shape, or not finite"
+        message = f"its output {name} cannot be compared with {other}: another shape, or not finite"
         return Result("different-logits", message)
-    sizes = f"the largest difference is {gap:.3g}, and the tolerance is {limit:.3g}"
+    sizes = f"the largest difference in {name} is {gap:.3g}, and the tolerance is {limit:.3g}"
     if gap <= limit:
-        return Result("note", f"its output {name} agrees with {whose}: {sizes}")
+        return Result("note", f"agrees with {other}: {sizes}")
     is_quantised = read_json(release / "config.json").get("quantization_config") and request.tolerance is None
     hint = "for a quantised model, set tolerance to the difference that you accept" if is_quantised else None
-    return Result("different-logits", f"its output {name} differs from {whose}: {sizes}", hint=hint)
+    return Result("different-logits", f"differs from {other}: {sizes}", hint=hint)
 
 
 def _gaps(got: Run, wanted: Run) -> dict[str, float]:

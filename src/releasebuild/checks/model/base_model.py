@@ -23,7 +23,7 @@ def _names_in_base(names: Collection[str], base: Collection[str], model_type: ob
 
 
 class SameAsBase(ModelRule):
-    """No tensor differs from the `base_model`, except by rounding to another dtype. The training is not in it."""
+    """No tensor differs from the `base_model`, except by rounding to another dtype. So it lacks your training."""
 
     name = "same-as-base"
     severity = "warning"
@@ -56,7 +56,7 @@ class SameAsBase(ModelRule):
 
 
 class LostTensors(ModelRule):
-    """The `base_model` has tensors that the release lacks, such as a vision tower or a layer for speculation."""
+    """The `base_model` has tensors that the release lacks, such as a vision tower or a draft layer."""
 
     name = "lost-tensors"
     severity = "warning"

@@ -82,7 +82,7 @@ def _earlier_volumes(archive: rb.InputFile) -> int:
 
 
 class MixedExports(ReleaseRule):
-    """Shards of two exports lie side by side: `-of-00002` and `-of-00003`, or one number with two hashes."""
+    """Shards of two exports are in one folder: `-of-00002` and `-of-00003`, or one number with two hashes."""
 
     name = "mixed-exports"
     hint = "remove the shards of the earlier export"
