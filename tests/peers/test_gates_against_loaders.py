@@ -68,6 +68,8 @@ def loads_cleanly(name, folder, base):
         transformers.AutoConfig.from_pretrained(folder)
         if (folder / "generation_config.json").exists():
             transformers.GenerationConfig.from_pretrained(folder)
+        if (folder / "preprocessor_config.json").exists():
+            transformers.ViTImageProcessorPil.from_pretrained(folder)
         has_tokenizer = any(folder.glob("tokenizer*"))
         return is_clean(getattr(transformers, name), folder) and (not has_tokenizer or has_vocabulary(folder))
     except Exception:
