@@ -70,7 +70,7 @@ def test_only_update_or_another_origin_moves_a_pin(project, move):
     project.check()
     assert project.check("--remote", exit=3).reasons("base") == project.build("-n", "--update").reasons("base")
     project.build("--update", "--locked", exit=2)
-    run = project.build("--update", "base")
+    run = project.run("--update", "base", "--json")
     assert (run.ran, run.reasons("base")) == (["base", "loud"], ["moved to two"])
     move("three")
     replace_in(project, "release.toml", "host/base", "host/other")

@@ -91,6 +91,7 @@ def _find_command(argv: Sequence[str]) -> str | None:
     parser = _Parser("releasebuild", add_help=False, formatter_class=_FORMATTER, allow_abbrev=False)
     _add_common(parser)
     parser.add_argument("-j", "--jobs", "--executor", "--junit", "--from", "-o", "--output", "--since")
+    parser.add_argument("--update", nargs="*")
     parser.add_argument("-k", "-n", "-B", action="store_true")  # known, so that they can be joined, as in -kj 2
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("command", nargs="?")
