@@ -20,7 +20,7 @@ _SWITCHES = {
     "force": (["--force"], "replace files that no step wrote, and delete obsolete outputs that were modified"),
     "rehash": (["--rehash"], "distrust the cached digests, and read every file"),
     "strict": (["--strict"], "make warnings failures"),
-    "locked": (["--locked"], "never write the lock, commit nothing that differs from it, and exit 3 if anything does"),
+    "locked": (["--locked"], "do not change the lock; if a new output differs from it, keep the old one and exit 3"),
     "allow_missing": (["--allow-missing"], "trust the lock for absent files, and list them"),
 }
 
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="RELEASE",
-        help="like --allow-missing, and get what a step reads from this published version or URL (repeatable)",
+        help="files may be absent; if a step needs one, get it from this published version or URL (repeatable)",
     )
     parser.add_argument("--update", nargs="*", metavar="STEP", help="ask the sources of downloads again (default: all)")
     parser.add_argument(
