@@ -3,8 +3,9 @@ import random
 import pytest
 
 from support.edited_rows import SHARDS, shard_name, write_two_releases
+from support.reported import TOKEN
 from support.seed import SEED
-from support.tables import json_lines, parquet
+from support.tables import json_lines, parquet, tar
 
 pytestmark = pytest.mark.usefixtures("one_job")
 
@@ -66,3 +67,50 @@ def test_mistakes_are_named(project):
     assert "has no column ID\n  did you mean id?" in project.run("diff", "old", "new", "--key", "ID", exit=1).stderr
     project.write("a/notes.txt", "")
     assert "has a table or a tar shard" in project.run("diff", "a", "a", "--rows", exit=1).stderr
+
+
+def edits(project, *arguments):
+    found = rows(project, "old", "new", *arguments).items()
+    return {
+        name: kinds for name, split in found if (kinds := {k: v for k, v in split.items() if v and type(v) is list})
+    }
+
+
+def write_ids(project, name, *ids):
+    project.write(name, json_lines({"id": id_, "text": "a"} for id_ in ids))
+
+
+def test_a_split_is_still_itself_when_a_card_gives_it_another_name(project):
+    write_ids(project, "old/en/val.jsonl", 1, 2)
+    write_ids(project, "new/en/val.jsonl", 1)
+    write_ids(project, "new/de/val.jsonl", 7)
+    entry = "- {{config_name: {}, data_files: [{{split: val, path: {}/*}}]}}\n"
+    project.write("new/README.md", f"---\nconfigs:\n{entry.format('default', 'en')}{entry.format('de', 'de')}---\n")
+    assert edits(project, "--key", "id") == {"default/val": {"removed": ["2"]}, "de/val": {"added": ["7"]}}
+
+
+def test_a_split_in_json_beside_one_in_json_lines(project):
+    for side, text in (("old", '[{"id": 1}, {"id": 2}]'), ("new", '[{"id": 1}]')):
+        project.write(f"{side}/train.json", text)
+        project.write(f"{side}/eval_results.json", f'{{"size": {len(text)}}}')
+        write_ids(project, f"{side}/val.jsonl", 3)
+    assert edits(project, "--key", "id") == {"train": {"removed": ["2"]}}
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "tar"])
+def test_a_nested_key_that_one_row_lacks(project, kind):
+    for side in ("old", "new"):
+        table = [{"meta": {"id": 5}, "text": side}, {"text": "no key"}]
+        members = {f"{number}.json": json_lines([row]) for number, row in enumerate(table)}
+        project.write(f"{side}/train.{kind}", tar(members) if kind == "tar" else json_lines(table))
+    assert edits(project, "--key", "meta.id") == {"train": {"changed": ["5"]}}
+    assert "has no column meta" in project.run("diff", "old", "new", "--key", "meta", exit=1).stderr
+
+
+def test_a_table_beside_the_splits_needs_no_key_and_a_secret_key_is_masked(project):
+    write_ids(project, "old/train.jsonl", "a", TOKEN)
+    write_ids(project, "new/train.jsonl", "a")
+    project.write("new/takedowns.csv", "why\nleak\n")
+    found = edits(project, "--key", "id")
+    assert found["train"] == {"removed": ["[secret]"]}
+    assert len(found["other"]["added"]) == 1

@@ -35,6 +35,8 @@ class Comparison:
     version: str | None = None
     values: Sequence[ValueChange] = ()
     tensors: TensorChanges | None = None
+    equal_weight_files: int = 0
+    """Those that were not read, so that `tensors` does not count what they hold."""
     rows: Mapping[str, RowChanges] | None = None
     unread: list[str] = field(default_factory=list)
     """Files that differ, and whose bytes were not there to look into."""
@@ -98,7 +100,8 @@ class Comparer:
         was, now = replace(was, files=old_files), replace(now, files=new_files)
         if self.for_notes:
             try:
-                found.tensors = compare_tensors(*weights_that_differ(was, now))
+                old_model, new_model, found.equal_weight_files = weights_that_differ(was, now)
+                found.tensors = compare_tensors(old_model, new_model)
             except AbsentError as error:
                 found.unread.append(error.messages[0].file or "")
         if self.rows:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -14,7 +14,7 @@ from releasebuild.api.errors import StepError, blame
 from releasebuild.checkpoints.checkpoint import SourceFormat
 from releasebuild.checkpoints.discovery import Source
 from releasebuild.checkpoints.reading import LazyTensor, find_checkpoints, open_checkpoint
-from releasebuild.conventions.weight_files import MANIFEST_STEM, SAFETENSORS, parse_name
+from releasebuild.conventions.weight_files import MANIFEST_STEM, OTHER_SUFFIXES, SAFETENSORS, WeightsName, parse_name
 from releasebuild.diff.contents import Contents
 from releasebuild.diff.records import BLANK, File, Listing, ReleaseRecord, list_in, read_file
 from releasebuild.formats.errors import FormatError
@@ -61,6 +61,9 @@ def is_model(path: str) -> bool:
 def read_model(path: str, select: str | None) -> Model:
     if os.path.isfile(path) and _is_manifest(path):
         return _read_manifest(path)
+    if (name := parse_name(path)) and name.suffix in OTHER_SUFFIXES and os.path.isfile(path):
+        hint = "give the folders of the two releases, to compare their files"
+        raise StepError(f"diff cannot compare the tensors of .{name.suffix} files", file=path, hint=hint)
     if not (found := find_checkpoints(path)):
         return _read_manifest(os.path.join(path, _MANIFEST))
     checkpoints = {}
@@ -74,23 +77,48 @@ def read_model(path: str, select: str | None) -> Model:
     return Model(checkpoints, read_file(listed) if listed else None)
 
 
-def weights_that_differ(old: Contents, new: Contents) -> tuple[Model, Model]:
-    """The tensors of two releases, for the folders whose safetensors files differ. Manifests spare reading those."""
-    names = (name for name in old.files.keys() | new.files.keys() if name.endswith(SAFETENSORS))
+def weights_that_differ(old: Contents, new: Contents) -> tuple[Model, Model, int]:
+    """The tensors of the safetensors files that differ, and the number of equal files whose tensors are left out.
+
+    Manifests spare reading the files, and have the tensors of the equal shards too.
+    """
     digests = [{name: file.sha256 for name, file in side.files.items()} for side in (old, new)]
-    differing = [name for name in sorted(names) if digests[0].get(name) != digests[1].get(name)]
     checkpoints: tuple[dict[str, Tensors], dict[str, Tensors]] = {}, {}
-    for folder in dict.fromkeys(map(posixpath.dirname, differing)):
-        here = [name for name in differing if posixpath.dirname(name) == folder]
-        stated = [_stated_tensors(side, folder, here) for side in (old, new)]
-        for found, side, tensors in zip(checkpoints, (old, new), stated, strict=True):
-            found[folder] = tensors if tensors and all(stated) else _read_tensors(side, here)
-    return Model(checkpoints[0]), Model(checkpoints[1])
+    left_out = 0
+    for label, shards in _shards_by_checkpoint(old, new).items():
+        differing = [name for name in shards if digests[0].get(name) != digests[1].get(name)]
+        stated = [_stated_tensors(side, differing) for side in (old, new) if differing]
+        if stated and all(stated):
+            checkpoints[0][label], checkpoints[1][label] = cast(list[Tensors], stated)
+            continue
+        left_out += len(shards) - len(differing)
+        if differing:
+            checkpoints[0][label], checkpoints[1][label] = _read_tensors(old, differing), _read_tensors(new, differing)
+    return Model(checkpoints[0]), Model(checkpoints[1]), left_out
 
 
-def _stated_tensors(side: Contents, folder: str, shards: Sequence[str]) -> Tensors | None:
-    """Those of the folder's manifest, if that describes these very shards."""
-    if (name := posixpath.join(folder, _MANIFEST)) not in side.files:
+def _shards_by_checkpoint(*sides: Contents) -> dict[str, list[str]]:
+    """A checkpoint that is alone in its folder goes by the folder's name, since its own may hold the version."""
+    crowded, unreadable, namings = set(), set(), {}
+    for side in sides:
+        weights = {name: parsed for name in side.files if (parsed := parse_name(name)) and not parsed.is_index}
+        own = {name: parsed.naming for name, parsed in weights.items() if parsed.suffix == SAFETENSORS}
+        counts = Counter(naming.folder for naming in set(own.values()))
+        crowded |= {folder for folder, count in counts.items() if count > 1}
+        # Where one side has its weights in another format, the tensors of the other would all seem to be new.
+        unreadable |= {parsed.naming.folder for parsed in weights.values()}.difference(counts)
+        namings |= own
+    shards = defaultdict(list)
+    for name, naming in sorted(namings.items()):
+        if naming.folder not in unreadable:
+            shards[naming.path(naming.label) if naming.folder in crowded else naming.folder or "model"].append(name)
+    return shards
+
+
+def _stated_tensors(side: Contents, shards: Sequence[str]) -> Tensors | None:
+    """Those of the checkpoint's manifest, if that describes these very shards."""
+    naming = cast(WeightsName, parse_name(shards[0])).naming
+    if (name := naming.path(naming.manifest_name)) not in side.files:
         return None
     model = _read_manifest(side.input(name).location)
     stated = {file.sha256 for file in cast(Listing, model.files).values()}

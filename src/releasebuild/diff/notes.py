@@ -1,21 +1,25 @@
 """What changed, told for the users of a release. `diff --markdown` and the report show the same sections."""
 
+import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing
-from releasebuild.conventions.scores import holds_scores
+from releasebuild.conventions.scores import holds_scores, holds_statistics, is_card, is_score
 from releasebuild.data.records import as_text
 from releasebuild.diff.comparison import Comparison
 from releasebuild.diff.tensors import TensorChanges
+from releasebuild.diff.values import ValueChange
+from releasebuild.formats.text.credentials import mask_credentials
 from releasebuild.formats.text.markdown import escape
 
 TENSOR_KINDS = ("added", "removed", "reshaped", "recast", "changed")
 _MOST_ROWS = 30
 _LONGEST_VALUE = 80
+_SPLIT_SIZE = re.compile(r"splits\.([^.]+)\.n_samples")
 
 
 class Section(NamedTuple):
@@ -26,15 +30,10 @@ class Section(NamedTuple):
 
 
 def sections(found: Comparison) -> Iterator[Section]:
-    # A card repeats the scores of the file beside it.
-    scores = {(v.key, spelled(v.old), spelled(v.new)): None for v in found.values if holds_scores(v.file)}
-    if scores:
-        yield Section("Scores", "", ["Score", "Before", "Now"], list(scores))
-    if others := [(v.file, v.key, spelled(v.old), spelled(v.new)) for v in found.values if not holds_scores(v.file)]:
-        yield Section("Settings", "", ["File", "Setting", "Before", "Now"], others)
+    yield from filter(lambda section: section.rows, _value_sections(found.values))
     if found.tensors and (groups := _tensor_groups(found.tensors)):
         counts = {kind: len(getattr(found.tensors, kind)) for kind in TENSOR_KINDS}
-        summary = f"{tally(counts, found.tensors.unchanged, 'tensor')}."
+        summary = f"{tally(counts, found.tensors.unchanged, 'tensor')}{equal_files(found.equal_weight_files)}."
         yield Section("Weights", summary, ["Tensors", "Count", "Change"], groups)
     if found.rows:
         keys = {split: (rows.added, rows.removed, rows.changed) for split, rows in found.rows.items()}
@@ -50,12 +49,34 @@ def sections(found: Comparison) -> Iterator[Section]:
         yield Section("Files", summary, ["File", "Change", "Size"], table)
 
 
+def _value_sections(values: Sequence[ValueChange]) -> Iterator[Section]:
+    scores = [value for value in values if holds_scores(value.file) and is_score(value.key)]
+    files_with = Counter(score.key for score in scores if not is_card(score.file))
+    rows = {}  # a card repeats the scores of the file beside it
+    for file, key, old, new in scores:
+        name = f"{key} in {file}" if files_with[key] > 1 and not is_card(file) else key
+        before, now = (f"{score:.6g}" if isinstance(score, float) else spelled(score) for score in (old, new))
+        rows[(name, before, now) if before != now else (name, spelled(old), spelled(new))] = None
+    yield Section("Scores", "", ["Score", "Before", "Now"], list(rows))
+
+    settings, sizes = [], []
+    for file, key, old, new in values:
+        if not (holds_scores(file) or holds_statistics(file)):
+            settings.append((file, key, spelled(old), spelled(new)))
+        elif split := _SPLIT_SIZE.fullmatch(key):
+            name = posixpath.join(posixpath.dirname(file), split[1])
+            sizes.append((name, *(f"{size:,}" if isinstance(size, int) else "" for size in (old, new))))
+    yield Section("Settings", "", ["File", "Setting", "Before", "Now"], settings)
+    yield Section("Splits", "", ["Split", "Rows before", "Rows now"], sizes)
+
+
 def markdown(found: Comparison) -> Iterator[str]:
     yield f"## What changed{f' in {escape(found.version)}' if found.version else ''}"
     for title, summary, header, rows in sections(found):
         yield from ["", f"### {title}", *(["", summary] if summary else [])]
         if rows:
-            lines = [f"| {' | '.join(map(escape, row))} |" for row in (header, *rows[:_MOST_ROWS])]
+            cells = ([escape(mask_credentials(cell)) for cell in row] for row in (header, *rows[:_MOST_ROWS]))
+            lines = [f"| {' | '.join(row)} |" for row in cells]
             yield from ["", lines[0], "|---" * len(header) + "|", *lines[1:]]
         if len(rows) > _MOST_ROWS:
             yield from ["", f"And {len(rows) - _MOST_ROWS:,} more."]
@@ -63,6 +84,11 @@ def markdown(found: Comparison) -> Iterator[str]:
 
 def tally(counts: dict[str, int], unchanged: int, noun: str) -> str:
     return ", ".join([*(f"{n:,} {kind}" for kind, n in counts.items() if n), f"{counted(unchanged, noun)} unchanged"])
+
+
+def equal_files(count: int) -> str:
+    """Follows a `tally`, for what was not read and so not counted."""
+    return f", and those of {counted(count, 'equal file')}" if count else ""
 
 
 def spelled(value: object) -> str:

@@ -13,11 +13,12 @@ from releasebuild.api.errors import StepError, blame
 from releasebuild.api.files import InputFile
 from releasebuild.api.wording import suggest
 from releasebuild.conventions.data_files import own_format
-from releasebuild.data.records import decode_sample, is_table, read_tables
+from releasebuild.data.records import Record, decode_sample, is_table, read_tables
 from releasebuild.diff.contents import Contents
-from releasebuild.diff.splits import Split, find_splits, stated_statistics
+from releasebuild.diff.splits import Split, find_splits, named_like, stated_statistics
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.sample_reader import read_samples
+from releasebuild.formats.text.credentials import mask_credentials
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,21 @@ class RowChanges:
 
 
 def compare_rows(old: Contents, new: Contents, key: str | None) -> dict[str, RowChanges]:
-    was, now = find_splits(old), find_splits(new)
+    now = find_splits(new)
+    was = named_like(find_splits(old), now)
     if not (was or now):
         raise StepError(f"neither {old.label} nor {new.label} has a table or a tar shard")
     statistics, changes = stated_statistics(new, now), {}
     for name in now | was:
         before, after = was.get(name, Split([])), now.get(name, Split([]))
         (gone, _), (fresh, shared) = _sort_out(old, before, new, after), _sort_out(new, after, old, before)
-        rows = _rows(new, fresh, after.settings, key)
+        rows = _rows(new, fresh, after, key)
         read = sum(map(len, rows.values()))
         if isinstance(total := statistics.get(name, {}).get("n_samples"), int):
             counts: list[int | None] = [total - read]
         else:
             counts = [_rows_in_footer(new, file) for file in shared]
-        changes[name] = _changes(_rows(old, gone, before.settings, key), rows, counts)
+        changes[name] = _changes(_rows(old, gone, before, key), rows, counts)
     return changes
 
 
@@ -68,37 +70,59 @@ def _changes(old: Mapping[str, list[str]], new: Mapping[str, list[str]], counts:
         changed += [key] * (both - same)
         added += [key] * (len(after) - both)
         removed += [key] * (len(before) - both)
-    return RowChanges(added, removed, changed, unchanged, counts.count(None))
+    return RowChanges(_masked(added), _masked(removed), _masked(changed), unchanged, counts.count(None))
 
 
-def _rows(release: Contents, names: list[str], settings: Mapping[str, Any], key: str | None) -> dict[str, list[str]]:
+def _masked(keys: list[str]) -> list[str]:
+    """One search of all the keys is many times faster than a search of each."""
+    together = "\n".join(keys)
+    return keys if mask_credentials(together) == together else list(map(mask_credentials, keys))
+
+
+def _rows(release: Contents, names: list[str], split: Split, key: str | None) -> dict[str, list[str]]:
+    """The digests of the rows with each key. Some rows of a file may lack the key, but not all."""
     digests = defaultdict(list)
     for name in names:
+        columns: set[str] = set()
         with blame(f"{release.label}: {name}", FormatError), release.borrowed(name) as file:
-            for row, digest in _table_rows(file, settings, key) if is_table(name) else _samples(file, key):
+            rows = _table_rows(file, split.settings, key, columns) if is_table(name) else _samples(file, key, columns)
+            for row, digest in rows:
                 digests[row].append(digest)
+            if key and columns and key not in columns and not split.is_stray:
+                raise FormatError(f"has no column {key}", suggest(key, sorted(columns)))
     return digests
 
 
-def _table_rows(file: InputFile, settings: Mapping[str, Any], key: str | None) -> Iterator[tuple[str, str]]:
+def _table_rows(
+    file: InputFile, settings: Mapping[str, Any], key: str | None, columns: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Each row's key and digest. The names that could be a key are added to `columns`."""
     for batch in filter(len, read_tables(file, settings)):
         from releasebuild.data.rows.digests import hex_digests, row_digests, row_keys
 
-        if key is not None and key not in batch.column_names:
-            raise FormatError(f"has no column {key}", suggest(key, batch.column_names))
+        flat = batch
+        while (flatter := flat.flatten()).column_names != flat.column_names:
+            flat = flatter
+        columns.update(flat.column_names)
         digests = hex_digests(row_digests(batch))
-        yield from zip(digests if key is None else row_keys(batch, key), digests, strict=True)
+        yield from zip(row_keys(flat, key) if key in flat.column_names else digests, digests, strict=True)
 
 
-def _samples(file: InputFile, key: str | None) -> Iterator[tuple[str, str]]:
+def _samples(file: InputFile, key: str | None, columns: set[str]) -> Iterator[tuple[str, str]]:
+    """The same for a shard. A field of the JSON member can be named with or without `json.`."""
     with file.open() as stream:
         for sample in read_samples(stream):
             members = sorted((name, sha256(data).digest()) for name, data in sample.items() if name != "__key__")
-            record = sample if key is None else decode_sample(sample)
-            column = next((name for name in record if key in (name, name.partition("json.")[2])), "__key__")
-            if key not in (None, "__key__") and column == "__key__":
-                raise FormatError(f"its sample {sample['__key__']} has no {key}", suggest(key or "", record))
-            yield str(record[column]), sha256(repr(members).encode()).hexdigest()[:32]
+            fields = dict(_fields(decode_sample(sample))) if key else {}
+            fields = {name.partition("json.")[2] or name: value for name, value in fields.items()} | fields
+            columns.update(fields)
+            own = fields.get(key or "")
+            yield str(sample["__key__"] if own is None else own), sha256(repr(members).encode()).hexdigest()[:32]
+
+
+def _fields(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        yield from _fields(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def _rows_in_footer(release: Contents, name: str) -> int | None:

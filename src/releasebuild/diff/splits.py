@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from releasebuild.conventions.cards import CARD, card_text
 from releasebuild.conventions.data_files import MEDIA, MEDIA_TABLES, find_configs, holds_rows, own_format
 from releasebuild.conventions.model_config import as_table, parse_config
+from releasebuild.conventions.scores import holds_statistics
 from releasebuild.conventions.splits import hub_name, splits_by_name
 from releasebuild.data.records import is_table
 from releasebuild.diff.contents import AbsentError, Contents
@@ -25,6 +26,8 @@ class Split(NamedTuple):
     files: Sequence[str]
     settings: Mapping[str, Any] = {}
     """Of its config in the card."""
+    is_stray: bool = False
+    """Whether these are tables beside the data, which the Hub takes to be in no split."""
 
 
 def find_splits(release: Contents, *, loose_media: bool = False) -> dict[str, Split]:
@@ -39,20 +42,42 @@ def find_splits(release: Contents, *, loose_media: bool = False) -> dict[str, Sp
                 if (files := _data_among(paths, release, loose_media))
             }
     names = _data_among(release.files, release, loose_media)
-    splits = defaultdict(list, splits_by_name(names))
+    splits, strays = splits_by_name(names), defaultdict(list)
     for name in sorted(set(names).difference(*splits.values())):
-        numbered = re.search(r"([^/]+)-\d{5}-of-\d{5}", name)
-        splits[numbered[1] if numbered else posixpath.dirname(name) or "other"].append(name)
-    return {split: Split(files) for split, files in splits.items()}
+        if numbered := re.search(r"([^/]+)-\d{5}-of-\d{5}", name):
+            splits.setdefault(numbered[1], []).append(name)
+        else:
+            strays[posixpath.dirname(name) or "other"].append(name)
+    return {
+        split: Split([*splits.get(split, ()), *strays.get(split, ())], is_stray=split not in splits)
+        for split in splits | strays
+    }
+
+
+def named_like(splits: Mapping[str, Split], others: Mapping[str, Split]) -> dict[str, Split]:
+    """The splits, under the names that another release has for them.
+
+    `train` becomes `en/train` when a dataset gains a second config, and a card may say `val` for `validation`.
+    """
+
+    def identity(name: str, split: Split) -> tuple[str, str]:
+        config = str(split.settings.get("config_name", "default"))
+        return config, hub_name(name.removeprefix(f"{config}/"))
+
+    free = {identity(name, split): name for name, split in others.items() if name not in splits}
+    return {name if name in others else free.pop(identity(name, split), name): split for name, split in splits.items()}
 
 
 def _data_among(paths: Iterable[str], release: Contents, loose_media: bool) -> list[str]:
-    """Most `.json` files are settings or statistics, so they count only where nothing else holds rows."""
+    """Most `.json` files are settings or statistics, so they count only in a split where nothing else holds rows."""
     paths = sorted(paths)
     rows = [path for path in paths if is_table(path) or tar_suffix(path)]
     media = [path for path in paths if own_format(path) in MEDIA] if loose_media else []
     plain = [path for path in rows if not path.endswith((".json", *(MEDIA_TABLES if media else ())))]
-    return plain or media or [path for path in rows if _may_hold_rows(release, path)]
+    if media and not plain:
+        return media
+    bare = [files for files in splits_by_name(rows).values() if set(files).isdisjoint(plain)] if plain else [rows]
+    return plain + [path for files in bare for path in files if _may_hold_rows(release, path)]
 
 
 def _may_hold_rows(release: Contents, name: str) -> bool:
@@ -64,7 +89,7 @@ def _may_hold_rows(release: Contents, name: str) -> bool:
 def stated_statistics(release: Contents, splits: Mapping[str, Split], others: Iterable[bytes] = ()) -> dict[str, Any]:
     """What a statistics step wrote about each split. It counts only if it saw as many files and bytes."""
     documents = list(others)
-    for name in filter(re.compile(r"stat(istic)?s[^/]*\.json$").search, release.files):
+    for name in filter(holds_statistics, release.files):
         with suppress(AbsentError):
             documents.append(release.read(name))
     stated = {}

@@ -78,8 +78,7 @@ def _lines(found: Comparison, verbose: bool) -> Iterator[str]:
         yield from (f"step {step}: {reason}" for step, reasons in files.steps.items() for reason in reasons if verbose)
         yield from [*values, *_upload(files), notes.tally(_counts(files), files.unchanged, "file")]
     for split, rows in (found.rows or {}).items():
-        uncounted = f", and those of {counted(rows.uncounted_files, 'equal file')}" if rows.uncounted_files else ""
-        yield f"{split}: {notes.tally(_counts(rows), rows.unchanged, 'row')}{uncounted}"
+        yield f"{split}: {notes.tally(_counts(rows), rows.unchanged, 'row')}{notes.equal_files(rows.uncounted_files)}"
         for kind, keys in _kinds(rows).items():
             yield from (f"  {kind:7}  {key}" for key in (keys if verbose else some(keys, 20)))
         if not verbose and max(_counts(rows).values()) > 20:
