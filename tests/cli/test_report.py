@@ -1,13 +1,17 @@
+import base64
 import html
+import io
 import re
 import shutil
 
 import pytest
+from PIL import Image
 
 from support import reported
 from support.checkpoints import f32, safetensors_file
+from support.gguf_files import write_gguf
 from support.git import commit
-from support.tables import json_lines
+from support.tables import json_lines, parquet
 
 pytestmark = pytest.mark.usefixtures("one_job")
 
@@ -150,3 +154,59 @@ def test_the_page_stays_small(project):
     project.build()
     assert "Only 12 splits are shown" in page(project)[1]
     assert len(project.read("report.html")) < 3_000_000
+
+
+def built_page(project):
+    project.spec(reported.SUMS)
+    project.build()
+    return page(project)
+
+
+def test_gguf_and_onnx_are_not_taken_for_damaged_checkpoints(project):
+    write_gguf(project.root / "dist/m.gguf", template="{{ messages[0].content }}{{ eos_token }}")
+    project.write("dist/onnx/model.onnx", "a graph")
+    fields, words = built_page(project)
+    assert fields["not_shown"] == ["The weights in dist/onnx: the report cannot read onnx/model.onnx."]
+    assert "What is the capital of France?[eos_token]" in words
+
+
+def test_packed_weights_are_not_counted_as_parameters(project):
+    project.write("dist/model.safetensors", safetensors_file({"up.qweight": f32(4), "up.scales": f32(1)}))
+    words = built_page(project)[1]
+    assert "5 stored values in 2 tensors" in words
+    assert "Stored values by dtype" in words
+
+
+def test_a_card_has_two_equal_scores_and_a_table_that_has_none(project):
+    tables = "| Split | Rows |\n|-|-|\n| train | 40 |\n\n| Metric | Value |\n|-|-|\n| p | 0.9 |\n| r | 0.9 |\n"
+    project.write("dist/README.md", tables)
+    assert "Value p dist/README.md 0.9 r dist/README.md 0.9 Files" in built_page(project)[1]
+
+
+def test_a_dataset_with_embeddings_chats_and_transparent_images(project):
+    Image.new("RGBA", (8, 8)).save(clear := io.BytesIO(), "PNG")
+    chats = [[{"content": "a" * length, "name": None, "role": "user"}] for length in (1, 5)]
+    project.write("dist/train.parquet", parquet({"messages": chats, "image": [clear.getvalue()] * 2}))
+    project.write("dist/embeddings.safetensors", safetensors_file({"vectors": f32(2, 4)}))
+    words = built_page(project)[1]
+    assert "Length of messages, in characters 7 median 7 11" in words
+    assert "user: aaaaa" in words
+    thumbnail = base64.b64decode(re.search(rb'jpeg;base64,([^"]*)', project.read("report.html"))[1])
+    assert Image.open(io.BytesIO(thumbnail)).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_column_of_a_few_texts_is_counted_and_numbers_have_no_length(project):
+    lines = (f"{n * 1.5},{'gull' if n % 4 else 'albatross'}\n" for n in range(40))
+    project.write("dist/birds.csv", "mass,species\n" + "".join(lines))
+    words = built_page(project)[1]
+    assert "Rows by species gull 30 albatross 10" in words
+    assert "Length of" not in words
+
+
+def test_a_failed_build_does_not_show_its_base_as_a_released_model(project):
+    reported.model(project)
+    project.write("base/model.safetensors", safetensors_file({"w": f32(2)}))
+    gate = '[steps.whole]\nuses = "model-check"\ninputs = "dist"\nbase_model = "base"\n'
+    project.spec(project.read("release.toml").decode() + gate)
+    project.build(exit=1)
+    assert re.findall(r"Model (\w+) [\d,]+ param", page(project)[1]) == ["dist"]

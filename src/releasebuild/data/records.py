@@ -62,9 +62,13 @@ def decode_sample(sample: Sample) -> Record:
 
 def as_text(value: object, most: int) -> str:
     """Secrets are masked before the text is cut, since half a token would not be recognised."""
-    text = value if isinstance(value, str) else _stand_in(value) if isinstance(value, bytes) else None
-    whole = json.dumps(value, ensure_ascii=False, default=_stand_in) if text is None else text
-    return shortened(mask_credentials(whole[: most + 2000]), most)
+    return shortened(mask_credentials(plain_text(value)[: most + 2000]), most)
+
+
+def plain_text(value: object) -> str:
+    if isinstance(value, str | bytes):
+        return _stand_in(value)
+    return json.dumps(value, ensure_ascii=False, default=_stand_in)
 
 
 def _stand_in(value: object) -> str:

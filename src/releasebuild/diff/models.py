@@ -14,7 +14,14 @@ from releasebuild.api.errors import StepError, blame
 from releasebuild.checkpoints.checkpoint import SourceFormat
 from releasebuild.checkpoints.discovery import Source
 from releasebuild.checkpoints.reading import LazyTensor, find_checkpoints, open_checkpoint
-from releasebuild.conventions.weight_files import MANIFEST_STEM, OTHER_SUFFIXES, SAFETENSORS, WeightsName, parse_name
+from releasebuild.conventions.weight_files import (
+    MANIFEST_STEM,
+    OTHER_SUFFIXES,
+    SAFETENSORS,
+    CheckpointName,
+    WeightsName,
+    parse_name,
+)
 from releasebuild.diff.contents import Contents
 from releasebuild.diff.records import BLANK, File, Listing, ReleaseRecord, list_in, read_file
 from releasebuild.formats.errors import FormatError
@@ -99,7 +106,8 @@ def weights_that_differ(old: Contents, new: Contents) -> tuple[Model, Model, int
 
 def _shards_by_checkpoint(*sides: Contents) -> dict[str, list[str]]:
     """A checkpoint that is alone in its folder goes by the folder's name, since its own may hold the version."""
-    crowded, unreadable, namings = set(), set(), {}
+    crowded, unreadable = set[str](), set[str]()
+    namings: dict[str, CheckpointName] = {}
     for side in sides:
         weights = {name: parsed for name in side.files if (parsed := parse_name(name)) and not parsed.is_index}
         own = {name: parsed.naming for name, parsed in weights.items() if parsed.suffix == SAFETENSORS}

@@ -52,7 +52,7 @@ def sections(found: Comparison) -> Iterator[Section]:
 def _value_sections(values: Sequence[ValueChange]) -> Iterator[Section]:
     scores = [value for value in values if holds_scores(value.file) and is_score(value.key)]
     files_with = Counter(score.key for score in scores if not is_card(score.file))
-    rows = {}  # a card repeats the scores of the file beside it
+    rows: dict[tuple[str, str, str], None] = {}  # a card repeats the scores of the file beside it
     for file, key, old, new in scores:
         name = f"{key} in {file}" if files_with[key] > 1 and not is_card(file) else key
         before, now = (f"{score:.6g}" if isinstance(score, float) else spelled(score) for score in (old, new))

@@ -13,7 +13,7 @@ from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.credentials import mask_credentials
 
 MAX_SIZE = 1 << 20
-_BOOKKEEPING = re.compile(rf"{MANIFEST_STEM}.*|.*[.-]index\.(\w+\.)?json|(tokenizer|vocab)\.json")
+_BOOKKEEPING = re.compile(rf"{MANIFEST_STEM}.*|.*[.-]index\.(\w+\.)?json|(tokenizer|vocab|croissant)\.json")
 
 
 class ValueChange(NamedTuple):

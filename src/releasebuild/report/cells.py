@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from releasebuild.data.records import Record, as_text
+from releasebuild.data.records import Record, as_text, plain_text
 
 _MOST_COLUMNS = 12
 _LONGEST_TEXT = 400
@@ -42,19 +42,25 @@ def media_bytes(value: Any) -> bytes | None:
     return data if isinstance(data, bytes) else None
 
 
+def chat_text(value: Any) -> str | None:
+    """A conversation, with a line for each message."""
+    lines = []
+    for turn in value if isinstance(value, list) else ():
+        role = next((key for key in ("role", "from") if key in turn), None) if isinstance(turn, dict) else None
+        if role is None:
+            return None
+        said = (each for key, each in turn.items() if key != role and each is not None)
+        lines.append(" ".join([f"{turn[role]}:", *map(plain_text, said)]))
+    return "\n".join(lines) or None
+
+
 def _cell(column: str, value: Any) -> Cell:
     if (data := media_bytes(value)) is not None:
         for kind, mime, encode in (("image", "image/jpeg", _thumbnail), ("audio", "audio/wav", _clip)):
             with suppress(Exception):  # a decoder raises all kinds of error on what is not its format
                 source = Markup(f"data:{mime};base64,{base64.b64encode(encode(data)).decode()}")
                 return Cell(column, kind, column, source)
-    if isinstance(value, list) and value and all(isinstance(turn, dict) and len(turn) == 2 for turn in value):
-        value = "\n".join(": ".join(map(str, _role_first(turn))) for turn in value[:20])
-    return Cell(column, "text", as_text(value, _LONGEST_TEXT))
-
-
-def _role_first(turn: Record) -> list[Any]:
-    return [turn[key] for key in sorted(turn, key=lambda key: key not in ("role", "from"))]
+    return Cell(column, "text", as_text(chat_text(value) or value, _LONGEST_TEXT))
 
 
 def _thumbnail(data: bytes) -> bytes:
@@ -62,9 +68,10 @@ def _thumbnail(data: bytes) -> bytes:
     from PIL import Image, ImageOps
 
     # Pillow would hand other formats, such as EPS, to a program.
-    with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")) as image:
+    with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")) as image:
         image.draft("RGB", _THUMBNAIL)
-        small = ImageOps.contain(ImageOps.exif_transpose(image).convert("RGB"), _THUMBNAIL)
+        small = ImageOps.contain(ImageOps.exif_transpose(image).convert("RGBA"), _THUMBNAIL)
+    small = Image.alpha_composite(Image.new("RGBA", small.size, "white"), small).convert("RGB")
     small.info.clear()
     small.save(encoded := io.BytesIO(), "JPEG", quality=75)
     return encoded.getvalue()

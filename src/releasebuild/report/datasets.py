@@ -19,7 +19,7 @@ from releasebuild.conventions.model_config import as_table
 from releasebuild.data.records import Record, as_text, read_records
 from releasebuild.diff.contents import Contents
 from releasebuild.diff.splits import Split
-from releasebuild.report.cells import Cell, cells_of, media_bytes
+from releasebuild.report.cells import Cell, cells_of, chat_text, media_bytes
 from releasebuild.report.gaps import Gaps
 
 _MOST_FILES = 8
@@ -27,6 +27,8 @@ _MOST_ROWS = 24_000
 _MOST_BYTES = 64 << 20
 _SAMPLE_SIZE = 6
 _BINS = 24
+_FEW_TEXTS = 20
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _CLASS_COLUMN = re.compile(r"(.*\.)?(label|cls|class|category|intent)(_?(name|text|id))?", re.IGNORECASE)
 
 
@@ -60,6 +62,8 @@ class _Tally:
         self.sample: list[Record] = []
         self.filled = Counter[str]()
         self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.texts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """Of each column, until it has more than a few."""
         self.lengths: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
 
     def read(self, rows: Iterable[Record], share: int) -> bool:
@@ -79,19 +83,33 @@ class _Tally:
 
     def _add(self, column: str, value: Any) -> None:
         self.filled[column] += value is not None
+        sized = media_bytes(value) or chat_text(value) or value
         if isinstance(value, str | int) and _CLASS_COLUMN.fullmatch(column):
             self.classes[column][str(value)] += 1
-        elif isinstance(sized := media_bytes(value) or value, str | bytes | list) and column != "__key__":
+        elif isinstance(value, str) and _NUMBER.fullmatch(value):
+            return  # in CSV, numbers are text too
+        elif isinstance(sized, str | bytes | list) and column != "__key__":
             unit = "characters" if isinstance(sized, str) else "items" if isinstance(sized, list) else "bytes"
             self.lengths[column, unit].append(len(sized))
             self.size += len(sized) * (200 if unit == "items" else 1)
+            if isinstance(value, str) and len(self.texts[column]) <= _FEW_TEXTS:
+                self.texts[column][value] += 1
+
+    def categories(self) -> dict[str, Counter[str]]:
+        """The columns that repeat a few texts. Their counts say more than their lengths."""
+        few = min(_FEW_TEXTS, self.rows // 5)
+        return {
+            column: counts
+            for column, counts in self.texts.items()
+            if 1 < len(counts) <= few and counts.total() == self.filled[column]
+        }
 
 
 def summarise_split(release: Contents, name: str, split: Split, stated: Mapping[str, Any], gaps: Gaps) -> SplitSummary:
     """`stated` is what a statistics step measured. It covers all rows, so it wins over what is read here."""
     sizes = [release.files[file].size or 0 for file in split.files]
     found = SplitSummary(name, f"{counted(len(sizes), 'file')}, {format_size(sum(sizes))}")
-    reading = gaps.noting(f"The rows of {name} in {release.label}")
+    reading = gaps.noting(f"The rows of {name}" + ("" if release.label == "." else f" in {release.label}"))
     if own_format(split.files[0]) in MEDIA:
         folders = Counter(posixpath.basename(posixpath.dirname(file)) for file in split.files)
         found.class_column, found.classes = "folder", folders if len(folders) > 1 else {}
@@ -115,8 +133,10 @@ def _choose(files: Sequence[str], most: int, seed: str) -> list[str]:
 
 
 def _describe_rows(found: SplitSummary, tally: _Tally, stated: Mapping[str, Any]) -> None:
-    found.sample, found.lengths = list(map(cells_of, tally.sample)), list(_histograms(tally.lengths))
-    found.class_column, found.classes = next(iter(tally.classes.items()), ("class", Counter()))
+    repeating = tally.categories()
+    found.sample = list(map(cells_of, tally.sample))
+    found.lengths = list(_histograms({key: sizes for key, sizes in tally.lengths.items() if key[0] not in repeating}))
+    found.class_column, found.classes = next(iter((tally.classes or repeating).items()), ("class", Counter()))
     nulls = {column: 1 - count / tally.rows for column, count in tally.filled.items()}
     if total := stated.get("n_samples"):
         found.summary = f"{counted(total, 'row')}, {found.summary}"

@@ -6,17 +6,19 @@ import math
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from releasebuild.api.errors import blame
+from releasebuild.api.wording import listing
 from releasebuild.checkpoints.reading import find_checkpoints
 from releasebuild.conventions.chat_templates import Chat, find_chat_templates, render_chats
 from releasebuild.conventions.model_config import parse_config
 from releasebuild.conventions.model_files import TOKENIZER_CONFIG
-from releasebuild.conventions.scores import holds_scores, values_of
+from releasebuild.conventions.scores import holds_scores, is_card, is_score, values_of
 from releasebuild.conventions.tokenizers import special_tokens
-from releasebuild.conventions.weight_files import parse_name
+from releasebuild.conventions.weight_files import OTHER_SUFFIXES, parse_name
 from releasebuild.data.records import as_text
 from releasebuild.diff.contents import AbsentError, Contents
 from releasebuild.diff.models import open_quietly
@@ -30,6 +32,8 @@ _EXAMPLE = [
     {"role": "assistant", "content": "Paris."},
     {"role": "user", "content": "And of Italy?"},
 ]
+_PACKED = re.compile(r"\.(qweight|weight_packed|quant_state)\b|_blocks$")
+"""Such tensors hold several parameters in each value."""
 
 
 class ModelSummary(NamedTuple):
@@ -38,43 +42,53 @@ class ModelSummary(NamedTuple):
     by_dtype: Mapping[str, int]
     by_module: Mapping[str, int]
     """Both count parameters, the most first."""
+    is_packed: bool
     chat: str | None
 
 
-def is_weights(name: str) -> bool:
-    return name.lower().endswith(".gguf") or parse_name(name) is not None
-
-
 def summarise_models(folder: Contents, gaps: Gaps) -> Iterator[ModelSummary]:
-    by_parent = defaultdict(list)
-    for name in filter(is_weights, folder.files):
-        by_parent[posixpath.dirname(name)].append(name)
-    for parent, names in by_parent.items():
+    by_parent: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for name in folder.files:
+        if parsed := parse_name(name):
+            by_parent[parsed.naming.folder][name] = parsed.suffix
+    for parent, suffixes in by_parent.items():
         title, chat = posixpath.normpath(posixpath.join(folder.label, parent)), None
+        ggufs = [name for name, suffix in suffixes.items() if suffix == "gguf"]
+        checkpoints = [name for name, suffix in suffixes.items() if suffix not in OTHER_SUFFIXES]
+        if not (ggufs or checkpoints):
+            gaps.append(f"The weights in {title}: the report cannot read {listing(list(suffixes))}.")
         with gaps.noting(f"The chat template of {title}"):
             chat = _chat(folder, parent)
         with gaps.noting(f"The weights in {title}"):
-            files = [folder.input(name) for name in names]
-            ggufs: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-            for file in (file for file in files if file.name.lower().endswith(".gguf")):
-                with file.open() as stream:
-                    ggufs[re.sub(r"-\d{5}-of-\d{5}", "", file.name)] |= read_gguf(stream).tensors
-            yield from (_summary(f"{folder.label}/{name}", tensors, None) for name, tensors in ggufs.items())
-            found = find_checkpoints([file for file in files if parse_name(file.name)])
+            yield from _gguf_models(folder, ggufs, gaps)
+            found = find_checkpoints(list(map(folder.input, checkpoints))) if checkpoints else []
             for source_format, source in found:
                 name = f"{title}/{source.name}" if len(found) > 1 else title
                 yield _summary(name, open_quietly(source_format, source, None), chat)
 
 
+def _gguf_models(folder: Contents, names: Sequence[str], gaps: Gaps) -> Iterator[ModelSummary]:
+    parts = defaultdict(list)
+    for name in names:
+        with blame(name, FormatError), folder.input(name).open() as stream:
+            parts[re.sub(r"-\d{5}-of-\d{5}", "", name)].append(read_gguf(stream))
+    for name, headers in parts.items():
+        title, chat = posixpath.normpath(posixpath.join(folder.label, name)), None
+        if isinstance(template := headers[0].metadata.get("tokenizer.chat_template"), str):
+            with gaps.noting(f"The chat template of {title}"):  # the reader keeps no vocabulary
+                chat = _rendered(template, {"bos_token": "[bos_token]", "eos_token": "[eos_token]"})
+        yield _summary(title, {key: tensor for header in headers for key, tensor in header.tensors.items()}, chat)
+
+
 def scores_in(folder: Contents) -> Iterator[tuple[str, str, str]]:
     """Each with its file. A card that repeats a file's score adds nothing."""
-    seen = set()
+    seen: set[float] = set()
     names = (name for name, file in folder.files.items() if holds_scores(name) and states_values(name, file.size))
-    for name in sorted(names, key=lambda name: not name.endswith(".json")):
+    for name in sorted(names, key=is_card):
         with suppress(FormatError, AbsentError):
             for key, value in values_of(name, folder.read(name)).items():
-                if type(value) in (int, float) and (name.endswith(".json") or value not in seen):
-                    seen.add(value)
+                if type(value) in (int, float) and is_score(key) and not (is_card(name) and value in seen):
+                    seen |= set() if is_card(name) else {value, round(value, 4)}
                     yield as_text(key, 100), posixpath.normpath(f"{folder.label}/{name}"), f"{value:,.6g}"
 
 
@@ -85,7 +99,8 @@ def _summary(name: str, tensors: Mapping[str, Any], chat: str | None) -> ModelSu
         # `model.layers.3.mlp.up.weight` belongs to `model.layers.*.mlp`.
         in_layer = re.match(r"((?:.*?\.)??)\d+(\.[^.]+)(?=\.)", key)
         modules[as_text(f"{in_layer[1]}*{in_layer[2]}" if in_layer else key.rpartition(".")[0] or key, 80)] += count
-    return ModelSummary(name, len(tensors), dict(dtypes.most_common()), dict(modules.most_common()), chat)
+    is_packed = any(map(_PACKED.search, tensors))
+    return ModelSummary(name, len(tensors), dict(dtypes.most_common()), dict(modules.most_common()), is_packed, chat)
 
 
 def _chat(folder: Contents, parent: str) -> str | None:
@@ -95,7 +110,11 @@ def _chat(folder: Contents, parent: str) -> str | None:
         return None
     configs = (TOKENIZER_CONFIG, "special_tokens_map.json")
     tokens = special_tokens(*(parse_config(folder.read(start + name)) if name in names else {} for name in configs))
-    [rendered] = render_chats(templates[0].text, [Chat(_EXAMPLE, add_generation_prompt=True)], tokens)
+    return _rendered(templates[0].text, tokens)
+
+
+def _rendered(template: str, tokens: Mapping[str, Any]) -> str:
+    [rendered] = render_chats(template, [Chat(_EXAMPLE, add_generation_prompt=True)], tokens)
     if rendered.error:
         raise FormatError(rendered.error)
     return as_text(rendered.text, 3000)

@@ -16,6 +16,8 @@ from releasebuild import __version__
 from releasebuild.api.pins import without_secrets
 from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted, listing, printable
+from releasebuild.conventions.data_files import own_format
+from releasebuild.conventions.weight_files import parse_name
 from releasebuild.diff.comparison import Comparer
 from releasebuild.diff.notes import sections
 from releasebuild.diff.records import read_file
@@ -29,7 +31,7 @@ from releasebuild.report.cells import page_bytes
 from releasebuild.report.datasets import SplitSummary, summarise_split
 from releasebuild.report.folders import STATISTICS, Folder, find_folders
 from releasebuild.report.gaps import Gaps
-from releasebuild.report.models import is_weights, scores_in, summarise_models
+from releasebuild.report.models import scores_in, summarise_models
 from releasebuild.report.verdict import Verdict, verdict_of
 from releasebuild.spec.model import Spec
 
@@ -50,8 +52,7 @@ def make_page(spec: Spec, since: str | None, rows: bool, key: str | None) -> Pag
     lock = read_file(spec.file.lock) if os.path.exists(spec.file.lock) else Lock()
     assert isinstance(lock, Lock)
     verdict, folders = verdict_of(spec, checked, load_failures(spec.file)), find_folders(spec, lock, checked)
-    is_listed = verdict.status == "passed" and any(folder.is_listed for folder in folders)
-    released = [folder for folder in folders if folder.is_listed or not is_listed]
+    released = _released(folders, verdict)
     every_model = (model for folder in released for model in summarise_models(folder.contents, gaps))
     models = list(islice(every_model, _MOST_MODELS))
     if next(every_model, None):
@@ -61,7 +62,7 @@ def make_page(spec: Spec, since: str | None, rows: bool, key: str | None) -> Pag
         "version": spec.release.version or "",
         "models": models,
         "scores": [score for folder in released for score in scores_in(folder.contents)],
-        "datasets": _datasets(spec, [f for f in released if not any(map(is_weights, f.contents.files))], gaps),
+        "datasets": _datasets(spec, list(filter(_may_be_dataset, released)), gaps),
     }
     if since is not None and lock.release is None:
         gaps.append("The changes: this release is not built yet.")
@@ -72,6 +73,19 @@ def make_page(spec: Spec, since: str | None, rows: bool, key: str | None) -> Pag
         if changes.unread:
             gaps.append(f"What changed in {listing(changes.unread, 5)}: one of the versions is not on this machine.")
     return Page(_render(verdict=verdict, folders=folders, gaps=gaps, **parts), verdict, gaps)
+
+
+def _released(folders: Sequence[Folder], verdict: Verdict) -> Sequence[Folder]:
+    """Those with a list. After a failure, the release may not have got that far, so the other files count too."""
+    listed = [folder for folder in folders if folder.is_listed]
+    names = (name for folder in listed for name in folder.contents.files)
+    return listed if listed and (verdict.status == "passed" or any(map(parse_name, names))) else folders
+
+
+def _may_be_dataset(folder: Folder) -> bool:
+    """A model comes with pictures and small tables. A dataset may come with embeddings, which look like weights."""
+    names = folder.contents.files
+    return not any(map(parse_name, names)) or any(own_format(name) in ("Parquet", "WebDataset") for name in names)
 
 
 def _datasets(spec: Spec, folders: Sequence[Folder], gaps: Gaps) -> dict[str, list[SplitSummary]]:

@@ -70,7 +70,7 @@ def verdict_of(spec: Spec, checked: Result, last_failures: Mapping[str, StepResu
         return Verdict("out-of-date", "Out of date", "fair", summary, *details)
     summary = f"{counted(len(statuses), 'step')} succeeded on these exact files."
     if checked.unseen:
-        summary += f" {counted(len(checked.unseen), 'file')} not on this machine: the lock vouches for them."
+        summary += f" This machine lacks {counted(len(checked.unseen), 'file')}, so the lock was trusted."
     warnings = sum(len(group.messages) for group in findings)
     headline = f"Passed, with {counted(warnings, 'warning')}" if warnings else "Passed"
     return Verdict("passed", headline, "fair" if warnings else "good", summary, *details)
