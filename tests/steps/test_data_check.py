@@ -280,6 +280,17 @@ def test_each_bad_conversation_is_named(project, files):
     assert re.findall(r"row (\d): (.*)", warning) == [("2", "one role twice"), ("3", "no answer")]
 
 
+def test_a_blank_message_is_no_answer_unless_it_calls_a_tool(project):
+    blank = {"role": "assistant", "content": " "}
+    chats = [talk("user", "assistant"), [*talk("user"), blank]]
+    files = {"a.jsonl": json_lines({"messages": chat} for chat in chats), "stats.json": "{}", "classes.txt": "a\n"}
+    run = build(project, files)
+    assert re.findall(r"row (\d): (.*)", run.warnings[0]) == [("2", "no answer")]
+    assert "read 2 rows in 3 files" in run.stderr
+    blank["tool_calls"] = [{"name": "search"}]
+    assert build(project, {"a.jsonl": json_lines({"messages": chat} for chat in chats)}).warnings == []
+
+
 def test_a_system_message_is_no_answer(project):
     chats = [talk("user", "assistant", "system"), talk("user", "system"), talk("system")]
     [warning] = build(project, {"a.jsonl": json_lines({"messages": chat} for chat in chats)}).warnings

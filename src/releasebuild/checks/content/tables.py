@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,20 @@ class ChatRoles(ContentRule):
             if (found := _ROLE_FIELD.fullmatch(field.path)) and (column := found[1]) in chats:
                 needs_answer = _ANSWER.search(column) or not (has_answers or _PROMPT.search(column))
                 details = _bad_turns(field, needs_answer=bool(needs_answer))
+                if needs_answer:
+                    details = dict.fromkeys(_ending_blank(batch, column), "no answer") | details
                 yield from (Mark(row, details[row], (column,)) for row in sorted(details))
+
+
+def _ending_blank(batch: Batch, column: str) -> list[int]:
+    """The rows whose last message has no text. One that calls a tool needs none."""
+    last: dict[int, Any] = {}
+    for field in batch.fields:
+        if field.path in (f"{column}[].content", f"{column}[].value"):
+            last = dict(zip(field.rows.tolist(), field.to_list(), strict=True))
+        elif field.path.startswith(f"{column}[].") and "call" in field.path:
+            return []
+    return [row for row, text in last.items() if not text.strip()]
 
 
 def _bad_turns(field: Field, *, needs_answer: bool) -> dict[int, str]:

@@ -2,7 +2,7 @@
 
 import posixpath
 from base64 import b64decode, b64encode
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
@@ -56,16 +56,18 @@ def _judge(ctx: rb.Context, repository: Repository) -> list[Found]:
     paths = [path for file in ctx.inputs for path in (file.name, file.spelled)]
     suffixes = sorted({posixpath.splitext(path)[1].lower() for path in paths} - {""})
     requests = [(part, ids.get(place.config), benchmark_files(ctx.options), suffixes) for part, place in parts]
-    configs, rows = defaultdict[str, ScannedConfig](partial(ScannedConfig, ctx, paths)), 0
+    configs, rows = defaultdict[str, ScannedConfig](partial(ScannedConfig, ctx, paths)), Counter[str]()
     for (part, place), scan in zip(parts, ctx.map(scan_part, requests), strict=True):
         if scan:
-            config, rows = configs[place.config], rows + scan["rows"]
+            config = configs[place.config]
+            rows[part["kind"]] += scan["rows"]
             for rule, group, count, first in scan["marks"]:
                 config.marks[rule].add(tuple(group), count, (MarkedRow(len(config.parts), *row) for row in first))
             config.hashes.append(np.frombuffer(b64decode(scan["hashes"]), np.uint64))
             config.parts.append((part, place))
     count = sum(len(files) for part, _ in parts for files in part["samples"])
-    ctx.info(f"read {counted(rows, 'row')} in {counted(count, 'file')}")
+    # Beside tables or shards, loose files are what the rows name, or notes such as `stats.json`.
+    ctx.info(f"read {counted(rows['table'] + rows['shard'] or rows['files'], 'row')} in {counted(count, 'file')}")
     return [found for config in configs.values() for found in find(_rules(ctx), config)]
 
 
