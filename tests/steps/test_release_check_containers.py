@@ -183,6 +183,8 @@ def test_pieces_are_read_as_one_archive(project, data, prefix, marks, missing):
         "a.tar.gzaa a.tar.gzab a.tar.gzac",
         "a.tar.gz00 a.tar.gz01 a.tar.gz02",
         "a.tgz.chunk0 a.tgz.chunk1 a.tgz.chunk2",
+        "a.tar.gz.part1of3 a.tar.gz.part2of3 a.tar.gz.part3of3",
+        "a.part1.tar.gz a.part2.tar.gz a.part3.tar.gz",
         "images_part_aa images_part_ab images_part_ac",
     ],
 )
@@ -192,6 +194,12 @@ def test_pieces_are_known_by_any_name_that_split_gives_them(project, names):
     assert check(project, files, exit=0).warnings == []
     (project.root / "dist" / second).unlink()
     assert project.build(exit=1).errors == [f"dist/{second} is missing from the numbered pieces [missing-shard]"]
+
+
+@pytest.mark.parametrize(("suffix", "whole"), [("zip", ARCHIVE), ("tgz", gzip.compress(tar({"a": b"x"})))], ids="ab")
+def test_a_damaged_archive_is_no_piece_of_the_whole_one_before_it(project, suffix, whole):
+    [error] = check(project, {f"a.part1.{suffix}": whole, f"a.part2.{suffix}": bytes(500)}, exit=1).errors
+    assert f"but dist/a.part2.{suffix} is damaged" in error
 
 
 def test_a_piece_of_json_lines_may_end_inside_a_row(project):
@@ -208,6 +216,7 @@ def test_whole_archives_with_numbers_are_no_pieces(project):
     packed = gzip.compress(tar({"a": b"x"}))
     files = {"a.zip": ARCHIVE, "a.zip.1": ARCHIVE, "a.zip.2": ARCHIVE, "b.tar.gz": packed, "c.tgz.2024": packed}
     files |= {"b.tar.gz.asc": "a signature", "d.tar.zst": zstandard.compress(tar({"a": b"x"})), "e.gzip": packed}
+    files |= {"f.part1.zip": ARCHIVE, "f.part2.zip": ARCHIVE, "f.part4.zip": ARCHIVE}
     assert check(project, files, exit=0).warnings == []
 
 

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, pairwise
 from string import ascii_lowercase, digits
 from typing import NamedTuple
 
+from releasebuild.api.files import InputFile
 from releasebuild.conventions.splits import SPLIT_WORDS
 
 _COUNTED = re.compile(r"(.*?)(?<!\d)(\d{2,9})(-of-(\d{2,9})(?!\d)[^/]*)", re.DOTALL | re.ASCII)
@@ -20,10 +21,15 @@ _COUNTED_FROM_ONE = (".safetensors", ".bin", ".gguf", ".h5", ".msgpack")
 """Checkpoints start at `00001-of-`, and datasets at `00000-of-`."""
 _PIECE = re.compile(
     r"(?P<before>(?P<whole>.+\.(?i:zip|7z|rar|npz|tar|tgz|gz|zst|xz|bz2)|.+(?=[-_.]part[-_.]?[a-z]{2}$))"
-    r"[-_.]?(?i:part|split|chunk)?[-_.]?)(?P<mark>\d{1,5}|[a-z]{2,3})",
+    r"[-_.]?(?i:part|split|chunk)?[-_.]?)(?P<mark>\d{1,5}|[a-z]{2,3})(?P<after>[-_]?of[-_]?\d{1,5}|)",
     re.DOTALL | re.ASCII,
 )
-"""As `split` and 7-Zip name them: `a.zip.001`, `a.tar.gz.part03`, `a.tar.aa` or `a_part_aa`."""
+"""As `split` and 7-Zip name them: `a.zip.001`, `a.tar.gz.part03`, `a.tar.aa`, `a_part_aa` or `a.tgz.part1of3`."""
+_INNER_PIECE = re.compile(
+    r"(?P<before>(?P<whole>.+)[-_.]part[-_.]?)(?P<mark>\d{1,5})(?P<after>\.(?:tar\.(?:gz|zst|xz|bz2)|tgz|zip))",
+    re.DOTALL | re.ASCII | re.IGNORECASE,
+)
+"""`a.part1.tar.gz`, which is as often a whole archive."""
 _TO_BASE_26 = str.maketrans(ascii_lowercase, (digits + ascii_lowercase)[:26])
 _SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(chain(*SPLIT_WORDS.values()))})(?![a-z])", re.IGNORECASE)
 
@@ -72,26 +78,39 @@ def find_mixed_exports(names: Iterable[str]) -> Iterator[list[str]]:
     yield from {series: twins for (series, _), twins in reversed(hashed.items()) if len(twins) > 1}.values()
 
 
-def find_cut_archives(names: Collection[str]) -> Iterator[CutArchive]:
-    series: defaultdict[tuple[str, str, int], dict[int, str]] = defaultdict(dict)
-    for match in filter(None, map(_PIECE.fullmatch, names)):
-        before, whole, mark = match.groups()
+def find_cut_archives(
+    names: Collection[str], start_archives: Callable[[list[str]], Iterable[bool]]
+) -> Iterator[CutArchive]:
+    """`start_archives` gives `starts_archive` for some files. It is asked only where the names leave a doubt."""
+    series: defaultdict[tuple[str, str, str, int], dict[int, str]] = defaultdict(dict)
+    for match in filter(None, (_INNER_PIECE.fullmatch(name) or _PIECE.fullmatch(name) for name in names)):
+        before, whole, mark, after = match.group("before", "whole", "mark", "after")
         if mark.isdigit():
-            series[before, whole, 0][int(mark)] = mark
+            series[before, whole, after, 0][int(mark)] = mark
             continue
         number = int(mark.translate(_TO_BASE_26), 26)
         if number < 26 or before + _in_letters(number - 1, len(mark)) in names:  # which `a.tar.gz` is not
-            series[before, whole, len(mark)][number] = mark
-    for (before, whole, letters), marks in series.items():
+            series[before, whole, after, len(mark)][number] = mark
+    for (before, whole, after, letters), marks in series.items():
+        pieces = [before + marks[number] + after for number in sorted(marks)]
+        suffix = after if after.startswith(".") else ""
+        if suffix and (len(pieces) < 2 or any(start_archives(pieces[1:]))):
+            continue
         first = marks[low := min(marks)]
         # `a.zip.1` alone, or beside `a.zip`, is a second download. `a.tar.2024` has a year.
         is_start = low < 2 if letters else first.startswith("0")
         if is_start or (first in ("1", "2") and len(marks) > 1 and whole not in names):
             gaps = [
-                Gap(before + (_in_letters(number, letters) if letters else f"{number:0{len(first)}}"), length)
+                Gap(before + (_in_letters(number, letters) if letters else f"{number:0{len(first)}}") + after, length)
                 for number, length in _missing_runs(marks, range(0 if letters else min(low, 1), max(marks) + 1))
             ]
-            yield CutArchive(whole, [before + marks[number] for number in sorted(marks)], gaps)
+            yield CutArchive(whole + suffix, pieces, gaps)
+
+
+def starts_archive(file: InputFile) -> bool:
+    """Whether it starts as a ZIP, gzip, Zstandard, xz or bzip2 file does."""
+    with file.open() as stream:
+        return stream.read(3) in (b"PK\x03", b"\x1f\x8b\x08", b"\x28\xb5\x2f", b"\xfd7z", b"BZh")
 
 
 def _in_letters(number: int, width: int) -> str:

@@ -9,7 +9,7 @@ from releasebuild.api.rules import RULESETS
 from releasebuild.api.wording import listing
 from releasebuild.formats.listings.manifest import NAME as MANIFEST_NAME
 from releasebuild.scaffold import sections
-from releasebuild.scaffold.dataset.layout import find_data, is_shard_or_table
+from releasebuild.scaffold.dataset.layout import find_data, is_mostly_data, is_shard_or_table
 from releasebuild.scaffold.dataset.steps import add_dataset
 from releasebuild.scaffold.draft import Draft, WithVariables, pattern
 from releasebuild.scaffold.model.candidates import find_candidates, is_named_as_model, is_named_as_weights
@@ -65,7 +65,9 @@ def _add_archive(draft: Draft, top: FileTree) -> None:
     output = top.free_path("dist")
     forbidden = sections.forbidden(top)
     models = [path for path in forbidden if path.lower().endswith((".pkl", ".pickle")) and is_named_as_model(path)]
-    sections.add_files(draft, "files", top, set(forbidden).difference(models), [output])
+    released = sections.add_files(draft, "files", top, set(forbidden).difference(models), [output])
+    if is_mostly_data(released.files):
+        sections.add_data_check(draft, inputs=["@files"])
     sections.add_audit(draft, ["@files"], top.files, at_top=True)
     if models:
         draft.warn(f"loading a pickle can run code, so the audit will fail unless you allow {listing(models)}")
@@ -74,5 +76,5 @@ def _add_archive(draft: Draft, top: FileTree) -> None:
     if top.having([MANIFEST_NAME]):
         draft.comment(f"The folder has a {MANIFEST_NAME} of its own.")
         draft.set(manifest=False)
-    draft.set(needs=["audit"], output=WithVariables(f"{output}/${{name}}-${{version}}.tar.gz"))
+    draft.set(needs=draft.gates, output=WithVariables(f"{output}/${{name}}-${{version}}.tar.gz"))
     sections.add_ending(draft, ["@bundle"], output)

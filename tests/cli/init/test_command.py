@@ -1,12 +1,17 @@
 """What `init` does for any kind of release, and for files that are neither a model nor a dataset."""
 
+import gzip
+import json
 import pickle
+import random
 import re
 
 import pytest
+from PIL import Image
 
 from support.checkpoints import layers, safetensors_file, torch_zip, view
 from support.layouts import LAYOUTS, PAPERS, release, write
+from support.tables import tar
 
 KINDS = {
     "model": {"last.pt": torch_zip({"w": view()})},
@@ -19,6 +24,29 @@ def test_other_files_with_awkward_names(project):
     write(project, {**PAPERS, 'a "${b}" [1]\n.txt': "text", "[x] ${y}/optimizer.pt": b"state"})
     assert release(project, "archive").doubts == ["left out of the release: [x] ${y}/optimizer.pt"]
     assert project.run("verify", "--json", "dist/project-0.1.0.tar.gz").json["verified"] == 3
+
+
+def test_an_archive_of_yolo_files_waits_for_its_images_to_be_checked(project):
+    write(project, {**PAPERS, "labels/train/a.txt": "", "labels/val/b.txt": "0 0.5 0.5 1 1\n"})
+    for seed, name in enumerate(["images/train/a.png", "images/val/b.png"]):
+        project.write(name, b"")
+        Image.frombytes("L", (64, 64), random.Random(seed).randbytes(4096)).save(project.root / name)
+    release(project, "archive")
+    project.write("images/val/b.png", project.read("images/train/a.png"))
+    assert "[leaked-rows]" in project.build("--strict", exit=1).stderr
+
+
+def test_an_archive_of_squad_files_gets_the_data_check(project):
+    document = {"version": "1.1", "data": [{"title": f"Article {n}"} for n in range(200)]}
+    write(project, {**PAPERS, "train-v1.1.json": json.dumps(document, indent=1)})
+    release(project, "archive")
+    assert b'uses = "data-check"' in project.read("release.toml")
+
+
+def test_pieces_of_an_archive_are_no_shards(project):
+    whole = gzip.compress(tar({"a": random.Random(0).randbytes(3000)}))
+    write(project, {**PAPERS, "a.part1.tar.gz": whole[:2000], "a.part2.tar.gz": whole[2000:]})
+    assert release(project, "archive").left_out == []
 
 
 def test_a_pickled_model_is_not_left_out_of_the_archive_to_pass_the_audit(project):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import releasebuild.api as rb
 from releasebuild.checks.release.reading import peek
 from releasebuild.checks.release.reading.audit import Audit, Findings, ReleaseRule
-from releasebuild.conventions.numbering import Gap, find_cut_archives, find_gaps, find_mixed_exports
+from releasebuild.conventions.numbering import Gap, find_gaps, find_mixed_exports
 from releasebuild.formats import zip_archive
 from releasebuild.formats.errors import COPY_AGAIN, FormatError
 from releasebuild.formats.listings.names import folders_of
@@ -17,7 +17,10 @@ from releasebuild.formats.weights.onnx import external_data
 
 _VOLUME = re.compile(r"(.+)\.z(\d{2,5})", re.DOTALL | re.IGNORECASE)
 MAX_FOLDER_ENTRIES = 10_000
-_MEANT_TO_BE_EMPTY = ("__init__.py", "py.typed", ".gitkeep", ".keep", ".nojekyll", "_SUCCESS")
+_MEANT_TO_BE_EMPTY = rb.Patterns(
+    ["__init__.py", "py.typed", ".gitkeep", ".keep", ".nojekyll", "_SUCCESS", "*.lock", "**/labels/**/*.txt"]
+)
+"""`hf download` leaves an empty lock file for each file. In YOLO, an image with no object has no line of labels."""
 
 
 class MissingShard(ReleaseRule):
@@ -30,7 +33,7 @@ class MissingShard(ReleaseRule):
 
     def check(self, release: Audit) -> Findings:
         names = dict.fromkeys(file.name for file in release.inputs)
-        pieces = [gap for archive in find_cut_archives(names) for gap in archive.gaps]
+        pieces = [gap for archive in release.cut_archives for gap in archive.gaps]
         shards = find_gaps(names)
         for noun, gaps in (("shards", shards), ("pieces", pieces), ("volumes", _missing_volumes(release))):
             for first, length in gaps:
@@ -106,15 +109,14 @@ class TooLarge(ReleaseRule):
 
 
 class EmptyFile(ReleaseRule):
-    """A file is empty. `__init__.py`, `.gitkeep`, `*.lock` and the like may be."""
+    """A file is empty. `__init__.py`, `.gitkeep`, `*.lock`, `labels/*.txt` and the like may be."""
 
     name = "empty-file"
     severity = "warning"
 
     def check(self, release: Audit) -> Findings:
         for file in release.files:
-            # `hf download` leaves an empty lock file for each file that it fetched.
-            if not (file.size or posixpath.basename(file.name) in _MEANT_TO_BE_EMPTY or file.name.endswith(".lock")):
+            if not (file.size or _MEANT_TO_BE_EMPTY.matches(file.name)):
                 yield rb.Finding("is empty", file)
 
 

@@ -22,6 +22,7 @@ from releasebuild.conventions.data_files import (
     own_format,
     splits_in_any_case,
 )
+from releasebuild.conventions.numbering import find_cut_archives, starts_archive
 from releasebuild.conventions.splits import split_word
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.scanner import Scanner
@@ -90,9 +91,17 @@ def is_shard_or_table(path: str) -> bool:
     return own_format(path) in ("WebDataset", *ROW_FORMATS)
 
 
+def is_mostly_data(files: Mapping[str, InputFile]) -> bool:
+    """Even in a layout that `datasets` does not know, such as YOLO's or SQuAD's."""
+    data = [name for name in files if own_format(name) in (("JSON", *MEDIA) if split_word(name) else MEDIA)]
+    return 2 * sum(files[name].size for name in data) > sum(file.size for file in files.values())
+
+
 def _find_shards(files: Mapping[str, InputFile], named: Collection[str]) -> list[str]:
     """The archives, if they are a dataset rather than somebody's backups."""
-    archives = list(filter(tar_suffix, files))
+    cut = find_cut_archives(files, lambda names: (starts_archive(files[name]) for name in names))
+    pieces = {name for archive in cut for name in archive.pieces}
+    archives = [name for name in files if tar_suffix(name) and name not in pieces]
     nested = [name for name in archives if "/" in name or name in named]
     if len(nested) * 2 > len(archives) and not any(map(split_word, set(archives).difference(nested))):
         archives = nested

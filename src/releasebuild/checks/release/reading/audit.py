@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import releasebuild.api as rb
 from releasebuild.checks.catalogue import built_in_rules
-from releasebuild.checks.release.reading import Item, learn
+from releasebuild.checks.release.reading import Item, learn, peek
 from releasebuild.checks.release.reading.content import Content
 from releasebuild.checks.release.reading.datasets import Dataset, find_datasets
 from releasebuild.conventions.data_files import Config
-from releasebuild.conventions.numbering import find_cut_archives
+from releasebuild.conventions.numbering import CutArchive, find_cut_archives, starts_archive
 from releasebuild.conventions.repository import Repository, find_repositories, top_folder
 from releasebuild.formats.text.credentials import mask_credentials
 
@@ -52,6 +52,13 @@ class Audit:
         return find_datasets(self.ctx, self.repositories)
 
     @cached_property
+    def cut_archives(self) -> list[CutArchive]:
+        files = {file.name: file for file in self.inputs}
+        return list(
+            find_cut_archives(files, lambda names: peek(self.ctx, starts_archive, (files[n] for n in names)).values())
+        )
+
+    @cached_property
     def inside(self) -> Mapping[str, Sequence[tuple[Item, rb.Finding]]]:
         """By rule, what was found inside the files. Each is read once, and a shard once for each set of types."""
         features: defaultdict[rb.InputFile, list[Any]] = defaultdict(list)
@@ -70,7 +77,7 @@ class Audit:
         """The arguments of `Content`. With a gap among the pieces of a cut archive, there is no archive to read."""
         by_name = {file.name: file for file in self.inputs}
         cut: dict[str, Item] = {}
-        for whole, names, gaps in find_cut_archives(by_name):
+        for whole, names, gaps in self.cut_archives:
             cut |= {name: {"pieces": []} for name in names}
             if not gaps:
                 cut[names[0]] = {"name": posixpath.basename(whole).lower(), "pieces": [by_name[n] for n in names]}

@@ -14,6 +14,7 @@ from releasebuild.checks.release.reading.secrets import HEAD_SIZE, as_utf8
 from releasebuild.conventions.sample_features import Feature
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.impostors import is_lfs_pointer
+from releasebuild.formats.tar.suffixes import tar_suffix
 from releasebuild.formats.tar.window import read_chunks
 from releasebuild.formats.text import json_syntax
 
@@ -42,6 +43,11 @@ class Content:
             self.head = stream.read(HEAD_SIZE)
             if pieces != [] and not is_lfs_pointer(self.head):
                 self.container.read(io.BufferedReader(_JoinedPieces(pieces), 1 << 16) if pieces else stream, name)
+            if pieces and (tar_suffix(file.name) or file.name.lower().endswith(".zip")):
+                # `a.part1.zip` was taken for a piece since `a.part2.zip` is no archive, which may also be damage.
+                (alone := Container(self._progress)).read(stream, name)
+                if not alone.error:
+                    self.container.error = FormatError(f"is a whole archive, but {pieces[1].name} is damaged")
         if pieces and self.container.misnamed:
             self.container.error = FormatError(f"is not the start of {name}: the first piece is missing or damaged")
             self.container.misnamed = None
