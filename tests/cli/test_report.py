@@ -1,6 +1,7 @@
 import base64
 import html
 import io
+import json
 import re
 import shutil
 
@@ -210,3 +211,28 @@ def test_a_failed_build_does_not_show_its_base_as_a_released_model(project):
     project.spec(project.read("release.toml").decode() + gate)
     project.build(exit=1)
     assert re.findall(r"Model (\w+) [\d,]+ param", page(project)[1]) == ["dist"]
+
+
+@pytest.mark.parametrize("odd", [{"n_samples": "many"}, {"columns": {"a": "int"}}, {"samples_per_category": {"a": 3}}])
+def test_statistics_of_another_shape_are_ignored(project, odd):
+    project.write("dist/train.jsonl", '{"a":1}\n')
+    figures = {"n_shards": 1, "bytes": 8, "n_samples": 9} | odd
+    project.write("dist/stats.json", json.dumps({"splits": {"train": figures}}))
+    assert "train 1 row, 1 file" in built_page(project)[1]
+
+
+@pytest.mark.parametrize(("setting", "mark"), [("delimiter: ';'", ";"), (r"sep: '\t'", "\t")])
+def test_csv_is_split_where_the_card_says(project, setting, mark):
+    project.write("dist/train.csv", f"a{mark}b\n1{mark}2\n")
+    project.write("dist/README.md", f"---\nconfigs:\n- {{config_name: c, data_files: train.csv, {setting}}}\n---\n")
+    assert "Sample rows a 1 b 2" in built_page(project)[1]
+
+
+def test_a_secret_that_only_its_name_betrays(project):
+    secret = json.dumps({"WANDB_API_KEY": "a1b2c3d4e5" * 4})
+    for name, text in {"dist/train.jsonl": secret, "dist/config.json": secret, "old/config.json": "{}"}.items():
+        project.write(name, text)
+    built_page(project)
+    for shown in (page(project, "--since", "old")[1], project.run("inspect", "dist/train.jsonl").stdout):
+        assert "[secret]" in shown
+        assert "a1b2c3d4e5" not in shown

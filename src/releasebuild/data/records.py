@@ -7,7 +7,7 @@ from typing import Any
 
 import releasebuild.api as rb
 from releasebuild.api.wording import shortened
-from releasebuild.conventions.data_files import ROW_FORMATS, own_format
+from releasebuild.conventions.data_files import ROW_FORMATS, card_delimiter, own_format
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.tar.sample_reader import Sample, read_samples
 from releasebuild.formats.text.credentials import mask_credentials
@@ -30,7 +30,7 @@ def read_tables(file: rb.InputFile, settings: Mapping[str, Any]) -> Iterator[Any
     except ModuleNotFoundError as error:
         raise FormatError(f"needs {error.name}", "pip install 'releasebuild[tables]'") from None
     with file.open() as stream:
-        delimiter, field = settings.get("sep"), settings.get("field")
+        delimiter, field = card_delimiter(settings, file), settings.get("field")
         batches = read_batches(stream, file.name, delimiter=delimiter, field=field, note=lambda _: None)
         yield from map(with_class_names, batches)
 
@@ -63,6 +63,13 @@ def decode_sample(sample: Sample) -> Record:
 def as_text(value: object, most: int) -> str:
     """Secrets are masked before the text is cut, since half a token would not be recognised."""
     return shortened(mask_credentials(plain_text(value)[: most + 2000]), most)
+
+
+def unless_secret(name: str, value: Any) -> Any:
+    """Some secrets are known only by the name of their field, such as `WANDB_API_KEY`."""
+    if not isinstance(value, str) or mask_credentials(start := value[:100]) != start:
+        return value
+    return value if mask_credentials(f"{name}: {start}").endswith(start) else "[secret]"
 
 
 def plain_text(value: object) -> str:

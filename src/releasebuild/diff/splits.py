@@ -97,9 +97,18 @@ def stated_statistics(release: Contents, splits: Mapping[str, Split], others: It
         with suppress(FormatError):
             for split, figures in as_table(parse_config(data).get("splits")).items():
                 key = "train" if split == "all" else hub_name(split), *map(as_table(figures).get, ("n_shards", "bytes"))
-                stated[repr(key)] = figures
+                if _are_sound(as_table(figures)):
+                    stated[repr(key)] = figures
     keys = {
         name: repr((hub_name(name), len(split.files), sum(release.files[file].size or 0 for file in split.files)))
         for name, split in splits.items()
     }
     return {name: stated[key] for name, key in keys.items() if key in stated}
+
+
+def _are_sound(figures: Mapping[str, Any]) -> bool:
+    """A user's own script may write a file of the same name, with other things in it."""
+    columns, classes = (as_table(figures.get(key)).values() for key in ("columns", "samples_per_category"))
+    counts = [as_table(each).get("n_samples") for each in (figures, *classes)]
+    counts += [as_table(column).get("nulls") for column in columns]
+    return all(type(count) is int for count in counts) and all(type(each.get("name")) is str for each in classes)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from releasebuild.conventions.scores import holds_scores, is_card, values_of
 from releasebuild.conventions.weight_files import MANIFEST_STEM
+from releasebuild.data.records import unless_secret
 from releasebuild.diff.contents import AbsentError, Contents
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.text.credentials import mask_credentials
@@ -43,8 +44,10 @@ def compare_values(old: Contents, new: Contents, unread: list[str]) -> Iterator[
         try:
             with suppress(FormatError):  # rows, or a damaged file, which the gates report
                 before, after = (values_of(name, side.read(name)) for side in (old, new))
-                keys = (key for key in before | after if repr(before.get(key)) != repr(after.get(key)))
-                yield from (ValueChange(name, *map(_masked, (key, before.get(key), after.get(key)))) for key in keys)
+                for key in before | after:
+                    if repr(before.get(key)) != repr(after.get(key)):
+                        old_value, new_value = (_masked(unless_secret(key, side.get(key))) for side in (before, after))
+                        yield ValueChange(name, _masked(key), old_value, new_value)
         except AbsentError:
             unread.append(name)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from releasebuild.data.records import Record, as_text, plain_text
+from releasebuild.data.records import Record, as_text, plain_text, unless_secret
 
 _MOST_COLUMNS = 12
 _LONGEST_TEXT = 400
@@ -60,7 +60,7 @@ def _cell(column: str, value: Any) -> Cell:
             with suppress(Exception):  # a decoder raises all kinds of error on what is not its format
                 source = Markup(f"data:{mime};base64,{base64.b64encode(encode(data)).decode()}")
                 return Cell(column, kind, column, source)
-    return Cell(column, "text", as_text(chat_text(value) or value, _LONGEST_TEXT))
+    return Cell(column, "text", as_text(chat_text(value) or unless_secret(column, value), _LONGEST_TEXT))
 
 
 def _thumbnail(data: bytes) -> bytes:

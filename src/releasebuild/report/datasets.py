@@ -16,7 +16,7 @@ from releasebuild.api.sizes import format_size
 from releasebuild.api.wording import counted
 from releasebuild.conventions.data_files import MEDIA, own_format
 from releasebuild.conventions.model_config import as_table
-from releasebuild.data.records import Record, as_text, read_records
+from releasebuild.data.records import Record, as_text, read_records, unless_secret
 from releasebuild.diff.contents import Contents
 from releasebuild.diff.splits import Split
 from releasebuild.report.cells import Cell, cells_of, chat_text, media_bytes
@@ -124,7 +124,8 @@ def summarise_split(release: Contents, name: str, split: Split, stated: Mapping[
             ends = [tally.read(read_records(release.input(file), split.settings), len(chosen)) for file in chosen]
             stated = {"n_samples": tally.rows, **stated} if sum(ends) == len(split.files) else stated
         _describe_rows(found, tally, stated)
-    found.classes = {as_text(key, 60): count for key, count in Counter(found.classes).most_common()}
+    commonest = Counter(found.classes).most_common()
+    found.classes = {as_text(unless_secret(found.class_column, key), 60): count for key, count in commonest}
     return found
 
 

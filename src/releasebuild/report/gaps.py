@@ -16,6 +16,6 @@ class Gaps(list[str]):
         try:
             yield
         except AbsentError as error:
-            self.append(f"{part}: {error.messages[0].file} is not on this machine.")
+            self.append(f"{part}: {error.messages[0].file} is not on this machine as it was built.")
         except (ReleaseError, FormatError, OSError) as error:
             self.append(as_text(f"{part}: {error}", 300))

@@ -89,7 +89,8 @@ def scores_in(folder: Contents) -> Iterator[tuple[str, str, str]]:
             for key, value in values_of(name, folder.read(name)).items():
                 if type(value) in (int, float) and is_score(key) and not (is_card(name) and value in seen):
                     seen |= set() if is_card(name) else {value, round(value, 4)}
-                    yield as_text(key, 100), posixpath.normpath(f"{folder.label}/{name}"), f"{value:,.6g}"
+                    text = f"{value:,.6g}" if type(value) is float else as_text(f"{value:,}", 20)
+                    yield as_text(key, 100), posixpath.normpath(f"{folder.label}/{name}"), text
 
 
 def _summary(name: str, tensors: Mapping[str, Any], chat: str | None) -> ModelSummary:

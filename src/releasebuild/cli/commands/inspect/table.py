@@ -11,7 +11,7 @@ from releasebuild.api.files import InputFile
 from releasebuild.api.wording import columns, counted, shortened
 from releasebuild.cli.answer import Answer
 from releasebuild.conventions.data_files import holds_rows, own_format
-from releasebuild.data.records import Record, as_text, read_records, read_tables
+from releasebuild.data.records import Record, as_text, read_records, read_tables, unless_secret
 from releasebuild.formats.errors import FormatError
 
 
@@ -36,7 +36,8 @@ def describe(path: str, name: str | None = None) -> Answer:
 
 
 def first_rows(file: InputFile) -> list[dict[str, str]]:
-    return [{key: as_text(value, 200) for key, value in row.items()} for row in islice(read_records(file), 3)]
+    rows = islice(read_records(file), 3)
+    return [{key: as_text(unless_secret(key, value), 200) for key, value in row.items()} for row in rows]
 
 
 def sample_lines(rows: Sequence[Record], noun: str) -> Iterator[str]:
