@@ -131,6 +131,8 @@ def test_rows_that_changed(project):
     project.build()
     assert "train 1 1 0" in page(project, "--since", "old", "--rows")[1]
     assert "need --since" in project.run("report", "--rows", exit=2).stderr
+    shutil.rmtree(project.root / "dist")
+    assert "The rows that changed: one version of" in page(project, "--since", "old", "--rows")[1]
 
 
 def test_the_page_is_no_input_and_replaces_no_other_file(project):

@@ -100,7 +100,7 @@ class Pickle(_DefaultBan, ContentRule):
     """
 
     name = "pickle"
-    hint = "convert it with torch-zip-convert, or allow it"
+    hint = "convert it with torch-zip-convert, or allow it, which skips all its checks"
     message = "is a pickle, which can run code when it is loaded"
     patterns: ClassVar = {
         message: ("*.pt", "*.pth", "*.ckpt", "*.pkl", "*.pickle", "*pytorch_model*.bin", "adapter_model*.bin")

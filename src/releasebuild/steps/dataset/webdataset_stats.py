@@ -30,7 +30,7 @@ _OPTIONS = {
     "object_scope": {
         "type": "string",
         "enum": ["global", "category"],
-        "description": "Whether an id is one object everywhere or in each category. Unset: the latter, and warn.",
+        "description": "Where an id names one object. The default is in its category, with the warning shared-id.",
     },
     "list_objects": {
         "type": "boolean",
