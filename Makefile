@@ -16,7 +16,7 @@ test: $(VENV)/.test
 	$(VENV)/bin/pytest -n $(WORKERS)
 
 test-quick: $(VENV)/.test
-	$(VENV)/bin/pytest -n auto -m 'not slow'
+	$(VENV)/bin/pytest -m 'not slow'
 
 test-peers: $(PEERS)/.peers
 	$(PEERS)/bin/pytest -n auto tests/peers

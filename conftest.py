@@ -9,6 +9,14 @@ import pytest
 # A shell's background job ignores Ctrl-C, and so would the builds that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Most tests in these folders start processes or servers, or build whole releases.
+SLOW_FOLDERS = ("plugins/", "tests/cli/init/", "tests/e2e/", "tests/faults/", "tests/publishing/")
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(SLOW_FOLDERS):
+        item.add_marker("slow")
+
 
 def pytest_runtest_setup(item):
     for program in (program for mark in item.iter_markers("needs") for program in mark.args):

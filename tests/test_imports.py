@@ -45,6 +45,7 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_layer_imports_only_those_below_it(layer):
     allowed = tuple(f"releasebuild.{name}." for name in (layer, "__version__", *MAY_IMPORT[layer]))
@@ -65,6 +66,7 @@ def test_every_package_has_its_place_in_one_order():
     assert set(TopologicalSorter(order).static_order()) >= order.keys()
 
 
+@pytest.mark.slow
 def test_stages_of_the_engine_import_only_earlier_ones():
     stages = ["report", "files", "executors", "cache", "lock", "plan", "outputs", "run"]
     assert sorted(path.parent.name for path in PACKAGE.glob("engine/*/__init__.py")) == sorted(stages)
@@ -74,6 +76,7 @@ def test_stages_of_the_engine_import_only_earlier_ones():
             assert used <= set(stages[: position + 1]), path
 
 
+@pytest.mark.slow
 def test_torch_is_never_imported_and_fcntl_in_one_place():
     ours = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE / "loaders"]
     users = {(name.split(".")[0], path.name) for path in ours for name in imports(path)}

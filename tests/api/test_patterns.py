@@ -7,6 +7,7 @@ from releasebuild import Patterns
 from support.seed import SEED
 
 
+@pytest.mark.slow
 @pytest.mark.needs("git")
 def test_agrees_with_git(tmp_path):
     rng = random.Random(SEED)

@@ -53,6 +53,7 @@ def test_options_arrive_complete(project):
 FILE = {"type": "string", "format": "file"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("schema", "typed", "taken"),
     [
@@ -114,6 +115,7 @@ def test_files_by_writer_and_by_path(project):
         assert output["sha256"] == hashlib.sha256(project.read(output["path"])).hexdigest()
 
 
+@pytest.mark.slow
 def test_map_is_ordered_remembered_and_in_other_processes(project):
     top = "def work(task, item):\n    return (item['n'], task.digest(item['files'][0])[:4], os.getpid())"
     run = "ctx.output.write_json(list(ctx.map(work, ({'n': n, 'files': [ctx.inputs[n % 2]]} for n in range(30)))))"
@@ -127,6 +129,7 @@ def test_map_is_ordered_remembered_and_in_other_processes(project):
     assert items_ran(project.build(), "it") == 15
 
 
+@pytest.mark.slow
 def test_map_whose_results_nobody_reads_still_runs(project):
     plugin(project, "ctx.map(work, ctx.inputs)", top="def work(task, file):\n    task.check(False, 'no', file=file)")
     assert project.build(exit=1).errors == ["data/a: no", "data/b: no"]
@@ -149,6 +152,7 @@ def test_independent_steps_run_side_by_side(project):
     assert project.build("-j2").ran == ["it", "two"]
 
 
+@pytest.mark.slow
 def test_what_a_plugin_prints_stays_out_of_the_json(project):
     top = "def work(task, n):\n    print('noise')"
     plugin(project, "print('noise'); os.system('echo noise'); list(ctx.map(work, [1, 2]))", top=top)
@@ -156,6 +160,7 @@ def test_what_a_plugin_prints_stays_out_of_the_json(project):
     assert (json.loads(stdout)["status"], stderr.count("noise")) == ("ok", 4)
 
 
+@pytest.mark.slow
 def test_package_plugin_with_relative_imports(project):
     plugin(project)
     project.write(
@@ -226,6 +231,7 @@ def test_a_warning_may_be_made_of_any_values(project):
 WORK = "def work(task, n):\n    return [object, 1 / n][n > 0]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "produces", "cause", "fix"),
     [
@@ -306,6 +312,7 @@ def outcome(project):
     return process.returncode, stderr
 
 
+@pytest.mark.slow
 def test_installed_plugin_is_imported_only_when_used_and_known_by_its_code(project, install):
     install("good", source())
     install("broken", "1 / 0", entry="unused")
@@ -320,6 +327,7 @@ def test_installed_plugin_keeps_its_name_from_a_younger_built_in(project, instal
     assert "it: passed" in outcome(project)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "uses", "cause"),
     [

@@ -65,6 +65,7 @@ def test_errors_name_the_file(project):
         stored(weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", sorted(ranks.CASES.glob("*/case.json")), ids=lambda path: path.parent.name)
 def test_reads_distributed_checkpoints_also_in_a_trainers_folder(project, case):
     verdict = json.loads(case.read_text())

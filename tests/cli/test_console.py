@@ -21,11 +21,13 @@ def shell(project, line, **variables):
     return done
 
 
+@pytest.mark.slow
 def test_closed_streams_change_nothing(project):
     assert shell(project, "releasebuild --json >&- 2>&- <&-").returncode == 0
     project.check()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
 def test_an_answer_that_cannot_be_written_is_a_failure(project):
     done = shell(project, "releasebuild --json >/dev/full")
@@ -33,12 +35,14 @@ def test_an_answer_that_cannot_be_written_is_a_failure(project):
     assert "error: stdout: cannot be written: No space left on device" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_deleted_working_directory_needs_another(project):
     done = shell(project, 'top=$PWD; mkdir gone; cd gone; rmdir ../gone; releasebuild; echo $?; releasebuild -C "$top"')
     assert (done.stdout, done.returncode) == ("2\n", 0)
     assert "the current folder has been deleted" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_locale_does_not_reach_the_release(project):
     project.build()
     done = shell(project, "releasebuild -B --locked", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")

@@ -41,6 +41,7 @@ def test_steps_lists_built_in_and_local_ones(project):
     assert "did you mean tar-pack?" in project.run("steps", "tarpack", exit=2).stderr
 
 
+@pytest.mark.slow
 def test_the_schema_accepts_every_example(project):
     schema = project.run("schema").json
     jsonschema.Draft202012Validator.check_schema(schema)
@@ -75,6 +76,7 @@ def test_graph_gives_the_order_and_its_causes(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(project, command):
     assert "example:\n  releasebuild " in project.run(command, "--help").stdout

@@ -56,6 +56,7 @@ def test_two_locks_show_the_files_and_the_causes(two_releases):
     assert files(two_releases, "old.lock", "release.lock") == files(two_releases, "v1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sides", [("old.sums", "dist/SHA256SUMS"), ("old.sums",), ("v1", "dist/SHA256SUMS")])
 def test_a_checksum_list_compares_with_a_list_or_a_lock(two_releases, sides):
     assert files(two_releases, *sides) == (["new"], ["gone"], ["edited"], 1)

@@ -39,6 +39,7 @@ def two_models(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old", ["old", "old/model.safetensors", "old/reshard_manifest.json"])
 @pytest.mark.parametrize("new", ["new", "new/model.safetensors.index.json", "new/reshard_manifest.json"])
 def test_each_kind_of_change_is_found_whatever_the_sharding(two_models, old, new):
@@ -110,6 +111,7 @@ def test_bad_sides_are_named(two_models):
     assert "old/model.safetensors: is truncated" in two_models.run("diff", "old", "new", exit=1).stderr
 
 
+@pytest.mark.slow
 def test_a_damaged_manifest_is_compared_or_refused(two_models):
     codes = set()
     for data in mutations(json.dumps(json.loads(two_models.read("new/reshard_manifest.json"))).encode(), 30):

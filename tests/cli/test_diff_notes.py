@@ -26,6 +26,7 @@ def sides(project, kind):
     return {"folders": ["old", "dist"], "list and lock": ["old/SHA256SUMS"], "URL and folder": [url, "dist"]}[kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["folders", "list and lock", "URL and folder"])
 def test_scores_and_settings_are_shown(project, kind):
     assert "eval_results.json: eval_loss 0.52 to 0.47" in project.run("diff", *sides(project, kind)).stdout
@@ -34,6 +35,7 @@ def test_scores_and_settings_are_shown(project, kind):
     assert len(values) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manifests", [True, False])
 @pytest.mark.parametrize("kind", ["folders", "URL and folder"])
 def test_release_notes(project, kind, manifests):

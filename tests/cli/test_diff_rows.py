@@ -14,6 +14,7 @@ def rows(project, *arguments):
     return project.run("diff", "--json", "--rows", *arguments).json["rows"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("kind", "key"), [("parquet", ["--key", "id"]), ("tar", []), ("tar", ["--key", "id"])])
 def test_it_names_exactly_the_edited_rows(project, kind, key, seed):

@@ -25,6 +25,7 @@ def page(project, *arguments):
     return fields, " ".join(html.unescape(re.sub(r"(?s)<style>.*</style>|<[^>]*>", " ", source)).split())
 
 
+@pytest.mark.slow
 def test_a_model(project):
     reported.model(project)
     project.build()
@@ -70,6 +71,7 @@ def test_loose_files_are_counted_by_folder(project):
     assert "Rows by folder cat 6 dog 3" in page(project)[1]
 
 
+@pytest.mark.slow
 def test_a_failed_build_shows_its_findings_and_no_secret(project):
     reported.failing(project)
     project.build(exit=1)
@@ -92,6 +94,7 @@ def test_before_any_build(project):
     assert page(project, "--since", "v1")[0]["verdict"] == "out-of-date"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "gap"), [(reported.model, "The weights in dist"), (reported.text, "The rows of train in dist")]
 )
@@ -111,6 +114,7 @@ def test_a_damaged_file_costs_only_its_part(project):
     assert "cannot be read as Parquet" in page(project)[0]["not_shown"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.needs("git")
 def test_changes_since_a_revision(project):
     reported.model(project)
@@ -123,6 +127,7 @@ def test_changes_since_a_revision(project):
     assert "config.json rope.theta 10000.0 1000000.0" in words
 
 
+@pytest.mark.slow
 def test_rows_that_changed(project):
     reported.text(project)
     project.build()
@@ -135,6 +140,7 @@ def test_rows_that_changed(project):
     assert "The rows that changed: one version of" in page(project, "--since", "old", "--rows")[1]
 
 
+@pytest.mark.slow
 def test_the_page_is_no_input_and_replaces_no_other_file(project):
     project.write("mine.html", "<p>mine")
     project.spec('[steps.sums]\nuses = "sha256sums"\ninputs = "."\noutput = "SHA256SUMS"')
@@ -206,6 +212,7 @@ def test_a_column_of_a_few_texts_is_counted_and_numbers_have_no_length(project):
     assert "Length of" not in words
 
 
+@pytest.mark.slow
 def test_a_failed_build_does_not_show_its_base_as_a_released_model(project):
     reported.model(project)
     project.write("base/model.safetensors", safetensors_file({"w": f32(2)}))
@@ -215,6 +222,7 @@ def test_a_failed_build_does_not_show_its_base_as_a_released_model(project):
     assert re.findall(r"Model (\w+) [\d,]+ param", page(project)[1]) == ["dist"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", [{"n_samples": "many"}, {"columns": {"a": "int"}}, {"samples_per_category": {"a": 3}}])
 def test_statistics_of_another_shape_are_ignored(project, odd):
     project.write("dist/train.jsonl", '{"a":1}\n')
@@ -223,6 +231,7 @@ def test_statistics_of_another_shape_are_ignored(project, odd):
     assert "train 1 row, 1 file" in built_page(project)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "mark"), [("delimiter: ';'", ";"), (r"sep: '\t'", "\t")])
 def test_csv_is_split_where_the_card_says(project, setting, mark):
     project.write("dist/train.csv", f"a{mark}b\n1{mark}2\n")

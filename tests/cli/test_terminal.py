@@ -5,6 +5,8 @@ import pty
 import select
 from contextlib import suppress
 
+import pytest
+
 from support.toys import toy_spec
 
 SLOW = """
@@ -34,6 +36,7 @@ def read_until(terminal, text):
     return shown
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_bytes_and_rate(project):
     project.write("slow.py", SLOW)
     project.spec('plugins = "slow.py"\n[steps.crawl]\nuses = "slow"\ninputs = "slow.py"')

@@ -133,6 +133,7 @@ def test_what_cannot_be_verified_fails(project, path, content, cause):
     assert cause in verify(project, path, exit=1).errors[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "output", ["out.tar", "out.tar.gz", pytest.param("out.tar.zst", marks=pytest.mark.needs("zstd"))]
 )

@@ -9,7 +9,6 @@ import pytest
 CASES = sorted((Path(__file__).parents[1] / "data" / "contents").iterdir())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
 def test_verdict(project, one_job, folder):
     case = json.loads((folder / "case.json").read_text())

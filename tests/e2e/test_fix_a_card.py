@@ -4,7 +4,7 @@ import pytest
 
 from support.clones import BIG, SOURCES, destination, fetched, fix_the_card, publish_and_clone, replace
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_job")]
+pytestmark = pytest.mark.usefixtures("one_job")
 
 TOKEN = "hf_" + "QwErTyUiOpAsDfGhJkLzXcVbNmQwErTyUi"
 

@@ -97,7 +97,6 @@ def test_a_text_dataset(reader):
     assert all(block in example for block in re.findall(r"```toml\n(.*?)```", (ROOT / guide).read_text(), re.DOTALL))
 
 
-@pytest.mark.slow
 @pytest.mark.needs("git")
 def test_a_card_is_fixed_without_the_data(reader):
     reader.follow("docs/guides/fix-a-card-without-the-data.md", appending_toml=True)

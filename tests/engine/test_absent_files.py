@@ -92,6 +92,7 @@ def test_a_damaged_digest_is_not_taken_for_an_absent_file(laptop):
     assert laptop.build("--allow-missing", exit=1).errors == [error]
 
 
+@pytest.mark.slow
 def test_another_clone_can_write_the_new_files_again_and_publish_them(laptop, clone):
     laptop.write("card.md", "fixed")
     replace_in(laptop, "release.toml", '"1"', '"2"')
@@ -104,6 +105,7 @@ def test_another_clone_can_write_the_new_files_again_and_publish_them(laptop, cl
     assert runner.read("../shelf/2/card.md") == b"fixed"
 
 
+@pytest.mark.slow
 def test_a_new_card_needs_no_other_bytes(laptop, full):
     laptop.write("card.md", "fixed")
     replace_in(laptop, "release.toml", '"1"', '"2"')
@@ -114,6 +116,7 @@ def test_a_new_card_needs_no_other_bytes(laptop, full):
     assert_as_with_the_data(laptop, full)
 
 
+@pytest.mark.slow
 def test_a_gate_judges_what_changed_and_a_failure_leaves_the_lock(laptop, full):
     before = laptop.read("release.lock")
     laptop.write("card.md", "SECRET")
@@ -126,6 +129,7 @@ def test_a_gate_judges_what_changed_and_a_failure_leaves_the_lock(laptop, full):
     assert_as_with_the_data(laptop, full)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["-j1"], pytest.param(["-j2"], marks=pytest.mark.slow)])
 def test_a_task_gets_only_the_files_that_it_reads(laptop, full, flags):
     before = laptop.read("release.lock")
@@ -166,6 +170,7 @@ def test_a_published_file_that_was_altered_is_not_used(laptop, full):
     assert not (laptop.root / "dist/loud/a.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_new_copy_needs_the_bytes(laptop, full):
     replace_in(laptop, "release.toml", 'output = "dist"\n', 'output = "dist"\nrename = {"card.md" = "README.md"}\n')
     append(laptop, "release.toml", step("copy", "raw/c.bin", output="more"))
@@ -189,6 +194,7 @@ def test_a_fetched_part_of_a_folder_is_not_taken_for_the_whole(full, clone):
     assert "raw/c.bin: was fetched by an earlier build" in laptop.build(exit=1).errors[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["edited", "deleted"])
 def test_a_source_that_was_fetched_for_an_older_lock_does_not_undo_a_newer_one(full, clone, change):
     laptop = clone(full, "card.md")
@@ -290,6 +296,7 @@ def test_nothing_is_learnt_of_folded_sources(folded):
     assert len(lock(folded)["steps"]["new"]["learnt"]["length"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", ["data", "data/*", "data/a/5.jpg", "data/a"])
 def test_a_gate_that_saw_older_folded_data_is_out_of_date_without_the_data(folded, clone, inputs):
     learning_spec(folded, step("gate", inputs) + "\n" + PACK)

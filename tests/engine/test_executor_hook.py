@@ -25,6 +25,7 @@ def releasebuild_executor(name):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("items", "calls"), [(60, range(60, 61)), (400, range(2, 400))])
 def test_a_plugins_executor_gets_only_a_few_calls_at_once_and_many_items_in_batches(project, items, calls):
     write_all(project, *(f"data/{number}" for number in range(items)))

@@ -9,6 +9,7 @@ from releasebuild.testing import Project
 from support.toys import lock, toy_spec, write_all
 
 
+@pytest.mark.slow
 def test_the_lock_of_12000_loose_files_is_small_and_sees_one_change(project):
     for folder in range(80):
         (project.root / f"data/{folder}").mkdir(parents=True)
@@ -37,6 +38,7 @@ def test_rare_files_stay_listed(folded):
     assert [(folder["path"], folder["files"]) for folder in record["input_folders"]] == [("data/a", 60), ("data/b", 60)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "by_file", "by_folder"),
     [

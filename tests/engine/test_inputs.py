@@ -32,6 +32,7 @@ def _files(project):
     write_all(project, *FILES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entry", "expected"),
     [
@@ -71,6 +72,7 @@ def test_named_sets(project, table, expected):
     assert names(project, "@set", sets=f"[inputs]\nset = {table}") == expected
 
 
+@pytest.mark.slow
 def test_step_outputs_are_named_as_if_the_output_stood_there(project):
     producer = '[steps.loud]\nuses = "shout"\ninputs = "data/*"\noutput = "dist/loud"'
     project.write("dist/loud/foreign", "")

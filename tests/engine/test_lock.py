@@ -23,6 +23,7 @@ def test_one_file_changed_is_one_line_for_input_and_one_for_output(built):
     assert [json.loads(line.rstrip(b","))["path"] for line in changed] == ["data/a", "dist/data/a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
@@ -49,6 +50,7 @@ def test_a_path_that_no_file_can_have_makes_the_lock_invalid(built, files):
     assert built.check("--allow-missing", exit=2).errors[0].startswith("release.lock: is not a valid lock")
 
 
+@pytest.mark.slow
 def test_any_value_replaced_gives_a_verdict(built):
     text, rng = built.read("release.lock"), random.Random(SEED)
     for _ in range(150):

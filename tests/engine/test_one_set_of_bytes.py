@@ -28,6 +28,7 @@ PACK = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "change"),
     [
@@ -224,6 +225,7 @@ def test_the_files_of_a_removed_step_are_not_dropped_unannounced(orphaned):
     assert lock(orphaned)["steps"]["pack"]["warnings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "packed"), [("--leftovers", [b"data/mine"]), ("--disown", [b"data/a", b"data/mine"])])
 @pytest.mark.parametrize("built_since", [False, True])
 def test_clean_deletes_them_or_makes_them_sources(orphaned, flag, packed, built_since):

@@ -33,6 +33,7 @@ def copied(project):
 LINKS = [("run/sub/big", "../../dist/sub/big"), ("run/sub", "../dist/sub")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "target"), LINKS)
 @pytest.mark.parametrize("flags", [(), ("--force",), ("-B",)])
 def test_a_source_that_links_to_its_own_copy_stops_the_build(copied, path, target, flags):
@@ -154,6 +155,7 @@ def test_a_link_to_the_latest_archive_beside_the_sources_is_skipped_with_a_note(
     project.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("uses", "output"), [("tar-pack", "dist/{}.tar"), ("copy", "dist/{}")])
 def test_a_latest_link_is_never_packed_and_never_stops_a_build(project, uses, output):
     write_all(project, "a")

@@ -17,6 +17,7 @@ def _files(project):
     write_all(project, "src/a", "dist/README")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entry", "output", "more", "waits"),
     [

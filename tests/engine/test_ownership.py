@@ -57,6 +57,7 @@ def test_several_steps_share_a_folder_with_the_users_files(project):
     assert project.files("dist") == ["README", "a", "c", "d"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", ["-j1", "-j2"])
 def test_two_steps_writing_one_file_fail(project, jobs):
     toy_spec(project, LOUD + OTHER)

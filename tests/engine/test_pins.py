@@ -90,6 +90,7 @@ def test_an_absent_file_comes_from_its_pinned_step(project, move, clone, tmp_pat
     assert error == "base/a.txt: has other bytes at toy://host/base than the lock pins"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("url", "variables"),
     [

@@ -59,6 +59,7 @@ def test_touch(built):
     assert built.build().ran == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "ran"), [("data/a", FROM_DATA), ("dist/notes", ["notes"])])
 def test_edit_that_keeps_size_and_mtime(built, path, ran):
     before = (built.root / path).stat()
@@ -75,6 +76,7 @@ def test_file_added_runs_one_item(built):
     assert (run.ran, run.reasons("loud"), items_ran(run, "loud")) == (FROM_DATA, ["input data/c added"], 1)
 
 
+@pytest.mark.slow
 def test_file_renamed(built):
     (built.root / "data/b").rename(built.root / "data/c")
     run = built.build()
@@ -88,6 +90,7 @@ def test_file_made_executable_reruns_no_dependant_of_equal_bytes(built):
     assert (run.ran, run.reasons("loud")) == (["loud"], ["input data/a is now executable"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: path.write_text("mine")], ids=["deleted", "edited"])
 def test_harmed_output_is_restored(built, harm):
     before = contents(built)
@@ -134,6 +137,7 @@ def test_version_bump_leaves_a_leftover_out_of_the_release(built):
     built.build("--locked")
 
 
+@pytest.mark.slow
 def test_plugin_edit_reruns_its_steps_but_line_ends_do_not(built):
     source = built.read(".plugins/toy.py")
     built.write(".plugins/toy.py", source.replace(b"\n", b"\r\n"))
@@ -158,6 +162,7 @@ def test_cache_deleted(built):
     assert built.build().ran == []
 
 
+@pytest.mark.slow
 def test_cache_corrupt_anywhere_costs_only_time(built):
     [cache] = built.root.glob(".releasebuild/*/*.sqlite")
     whole, before, rng = cache.read_bytes(), contents(built), random.Random(SEED)
@@ -182,11 +187,13 @@ def test_spec_and_lock_saved_on_windows(built):
     built.check()
 
 
+@pytest.mark.slow
 def test_always_reruns_every_step_and_item(built):
     run = built.build("-B")
     assert (run.ran, items_ran(run, "loud")) == (ALL, 2)
 
 
+@pytest.mark.slow
 def test_named_step_builds_only_its_predecessors(built):
     built.write("data/a", "new")
     built.write("notes.txt", "new")
@@ -208,6 +215,7 @@ def test_dry_run_says_why_and_changes_nothing(built):
     assert (contents(built), built.read("release.lock")) == before
 
 
+@pytest.mark.slow
 def test_failure_keeps_the_release_and_skips_dependants(built):
     before = contents(built)
     built.write("data/a", "FAIL")
@@ -229,6 +237,7 @@ def test_without_keep_going_no_step_starts_after_a_failure(built):
     assert built.build("-j1", "-k", exit=1).ran == ["notes"]
 
 
+@pytest.mark.slow
 def test_failed_checks_are_all_reported(built):
     built.write("data/a", "CHECK")
     built.write("data/b", "CHECK")
@@ -236,6 +245,7 @@ def test_failed_checks_are_all_reported(built):
         assert built.build(exit=1).errors == ["data/a: is wrong", "data/b: is wrong"]
 
 
+@pytest.mark.slow
 def test_warnings_are_shown_again_and_strict_fails_before_the_commit(built):
     before = contents(built)
     built.write("data/a", "WARN")
@@ -249,6 +259,7 @@ def test_warnings_are_shown_again_and_strict_fails_before_the_commit(built):
     assert (items_ran(run, "loud"), run.warnings) == (1, ["data/a: is doubtful"])
 
 
+@pytest.mark.slow
 def test_same_bytes_and_lock_elsewhere_with_other_jobs(built, tmp_path):
     shutil.copytree(built.root, tmp_path / "other", ignore=shutil.ignore_patterns("dist", "*.lock", ".releasebuild"))
     other = Project(tmp_path / "other")

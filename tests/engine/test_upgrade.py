@@ -17,6 +17,7 @@ def stored(tmp_path):
     return lambda name: Project(shutil.copytree(STORED / name, tmp_path / name))
 
 
+@pytest.mark.slow
 def test_a_lock_of_version_1_stays_as_it_is_until_something_changes(stored):
     project = stored("lock-v1")
     before = project.read("release.lock")
@@ -39,6 +40,7 @@ def test_a_mode_that_version_1_did_not_record_matches_any(stored):
     assert project.build().ran == []
 
 
+@pytest.mark.slow
 def test_a_project_with_every_step_of_0_1_reruns_only_revised_steps_and_to_the_same_bytes(stored):
     project = stored("every-step")
     before = contents(project, "out")

@@ -97,7 +97,6 @@ class History:
         return lock(self.whole), contents(self.whole)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("round", "folded"), [(0, False), (1, False), (2, True)])
 def test_exit_0_gives_the_lock_of_a_build_from_scratch(project, tmp_path, monkeypatch, one_job, round, folded):
     if folded:
@@ -125,7 +124,6 @@ def test_exit_0_gives_the_lock_of_a_build_from_scratch(project, tmp_path, monkey
     assert blind
 
 
-@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_build_without_the_files_loses_nothing(project, tmp_path, one_job):
     write_all(project, "card.md", "data/a.txt", "data/b.bin")
     learning_spec(

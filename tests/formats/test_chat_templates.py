@@ -37,6 +37,7 @@ def test_a_template_has_the_functions_and_tags_of_transformers():
     assert rendered == [('"é<"</s>2025None', None), ("", "no")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("template", "expected"),
     [
@@ -49,6 +50,7 @@ def test_a_template_that_fails_gives_its_reason(template, expected):
     assert expected in render_chats(template, [CHAT], {})[0].error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("template", "expected"), [("a\n{% if %}", "line 2"), ("{{ 1 | nope }}", "nope"), ("\udce9", "UTF-8")]
 )

@@ -54,6 +54,7 @@ def test_zstd_depends_on_neither_threads_nor_pieces():
     assert tool("zstd", "-d", input=packed) == data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "allowance"),
     [

@@ -36,6 +36,7 @@ def changed_pickles(path):
     return (torch_zip(Raw(data), {}, **members) for data in mutations(members.pop("data.pkl"), ROUNDS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "name"),
     [

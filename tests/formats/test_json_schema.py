@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from releasebuild.formats.text import json_schema
@@ -39,6 +40,7 @@ def schema(rng, depth=2):
     return {key: nested[key] if key in nested else value(rng, 1) for key in rng.sample([*KEYWORDS, *nested], 2)}
 
 
+@pytest.mark.slow
 def test_agrees_with_jsonschema():
     rng = random.Random(SEED)
     verdicts = set()

@@ -42,6 +42,7 @@ def cut(rng, box, depth):
     return [part for span in pairwise(edges) for part in cut(rng, (*box[:axis], span, *box[axis + 1 :]), depth - 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("band_size", [8, 100, reading.BAND_SIZE])
 def test_any_cut_is_joined_and_any_missing_piece_is_seen(tmp_path, monkeypatch, band_size):
     monkeypatch.setattr(reading, "BAND_SIZE", band_size)
@@ -91,6 +92,7 @@ def test_a_damaged_piece_is_named(tmp_path, corner):
     assert raised.value.file == "b"
 
 
+@pytest.mark.slow
 def test_columns_in_1024_files_take_few_descriptors_and_little_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "BAND_SIZE", 4 << 20)
     whole = np.arange(1024 * 6144, dtype="<u4").reshape(1024, 6144)

@@ -37,6 +37,7 @@ def test_any_strides_give_what_numpy_gives(tmp_path, monkeypatch, tile_size):
         assert values_of(path, tensor) == (-expected if negate else expected).astype(f"<i{item}").tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "columns"), [(3000, 4096), (1 << 20, 12), (12, 1 << 20)])
 def test_a_large_transposed_tensor_takes_little_memory(tmp_path, rows, columns):
     stored = np.arange(rows * columns, dtype="<u4").reshape(rows, columns)

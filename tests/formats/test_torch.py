@@ -142,6 +142,7 @@ def outcomes(read, files):
             yield None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["plain_state_dict", "rezipped_deflated", "zip64"])
 def test_a_changed_archive_is_refused_or_gives_the_same_values(read, case):
     data = (CASES / case / "model.pt").read_bytes()
@@ -150,11 +151,13 @@ def test_a_changed_archive_is_refused_or_gives_the_same_values(read, case):
     assert None in results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["legacy", "crc_disabled"])
 def test_a_changed_file_without_checksums_is_read_or_refused(read, case):
     assert None in list(outcomes(read, mutations((CASES / case / "model.pt").read_bytes(), 600)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["conj_bit", "float8_and_unsigned", "namespace_and_numpy", "protocol_4", "parameters"])
 def test_a_changed_pickle_with_a_right_checksum_is_read_or_refused(read, case):
     archive = zipfile.ZipFile(CASES / case / "model.pt")

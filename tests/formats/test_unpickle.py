@@ -56,6 +56,7 @@ def test_a_key_that_would_take_forever_to_hash():
     assert list(load(b"}" + doubling + b"K\x07s.").values()) == [7]
 
 
+@pytest.mark.slow
 def test_a_deeply_nested_value_is_made_and_freed():
     assert isinstance(load(b")" + b"\x85" * 100_000 + b"."), tuple)
 

@@ -114,7 +114,6 @@ def test_a_download_that_fails_carries_on_but_never_with_other_bytes(project, si
     assert (site.requests[-1], downloaded(project)) == (None if moves else "bytes=1048576-", site.files)
 
 
-@pytest.mark.slow
 def test_a_kill_loses_nothing(project, site):
     site.files, over = with_list({"a.bin": WEIGHTS, "b.bin": WEIGHTS[::-1]}), threading.Event()
 

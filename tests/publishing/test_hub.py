@@ -249,7 +249,6 @@ def test_folders_of_one_repository_are_tagged_after_the_last(project, hub):
     assert held(hub, "v2") == contents(project.root / "dist")
 
 
-@pytest.mark.slow
 def test_a_series_of_checkpoints_goes_to_branches_in_linear_time(project, hub):
     requests = []
     for count in (10, 20):
@@ -280,7 +279,6 @@ def test_one_tag_cannot_name_two_branches_but_one_branch_can_have_two_tags(proje
     assert [held(hub, tag)["w"] for tag in "ab"] == [b"a1", b"b1"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fault", [400, "drop answer"])
 def test_many_files_go_in_several_commits_and_no_list_is_ever_untrue(project, hub, monkeypatch, fault):
     monkeypatch.setattr(commit, "MOST_CHANGES", 4)
@@ -331,7 +329,6 @@ def test_a_huge_file_is_asked_for_in_bounded_ranges(project, hub, monkeypatch):
     assert ranges == ["bytes=0-599999", "bytes=600000-1199999", "bytes=1200000-1499999"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fault", [503, "drop answer", "cut answer", "stall"])
 def test_every_request_is_tried_again(project, hub, monkeypatch, fault):
     monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda _: None))

@@ -28,7 +28,6 @@ output = "dist/NOTICE"
 """
 
 
-@pytest.mark.slow
 def test_publishers_that_race_and_are_killed_leave_no_untrue_list(tmp_path, monkeypatch, one_job):
     out, chance, statuses = tmp_path / "out", random.Random(SEED), Counter()
     race = Race(tmp_path, out, monkeypatch, FolderStore, ["files", "write", "delete"])
@@ -38,7 +37,6 @@ def test_publishers_that_race_and_are_killed_leave_no_untrue_list(tmp_path, monk
     assert statuses.keys() == {"ok", "failed", "killed"}
 
 
-@pytest.mark.slow
 def test_the_second_publisher_loses_until_the_first_is_killed(project):
     out, other = project.root / "out", Project(project.root.parent / "other")
     other.root.mkdir()
@@ -129,7 +127,6 @@ def test_many_targets_share_one_graph(project, monkeypatch):
     assert len(graphs) <= 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", [["publish"], ["fetch", "dist", "out"]])
 def test_a_full_disk_names_the_file_and_the_next_run_carries_on(project, command):
     release = build(project, FIRST, "out")

@@ -13,6 +13,7 @@ def test_each_rule_has_a_description_and_an_example():
     assert [rule.name for rule in built_in_rules() if not description_of(rule).endswith(".")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", [True, False], ids=["broken", "sound"])
 @pytest.mark.parametrize(("gate", "rule"), examples(peers=False))
 def test_example(project, one_job, gate, rule, broken):

@@ -70,6 +70,7 @@ TO_THE_TOP = "move it to the top of the spec, above the first table"
 NAME_IT = "give each one a table with a name: [publish.NAME]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "line", "message", "hint"),
     [
@@ -193,6 +194,7 @@ def test_sets_that_double_their_entries_meet_a_limit(project, monkeypatch):
     assert "inputs.i11.include takes more entries from sets than the limit of 1,000" in project.build(exit=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("needs", "most"), [("s0", 5.5), ("misspelt", 8)])
 def test_loading_is_linear_in_steps(project, needs, most):
     def calls(count):
@@ -244,6 +246,7 @@ def test_windows_spec_is_the_same_spec(project, encoding):
     assert project.build().ran == []
 
 
+@pytest.mark.slow
 def test_any_value_anywhere_gives_a_verdict(project):
     rng = random.Random(SEED)
     values = [

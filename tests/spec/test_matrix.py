@@ -77,6 +77,7 @@ def test_instances_wait_for_those_that_agree_with_them(project):
     assert project.read("dist/32.list") == b"32-l/a=<RUNS/L/A>\n32-s/a=<RUNS/S/A>\n"
 
 
+@pytest.mark.slow
 def test_a_new_value_runs_its_instances_and_what_reads_them(project):
     project.build()
     release = lock(project)["release"]
@@ -205,6 +206,7 @@ def test_the_editors_schema_takes_a_variable_for_a_choice_or_a_number(project):
         assert validator.is_valid({"steps": {"a": {"uses": "tar-pack", "level": value}}}) == valid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "line", "message", "hint"),
     [
@@ -270,6 +272,7 @@ def test_a_mistake_is_reported_once_on_its_line(project, old, new, line, message
     assert error.get("hint", "").startswith(hint or "")
 
 
+@pytest.mark.slow
 def test_any_value_anywhere_loads_or_is_a_mistake(project):
     rng = random.Random(SEED)
     values = ['""', '"${size}"', '"${p}"', '"${folder}"', '"@weights:"', '"@list:*:*"', '"@${bits}"', '["a:b", 1]']

@@ -96,6 +96,7 @@ def test_mistake(project, old, new, message):
     assert error.startswith(f"release.toml:{message}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [

@@ -71,6 +71,7 @@ def test_a_failure_shows_the_last_lines_and_keeps_the_old_output(project):
     assert project.read("out") == b"good\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "rest", "code", "cause"),
     [
@@ -116,6 +117,7 @@ def test_a_child_left_in_the_background_is_ended(project, lifeline):
     assert lifeline() == b""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_ends_even_children_that_ignore_it(project, lifeline, number):
     spec(project, ["sh", "-c", "trap '' TERM INT; exec 3> .lifeline; sleep 100 & echo up >&3; wait"])
@@ -146,6 +148,7 @@ def test_a_misspelt_placeholder_and_a_tilde_are_refused(project):
     assert "output starts with ~, which is not expanded" in project.run(exit=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "tracked"),
     [
@@ -191,6 +194,7 @@ def test_a_file_that_a_shell_script_reads_is_noted_unless_it_is_tracked(project)
     assert notes == ["a change in a.txt will not rerun this step: list it in `inputs` or `sources`"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["-Eeuc", "-c -e", "-c --", "-ceo pipefail", "-c +x -o pipefail", "-o pipefail -c"])
 def test_the_script_is_found_behind_the_shells_flags(project, flags):
     project.write("a b", "text")

@@ -17,6 +17,7 @@ def test_copies_odd_names(project):
     assert contents(project, "dist") == written
 
 
+@pytest.mark.slow
 def test_renames_and_swaps(project):
     for name in "abc":
         project.write(f"src/{name}", name)

@@ -95,6 +95,7 @@ def test_mistakes_in_the_spec(project):
     assert "did you mean dataBiases?" in project.build(exit=2).stderr
 
 
+@pytest.mark.slow
 def test_a_new_version_needs_none_of_the_data(project, tmp_path):
     prepare(project, "chats")
     project.build("--strict")

@@ -44,6 +44,7 @@ MEDIA = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", MEDIA)
 def test_a_cut_file_fails_and_a_whole_one_passes(project, suffix):
     whole = MEDIA[suffix]
@@ -138,13 +139,14 @@ def test_benchmarks_are_found_in_text_members_of_any_name(project):
 def test_benchmark_texts_that_are_too_short_are_counted(project):
     project.write("bench.txt", f"{sentence('q')}\n\nWho wrote the play Hamlet?\n")
     run = build(project, {"a.txt": "Who wrote the play Hamlet?"}, 'benchmarks = "bench.txt"')
-    assert "bench.txt: not searched for: 1 text of fewer than 8 words" in run.stderr
+    assert "bench.txt: not searched for: 1 text of 3 to 7 words" in run.stderr
 
 
 def test_compressed_plain_text_is_listed_as_not_read(project):
     assert "not read: set/b.txt.gz" in build(project, {"a.txt": "x", "b.txt.gz": gzip.compress(b"x")}).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "make"),
     [
@@ -253,6 +255,7 @@ ORDINARY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_data_raises_no_alarm(project, name):
     assert build(project, ORDINARY[name]).warnings == []
@@ -316,6 +319,7 @@ def test_files_that_cannot_be_read_are_reported_together(project):
     assert [error.partition(":")[0] for error in build(project, files, exit=1).errors] == ["set/a.jsonl", "set/b.tar"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
 @pytest.mark.parametrize("depth", [600, 985, 5000])
 def test_deep_nesting_never_crashes_it(project, name, depth):
@@ -326,6 +330,7 @@ def test_it_fails_if_there_is_nothing_to_read(project):
     assert "no data among the inputs" in build(project, {"a.zip": "x", "README.md": CARD}, exit=1).errors[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "whole"),
     [

@@ -46,6 +46,7 @@ def build_then_keep_only_the_card(project, files, step="release-check"):
     return files["README.md"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RELEASES)
 def test_the_card_is_judged_and_the_lock_is_that_of_a_full_build(project, kind):
     card = build_then_keep_only_the_card(project, RELEASES[kind])

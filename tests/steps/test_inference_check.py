@@ -29,6 +29,7 @@ def test_reference_and_expected_exclude_each_other(project):
     assert "cannot be set together with reference" in project.build(exit=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "words"),
     [

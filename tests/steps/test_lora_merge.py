@@ -114,6 +114,7 @@ def test_products_on_the_grid_are_exact(rank):
     np.testing.assert_allclose(rounded, vectors, rtol=2**-20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_dora_and_tokens_across_blocks(project, monkeypatch, transposed, dtype):
@@ -141,6 +142,7 @@ def test_the_bytes_do_not_depend_on_the_blas_kernel_or_the_number_of_jobs(projec
     assert len(results) == 1
 
 
+@pytest.mark.slow
 def test_finished_shards_are_not_merged_again(project, monkeypatch):
     read_back, written = shards._read_back, []
 
@@ -227,6 +229,7 @@ def test_a_base_with_more_layers_warns(project):
 TOKENS = "model.embed_tokens.token_adapter.trainable_tokens_delta"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -24,6 +24,7 @@ def weight_map(project):
     return write_sharded(project, "src", [{"a": f32(2)}, {"b": f32(3)}, {"ids": Stored("I16", [1], b"\xff\xff")}])
 
 
+@pytest.mark.slow
 def test_a_whole_model_passes(project, weight_map):
     project.write("src/model.fp16.safetensors", safetensors_file({"a": f32(2)}))
     run = check(project, require_tensors=["a", "id*"], dtypes=["F32", "I16"]).build("-j", "2")

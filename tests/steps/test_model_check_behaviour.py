@@ -23,12 +23,14 @@ def names(messages):
     return {re.search(r"\[([a-z-]+)\]$", message)[1] for message in messages}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SOUND)
 def test_a_sound_folder_passes(project, case):
     write(project, SOUND[case], "0.3")
     assert project.build("--strict").warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", FAILS)
 def test_what_is_certainly_broken_fails_under_any_ruleset(project, case):
     files, name = FAILS[case]
@@ -36,6 +38,7 @@ def test_what_is_certainly_broken_fails_under_any_ruleset(project, case):
     assert names(project.build(exit=1).errors) == {name}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WARNS)
 def test_what_is_probably_wrong_warns(project, case):
     files, name = WARNS[case]
@@ -43,6 +46,7 @@ def test_what_is_probably_wrong_warns(project, case):
     assert names(project.build().warnings) == {name}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", {name: case for case, (_, name) in WARNS.items()}.values())
 def test_under_the_older_ruleset_a_warning_is_a_note(project, case):
     files, name = WARNS[case]
@@ -109,6 +113,7 @@ def test_a_gguf_file_that_cannot_be_read_is_not_passed_in_silence(project):
     assert "a.gguf: not checked: it is GGUF version 1" in notes(project.build())
 
 
+@pytest.mark.slow
 def test_no_value_in_a_config_causes_a_traceback(project):
     chance = random.Random(SEED)
     odd = [None, True, -1, 9, 1.5, float("nan"), "", "(", "\ud800", [], [None], [[]], {}, {"content": []}, {"1": 2}]
@@ -125,6 +130,7 @@ def test_no_value_in_a_config_causes_a_traceback(project):
         assert "traceback" not in project.build(exit=None).stdout.lower()
 
 
+@pytest.mark.slow
 def test_a_folded_table_unfolds_to_itself():
     chance = random.Random(SEED)
     parts = ["0", "1", "2", "3", "10", "007", "1234567890123", ".", ".", "h", "{", "}", "{}", "٣"]

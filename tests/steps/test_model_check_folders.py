@@ -32,12 +32,14 @@ def names(messages):
     return {re.search(r"\[([a-z-]+)\]$", message)[1] for message in messages}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SOUND)
 def test_a_sound_folder_passes(project, case):
     write(project, SOUND[case])
     assert project.build("--strict").warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", FAILS)
 def test_what_is_certainly_broken_fails(project, case):
     files, name = FAILS[case]
@@ -45,6 +47,7 @@ def test_what_is_certainly_broken_fails(project, case):
     assert names(project.build(exit=1).errors) == {name}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WARNS)
 def test_what_is_probably_wrong_warns(project, case):
     files, name = WARNS[case]
@@ -87,6 +90,7 @@ def test_a_tensor_that_spans_batches_is_zero_only_if_all_of_it_is(project, monke
     assert project.build("-j", "1").warnings == []
 
 
+@pytest.mark.slow
 def test_no_value_in_a_config_causes_a_traceback(project):
     chance = random.Random(SEED)
     odd = [None, True, -1, 0, 1.5, "", "/", "..", "a.b", "\0", "\ud800", [], [None], ["a", "B"], {}, {"a": []}, [[]]]

@@ -31,6 +31,7 @@ def clone(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "finding"),
     [

@@ -59,6 +59,7 @@ def test_three_formats_become_one_table(project):
     assert column.has_offset_index
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("usual", "last", "expected"),
     [
@@ -250,6 +251,7 @@ def test_a_takedown_names_a_key_a_group_or_a_digest(project, entries, left):
     assert ids(project) == left
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entry", "exact"),
     [
@@ -319,6 +321,7 @@ def test_a_split_that_loses_all_rows_is_a_warning(project):
     assert "all rows of split validation were dropped" in project.build("--strict", exit=1).errors[0]
 
 
+@pytest.mark.slow
 def test_the_temporary_files_hold_each_row_about_once(project, tiny_batches, monkeypatch):
     spills, totals, write = set(), [], spill.Spill.write
 
@@ -336,6 +339,7 @@ def test_the_temporary_files_hold_each_row_about_once(project, tiny_batches, mon
     assert 1_000_000 < max(totals) < 1_100_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "options", "problem"),
     [

@@ -52,6 +52,7 @@ def check(project, changes, options="", *, exit):
     return project.build("-j", "1", exit=exit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "options", "gate", "named"),
     [
@@ -77,6 +78,7 @@ def test_each_fault_that_releases_have_shipped_with_fails_a_gate(project, change
     assert any(named in error["message"] for error in errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "options", "cause"),
     [
@@ -134,6 +136,7 @@ def test_names_that_differ_only_in_case_collide(project):
     assert "readme.MD: collides with README.md" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "options"),
     [

@@ -57,6 +57,7 @@ def test_a_model_index_is_refused_exactly_when_the_hubs_library_refuses_it():
     assert verdicts == {True, False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "found"),
     [
@@ -79,6 +80,7 @@ def test_placeholders(project, text, found):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "found"),
     [

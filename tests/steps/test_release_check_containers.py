@@ -38,6 +38,7 @@ def notes(run):
     return run.json["steps"]["gate"]["notes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "place"),
     [
@@ -155,6 +156,7 @@ def cut(data, names):
     return {name: data[number * size : (number + 1) * size] for number, name in enumerate(names)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "prefix", "marks"),
     [
@@ -175,6 +177,7 @@ def test_pieces_are_read_as_one_archive(project, data, prefix, marks, missing):
         assert run.errors == [f"dist/{names[2]} is missing from the numbered pieces [missing-shard]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [

@@ -76,12 +76,14 @@ def test_warnings(project, data, others, warning):
     assert found.startswith(f"set/{warning}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("data", "others", "culprit"), LAYOUTS)
 def test_what_the_loader_would_misread_is_named(project, data, others, culprit):
     warnings = check(project, data, others, exit=0).warnings
     assert [warning.partition(": ")[0] for warning in warnings] == ([f"set/{culprit}"] if culprit else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -100,6 +102,7 @@ def test_other_kinds_of_release_raise_no_alarm(project, files):
     assert check(project, "", files, exit=0).warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "cause"),
     [
@@ -140,6 +143,7 @@ _A_AND_B = _two("config_name: a", "config_name: b")
 _OLD_INFOS = json.dumps({"x--y": {"splits": {"train": {"num_examples": 9}}}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "others", "words"),
     [
@@ -208,6 +212,7 @@ def test_samples_are_held_to_the_types_that_datasets_gives_them(project):
         assert sorted(int(message.split("/")[1]) for message in messages) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "options", "errors", "warnings"),
     [

@@ -80,6 +80,7 @@ def test_shards_index_and_manifest(project):
     assert project.build().ran == []
 
 
+@pytest.mark.slow
 def test_tensors_of_several_chunks_give_the_same_bytes_with_any_number_of_jobs(project):
     rng = random.Random(SEED)
     tensors = {name: Stored("U8", [2_500_001], rng.randbytes(2_500_001)) for name in "ab"}
@@ -199,6 +200,7 @@ def test_the_card_keeps_text_as_text_and_its_command_verifies(project):
 SECOND = "model-00002-of-00002.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [

@@ -33,6 +33,7 @@ def splits(project):
     return json.loads(project.read("stats.json"))["splits"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -60,6 +61,7 @@ TWO_CONFIGS = CARD.format("configs:\n- {config_name: en, data_dir: en}\n- {confi
 SHARDED = "data/train_sft-00000-of-00001.csv data/train_gen-00000-of-00001.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "card", "inputs", "options", "shards"),
     [
@@ -120,6 +122,7 @@ def test_it_says_when_a_setting_of_the_card_keeps_it_from_comparing(project):
     assert "the card sets header, so columns" in build(project, {"README.md": card, "a.csv": CSV}).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("files", "name"), UNLOADABLE)
 def test_what_datasets_cannot_load_is_a_finding_that_ignore_accepts(project, files, name):
     [error] = build(project, files, exit=1).errors
@@ -153,6 +156,7 @@ def test_files_that_cannot_be_read_are_reported_together_and_keep_the_earlier_ou
     assert project.read("stats.json") == earlier
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "options", "cause"),
     [
@@ -203,6 +207,7 @@ def test_each_mistake_is_one_error(project, files, options, cause):
     assert cause in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "name"),
     [
@@ -246,6 +251,7 @@ def test_a_column_may_be_a_path_into_a_list(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "values"),
     [
@@ -308,6 +314,7 @@ def test_categories_are_counted_and_named(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "whole"),
     [("parquet", PARQUET), ("jsonl", LINES), ("csv", CSV.encode())],
@@ -325,6 +332,7 @@ def test_without_pyarrow_it_is_exit_2_with_the_install_line(project, monkeypatch
     assert "pip install pyarrow" in build(project, {"a.csv": CSV}, exit=2).stderr
 
 
+@pytest.mark.slow
 def test_a_build_with_nothing_to_do_imports_no_reader(project):
     project.write("t.jinja", "{{ stats.splits.train.n_samples }}")
     others = """

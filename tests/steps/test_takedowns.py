@@ -37,6 +37,7 @@ def test_a_group_is_removed_whole_and_its_files_may_be_deleted(project, entry):
     assert shipped(project) == ["cat/1", "dog/3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entry", "exact"),
     [

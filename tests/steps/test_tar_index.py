@@ -49,6 +49,7 @@ def classes(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_stored_case_gets_its_verdict_and_members(project, name):
     case = CASES[name]
@@ -77,6 +78,7 @@ def test_in_place_holds_for_a_lone_folder_however_it_is_named(project, inputs, o
     assert project.files("data") == ["train/a.tar", "train/a.tar.index"]
 
 
+@pytest.mark.slow
 def test_adding_a_shard_scans_one_and_removing_one_removes_its_index(dataset):
     spec(dataset)
     dataset.build("-j", "2")
@@ -170,6 +172,7 @@ def test_npy_refuses_two_shards_with_one_stem(dataset):
     assert "shards/val/a.tar: has the same stem as shards/train/a.tar" in error(dataset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format_", "case", "cause"),
     [

@@ -27,6 +27,7 @@ def printed(run):
     return {label: text.strip() for label, text in pairs}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "suffix", [".tar", ".tar.gz", ".TGZ", pytest.param(".tar.zst", marks=pytest.mark.needs("zstd"))]
 )
@@ -59,6 +60,7 @@ def test_members_say_nothing_about_the_machine(project):
     assert {(info.type, info.uid, info.gid, info.uname, info.mtime) for info in found} == {(b"0", 0, 0, "", 946684800)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["out.tar.gz", "out.tar.zst"])
 def test_same_bytes_anywhere_with_any_number_of_jobs(tmp_path, output):
     data = random.Random(SEED).randbytes(2_500_000) + b"text " * 200_000
@@ -72,6 +74,7 @@ def test_same_bytes_anywhere_with_any_number_of_jobs(tmp_path, output):
     assert results[0] == results[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mtime",
     ["86400", '"86400"', "1970-01-02", "1970-01-02T00:00:00", '"1970-01-02T00:00:00Z"', "1970-01-02T01:00:00+01:00"],

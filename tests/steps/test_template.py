@@ -122,6 +122,7 @@ def test_html_in_a_value_is_escaped_as_the_output_needs(project, output, text):
     assert render(project, template, '<b> & "1 < 2"', output) == f'<i>{text}</i> <b> & "1 < 2"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -197,6 +198,7 @@ def test_an_undefined_name_in_a_list_is_an_error(project):
     assert "t.jinja:2: 'nope' is undefined" in build(project, "tags:\n{{ ['a', nope] }}", exit=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [("d.json", '{"a": {"f1": NaN}}'), ("d.toml", "a.f1 = nan"), ("d.yaml", "a: &a {f1: .nan, a: *a}")],

@@ -35,6 +35,7 @@ def edit_pickle(path, old, new):
             archive.writestr(name, data.replace(old, new) if name.endswith("data.pkl") else data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in CASES.glob("*/case.json")))
 def test_case(project, name):
     case = json.loads((CASES / name / "case.json").read_text())
@@ -65,6 +66,7 @@ def test_the_manifest_has_every_rank_file_and_a_change_in_one_reruns_the_step(pr
     assert ".metadata" in failure(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", [["run"], ["run/checkpoint-20"], ["run/checkpoint-20", "LICENSE"]])
 @pytest.mark.parametrize(("case", "folder"), [("zero2", ""), ("dcp_fsdp2", "pytorch_model_fsdp_0")])
 def test_a_trainers_checkpoint_gives_its_config_and_none_of_its_state(project, inputs, case, folder):
@@ -125,6 +127,7 @@ def test_moments_are_never_converted(project):
     assert "only an optimizer's state" in failure(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "name"),
     [
@@ -230,6 +233,7 @@ def test_files_that_are_no_ranks(project, names):
     assert "needs torch-zip-convert" in failure(project)
 
 
+@pytest.mark.slow
 def test_a_thousand_ranks_with_few_open_files(project):
     values = np.arange(64 * 96, dtype="f4").reshape(64, 96)
     write_dcp(project.root / "src", {"w": values}, (32, 32))

@@ -39,6 +39,7 @@ def manifest(project):
     return json.loads(project.read("out/reshard_manifest.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in CASES.glob("*/case.json")))
 def test_case(project, monkeypatch, name):
     monkeypatch.chdir(project.root)
@@ -116,6 +117,7 @@ def test_tied_tensors_can_be_dropped_but_overlapping_views_stay(project):
 MODULE = instance("app.Net", {"_parameters": {"w": view()}, "_modules": {}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "options", "expected"),
     [

@@ -96,6 +96,7 @@ def test_classes_that_differ_in_case_alone_warn_unless_they_lie_side_by_side(pro
     assert [warning.endswith("[class-case]") for warning in project.build().warnings] == [True] * warnings
 
 
+@pytest.mark.slow
 def test_a_large_file_is_streamed_and_checked(project):
     image = PNG[:-12] + bytes(17 << 20) + PNG[-12:]
     for name, content in {"a": PNG, "b": image, "c": PNG}.items():
@@ -182,6 +183,7 @@ def test_the_placement_of_released_datasets_never_changes(project):
     assert list(places(project)) != before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_no_addition_or_removal_moves_another_sample_between_splits(project, grouped):
     rng = random.Random(SEED)
@@ -206,6 +208,7 @@ def test_no_addition_or_removal_moves_another_sample_between_splits(project, gro
     assert 0.35 < list(seen.values()).count("train") / len(seen) < 0.85
 
 
+@pytest.mark.slow
 def test_a_takedown_or_an_addition_rewrites_one_shard(project):
     names = [f"{'ab'[number % 2]}/{number}.txt" for number in range(80)]
     write(project, *names)

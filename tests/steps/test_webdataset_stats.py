@@ -44,6 +44,7 @@ def dataset(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_stored_case_gets_its_verdict(project, name):
     case = CASES[name]
@@ -114,6 +115,7 @@ def test_only_what_changed_is_scanned(dataset):
     assert stats(dataset)["splits"]["val"]["samples_per_category"]["n01"]["name"] == "stool"
 
 
+@pytest.mark.slow
 def test_all_bad_shards_are_reported_and_good_ones_remembered(dataset):
     for name in ("truncated_in_data", "bad_header_checksum", "invalid_json"):
         dataset.write(f"shards/train/{name}.tar", case_path(name).read_bytes())

@@ -81,6 +81,7 @@ def test_code_and_documents_are_no_training_state(project):
     assert released(project) == carried
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inputs", "expected"),
     [

@@ -30,6 +30,7 @@ def write_slices(project, folder="src", ranks=(1, 2, 3), name=slice_name):
         project.write(f"{folder}/{name(rank)}", safetensors_file({NAME: rows}, metadata))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [slice_name, "part{}.safetensors".format])
 def test_init_joins_slices(project, name):
     write_slices(project, name=name)

@@ -72,7 +72,7 @@ def choose_targets(ctx: rb.Context, picked: Sequence[Source], files: Files) -> l
             targets[position] = targets[position]._replace(manifest=own_manifest)
     for source, (naming, *_) in zip(picked, targets, strict=True):
         if naming != source.naming:
-            ctx.info(f"{source.label}: the output files are named {naming.label}, not {source.naming.label}")
+            ctx.info(f"{source.label} gets another name: the file {source.naming.label} becomes {naming.label}")
     return [target._replace(manifest=ctx.options.get("manifest", target.manifest)) for target in targets]
 
 

@@ -120,6 +120,7 @@ def test_is_safe_across_threads(any_shard):
         assert list(pool.map(tar.get_at_index, positions)) == [MEMBERS[position] for position in positions]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_survives_fork_and_pickling(any_shard, monkeypatch):
     monkeypatch.chdir(any_shard.parent)
@@ -172,6 +173,7 @@ def test_a_damaged_index_is_refused(shard):
                 rb.IndexedTar(shard, index=index)
 
 
+@pytest.mark.slow
 def test_a_forged_index_gives_the_right_bytes_or_an_error(any_shard):
     rng, index = random.Random(SEED), write_index(any_shard)
     data = index.read_bytes()

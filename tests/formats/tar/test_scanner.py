@@ -189,6 +189,7 @@ def mutated(rng, data):
     return edit_header(data, at & -512, start, field)
 
 
+@pytest.mark.slow
 def test_fuzzed_shards_scan_or_get_a_clear_error():
     rng = random.Random(SEED)
     originals = [case_path(name).read_bytes() for name in READABLE]

@@ -104,8 +104,8 @@ def note_short_texts(ctx: rb.Context, files: Sequence[rb.InputFile]) -> None:
     for file in _without_documentation(files):
         with rb.blame(file, FormatError):
             lengths = [len(text.split()) for text in _texts_of(file)]
-        if short := sum(0 < length < SHORTEST for length in lengths):
-            ctx.info(f"{file.spelled}: not searched for: {counted(short, 'text')} of fewer than {SHORTEST} words")
+        if short := sum(3 <= length < SHORTEST for length in lengths):  # a shorter one is an id or an answer
+            ctx.info(f"{file.spelled}: not searched for: {counted(short, 'text')} of 3 to {SHORTEST - 1} words")
 
 
 def _without_documentation(files: Sequence[rb.InputFile]) -> list[rb.InputFile]:
