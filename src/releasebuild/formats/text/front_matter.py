@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from releasebuild.formats.errors import FormatError
-from releasebuild.formats.text.yaml_document import parse_yaml
 
 MAX_SIZE = 4 * 1024**2
 """How much of a card is searched for it."""
@@ -39,6 +38,8 @@ def states_licence(text: str) -> bool:
 def _fields(block: re.Match[str] | None) -> dict[str, Any]:
     if block is None:
         return {}
+    from releasebuild.formats.text.yaml_document import parse_yaml  # slow, and most workers never need it
+
     try:
         fields = parse_yaml(block[1], first_line=block.string.count("\n", 0, block.start(1)) + 1)
     except FormatError as error:
