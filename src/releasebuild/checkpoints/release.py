@@ -14,11 +14,10 @@ from releasebuild.checkpoints.manifest import render_card, write_index_and_manif
 from releasebuild.checkpoints.planning import ShardPlan, choose_targets, plan_shards, shard_items
 from releasebuild.checkpoints.shards import write_shard
 from releasebuild.checkpoints.transforms import transform
+from releasebuild.conventions.cards import CARD
 from releasebuild.conventions.model_files import CONFIG
 from releasebuild.formats.errors import FormatError
 from releasebuild.formats.listings.names import refuse_clashes
-
-_CARD = "README.md"
 
 
 def write_release(ctx: rb.Context, source_format: SourceFormat) -> None:
@@ -61,8 +60,8 @@ def write_plans(ctx: rb.Context, plans: Sequence[ShardPlan], sidecars: Files, *,
     written = dict(zip(paths, results, strict=True))
 
     small_files = dict(ctx.stream(lambda name: (name, ctx.output.copy(copied[name], name)), copied))
-    if plans[0].options["card"] and _CARD.lower() not in map(str.lower, sidecars):
-        texts[_CARD] = render_card(plans, written)
+    if plans[0].options["card"] and CARD.lower() not in map(str.lower, sidecars):
+        texts[CARD] = render_card(plans, written)
     for name, text in texts.items():
         with ctx.output.open(name) as small_files[name]:
             small_files[name].write(text)

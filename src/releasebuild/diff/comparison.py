@@ -38,6 +38,8 @@ class Comparison:
     equal_weight_files: int = 0
     """Those that were not read, so that `tensors` does not count what they hold."""
     rows: Mapping[str, RowChanges] | None = None
+    absent_rows: AbsentError | None = None
+    """Why `rows` were asked for and are not there."""
     unread: list[str] = field(default_factory=list)
     """Files that differ, and whose bytes were not there to look into."""
 
@@ -105,7 +107,10 @@ class Comparer:
             except AbsentError as error:
                 found.unread.append(error.messages[0].file or "")
         if self.rows:
-            found.rows = compare_rows(was, now, self.key)
+            try:
+                found.rows = compare_rows(was, now, self.key)
+            except AbsentError as error:
+                found.absent_rows = error
         return found
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.resources import files
 from itertools import chain, islice
 from pathlib import Path
@@ -20,7 +19,6 @@ from releasebuild.api.wording import counted, listing, printable
 from releasebuild.conventions.data_files import own_format
 from releasebuild.conventions.weight_files import parse_name
 from releasebuild.diff.comparison import Comparer
-from releasebuild.diff.contents import AbsentError
 from releasebuild.diff.notes import sections
 from releasebuild.diff.records import read_file
 from releasebuild.diff.splits import find_splits, stated_statistics
@@ -70,11 +68,9 @@ def make_page(spec: Spec, since: str | None, rows: bool, key: str | None) -> Pag
         gaps.append("The changes: this release is not built yet.")
     elif since is not None:
         comparer = Comparer(spec.file, lambda: spec.local_plugins, for_notes=True, rows=rows, key=key)
-        try:
-            changes = comparer.compare(since, spec.file.lock)
-        except AbsentError as error:
+        changes = comparer.compare(since, spec.file.lock)
+        if error := changes.absent_rows:
             gaps.append(f"The rows that changed: one version of {error.messages[0].file} is not on this machine.")
-            changes = replace(comparer, rows=False).compare(since, spec.file.lock)
         parts |= {"since": without_secrets(since), "notes": list(sections(changes))}
         if changes.unread:
             gaps.append(f"What changed in {listing(changes.unread, 5)}: one of the versions is not on this machine.")

@@ -50,6 +50,8 @@ def run(args: argparse.Namespace) -> Answer:
         found = comparer.compare(args.old, args.new or spec.lock)
     except FormatError as error:
         raise StepError(str(error), hint=error.hint and error.hint.replace("select = ", "--select ")) from None
+    if found.absent_rows:
+        raise found.absent_rows
     lines = list(notes.markdown(found) if args.markdown else _lines(found, args.verbose))
     fields = _fields(found) | ({"markdown": "\n".join(lines)} if args.markdown else {})
     warnings = list(_warnings(found, asked=args.markdown or args.verbose))

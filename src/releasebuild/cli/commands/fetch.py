@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> Answer:
         transfer = Transfer("fetch", reporter, args.jobs)
         fetched = fetch(source, args.folder, args.include, transfer, force=args.force, dry_run=args.dry_run)
     # A web server lists no sizes.
-    size = None if source.sizes is None else sum(source.sizes.get(name, 0) for name in fetched.downloaded)
+    size = None if source.sizes is None else sum(source.sizes_of(fetched.downloaded).values())
     fields = {"downloaded": fetched.downloaded, "kept": fetched.kept, "bytes": size}
     if args.dry_run:
         amount = counted(len(fetched.downloaded), "file") + ("" if size is None else f" ({format_size(size)})")
